@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(afterglow LANGUAGES C CXX) # LLVM's package runs C checks
+
+option(AFTERGLOW_PYTHON "Build the Python packages" ON)
+option(AFTERGLOW_TESTS "Build the C++ tests" OFF)
+set(AFTERGLOW_SANITIZERS "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  message(FATAL_ERROR "Afterglow runs on x86-64 Linux only")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+include(cmake/Dependencies.cmake)
+
+# Designated initialisers leave fields out on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+if(AFTERGLOW_SANITIZERS)
+  add_compile_options(-fsanitize=${AFTERGLOW_SANITIZERS} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${AFTERGLOW_SANITIZERS})
+endif()
+
+add_subdirectory(src)
+if(AFTERGLOW_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

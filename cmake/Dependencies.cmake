@@ -1,0 +1,31 @@
+set(AFTERGLOW_OLDEST_LLVM 19)
+set(AFTERGLOW_NEWEST_LLVM 22)
+set(install_hint
+    "On Debian or Ubuntu, run\n"
+    "  sudo apt-get install llvm-${AFTERGLOW_NEWEST_LLVM}-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libzstd-dev\n"
+    "(any LLVM from ${AFTERGLOW_OLDEST_LLVM} to ${AFTERGLOW_NEWEST_LLVM} will do). With conda, run\n"
+    "  conda install -c conda-forge llvmdev=${AFTERGLOW_NEWEST_LLVM} fmt nlohmann_json zlib zstd")
+
+find_package(Threads REQUIRED)
+
+find_package(fmt 9 CONFIG QUIET)
+if(NOT fmt_FOUND)
+  message(FATAL_ERROR "Afterglow needs the fmt library, 9 or newer. " ${install_hint})
+endif()
+
+# LLVM's package accepts only its exact version, so each is tried in turn, newest first.
+foreach(major RANGE ${AFTERGLOW_NEWEST_LLVM} ${AFTERGLOW_OLDEST_LLVM} -1)
+  set(given_llvm_dir "${LLVM_DIR}")
+  find_package(LLVM ${major}.1 CONFIG QUIET HINTS ${given_llvm_dir} /usr/lib/llvm-${major}
+               $ENV{CONDA_PREFIX})
+  if(LLVM_FOUND)
+    break()
+  endif()
+  set(LLVM_DIR "${given_llvm_dir}" CACHE PATH "The folder that holds LLVMConfig.cmake" FORCE)
+endforeach()
+if(NOT LLVM_FOUND)
+  message(FATAL_ERROR "Afterglow needs LLVM's development files. " ${install_hint})
+endif()
+message(STATUS "Using LLVM ${LLVM_PACKAGE_VERSION} from ${LLVM_DIR}")
+
+llvm_map_components_to_libnames(AFTERGLOW_LLVM_LIBRARIES x86codegen x86desc x86info scalaropts object)

@@ -1,0 +1,426 @@
+#include "base/expr.h"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace afterglow {
+namespace {
+
+using Factors = std::vector<AtomRef>;
+
+int64_t checked_add(int64_t a, int64_t b) {
+  int64_t result = 0;
+  require(!__builtin_add_overflow(a, b, &result), "a size or an index overflows 64 bits");
+  return result;
+}
+
+int64_t checked_mul(int64_t a, int64_t b) {
+  int64_t result = 0;
+  require(!__builtin_mul_overflow(a, b, &result), "a size or an index overflows 64 bits");
+  return result;
+}
+
+int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
+
+// Interval arithmetic, in which infinite bounds stay infinite.
+
+constexpr int64_t kInfinity = Range::kInfinity;
+
+int64_t saturate(__int128 value) {
+  return static_cast<int64_t>(std::clamp<__int128>(value, -kInfinity, kInfinity));
+}
+
+Range operator+(Range a, Range b) {
+  return {std::min(a.low, b.low) <= -kInfinity ? -kInfinity : saturate(__int128{a.low} + b.low),
+          std::max(a.high, b.high) >= kInfinity ? kInfinity : saturate(__int128{a.high} + b.high)};
+}
+
+Range operator*(Range a, Range b) {
+  const auto [low, high] = std::minmax({__int128{a.low} * b.low, __int128{a.low} * b.high,
+                                        __int128{a.high} * b.low, __int128{a.high} * b.high});
+  return {saturate(low), saturate(high)};
+}
+
+Range operator/(Range a, Range divisor) {
+  const int64_t least = std::max<int64_t>(divisor.low, 1);
+  const int64_t most = std::max(divisor.high, least);
+  return {a.low <= -kInfinity ? -kInfinity : floor_div(a.low, a.low < 0 ? least : most),
+          a.high >= kInfinity ? kInfinity : floor_div(a.high, a.high < 0 ? most : least)};
+}
+
+// The order of the normal form.
+
+std::strong_ordering atom_order(const AtomRef& a, const AtomRef& b) {
+  if (a == b) return std::strong_ordering::equal;
+  if (const auto order = std::tie(a->age, a->kind) <=> std::tie(b->age, b->kind); order != 0) {
+    return order;
+  }
+  const auto order = structural_order(a->lhs, b->lhs);
+  return order != 0 ? order : structural_order(a->rhs, b->rhs);
+}
+
+bool atom_less(const AtomRef& a, const AtomRef& b) { return atom_order(a, b) < 0; }
+
+std::strong_ordering factor_order(const Factors& a, const Factors& b) {
+  return std::lexicographical_compare_three_way(a.rbegin(), a.rend(), b.rbegin(), b.rend(),
+                                                atom_order);
+}
+
+uint64_t age_of(const Expr& expr) {
+  return expr.is_constant() ? 0 : expr.terms().back().factors.back()->age;
+}
+
+Expr make_atom(Atom::Kind kind, const Expr& lhs, const Expr& rhs, Range range) {
+  return Expr(std::make_shared<const Atom>(Atom{.kind = kind,
+                                                .age = std::max(age_of(lhs), age_of(rhs)),
+                                                .range = range,
+                                                .lhs = lhs,
+                                                .rhs = rhs}));
+}
+
+Expr make_symbol(std::string name, Range range, std::optional<Expr> extent) {
+  static std::atomic<uint64_t> symbols_made = 0;
+  return Expr(std::make_shared<const Atom>(Atom{.kind = Atom::Kind::Symbol,
+                                                .age = ++symbols_made,
+                                                .range = range,
+                                                .name = std::move(name),
+                                                .extent = std::move(extent)}));
+}
+
+/// Makes an atom of `kind` again from new operands, simplifying it.
+Expr combine(Atom::Kind kind, const Expr& lhs, const Expr& rhs) {
+  switch (kind) {
+    case Atom::Kind::FloorDiv: return lhs / rhs;
+    case Atom::Kind::Min: return min(lhs, rhs);
+    case Atom::Kind::Max: return max(lhs, rhs);
+    case Atom::Kind::Symbol: break;
+  }
+  unreachable();
+}
+
+// Division.
+
+struct Division {
+  Expr quotient;
+  Expr rest;
+};
+
+/// Splits `a` into `quotient * divisor + rest`, moving whole terms only.
+Division split(const Expr& a, int64_t divisor) {
+  const int64_t whole = floor_div(a.constant_term(), divisor);
+  Division result{whole, a.constant_term() - (whole * divisor)};
+  for (const Term& term : a.terms()) {
+    if (term.coefficient % divisor == 0) {
+      result.quotient += Expr(Term{term.coefficient / divisor, term.factors});
+    } else {
+      result.rest += Expr(term);
+    }
+  }
+  return result;
+}
+
+/// `a / divisor`, if that is the same for all values of the symbols.
+std::optional<int64_t> fixed_quotient(const Expr& a, int64_t divisor) {
+  const Range quotient = a.range() / Range{divisor, divisor};
+  return quotient.low == quotient.high ? std::optional(quotient.low) : std::nullopt;
+}
+
+Expr divide_by_constant(const Expr& a, int64_t divisor) {
+  const auto [quotient, rest] = split(a, divisor);
+  if (const auto fixed = fixed_quotient(rest, divisor)) return quotient + *fixed;
+
+  // (g * x + y) / (g * d) is x / d when 0 <= y < g. This is what takes a lane out of a division.
+  for (const Term& term : rest.terms()) {
+    const int64_t common = std::gcd(term.coefficient, divisor);
+    if (common == 1) continue;
+    const auto [coarse, fine] = split(rest, common);
+    if (const auto carry = fixed_quotient(fine, common)) {
+      return quotient + (coarse + *carry) / (divisor / common);
+    }
+  }
+
+  // (x / c + k) / d is (x + k * c) / (c * d).
+  if (const Term& term = rest.terms().front();
+      rest.terms().size() == 1 && term.coefficient == 1 && term.factors.size() == 1) {
+    if (const Atom& inner = *term.factors.front(); inner.kind == Atom::Kind::FloorDiv) {
+      return quotient + (inner.lhs + inner.rhs * rest.constant_term()) / (inner.rhs * divisor);
+    }
+  }
+  return quotient +
+         make_atom(Atom::Kind::FloorDiv, rest, divisor, rest.range() / Range{divisor, divisor});
+}
+
+Expr divide_by_polynomial(const Expr& a, const Expr& divisor) {
+  const Term& leading = divisor.terms().back();
+  Expr quotient;
+  for (const Term& term : a.terms()) {
+    if (term.coefficient % leading.coefficient != 0 ||
+        !std::ranges::includes(term.factors, leading.factors, atom_less)) {
+      continue;
+    }
+    Factors others;
+    std::ranges::set_difference(term.factors, leading.factors, std::back_inserter(others),
+                                atom_less);
+    quotient += Expr(Term{term.coefficient / leading.coefficient, std::move(others)});
+  }
+  const Expr rest = a - quotient * divisor;
+  if (rest == 0 || (always_le(0, rest) && always_lt(rest, divisor))) return quotient;
+  return quotient + make_atom(Atom::Kind::FloorDiv, rest, divisor, rest.range() / divisor.range());
+}
+
+/// An upper bound of `expr` in which counters have become their last values.
+Expr with_counters_at_most(const Expr& expr) {
+  Expr bound = expr.constant_term();
+  for (const Term& term : expr.terms()) {
+    const bool grows = term.coefficient > 0 && std::ranges::all_of(term.factors, [](const auto& f) {
+                         return f->range.low >= 0;
+                       });
+    Expr product = term.coefficient;
+    for (const AtomRef& factor : term.factors) {
+      product *= grows && factor->extent ? *factor->extent - 1 : Expr(factor);
+    }
+    bound += product;
+  }
+  return bound;
+}
+
+std::string atom_text(const Atom& atom) {
+  const auto grouped = [](const Expr& e) {
+    return e.is_constant() || e.as_symbol() != nullptr ? to_string(e) : fmt::format("({})", e);
+  };
+  switch (atom.kind) {
+    case Atom::Kind::Symbol: return atom.name;
+    case Atom::Kind::FloorDiv: return fmt::format("({}/{})", grouped(atom.lhs), grouped(atom.rhs));
+    case Atom::Kind::Min: return fmt::format("min({}, {})", atom.lhs, atom.rhs);
+    case Atom::Kind::Max: return fmt::format("max({}, {})", atom.lhs, atom.rhs);
+  }
+  unreachable();
+}
+
+}  // namespace
+
+Expr::Expr(AtomRef atom) : Expr(Term{1, {std::move(atom)}}) {}
+
+Expr::Expr(Term term) {
+  if (term.factors.empty()) {
+    constant_ = term.coefficient;
+  } else if (term.coefficient != 0) {
+    terms_ = std::make_shared<const std::vector<Term>>(1, std::move(term));
+  }
+}
+
+Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
+  if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
+}
+
+Expr Expr::symbol(std::string name, Range range) {
+  return make_symbol(std::move(name), range, std::nullopt);
+}
+
+Expr Expr::counter(std::string name, const Expr& extent) {
+  const int64_t most = extent.range().high;
+  return make_symbol(std::move(name),
+                     {0, most >= kInfinity ? most : std::max<int64_t>(most - 1, 0)},
+                     extent.is_constant() ? std::nullopt : std::optional(extent));
+}
+
+int64_t Expr::value() const {
+  require<UnsupportedError>(is_constant(), "needs a fixed size in place of {}", *this);
+  return constant_;
+}
+
+const Atom* Expr::as_symbol() const {
+  if (constant_ != 0 || terms().size() != 1) return nullptr;
+  const Term& term = terms().front();
+  const bool bare = term.coefficient == 1 && term.factors.size() == 1;
+  return bare && term.factors[0]->kind == Atom::Kind::Symbol ? term.factors[0].get() : nullptr;
+}
+
+std::span<const Term> Expr::terms() const {
+  return is_constant() ? std::span<const Term>() : std::span(*terms_);
+}
+
+Range Expr::range() const {
+  Range sum{constant_, constant_};
+  for (const Term& term : terms()) {
+    Range product{term.coefficient, term.coefficient};
+    for (const AtomRef& factor : term.factors) product = product * factor->range;
+    sum = sum + product;
+  }
+  return sum;
+}
+
+bool Expr::mentions(const std::function<bool(const Atom&)>& is_wanted_symbol) const {
+  return std::ranges::any_of(terms(), [&](const Term& term) {
+    return std::ranges::any_of(term.factors, [&](const AtomRef& atom) {
+      if (atom->kind == Atom::Kind::Symbol) return is_wanted_symbol(*atom);
+      return atom->lhs.mentions(is_wanted_symbol) || atom->rhs.mentions(is_wanted_symbol);
+    });
+  });
+}
+
+bool Expr::mentions(const Expr& symbol) const {
+  return mentions([wanted = symbol.as_symbol()](const Atom& atom) { return &atom == wanted; });
+}
+
+std::optional<Expr> Expr::stride_of(const Expr& symbol) const {
+  Expr stride;
+  for (Term term : terms()) {
+    const auto powers = std::erase_if(
+        term.factors, [&](const AtomRef& factor) { return factor.get() == symbol.as_symbol(); });
+    const Expr cofactor(std::move(term));
+    if (powers > 1 || cofactor.mentions(symbol)) return std::nullopt;
+    if (powers == 1) stride += cofactor;
+  }
+  return stride;
+}
+
+Expr Expr::substitute(const Expr& symbol, const Expr& replacement) const {
+  if (!mentions(symbol)) return *this;
+  Expr sum = constant_;
+  for (const Term& term : terms()) {
+    Expr product = term.coefficient;
+    for (const AtomRef& atom : term.factors) {
+      if (atom->kind == Atom::Kind::Symbol) {
+        product *= atom.get() == symbol.as_symbol() ? replacement : Expr(atom);
+      } else {
+        product *= combine(atom->kind, atom->lhs.substitute(symbol, replacement),
+                           atom->rhs.substitute(symbol, replacement));
+      }
+    }
+    sum += product;
+  }
+  return sum;
+}
+
+int64_t Expr::evaluate(const std::function<int64_t(const Atom&)>& value_of_symbol) const {
+  int64_t sum = constant_;
+  for (const Term& term : terms()) {
+    int64_t product = term.coefficient;
+    for (const AtomRef& atom : term.factors) {
+      const Expr factor = atom->kind == Atom::Kind::Symbol
+                              ? value_of_symbol(*atom)
+                              : combine(atom->kind, atom->lhs.evaluate(value_of_symbol),
+                                        atom->rhs.evaluate(value_of_symbol));
+      product = checked_mul(product, factor.constant_);
+    }
+    sum = checked_add(sum, product);
+  }
+  return sum;
+}
+
+Expr operator+(const Expr& a, const Expr& b) {
+  if (a.is_constant() || b.is_constant()) {
+    Expr sum = a.is_constant() ? b : a;
+    sum.constant_ = checked_add(a.constant_, b.constant_);
+    return sum;
+  }
+  std::vector<Term> terms;
+  auto next = b.terms().begin();
+  const auto end = b.terms().end();
+  for (Term term : a.terms()) {
+    for (; next != end && factor_order(next->factors, term.factors) < 0; ++next) {
+      terms.push_back(*next);
+    }
+    if (next != end && factor_order(next->factors, term.factors) == 0) {
+      term.coefficient = checked_add(term.coefficient, (next++)->coefficient);
+    }
+    if (term.coefficient != 0) terms.push_back(std::move(term));
+  }
+  terms.insert(terms.end(), next, end);
+  return {checked_add(a.constant_, b.constant_), std::move(terms)};
+}
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (a.is_constant() && !b.is_constant()) return b * a;
+  if (b.is_constant()) {
+    if (b.constant_ == 0) return 0;
+    if (b.constant_ == 1) return a;
+    std::vector<Term> terms(a.terms().begin(), a.terms().end());
+    for (Term& term : terms) term.coefficient = checked_mul(term.coefficient, b.constant_);
+    return {checked_mul(a.constant_, b.constant_), std::move(terms)};
+  }
+  Expr product = a * b.constant_;
+  for (const Term& y : b.terms()) {
+    product += Expr(y) * a.constant_;
+    for (const Term& x : a.terms()) {
+      Term term{checked_mul(x.coefficient, y.coefficient), {}};
+      std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), atom_less);
+      product += Expr(std::move(term));
+    }
+  }
+  return product;
+}
+
+std::strong_ordering structural_order(const Expr& a, const Expr& b) {
+  if (a.constant_ != b.constant_ || a.terms_ == b.terms_) return a.constant_ <=> b.constant_;
+  return std::lexicographical_compare_three_way(
+      a.terms().begin(), a.terms().end(), b.terms().begin(), b.terms().end(),
+      [](const Term& x, const Term& y) {
+        const auto order = x.coefficient <=> y.coefficient;
+        return order != 0 ? order : factor_order(x.factors, y.factors);
+      });
+}
+
+bool operator==(const Expr& a, const Expr& b) { return structural_order(a, b) == 0; }
+
+Expr operator/(const Expr& a, const Expr& b) {
+  if (!b.is_constant()) return divide_by_polynomial(a, b);
+  require(b.value() > 0, "a size or an index is divided by {}", b);
+  if (a.is_constant()) return floor_div(a.value(), b.value());
+  return b == 1 ? a : divide_by_constant(a, b.value());
+}
+
+Expr min(const Expr& a, const Expr& b) {
+  if (always_le(a, b)) return a;
+  if (always_le(b, a)) return b;
+  const Range x = a.range();
+  const Range y = b.range();
+  return make_atom(Atom::Kind::Min, a, b, {std::min(x.low, y.low), std::min(x.high, y.high)});
+}
+
+Expr max(const Expr& a, const Expr& b) {
+  if (always_le(b, a)) return a;
+  if (always_le(a, b)) return b;
+  const Range x = a.range();
+  const Range y = b.range();
+  return make_atom(Atom::Kind::Max, a, b, {std::max(x.low, y.low), std::max(x.high, y.high)});
+}
+
+bool always_le(const Expr& a, const Expr& b) {
+  if (a.is_constant() && b.is_constant()) return a.value() <= b.value();
+  const Expr excess = a - b;
+  return excess.range().high <= 0 || with_counters_at_most(excess).range().high <= 0;
+}
+
+int64_t estimate(const Expr& expr) {
+  constexpr int64_t kTypicalSize = 128;
+  return expr.evaluate(
+      [](const Atom& s) { return std::clamp(+kTypicalSize, s.range.low, s.range.high); });
+}
+
+std::string to_string(const Expr& expr) {
+  std::string text;
+  const auto append = [&](int64_t coefficient, std::string product) {
+    std::string digits = fmt::to_string(coefficient);
+    if (coefficient < 0) digits.erase(0, 1);
+    if (!text.empty()) {
+      text += coefficient < 0 ? " - " : " + ";
+    } else if (coefficient < 0) {
+      text += "-";
+    }
+    text += digits == "1" && !product.empty() ? product.erase(0, 1) : digits + product;
+  };
+  for (const Term& term : expr.terms()) {
+    std::string product;
+    for (const AtomRef& factor : term.factors) product += "*" + atom_text(*factor);
+    append(term.coefficient, product);
+  }
+  if (expr.is_constant() || expr.constant_term() != 0) append(expr.constant_term(), "");
+  return text;
+}
+
+}  // namespace afterglow

@@ -1,0 +1,123 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/error.h"
+
+namespace afterglow::graph {
+
+std::string to_string(const Origin& origin) {
+  std::string text = origin.op.empty() ? "an operator" : origin.op;
+  if (!origin.layer.empty()) text += " in " + origin.layer;
+  if (!origin.source.empty()) text += " at " + origin.source;
+  return text;
+}
+
+Graph::Graph(Graph&& other) noexcept
+    : nodes_(std::move(other.nodes_)),
+      sizes_(std::move(other.sizes_)),
+      inputs_(std::move(other.inputs_)),
+      outputs_(std::move(other.outputs_)),
+      origin_(std::move(other.origin_)) {
+  for (const auto& node : nodes_) node->graph = this;
+}
+
+Expr Graph::add_size(std::string name, Range range) {
+  require(1 <= range.low && range.low <= range.high,
+          "size {} needs a range that starts at 1 or more", name);
+  return sizes_.emplace_back(Expr::symbol(std::move(name), range));
+}
+
+Value Graph::add_input(std::string name, const TensorType& type) {
+  const Value input = add(Op::Input, {}, {.dtype = type.dtype, .shape = type.shape});
+  input.node_->name = std::move(name);
+  return inputs_.emplace_back(input);
+}
+
+Value Graph::add_constant(Array data) {
+  const Value constant =
+      add(Op::Constant, {}, {.dtype = data.dtype(), .shape = to_shape(data.shape())});
+  constant.node_->data = std::move(data);
+  return constant;
+}
+
+Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
+  std::vector<TensorType> types;
+  for (const Value operand : operands) {
+    ensure(operand && operand->graph == this && !operand->erased, "operands belong to the graph");
+    types.push_back(operand.type());
+  }
+  TensorType type = infer_type(op, types, attributes);
+  for (const Value operand : operands) ++operand.node_->uses;
+  nodes_.push_back(std::make_unique<Node>(Node{.op = op,
+                                               .operands = std::move(operands),
+                                               .attributes = std::move(attributes),
+                                               .type = std::move(type),
+                                               .origin = origin_,
+                                               .graph = this}));
+  return Value(nodes_.back().get());
+}
+
+void Graph::add_output(Value value) {
+  ++value.node_->uses;
+  outputs_.push_back(value);
+}
+
+std::vector<Value> Graph::nodes() const {
+  std::vector<Value> values;
+  values.reserve(nodes_.size());
+  for (const auto& node : nodes_) values.emplace_back(node.get());
+  return values;
+}
+
+void Graph::follow_replacement(Value& value) {
+  while (value->replacement) value = value->replacement;
+}
+
+/// Erases an unused node, and then whatever only it used.
+void Graph::erase(Node* node) {
+  for (std::vector<Node*> unused{node}; !unused.empty();) {
+    Node* next = unused.back();
+    unused.pop_back();
+    if (next->op == Op::Input || std::exchange(next->erased, true)) continue;
+    next->data = {};  // weights are large, and a pass may make several versions of each
+    for (Value operand : std::exchange(next->operands, {})) {
+      follow_replacement(operand);
+      if (--operand.node_->uses == 0) unused.push_back(operand.node_);
+    }
+  }
+}
+
+void Graph::erase_unused() {
+  for (const auto& node : nodes_) {
+    if (node->uses == 0) erase(node.get());
+  }
+  std::erase_if(nodes_, [](const auto& node) { return node->erased; });
+}
+
+void Graph::rewrite(const Rule& rule) {
+  std::vector<std::unique_ptr<Node>> pending = std::exchange(nodes_, {});
+  std::ranges::reverse(pending);
+  while (!pending.empty()) {
+    Node* node = nodes_.emplace_back(std::move(pending.back())).get();
+    pending.pop_back();
+    if (node->uses == 0) erase(node);
+    if (node->erased) continue;
+
+    std::ranges::for_each(node->operands, follow_replacement);
+    origin_ = node->origin;
+    const size_t visited = nodes_.size();
+    if (const Value better = rule(Value(node)); better && better.node_ != node) {
+      ensure(better.type() == node->type, "a rewrite keeps the type");
+      better.node_->uses += std::exchange(node->uses, 0);
+      node->replacement = better;
+      erase(node);
+    }
+    for (; nodes_.size() > visited; nodes_.pop_back()) pending.push_back(std::move(nodes_.back()));
+  }
+  std::ranges::for_each(outputs_, follow_replacement);
+  erase_unused();
+}
+
+}  // namespace afterglow::graph

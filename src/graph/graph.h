@@ -1,0 +1,136 @@
+// A typed dataflow graph of tensor primitives, free of side effects.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/array.h"
+#include "graph/op.h"
+
+namespace afterglow::graph {
+
+class Graph;
+struct Node;
+
+/// Where in the user's model a node comes from. Any field may be empty.
+struct Origin {
+  std::string op;      // "aten::conv2d"
+  std::string layer;   // "layer1.0.conv1"
+  std::string source;  // "resnet.py:97"
+
+  bool operator==(const Origin&) const = default;
+};
+
+/// Such as "aten::conv2d in layer1.0.conv1 at resnet.py:97".
+std::string to_string(const Origin& origin);
+
+/// A cheap handle to a node, which is also its one result. May be null.
+class Value {
+ public:
+  Value() = default;
+  explicit Value(Node* node) : node_(node) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+  const Node* operator->() const { return node_; }
+  bool operator==(const Value&) const = default;
+
+  Graph& graph() const;
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int64_t rank() const { return std::ssize(shape()); }
+  /// A negative axis counts from the end.
+  const Expr& size(int64_t axis) const { return shape().at(axis < 0 ? axis + rank() : axis); }
+  Value operand(size_t position) const;
+
+  bool is(Op op) const;
+  bool is(Fn fn) const;
+
+ private:
+  friend class Graph;
+  Node* node_ = nullptr;
+};
+
+struct Node {
+  Op op;
+  std::vector<Value> operands;
+  Attributes attributes;
+  TensorType type;
+  std::string name;  // an input's
+  Array data;        // a constant's
+  std::shared_ptr<const Origin> origin;
+
+  Graph* graph;
+  /// How many operands and outputs of the graph refer to this node.
+  int64_t uses = 0;
+  bool erased = false;
+  Value replacement;
+};
+
+inline Graph& Value::graph() const { return *node_->graph; }
+inline const TensorType& Value::type() const { return node_->type; }
+inline Value Value::operand(size_t position) const { return node_->operands.at(position); }
+inline bool Value::is(Op op) const { return node_->op == op; }
+inline bool Value::is(Fn fn) const { return is(Op::Map) && node_->attributes.fn == fn; }
+
+/// The primitive's name, or for a Map the function's.
+inline std::string_view name_of(Value node) {
+  return node.is(Op::Map) ? to_string(node->attributes.fn) : to_string(node->op);
+}
+
+/// Returns a value of the same type to stand in for `node`, or null to leave it alone.
+using Rule = std::function<Value(Value node)>;
+
+class Graph {
+ public:
+  Graph() = default;
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&&) = delete;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() = default;
+
+  /// Declares a dimension that is known only at run time. It is at least 1.
+  Expr add_size(std::string name, Range range);
+  Value add_input(std::string name, const TensorType& type);
+  Value add_constant(Array data);
+  /// Checks the operands and infers the type, so that a bad graph fails where it is made.
+  Value add(Op op, std::vector<Value> operands, Attributes attributes = {});
+  void add_output(Value value);
+
+  /// New nodes get this origin.
+  void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
+
+  const std::vector<Expr>& sizes() const { return sizes_; }
+  const std::vector<Value>& inputs() const { return inputs_; }
+  const std::vector<Value>& outputs() const { return outputs_; }
+  /// Operands come before their users.
+  std::vector<Value> nodes() const;
+
+  /// Offers every node to `rule`, operands first. The nodes that a rule makes are offered next, so
+  /// one sweep reaches a fixed point. Nodes that lose their last use are erased along the way.
+  void rewrite(const Rule& rule);
+  /// Erases the nodes that no output needs. Inputs stay.
+  void erase_unused();
+
+ private:
+  static void erase(Node* node);
+  static void follow_replacement(Value& value);
+
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<Expr> sizes_;
+  std::vector<Value> inputs_;
+  std::vector<Value> outputs_;
+  std::shared_ptr<const Origin> origin_ = std::make_shared<const Origin>();
+};
+
+}  // namespace afterglow::graph
+
+template <>
+struct std::hash<afterglow::graph::Value> {
+  size_t operator()(afterglow::graph::Value value) const {
+    return std::hash<const void*>()(value.operator->());
+  }
+};

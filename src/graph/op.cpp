@@ -1,0 +1,322 @@
+#include "graph/op.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+
+namespace afterglow::graph {
+namespace {
+
+using Types = std::span<const TensorType>;
+
+int64_t rank(const TensorType& type) { return std::ssize(type.shape); }
+
+/// Symbolic sizes get the benefit of the doubt only where a mistake cannot reach foreign memory.
+void require_sizes(const Shape& shape) {
+  for (const Expr& size : shape) require(!always_lt(size, 0), "size {} is negative", size);
+}
+
+void require_domain(Domain domain, Types operands) {
+  for (const TensorType& operand : operands) {
+    require(operand.dtype == operands[0].dtype, "the dtypes differ");
+  }
+  require(contains(domain, operands[0].dtype), "not defined for {}", long_name(operands[0].dtype));
+}
+
+void require_axes(const Ints& axes, const TensorType& operand) {
+  for (const int64_t axis : axes) {
+    require(0 <= axis && axis < rank(operand), "there is no axis {}", axis);
+    require(std::ranges::count(axes, axis) == 1, "axis {} appears twice", axis);
+  }
+}
+
+TensorType source(Types /*unused*/, const Attributes& a) {
+  require_sizes(a.shape);
+  return {a.dtype, a.shape};
+}
+
+TensorType iota(Types /*unused*/, const Attributes& a) {
+  require(a.shape.size() == 1 && a.starts.size() == 1, "needs one size and one start");
+  require_sizes(a.shape);
+  return {DType::I64, a.shape};
+}
+
+TensorType map(Types in, const Attributes& a) {
+  std::vector<DType> dtypes;
+  Shape shape;
+  for (const TensorType& operand : in) {
+    require(shape.empty() || operand.shape.empty() || shape.size() == operand.shape.size(),
+            "the ranks differ");
+    dtypes.push_back(operand.dtype);
+    shape = broadcast_shapes(shape, operand.shape);
+  }
+  return {result_type(a.fn, dtypes), shape};
+}
+
+TensorType convert(Types in, const Attributes& a) { return {a.dtype, in[0].shape}; }
+
+TensorType reshape(Types in, const Attributes& a) {
+  require_sizes(a.shape);
+  require(numel(a.shape) == numel(in[0].shape), "shape {} has another number of elements", a.shape);
+  return {in[0].dtype, a.shape};
+}
+
+TensorType transpose(Types in, const Attributes& a) {
+  require(std::ssize(a.axes) == rank(in[0]), "{} is not a permutation of the axes", a.axes);
+  require_axes(a.axes, in[0]);
+  return {in[0].dtype, pick(in[0].shape, a.axes)};
+}
+
+TensorType broadcast(Types in, const Attributes& a) {
+  require_sizes(a.shape);
+  require(a.shape.size() == in[0].shape.size() && broadcast_shapes(in[0].shape, a.shape) == a.shape,
+          "cannot be expanded to {}", a.shape);
+  return {in[0].dtype, a.shape};
+}
+
+TensorType slice(Types in, const Attributes& a) {
+  const size_t axes = in[0].shape.size();
+  require(a.shape.size() == axes && a.starts.size() == axes && a.steps.size() == axes,
+          "needs a size, a start and a step for each axis");
+  require_sizes(a.shape);
+  for (size_t axis = 0; axis < axes; ++axis) {
+    if (a.shape[axis] == 0) continue;
+    const Expr last = a.starts[axis] + (a.shape[axis] - 1) * a.steps[axis];
+    for (const Expr& end : {a.starts[axis], last}) {
+      require(always_le(0, end) && always_lt(end, in[0].shape[axis]),
+              "position {} may be outside axis {}", end, axis);
+    }
+  }
+  return {in[0].dtype, a.shape};
+}
+
+TensorType pad(Types in, const Attributes& a) {
+  require_domain(Domain::Any, in);
+  require(in[1].shape.empty(), "the fill must have rank 0");
+  const size_t axes = in[0].shape.size();
+  require(a.shape.size() == axes && a.starts.size() == axes,
+          "needs a size and a start for each axis");
+  for (size_t axis = 0; axis < axes; ++axis) {
+    require(!always_lt(a.starts[axis], 0) &&
+                !always_lt(a.shape[axis], a.starts[axis] + in[0].shape[axis]),
+            "the padding of axis {} is negative", axis);
+  }
+  return {in[0].dtype, a.shape};
+}
+
+TensorType concat(Types in, const Attributes& a) {
+  require_domain(Domain::Any, in);
+  require(a.axes.size() == 1, "needs one axis");
+  const int64_t axis = a.axes[0];
+  Expr length;
+  for (const TensorType& part : in) {
+    require_axes(a.axes, part);
+    require(replaced(part.shape, axis, 0) == replaced(in[0].shape, axis, 0),
+            "the sizes must match except in dimension {}", axis);
+    length += part.shape[axis];
+  }
+  return {in[0].dtype, replaced(in[0].shape, axis, length)};
+}
+
+TensorType gather(Types in, const Attributes& /*unused*/) {
+  const Types indices = in.subspan(1);
+  require(std::ssize(indices) <= rank(in[0]), "there are more indices than axes");
+  for (const TensorType& index : indices) {
+    require(index.dtype == DType::I64 && index == indices[0],
+            "the indices must be i64, of one shape");
+  }
+  return {in[0].dtype, joined(indices[0].shape, trimmed(in[0].shape, std::ssize(indices), 0))};
+}
+
+template <Domain kDomain>
+TensorType reduce(Types in, const Attributes& a) {
+  require_domain(kDomain, in);
+  require_axes(a.axes, in[0]);
+  TensorType result = in[0];
+  for (const int64_t axis : a.axes) result.shape[axis] = 1;
+  return result;
+}
+
+TensorType along_rows(Types in, const Attributes& /*unused*/) {
+  require_domain(Domain::Floats, in);
+  require(rank(in[0]) > 0, "needs an axis");
+  require(in.size() == 1 || in[1].shape.empty(), "epsilon must have rank 0");
+  return in[0];
+}
+
+TensorType windowed(const TensorType& x, const Attributes& a, const Expr& channels) {
+  const size_t axes = a.window.size();
+  require(axes > 0 && x.shape.size() == axes + 2, "the input does not fit window {}", a.window);
+  require(a.shape.size() == axes && a.starts.size() == axes && a.steps.size() == axes &&
+              a.dilations.size() == axes,
+          "needs a size, a start, a step and a dilation for each axis of the window");
+  for (size_t axis = 0; axis < axes; ++axis) {
+    require(a.window[axis] > 0 && a.steps[axis] > 0 && a.dilations[axis] > 0,
+            "the window, steps and dilations must be positive");
+    require(!always_lt(a.starts[axis], 0), "the padding is negative");
+  }
+  require_sizes(a.shape);
+  return {x.dtype, joined(joined({x.shape[0]}, a.shape), {channels})};
+}
+
+Expr channels_of(const TensorType& x) {
+  require(rank(x) > 0, "the input has no channels");
+  return x.shape.back();
+}
+
+TensorType pool(Types in, const Attributes& a) {
+  require_domain(Domain::Numbers, in);
+  return windowed(in[0], a, channels_of(in[0]));
+}
+
+TensorType conv(Types in, const Attributes& a) {
+  require_domain(Domain::Numbers, in);
+  const Shape& w = in[1].shape;
+  require(w.size() > 2 && trimmed(w, 2, 0) == to_shape(a.window), "the weight is not the window's");
+  const int64_t channels = channels_of(in[0]).value();
+  const int64_t group_channels = w[1].value();
+  require(channels > 0 && group_channels > 0 && channels % group_channels == 0 &&
+              w[0].value() % (channels / group_channels) == 0,
+          "the channels do not divide into groups");
+  return windowed(in[0], a, w[0]);
+}
+
+TensorType depthwise_conv(Types in, const Attributes& a) {
+  require(in[1].shape == joined(to_shape(a.window), {channels_of(in[0])}),
+          "the weight does not fit the window and channels");
+  return pool(in, a);
+}
+
+void require_panels(const Expr& panels, const Expr& width, const Expr& columns) {
+  require(width.value() > 0 && !always_lt(columns, 0) && panels == ceil_div(columns, width),
+          "the panels do not hold {} columns", columns);
+}
+
+TensorType packed_conv(Types in, const Attributes& a) {
+  require_domain(Domain::Numbers, in);
+  const Shape& w = in[1].shape;
+  require(w.size() > 4 && trimmed(w, 2, 2) == to_shape(a.window), "the weight is not the window's");
+  require(w[0] * w[w.size() - 2] == channels_of(in[0]), "the weight does not fit the channels");
+  require_panels(w[1], w.back(), a.columns);
+  return windowed(in[0], a, w[0] * a.columns);
+}
+
+TensorType product(const TensorType& a, const Shape& b) {
+  require(rank(a) >= 2 && a.shape.size() == b.size(), "needs matrices of one rank");
+  require(a.shape.back() == b[b.size() - 2], "the inner sizes differ");
+  const Shape batch = broadcast_shapes(trimmed(a.shape, 0, 2), trimmed(b, 0, 2));
+  return {a.dtype, joined(batch, {a.shape[a.shape.size() - 2], b.back()})};
+}
+
+TensorType matmul(Types in, const Attributes& /*unused*/) {
+  require_domain(Domain::Numbers, in);
+  return product(in[0], in[1].shape);
+}
+
+TensorType packed_matmul(Types in, const Attributes& a) {
+  require_domain(Domain::Numbers, in);
+  const Shape& b = in[1].shape;
+  require(b.size() >= 3, "needs panels");
+  require_panels(b[b.size() - 3], b.back(), a.columns);
+  return product(in[0], joined(trimmed(b, 0, 3), {b[b.size() - 2], a.columns}));
+}
+
+TensorType attention(Types in, const Attributes& /*unused*/) {
+  require_domain(Domain::Floats, in);
+  const auto [q, k, v] = std::tie(in[0].shape, in[1].shape, in[2].shape);
+  require(q.size() >= 2 && k.size() == q.size() && v.size() == q.size(), "the ranks differ");
+  require(trimmed(q, 0, 2) == trimmed(k, 0, 2) && q.back() == k.back() &&
+              trimmed(k, 0, 1) == trimmed(v, 0, 1),
+          "the queries, keys and values do not fit each other");
+  require(in[3].shape.empty(), "the scale must have rank 0");
+  if (in.size() == 5) {
+    const Shape scores = joined(trimmed(k, 0, 1), {q[q.size() - 2]});
+    require(in[4].shape.size() == q.size() && broadcast_shapes(scores, in[4].shape) == scores,
+            "the bias does not fit the scores");
+  }
+  return {in[0].dtype, joined(trimmed(q, 0, 1), {v.back()})};
+}
+
+struct Row {
+  Op op;
+  std::string_view name;
+  Category category;
+  size_t fewest_operands;
+  size_t most_operands;
+  TensorType (*infer)(Types, const Attributes&);
+};
+
+constexpr size_t kMany = SIZE_MAX;
+using enum Category;
+
+// In the order of the enumeration.
+constexpr auto kTable = std::to_array<Row>({
+    {Op::Input, "input", Source, 0, 0, source},
+    {Op::Constant, "constant", Source, 0, 0, source},
+    {Op::Iota, "iota", Computed, 0, 0, iota},
+    {Op::Map, "map", Computed, 1, 3, map},
+    {Op::Convert, "convert", Computed, 1, 1, convert},
+    {Op::Reshape, "reshape", View, 1, 1, reshape},
+    {Op::Transpose, "transpose", View, 1, 1, transpose},
+    {Op::Broadcast, "broadcast", View, 1, 1, broadcast},
+    {Op::Slice, "slice", View, 1, 1, slice},
+    {Op::Pad, "pad", Computed, 2, 2, pad},
+    {Op::Concat, "concat", Anchor, 1, kMany, concat},
+    {Op::Gather, "gather", Computed, 2, kMany, gather},
+    {Op::ReduceSum, "reduce_sum", Anchor, 1, 1, reduce<Domain::Numbers>},
+    {Op::ReduceProd, "reduce_prod", Anchor, 1, 1, reduce<Domain::Numbers>},
+    {Op::ReduceMax, "reduce_max", Anchor, 1, 1, reduce<Domain::Ordered>},
+    {Op::ReduceMin, "reduce_min", Anchor, 1, 1, reduce<Domain::Ordered>},
+    {Op::Softmax, "softmax", Anchor, 1, 1, along_rows},
+    {Op::Normalize, "normalize", Anchor, 2, 2, along_rows},
+    {Op::MaxPool, "max_pool", Anchor, 1, 1, pool},
+    {Op::SumPool, "sum_pool", Anchor, 1, 1, pool},
+    {Op::Conv, "conv", Anchor, 2, 2, conv},
+    {Op::DepthwiseConv, "depthwise_conv", Anchor, 2, 2, depthwise_conv},
+    {Op::PackedConv, "packed_conv", Anchor, 2, 2, packed_conv},
+    {Op::MatMul, "matmul", Anchor, 2, 2, matmul},
+    {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
+    {Op::Attention, "attention", Anchor, 4, 5, attention},
+});
+
+const Row& row(Op op) { return kTable.at(static_cast<size_t>(op)); }
+
+}  // namespace
+
+std::string_view to_string(Op op) { return row(op).name; }
+
+Category category(Op op) { return row(op).category; }
+
+std::optional<Op> parse_op(std::string_view name) {
+  const auto* found = std::ranges::find(kTable, name, &Row::name);
+  return found == kTable.end() ? std::nullopt : std::optional(found->op);
+}
+
+TensorType infer_type(Op op, Types operands, const Attributes& attributes) {
+  const Row& entry = row(op);
+  try {
+    require(entry.fewest_operands <= operands.size() && operands.size() <= entry.most_operands,
+            "wrong number of operands");
+    return entry.infer(operands, attributes);
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{}({}): {}", op == Op::Map ? to_string(attributes.fn) : entry.name,
+         fmt::join(operands, ", "), error.what());
+  }
+}
+
+Fn combiner(Op op) {
+  switch (op) {
+    case Op::ReduceSum:
+    case Op::SumPool: return Fn::Add;
+    case Op::ReduceProd: return Fn::Mul;
+    case Op::ReduceMax:
+    case Op::MaxPool: return Fn::Max;
+    case Op::ReduceMin: return Fn::Min;
+    default: unreachable("only reductions and pools have a combiner");
+  }
+}
+
+}  // namespace afterglow::graph

@@ -1,0 +1,117 @@
+// The primitives of the graph. Their names and type rules are the table in op.cpp.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/function.h"
+#include "base/shape.h"
+
+namespace afterglow::graph {
+
+enum class Op : uint8_t {
+  Input,
+  Constant,
+  /// `starts[0]`, `starts[0] + 1`, ... as i64, in a vector of `shape`.
+  Iota,
+
+  /// Applies `fn`. An operand has rank 0 or the result's rank, and broadcasts where it has size 1.
+  Map,
+  Convert,
+
+  Reshape,
+  /// Result axis i is operand axis `axes[i]`.
+  Transpose,
+  /// Repeats axes of size 1 up to `shape`, which has the operand's rank.
+  Broadcast,
+  /// result[i] = operand[starts + i * steps]. Steps may be negative.
+  Slice,
+
+  /// (x, fill): x begins at `starts` in a tensor of `shape`, and the scalar `fill` surrounds it.
+  Pad,
+  Concat,
+  /// (data, i0, ..., ik): result[p, r] = data[i0[p], ..., ik[p], r]. The indices are i64 and have
+  /// one shape. An index out of range is an error.
+  Gather,
+
+  /// Over `axes`, which stay with size 1.
+  ReduceSum,
+  ReduceProd,
+  ReduceMax,
+  ReduceMin,
+  /// Over the last axis.
+  Softmax,
+  /// (x, epsilon): (x - mean) / sqrt(variance + epsilon) over the last axis.
+  Normalize,
+
+  // Window operations take x[batch, spatial..., channel]. Output position o reads the inputs at
+  // `o * steps + tap * dilations - starts`, skipping those outside x. `shape` is the output's
+  // spatial size, which implies the padding at the far end.
+  MaxPool,
+  SumPool,
+  /// (x, w[output channel, channel of the group, window...])
+  Conv,
+  /// (x, w[window..., channel])
+  DepthwiseConv,
+  /// (x, w[group, panel, window..., channel of the group, column of the panel]), with `columns`
+  /// output channels in each group. The last panel is padded.
+  PackedConv,
+
+  /// (a[batch..., m, k], b[batch..., k, n]). Batch axes of size 1 broadcast.
+  MatMul,
+  /// (a, b[batch..., panel, k, column of the panel]), with n = `columns`.
+  PackedMatMul,
+  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, bias[batch..., s, l]):
+  /// softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose scores
+  /// are all -inf gives zeros.
+  Attention,
+};
+
+/// What a primitive needs besides its operands. Each uses a few fields, and leaves the rest.
+struct Attributes {
+  Fn fn = Fn::Add;
+  DType dtype = DType::F32;
+  Shape shape;
+  Ints axes;
+  Index starts;
+  Ints steps;
+  Ints dilations;
+  Ints window;
+  Expr columns = 0;
+
+  bool operator==(const Attributes&) const = default;
+};
+
+/// Calls `visit(name, pointer to member)` for each attribute that the text form spells out.
+template <typename Visitor>
+void for_each_attribute(const Visitor& visit) {
+  visit("dtype", &Attributes::dtype);
+  visit("shape", &Attributes::shape);
+  visit("axes", &Attributes::axes);
+  visit("starts", &Attributes::starts);
+  visit("steps", &Attributes::steps);
+  visit("dilations", &Attributes::dilations);
+  visit("window", &Attributes::window);
+  visit("columns", &Attributes::columns);
+}
+
+/// How a primitive relates its elements to its operands', which decides how it fuses.
+enum class Category : uint8_t {
+  Source,    // already in memory
+  View,      // each element is one element of the operand
+  Computed,  // each element can be computed alone, wherever it is needed
+  Anchor,    // needs a loop nest of its own
+};
+
+std::string_view to_string(Op op);
+std::optional<Op> parse_op(std::string_view name);
+Category category(Op op);
+
+/// The type of the result. Throws Error if the operands or attributes do not fit `op`.
+TensorType infer_type(Op op, std::span<const TensorType> operands, const Attributes& attributes);
+
+/// The function that a reduction or a pool folds with.
+Fn combiner(Op op);
+
+}  // namespace afterglow::graph

@@ -1,0 +1,72 @@
+#include <algorithm>
+#include <cctype>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/format.h"
+#include "graph/text.h"
+
+namespace afterglow::graph {
+namespace {
+
+std::string elements(const Array& data, int64_t most_elements) {
+  if (data.numel() > most_elements) return "[...]";
+  if (!is_float(data.dtype())) return fmt::format("{}", data.values<int64_t>());
+  const std::vector<double> values = data.values<double>();
+  if (data.dtype() == DType::F64) return fmt::format("{}", values);
+  return fmt::format("{}", std::vector<float>(values.begin(), values.end()));
+}
+
+class Names {
+ public:
+  const std::string& operator[](Value node) {
+    auto [entry, is_new] = names_.try_emplace(node);
+    if (!is_new) return entry->second;
+    std::string name = node->name;
+    std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    while (name.empty() || !taken_.insert(name).second) name = fmt::to_string(next_number_++);
+    return entry->second = "%" + name;
+  }
+
+  std::string list(const std::vector<Value>& nodes) {
+    std::string text;
+    for (const Value node : nodes) text += (text.empty() ? " " : ", ") + (*this)[node];
+    return text;
+  }
+
+ private:
+  std::unordered_map<Value, std::string> names_;
+  std::unordered_set<std::string> taken_;
+  int64_t next_number_ = 0;
+};
+
+std::string details(Value node, int64_t most_elements) {
+  if (node.is(Op::Input)) return "";
+  if (node.is(Op::Constant)) return " " + elements(node->data, most_elements);
+  if (node.is(Op::Convert)) return fmt::format(" dtype={}", node.dtype());
+  std::string text;
+  const Attributes defaults;
+  for_each_attribute([&](std::string_view name, auto member) {
+    const auto& value = node->attributes.*member;
+    if (value != defaults.*member) text += fmt::format(" {}={}", name, value);
+  });
+  return text;
+}
+
+}  // namespace
+
+std::string print(const Graph& graph, int64_t most_elements) {
+  std::string text;
+  for (const Expr& size : graph.sizes()) {
+    text += fmt::format("size {} in [{}, {}]\n", size, size.range().low, size.range().high);
+  }
+  Names names;
+  for (const Value node : graph.nodes()) {
+    const std::string operands = names.list(node->operands);
+    text += fmt::format("{} = {}{}{} : {}\n", names[node], name_of(node), operands,
+                        details(node, most_elements), node.type());
+  }
+  return text + "return" + names.list(graph.outputs()) + "\n";
+}
+
+}  // namespace afterglow::graph

@@ -1,0 +1,78 @@
+#include "interpreter/interpreter.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "interpreter/primitives.h"
+
+namespace afterglow::interpreter {
+
+using graph::Op;
+using graph::Value;
+
+Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) {
+  const Step step{node, operands, sizes, sizes(node.shape())};
+  const graph::Attributes& attributes = node->attributes;
+  if (numel(to_shape(step.shape)) == 0) return {node.dtype(), step.shape};
+  switch (node->op) {
+    case Op::Input: break;
+    case Op::Constant: return node->data;
+    case Op::Iota: return iota(step);
+    case Op::Map: return map(step);
+    case Op::Convert: return convert(step);
+    case Op::Reshape: return operands[0].reshaped(step.shape);
+    case Op::Transpose: return operands[0].transposed(attributes.axes);
+    case Op::Broadcast: return operands[0].broadcast_to(step.shape);
+    case Op::Slice:
+      return operands[0].sliced(sizes(attributes.starts), attributes.steps, step.shape);
+    case Op::Pad: return pad(step);
+    case Op::Concat: return concat(step);
+    case Op::Gather: return gather(step);
+    case Op::ReduceSum:
+    case Op::ReduceProd:
+    case Op::ReduceMax:
+    case Op::ReduceMin: return reduce(step);
+    case Op::Softmax: return softmax(step);
+    case Op::Normalize: return normalize(step);
+    case Op::MaxPool:
+    case Op::SumPool: return pool(step);
+    case Op::Conv:
+    case Op::DepthwiseConv:
+    case Op::PackedConv: return convolve(step);
+    case Op::MatMul:
+    case Op::PackedMatMul: return matmul(step);
+    case Op::Attention: return attention(step);
+  }
+  unreachable("an input is not evaluated");
+}
+
+std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
+                       const Sizes& sizes) {
+  struct Live {
+    Array array;
+    int64_t uses_left;
+  };
+  std::unordered_map<Value, Live> live;
+  const auto take = [&](const std::vector<Value>& values) {
+    std::vector<Array> arrays;
+    for (const Value value : values) {
+      Live& entry = live.at(value);
+      arrays.push_back(entry.array);
+      if (--entry.uses_left == 0) live.erase(value);
+    }
+    return arrays;
+  };
+
+  ensure(inputs.size() == graph.inputs().size(), "every input has a value");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    live.emplace(graph.inputs()[i], Live{inputs[i], graph.inputs()[i]->uses});
+  }
+  for (const Value node : graph.nodes()) {
+    if (node.is(Op::Input)) continue;
+    Array result = evaluate(node, take(node->operands), sizes);
+    live.emplace(node, Live{std::move(result), node->uses});
+  }
+  return take(graph.outputs());
+}
+
+}  // namespace afterglow::interpreter

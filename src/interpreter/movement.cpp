@@ -1,0 +1,80 @@
+#include <cstring>
+
+#include "base/error.h"
+#include "interpreter/primitives.h"
+
+namespace afterglow::interpreter {
+namespace {
+
+void paste(const Array& part, const Array& whole, const Ints& starts) {
+  const Array target = whole.sliced(starts, Ints(starts.size(), 1), part.shape());
+  copy(part.view(), target.view());
+}
+
+}  // namespace
+
+Array iota(const Step& step) {
+  const int64_t start = step.sizes(step.attributes().starts[0]);
+  return step.result(axis_range(start, start + step.shape[0]));
+}
+
+Array pad(const Step& step) {
+  const Array result = step.in[1].broadcast_to(step.shape).clone();
+  const Ints starts = step.sizes(step.attributes().starts);
+  for (size_t axis = 0; axis < starts.size(); ++axis) {
+    require(starts[axis] >= 0 && starts[axis] + step.in[0].shape()[axis] <= step.shape[axis],
+            "the padding of axis {} is negative", axis);
+  }
+  paste(step.in[0], result, starts);
+  return result;
+}
+
+Array concat(const Step& step) {
+  const int64_t axis = step.attributes().axes[0];
+  const Array result(step.node.dtype(), step.shape);
+  Ints starts(step.shape.size());
+  for (const Array& part : step.in) {
+    paste(part, result, starts);
+    starts[axis] += part.shape()[axis];
+  }
+  return result;
+}
+
+Array gather(const Step& step) {
+  const Array& data = step.in[0];
+  const std::span<const Array> indices = step.in.subspan(1);
+  const TensorView source = data.view();
+  const int64_t element = size_of(data.dtype());
+
+  Ints offsets(indices[0].numel());
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    const Ints positions = indices[axis].values<int64_t>();
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      require<IndexError>(0 <= positions[i] && positions[i] < source.shape[axis],
+                          "index out of range for a dimension of size {}: {}", source.shape[axis],
+                          *step.node->origin);
+      offsets[i] += positions[i] * source.strides[axis];
+    }
+  }
+
+  const Array result(data.dtype(), step.shape);
+  const auto rest = source.shape.subspan(indices.size());
+  TensorView to{data.dtype(), result.view().data, rest, result.view().strides.last(rest.size())};
+  for (const int64_t offset : offsets) {
+    copy({data.dtype(), source.data + (offset * element), rest, source.strides.last(rest.size())},
+         to);
+    to.data += to.numel() * element;
+  }
+  return result;
+}
+
+Array unpack(const Array& packed, int64_t panel_axis, int64_t columns) {
+  const int64_t rank = std::ssize(packed.shape());
+  const Ints others = joined(axis_range(0, panel_axis), axis_range(panel_axis + 1, rank - 1));
+  const Ints outer = pick(packed.shape(), others);
+  return packed.transposed(joined(others, {panel_axis, rank - 1}))
+      .reshaped(joined(outer, {packed.shape()[panel_axis] * packed.shape().back()}))
+      .sliced(Ints(rank - 1, 0), Ints(rank - 1, 1), joined(outer, {columns}));
+}
+
+}  // namespace afterglow::interpreter

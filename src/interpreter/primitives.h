@@ -1,0 +1,75 @@
+// The interpreter's implementation of each primitive that is not a view.
+#pragma once
+
+#include <span>
+
+#include "base/sizes.h"
+#include "graph/graph.h"
+
+namespace afterglow::interpreter {
+
+/// One evaluation of a node.
+struct Step {
+  graph::Value node;
+  std::span<const Array> in;
+  const Sizes& sizes;
+  Ints shape;  // of the result
+
+  const graph::Attributes& attributes() const { return node->attributes; }
+
+  template <typename T>
+  Array result(const std::vector<T>& values) const {
+    return Array::from(node.dtype(), shape, values);
+  }
+};
+
+/// Calls `compute` with the type that holds every `dtype` value exactly: double or int64_t.
+template <typename Compute>
+Array in_wide_type(DType dtype, const Compute& compute) {
+  return is_float(dtype) ? compute(double{}) : compute(int64_t{});
+}
+
+/// One element of `fn`'s result for operands of `dtype`, before it is narrowed to its own type.
+double apply(Fn fn, DType dtype, double a, double b = 0, double c = 0);
+int64_t apply(Fn fn, DType dtype, int64_t a, int64_t b = 0, int64_t c = 0);
+
+template <typename T>
+T identity(Fn fn, DType dtype) {
+  const Scalar value = identity_of(fn, dtype);
+  return std::is_same_v<T, double> ? T(value.to_double()) : T(value.to_int());
+}
+
+/// `sums += factor * row`, the inner loop of every contraction.
+template <typename T>
+void add_scaled(std::span<T> sums, T factor, const T* row) {
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    sums[i] = T(Wrapping(sums[i]) + (Wrapping(factor) * Wrapping(row[i])));
+  }
+}
+
+/// Replaces a row by its softmax.
+void softmax_row(std::span<double> row);
+
+Array map(const Step& step);
+Array convert(const Step& step);
+
+Array iota(const Step& step);
+Array pad(const Step& step);
+Array concat(const Step& step);
+Array gather(const Step& step);
+
+Array reduce(const Step& step);
+Array softmax(const Step& step);
+Array normalize(const Step& step);
+
+Array pool(const Step& step);
+Array convolve(const Step& step);
+
+Array matmul(const Step& step);
+Array attention(const Step& step);
+
+/// Undoes packing: [..., panel, k..., column] becomes [..., k..., columns].
+Array unpack(const Array& packed, int64_t panel_axis, int64_t columns);
+
+}  // namespace afterglow::interpreter

@@ -1,0 +1,61 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "interpreter/primitives.h"
+
+namespace afterglow::interpreter {
+namespace {
+
+template <typename Transform>
+Array transform_rows(const Step& step, const Transform& transform) {
+  std::vector<double> values = step.in[0].values<double>();
+  const size_t length = step.shape.back();
+  for (size_t start = 0; start < values.size(); start += length) {
+    transform(std::span(values).subspan(start, length));
+  }
+  return step.result(values);
+}
+
+double total(std::span<const double> row) { return std::accumulate(row.begin(), row.end(), 0.0); }
+
+}  // namespace
+
+Array reduce(const Step& step) {
+  const Ints& axes = step.attributes().axes;
+  Ints kept = axis_range(0, step.node.rank());
+  std::erase_if(kept, [&](int64_t axis) { return std::ranges::count(axes, axis) != 0; });
+  const Fn fn = graph::combiner(step.node->op);
+  const DType dtype = step.node.dtype();
+  return in_wide_type(dtype, [&]<typename T>(T) {
+    const std::vector<T> values = step.in[0].transposed(joined(kept, axes)).template values<T>();
+    std::vector<T> results(numel(to_shape(step.shape)).value(), identity<T>(fn, dtype));
+    const size_t length = values.size() / results.size();
+    for (size_t i = 0; i < values.size(); ++i) {
+      results[i / length] = apply(fn, dtype, results[i / length], values[i]);
+    }
+    return step.result(results);
+  });
+}
+
+void softmax_row(std::span<double> row) {
+  const double largest = *std::ranges::max_element(row);
+  for (double& value : row) value = std::exp(value - largest);
+  const double sum = total(row);
+  for (double& value : row) value /= sum;
+}
+
+Array softmax(const Step& step) { return transform_rows(step, softmax_row); }
+
+Array normalize(const Step& step) {
+  const double epsilon = step.in[1].item().to_double();
+  return transform_rows(step, [&](std::span<double> row) {
+    const auto length = static_cast<double>(row.size());
+    const double mean = total(row) / length;
+    for (double& value : row) value -= mean;
+    const double variance = std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / length;
+    for (double& value : row) value /= std::sqrt(variance + epsilon);
+  });
+}
+
+}  // namespace afterglow::interpreter

@@ -1,0 +1,98 @@
+#include "interpreter/primitives.h"
+
+namespace afterglow::interpreter {
+namespace {
+
+using graph::Op;
+
+int64_t product(const Ints& sizes) { return numel(to_shape(sizes)).value(); }
+
+/// Calls `visit(output pixel, tap, input pixel)`, all row-major, for each tap inside the input.
+template <typename Visit>
+void for_each_tap(const Step& step, const Visit& visit) {
+  const graph::Attributes& a = step.attributes();
+  const Ints input = trimmed(step.in[0].shape(), 1, 1);
+  const Ints output = trimmed(step.shape, 1, 1);
+  const Ints padding = step.sizes(a.starts);
+  const int64_t taps = product(a.window);
+  const int64_t pixels = step.shape[0] * product(output);
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      int64_t pixel_digits = pixel;
+      int64_t tap_digits = tap;
+      int64_t source = 0;
+      int64_t stride = 1;
+      bool inside = true;
+      for (size_t axis = input.size(); axis-- > 0;) {
+        const int64_t position = (pixel_digits % output[axis] * a.steps[axis]) +
+                                 (tap_digits % a.window[axis] * a.dilations[axis]) - padding[axis];
+        inside = inside && 0 <= position && position < input[axis];
+        source += position * stride;
+        stride *= input[axis];
+        pixel_digits /= output[axis];
+        tap_digits /= a.window[axis];
+      }
+      if (inside) visit(pixel, tap, source + (pixel_digits * stride));
+    }
+  }
+}
+
+/// Any convolution's weight as [group, tap, input channel, output channel].
+Array grouped_weight(const Step& step) {
+  const Array& w = step.in[1];
+  const int64_t taps = product(step.attributes().window);
+  if (step.node.is(Op::DepthwiseConv)) {
+    return w.reshaped({taps, w.shape().back(), 1, 1}).transposed({1, 0, 2, 3});
+  }
+  if (step.node.is(Op::PackedConv)) {
+    const int64_t columns = step.attributes().columns.value();
+    return unpack(w, 1, columns).reshaped({w.shape()[0], taps, w.shape().rbegin()[1], columns});
+  }
+  const int64_t groups = step.in[0].shape().back() / w.shape()[1];
+  return w.reshaped({groups, w.shape()[0] / groups, w.shape()[1], taps}).transposed({0, 3, 2, 1});
+}
+
+}  // namespace
+
+Array pool(const Step& step) {
+  const Fn fn = graph::combiner(step.node->op);
+  const DType dtype = step.node.dtype();
+  const int64_t channels = step.shape.back();
+  return in_wide_type(dtype, [&]<typename T>(T) {
+    const std::vector<T> x = step.in[0].template values<T>();
+    std::vector<T> y(product(step.shape), identity<T>(fn, dtype));
+    for_each_tap(step, [&](int64_t pixel, int64_t /*tap*/, int64_t source) {
+      for (int64_t c = 0; c < channels; ++c) {
+        T& folded = y[(pixel * channels) + c];
+        folded = apply(fn, dtype, folded, x[(source * channels) + c]);
+      }
+    });
+    return step.result(y);
+  });
+}
+
+Array convolve(const Step& step) {
+  const Array weight = grouped_weight(step);
+  const int64_t groups = weight.shape()[0];
+  const int64_t taps = weight.shape()[1];
+  const int64_t inputs = weight.shape()[2];
+  const int64_t outputs = weight.shape()[3];
+  return in_wide_type(step.node.dtype(), [&]<typename T>(T) {
+    const std::vector<T> x = step.in[0].template values<T>();
+    const std::vector<T> w = weight.values<T>();
+    std::vector<T> y(product(step.shape));
+    for_each_tap(step, [&](int64_t pixel, int64_t tap, int64_t source) {
+      for (int64_t group = 0; group < groups; ++group) {
+        const std::span<T> sums =
+            std::span(y).subspan(((pixel * groups) + group) * outputs, outputs);
+        for (int64_t c = 0; c < inputs; ++c) {
+          add_scaled(sums, x[(((source * groups) + group) * inputs) + c],
+                     &w[((((group * taps) + tap) * inputs) + c) * outputs]);
+        }
+      }
+    });
+    return step.result(y);
+  });
+}
+
+}  // namespace afterglow::interpreter

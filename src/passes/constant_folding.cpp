@@ -1,0 +1,43 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "interpreter/interpreter.h"
+#include "passes/passes.h"
+
+namespace afterglow::passes {
+namespace {
+
+using graph::Op;
+using graph::Value;
+
+bool is_static(Value node) {
+  return std::ranges::all_of(joined(node.shape(), node->attributes.starts), &Expr::is_constant);
+}
+
+bool is_known(Value value) {
+  return value.is(Op::Constant) ||
+         (value.is(Op::Broadcast) && is_static(value) && value.operand(0).is(Op::Constant));
+}
+
+Array known_value(Value value) {
+  if (value.is(Op::Constant)) return value->data;
+  return value.operand(0)->data.broadcast_to(to_ints(value.shape()));
+}
+
+Value fold(Value node) {
+  if (category(node->op) == graph::Category::Source || node.is(Op::Broadcast)) return {};
+  if (!is_static(node) || !std::ranges::all_of(node->operands, is_known)) return {};
+  std::vector<Array> operands(node->operands.size());
+  std::ranges::transform(node->operands, operands.begin(), known_value);
+  try {
+    return node.graph().add_constant(interpreter::evaluate(node, operands));
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+void fold_constants(graph::Graph& graph) { graph.rewrite(fold); }
+
+}  // namespace afterglow::passes

@@ -1,0 +1,39 @@
+// Passes from graph to graph. Each keeps the inputs, and the types and values of the outputs.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace afterglow::passes {
+
+/// Erases whatever no output needs.
+void eliminate_dead_code(graph::Graph& graph);
+
+/// Merges nodes that compute the same value from the same operands, and equal small constants.
+void eliminate_common_subexpressions(graph::Graph& graph);
+
+/// Evaluates nodes whose operands are all constant. Broadcasts stay, as they cost no memory, and so
+/// does a node that fails: its error belongs to the call.
+void fold_constants(graph::Graph& graph);
+
+/// Merges chains of views, and removes work that cannot change a bit of the result. Afterwards no
+/// primitive reads or makes a tensor that is known to be empty.
+void simplify(graph::Graph& graph);
+
+/// Moves transposes toward the outputs, so that those around neighbouring convolutions cancel and
+/// everything between them works channels-last.
+void propagate_layouts(graph::Graph& graph);
+
+/// Moves a constant per-channel scale and shift, which is what an inference batch norm is, into the
+/// weight and bias of the convolution or matmul before it. Needs layouts propagated.
+void fold_batch_norms(graph::Graph& graph);
+
+/// How many of a product's columns one packed panel holds.
+using PanelWidth = std::function<int64_t(DType dtype, const Expr& columns)>;
+
+/// Replaces every Conv and MatMul by the form that kernels read. The packing is made of ordinary
+/// nodes: folding does it once for a weight, and a copy kernel does it for anything else.
+void pack_weights(graph::Graph& graph, const PanelWidth& panel_width);
+
+}  // namespace afterglow::passes

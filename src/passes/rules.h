@@ -1,0 +1,25 @@
+// What the rule-based passes share.
+#pragma once
+
+#include <initializer_list>
+
+#include "graph/builders.h"
+
+namespace afterglow::passes {
+
+/// Rewrites each node by the first of `rules` that applies, until none does.
+inline void apply_rules(graph::Graph& graph,
+                        std::initializer_list<graph::Value (*)(graph::Value)> rules) {
+  graph.rewrite([&](graph::Value node) -> graph::Value {
+    for (const auto rule : rules) {
+      if (const graph::Value better = rule(node)) return better;
+    }
+    return {};
+  });
+}
+
+/// Merges a view with a view of the same kind below it, and turns a transpose that moves only axes
+/// of size 1 into a reshape.
+graph::Value merge_views(graph::Value node);
+
+}  // namespace afterglow::passes
