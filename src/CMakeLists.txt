@@ -1,0 +1,50 @@
+# The layers, each with those that it may use. tests/test_layering.py holds the includes to this.
+function(afterglow_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" USES)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(afterglow_${name} OBJECT ${sources})
+  target_link_libraries(afterglow_${name} PRIVATE afterglow_headers)
+  target_link_libraries(afterglow PRIVATE afterglow_${name})
+endfunction()
+
+add_library(afterglow_headers INTERFACE)
+target_include_directories(afterglow_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(afterglow_headers INTERFACE fmt::fmt)
+
+add_library(afterglow SHARED)
+target_link_libraries(afterglow PUBLIC afterglow_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+afterglow_layer(base)
+afterglow_layer(runtime USES base)
+afterglow_layer(graph USES base)
+afterglow_layer(aten USES graph)
+afterglow_layer(interpreter USES graph)
+afterglow_layer(passes USES graph interpreter)
+afterglow_layer(loops USES base)
+afterglow_layer(schedule USES graph loops)
+afterglow_layer(codegen USES loops)
+afterglow_layer(compiler USES aten codegen passes runtime schedule)
+
+# GCC takes moving a variant for reading its other alternatives.
+target_compile_options(afterglow_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+# LLVM is linked statically and hidden, because Triton and Numba load their own into the process.
+target_include_directories(afterglow_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(afterglow PRIVATE ${AFTERGLOW_LLVM_LIBRARIES})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(afterglow PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed)
+set_target_properties(afterglow PROPERTIES LINK_DEPENDS ${exports})
+
+if(AFTERGLOW_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  set_target_properties(afterglow PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS afterglow LIBRARY DESTINATION afterglow)
+  # A shared fmt travels with the wheel. Header-only, it would triple the time of a build.
+  get_target_property(fmt_kind fmt::fmt TYPE)
+  if(fmt_kind STREQUAL SHARED_LIBRARY)
+    get_target_property(fmt_library fmt::fmt LOCATION)
+    install(FILES ${fmt_library} DESTINATION afterglow RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt>)
+  endif()
+  add_subdirectory(python)
+  add_subdirectory(torchscript)
+endif()

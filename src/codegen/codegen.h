@@ -1,0 +1,21 @@
+// From loops to machine code. This header is free of LLVM, and no other folder includes it.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/machine_code.h"
+#include "loops/ir.h"
+#include "loops/target.h"
+
+namespace afterglow::codegen {
+
+/// Compiles each kernel, on up to `threads` threads.
+std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
+                                  const loops::Target& target, int threads);
+
+/// The same code as text, for people and tests.
+std::string assembly(const loops::Kernel& kernel, const loops::Target& target);
+
+}  // namespace afterglow::codegen

@@ -1,0 +1,17 @@
+// The back ends. Each takes a verified graph without dead code.
+#pragma once
+
+#include "compiler/compiler.h"
+#include "loops/target.h"
+
+namespace afterglow::compiler {
+
+Compiled compile_for_cpu(graph::Graph graph, const Options& options);
+Compiled compile_for_interpreter(graph::Graph graph);
+
+/// Runs the passes that make a graph ready for scheduling.
+void optimize(graph::Graph& graph, const loops::Target& target, const Options& options);
+
+runtime::Signature signature_of(const graph::Graph& graph);
+
+}  // namespace afterglow::compiler

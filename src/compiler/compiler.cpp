@@ -1,0 +1,59 @@
+#include "compiler/compiler.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "compiler/backends.h"
+#include "graph/verify.h"
+#include "passes/passes.h"
+
+namespace afterglow::compiler {
+namespace {
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
+  return value == nullptr ? "" : value;
+}
+
+void dump_into(const std::filesystem::path& folder, std::string_view stage, std::string_view text) {
+  static std::atomic<int> files = 0;
+  std::error_code ignored;  // the write reports it
+  std::filesystem::create_directories(folder, ignored);
+  std::ofstream file(folder / fmt::format("{}-{:04}-{}.txt", getpid(), files++, stage));
+  require(static_cast<bool>(file << text << std::flush), "AFTERGLOW_DUMP: cannot write into {}",
+          folder.string());
+}
+
+}  // namespace
+
+Options Options::from_environment(Backend backend) {
+  Options options{.backend = backend, .target = environment("AFTERGLOW_TARGET")};
+  if (const std::string folder = environment("AFTERGLOW_DUMP"); !folder.empty()) {
+    options.dump = std::bind_front(dump_into, folder);
+  }
+  return options;
+}
+
+runtime::Signature signature_of(const graph::Graph& graph) {
+  runtime::Signature signature{.sizes = graph.sizes()};
+  for (const graph::Value input : graph.inputs())
+    signature.inputs.push_back({input->name, input.type()});
+  for (const graph::Value output : graph.outputs()) signature.outputs.push_back(output.type());
+  return signature;
+}
+
+Compiled compile(graph::Graph graph, const Options& options) {
+  passes::eliminate_dead_code(graph);
+  graph::verify(graph);
+  switch (options.backend) {
+    case Backend::Cpu: return compile_for_cpu(std::move(graph), options);
+    case Backend::Interpreter: return compile_for_interpreter(std::move(graph));
+  }
+  unreachable();
+}
+
+}  // namespace afterglow::compiler

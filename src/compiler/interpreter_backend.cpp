@@ -1,0 +1,54 @@
+#include <unordered_set>
+
+#include "compiler/backends.h"
+#include "interpreter/interpreter.h"
+
+namespace afterglow::compiler {
+namespace {
+
+using graph::Value;
+
+class Interpreted final : public runtime::Executable {
+ public:
+  explicit Interpreted(graph::Graph graph)
+      : graph_(std::move(graph)), signature_(signature_of(graph_)) {}
+
+  const runtime::Signature& signature() const override { return signature_; }
+
+  void run(const runtime::Call& call) const override {
+    const Sizes sizes = signature_.bind(call.inputs);
+    std::vector<Array> inputs;
+    for (const TensorView& input : call.inputs) inputs.emplace_back(input, nullptr);
+    const std::vector<Array> outputs = interpreter::run(graph_, inputs, sizes);
+    ensure(call.outputs.size() == outputs.size(), "every output has room");
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Array& output = outputs[i];
+      copy(output.view(),
+           {output.dtype(), call.outputs[i], output.shape(), contiguous_strides(output.shape())});
+    }
+  }
+
+ private:
+  graph::Graph graph_;
+  runtime::Signature signature_;
+};
+
+}  // namespace
+
+Compiled compile_for_interpreter(graph::Graph graph) {
+  std::unordered_set<Value> copies;
+  graph.rewrite([&](Value node) -> Value {
+    if (!node.is(graph::Op::Constant) || copies.erase(node) > 0) return {};
+    return *copies.insert(graph.add_constant(node->data.clone())).first;
+  });
+
+  Report report{.target = "interpreter"};
+  for (const Value node : graph.nodes()) {
+    if (node.is(graph::Op::Constant)) report.constant_bytes += byte_size(node.type()).value();
+    if (category(node->op) == graph::Category::Source) continue;
+    report.kernels.push_back({std::string(name_of(node)), node.type(), "", {*node->origin}});
+  }
+  return {std::make_shared<const Interpreted>(std::move(graph)), std::move(report)};
+}
+
+}  // namespace afterglow::compiler

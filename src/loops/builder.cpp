@@ -1,0 +1,249 @@
+#include "loops/builder.h"
+
+#include <algorithm>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+namespace afterglow::loops {
+
+Builder::Builder(const Target& target, std::vector<Expr> sizes)
+    : target_(&target),
+      kernel_{.sizes = std::move(sizes),
+              .first_task = Expr::symbol("@begin", {.low = 0}),
+              .end_task = Expr::symbol("@end", {.low = 0})} {}
+
+Kernel Builder::finish() && {
+  kernel_.body = std::move(open_blocks_.front());
+  verify(kernel_);
+  return std::move(kernel_);
+}
+
+Value Builder::define(Type type, Operation operation) {
+  open_blocks_.back().push_back({kernel_.ids, type, std::move(operation)});
+  return {this, kernel_.ids++, type};
+}
+
+void Builder::emit(Operation operation) {
+  open_blocks_.back().push_back({kNone, {}, std::move(operation)});
+}
+
+Block Builder::nested(const std::function<void()>& body) {
+  open_blocks_.emplace_back();
+  body();
+  Block block = std::move(open_blocks_.back());
+  open_blocks_.pop_back();
+  return block;
+}
+
+// The sigil keeps these apart from the model's sizes, so that equal text means equal code.
+std::string Builder::fresh_name(std::string_view prefix) {
+  return fmt::format("@{}{}", prefix, names_++);
+}
+
+std::vector<const Builder::VectorSymbol*> Builder::vector_symbols_in(const Expr& expr) const {
+  std::vector<const VectorSymbol*> found;
+  expr.mentions([&](const Atom& symbol) {
+    const auto entry = vector_symbols_.find(&symbol);
+    if (entry != vector_symbols_.end()) found.push_back(&entry->second);
+    return false;
+  });
+  return found;
+}
+
+Value Builder::literal(DType dtype, Scalar value) {
+  return define({dtype}, Literal{value.rounded_to(dtype)});
+}
+
+Value Builder::index(const Expr& expr) {
+  const auto vectors = vector_symbols_in(expr);
+  return define({DType::I64, vectors.empty() ? 1 : vectors[0]->lanes}, Evaluate{expr});
+}
+
+Expr Builder::bind(Value value, Range range) {
+  const Expr symbol = Expr::symbol(fresh_name("x"), range);
+  if (value.type.lanes > 1) vector_symbols_[symbol.as_symbol()] = {symbol, value.type.lanes, false};
+  emit(Bind{symbol, value.id});
+  return symbol;
+}
+
+Value Builder::apply(Fn fn, std::vector<Value> operands) {
+  int lanes = 1;
+  for (const Value& operand : operands) lanes = std::max(lanes, operand.type.lanes);
+  std::vector<Id> ids;
+  std::vector<DType> elements;
+  for (const Value& operand : operands) {
+    ids.push_back(splat(operand, lanes).id);
+    elements.push_back(operand.type.element);
+  }
+  return define({result_type(fn, elements), lanes}, Apply{fn, std::move(ids)});
+}
+
+Value Builder::ldexp(Value value, Value exponent) {
+  return define(value.type, Ldexp{value.id, exponent.id});
+}
+
+Value Builder::convert(Value value, DType dtype) {
+  if (value.type.element == dtype) return value;
+  return define({dtype, value.type.lanes}, Cast{Cast::Kind::Convert, value.id});
+}
+
+Value Builder::bits(Value value, DType dtype) {
+  return define({dtype, value.type.lanes}, Cast{Cast::Kind::Bits, value.id});
+}
+
+Value Builder::splat(Value value, int lanes) {
+  if (value.type.lanes == lanes) return value;
+  return define({value.type.element, lanes}, Cast{Cast::Kind::Splat, value.id});
+}
+
+Value Builder::shuffle(Value first, Value second, std::vector<int> picks) {
+  const Type type{first.type.element, static_cast<int>(picks.size())};
+  return define(type, Shuffle{first.id, second.id, std::move(picks)});
+}
+
+Value Builder::first_lane(Value value) {
+  return value.type.lanes == 1 ? value : shuffle(value, value, {0});
+}
+
+Expr Builder::lane(int width, const Expr& active) {
+  if (width == 1) return 0;
+  const Expr symbol = Expr::counter(fresh_name("lane"), min(active, width));
+  vector_symbols_[symbol.as_symbol()] = {symbol, width, true};
+  emit(Bind{symbol, define({DType::I64, width}, LaneNumbers{}).id});
+  return symbol;
+}
+
+Mask Builder::first_lanes(int width, const Expr& count) {
+  if (always_le(width, count)) return {};
+  return define({DType::I32, width}, LaneNumbers{}) < convert(index(min(count, width)), DType::I32);
+}
+
+Mask Builder::where_less(const Expr& a, const Expr& b, const Mask& mask) {
+  return always_lt(a, b) ? mask : both(mask, index(a) < index(b));
+}
+
+Mask Builder::where_inside(const Expr& position, const Expr& size, const Mask& mask) {
+  return where_less(position, size, where_less(-1, position, mask));
+}
+
+Pointer Builder::parameter(DType element, const Expr& size, bool read_only) {
+  // Generators ask for a buffer when they first need it, which may be deep inside a loop.
+  open_blocks_.front().push_back({kernel_.ids, {element}, Parameter{parameters_++}});
+  return {kernel_.ids++, element, size, read_only};
+}
+
+Pointer Builder::scratch(DType element, const Expr& size) {
+  const Value pointer = define({element}, Scratch{kernel_.scratch_bytes});
+  kernel_.scratch_bytes += round_up(size * size_of(element), kAlignment);
+  return {pointer.id, element, size, false};
+}
+
+Pointer Builder::advance(const Pointer& pointer, const Expr& offset) {
+  return {define({pointer.element}, Advance{pointer.id, offset}).id, pointer.element,
+          pointer.size - offset, pointer.read_only};
+}
+
+Pointer Builder::choose(Value condition, const Pointer& if_true, const Pointer& if_false) {
+  return {define({if_true.element}, Choose{condition.id, if_true.id, if_false.id}).id,
+          if_true.element, min(if_true.size, if_false.size),
+          if_true.read_only && if_false.read_only};
+}
+
+Builder::Address Builder::address(const Expr& offset) const {
+  const auto vectors = vector_symbols_in(offset);
+  if (vectors.empty()) return {offset, 1};
+  const VectorSymbol& lane = *vectors[0];
+  const bool consecutive =
+      vectors.size() == 1 && lane.is_lane && offset.stride_of(lane.symbol) == Expr(1);
+  return {consecutive ? offset - lane.symbol : offset, lane.lanes};
+}
+
+Value Builder::load(const Pointer& pointer, const Expr& offset, const Mask& mask) {
+  auto [at, lanes] = address(offset);
+  Id mask_id = kNone;
+  if (mask && lanes == 1) {
+    at = max(min(at, pointer.size - 1), 0);  // any element will do, and that needs no branch
+  } else if (mask) {
+    mask_id = splat(*mask, lanes).id;
+  }
+  return define({pointer.element, lanes}, Load{pointer.id, at, mask_id, pointer.read_only});
+}
+
+void Builder::store(const Pointer& pointer, const Expr& offset, Value value, const Mask& mask) {
+  const Address to = address(offset);
+  if (to.lanes > 1) {
+    emit(Store{pointer.id, to.offset, splat(value, to.lanes).id,
+               mask ? splat(*mask, to.lanes).id : kNone});
+    return;
+  }
+  // An axis of size 1 drops out of an offset, and then only the first lane can be on.
+  when(mask ? Mask(first_lane(*mask)) : Mask(),
+       [&] { emit(Store{pointer.id, to.offset, first_lane(value).id, kNone}); });
+}
+
+void Builder::prefetch(const Pointer& pointer, const Expr& offset) {
+  emit(Prefetch{pointer.id, offset});
+}
+
+Variable Builder::variable(Value initial) {
+  const Variable declared{define(initial.type, Declare{}).id, initial.type};
+  assign(declared, initial);
+  return declared;
+}
+
+Value Builder::read(const Variable& variable) { return define(variable.type, Read{variable.id}); }
+
+void Builder::assign(const Variable& variable, Value value) {
+  emit(Assign{variable.id, splat(value, variable.type.lanes).id});
+}
+
+void Builder::tasks(const Expr& count, const Body& body) {
+  ensure(open_blocks_.size() == 1, "tasks are outermost");
+  const Expr before = std::exchange(kernel_.tasks, kernel_.tasks + count);
+  partial_loop(count, max(kernel_.first_task - before, 0), min(kernel_.end_task - before, count),
+               [&](const Expr& task) { body(count == 1 ? 0 : task); });
+}
+
+void Builder::loop(const Expr& extent, const Body& body) {
+  if (extent == 1) {
+    body(0);
+  } else {
+    partial_loop(extent, 0, extent, body);
+  }
+}
+
+void Builder::partial_loop(const Expr& extent, const Expr& begin, const Expr& end,
+                           const Body& body) {
+  if (always_le(end, begin)) return;
+  const Expr counter = Expr::counter(fresh_name("i"), extent);
+  emit(For{counter, begin, end, nested([&] { body(counter); })});
+}
+
+void Builder::when(const Mask& condition, const std::function<void()>& body) {
+  if (condition) {
+    emit(If{condition->id, nested(body)});
+  } else {
+    body();
+  }
+}
+
+void Builder::check(Value failed, int number) { emit(Check{failed.id, number}); }
+
+Value apply(Fn fn, std::initializer_list<Operand> operands) {
+  Value typical;  // the last, because a select's first is its condition
+  for (const Operand& operand : operands) {
+    if (operand.value.builder != nullptr) typical = operand.value;
+  }
+  Builder* builder = typical.builder;
+  if (builder == nullptr) unreachable("an operand is a value");
+  std::vector<Value> values;
+  for (const Operand& operand : operands) {
+    const bool is_number = operand.value.builder == nullptr;
+    values.push_back(is_number ? builder->literal(typical.type.element, operand.number)
+                               : operand.value);
+  }
+  return builder->apply(fn, std::move(values));
+}
+
+}  // namespace afterglow::loops

@@ -1,0 +1,167 @@
+// Writes the loop IR. Generators describe one element with a symbolic index; the builder works out
+// from that index whether an access is a scalar, a run of consecutive elements or a gather.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "loops/ir.h"
+#include "loops/target.h"
+
+namespace afterglow::loops {
+
+class Builder;
+
+/// A scalar or a vector. Scalars are splatted wherever they meet a vector.
+struct Value {
+  Builder* builder = nullptr;
+  Id id = kNone;
+  Type type;
+};
+
+/// Which lanes count. No value means all of them.
+using Mask = std::optional<Value>;
+
+struct Pointer {
+  Id id = kNone;
+  DType element = DType::F32;
+  Expr size;  // in elements
+  bool read_only = false;
+};
+
+struct Variable {
+  Id id = kNone;
+  Type type;
+};
+
+class Builder {
+ public:
+  using Body = std::function<void(const Expr& counter)>;
+
+  Builder(const Target& target, std::vector<Expr> sizes);
+
+  const Target& target() const { return *target_; }
+  Kernel finish() &&;
+
+  Value literal(DType dtype, Scalar value);
+  /// An Expr as an i64.
+  Value index(const Expr& expr);
+  /// An i64, known to lie in `range`, as an Expr.
+  Expr bind(Value value, Range range);
+  Value apply(Fn fn, std::vector<Value> operands);
+  Value ldexp(Value value, Value exponent);
+  Value convert(Value value, DType dtype);
+  Value bits(Value value, DType dtype);
+  Value splat(Value value, int lanes);
+  Value shuffle(Value first, Value second, std::vector<int> picks);
+
+  /// A symbol for the number of each of `width` lanes. Expressions are simplified on the promise
+  /// that a mask turns off those from `active` on.
+  Expr lane(int width, const Expr& active);
+  /// Turns off the lanes from `count` on.
+  Mask first_lanes(int width, const Expr& count);
+  /// `mask`, and `a < b`.
+  Mask where_less(const Expr& a, const Expr& b, const Mask& mask = {});
+  /// `mask`, and `0 <= position < size`.
+  Mask where_inside(const Expr& position, const Expr& size, const Mask& mask = {});
+
+  /// The kernel's next buffer.
+  Pointer parameter(DType element, const Expr& size, bool read_only);
+  /// Memory of the running thread.
+  Pointer scratch(DType element, const Expr& size);
+  Pointer advance(const Pointer& pointer, const Expr& offset);
+  Pointer choose(Value condition, const Pointer& if_true, const Pointer& if_false);
+
+  /// Lanes that the mask turns off hold an unspecified value.
+  Value load(const Pointer& pointer, const Expr& offset, const Mask& mask = {});
+  void store(const Pointer& pointer, const Expr& offset, Value value, const Mask& mask = {});
+  void prefetch(const Pointer& pointer, const Expr& offset);
+
+  Variable variable(Value initial);
+  Value read(const Variable& variable);
+  void assign(const Variable& variable, Value value);
+
+  /// Adds `count` tasks to the kernel. Not inside a loop.
+  void tasks(const Expr& count, const Body& body);
+  void loop(const Expr& extent, const Body& body);
+  /// The iterations of that loop from `begin` to `end - 1`.
+  void partial_loop(const Expr& extent, const Expr& begin, const Expr& end, const Body& body);
+  /// `condition` is one scalar for all lanes.
+  void when(const Mask& condition, const std::function<void()>& body);
+  void check(Value failed, int number);
+
+ private:
+  struct VectorSymbol {
+    Expr symbol;
+    int lanes;
+    bool is_lane;
+  };
+
+  /// An offset as the IR wants it, and how many lanes it addresses.
+  struct Address {
+    Expr offset;
+    int lanes;
+  };
+
+  Value define(Type type, Operation operation);
+  void emit(Operation operation);
+  Block nested(const std::function<void()>& body);
+  std::string fresh_name(std::string_view prefix);
+  std::vector<const VectorSymbol*> vector_symbols_in(const Expr& expr) const;
+  Address address(const Expr& offset) const;
+  Value first_lane(Value value);
+
+  const Target* target_;
+  Kernel kernel_;
+  std::vector<Block> open_blocks_{1};
+  std::unordered_map<const Atom*, VectorSymbol> vector_symbols_;
+  int parameters_ = 0;
+  int names_ = 0;
+};
+
+/// An operand of arithmetic: a value, or a number that takes the other operands' type.
+struct Operand {
+  Operand(Value value) : value(value) {}
+  template <typename T>
+    requires std::is_arithmetic_v<T>
+  Operand(T number) : number(number) {}
+
+  Value value;
+  Scalar number;
+};
+
+Value apply(Fn fn, std::initializer_list<Operand> operands);
+
+inline Value operator-(Value x) { return apply(Fn::Neg, {x}); }
+inline Value operator~(Value x) { return apply(Fn::Not, {x}); }
+inline Value operator+(Operand a, Operand b) { return apply(Fn::Add, {a, b}); }
+inline Value operator-(Operand a, Operand b) { return apply(Fn::Sub, {a, b}); }
+inline Value operator*(Operand a, Operand b) { return apply(Fn::Mul, {a, b}); }
+inline Value operator/(Operand a, Operand b) { return apply(Fn::Div, {a, b}); }
+inline Value operator&(Operand a, Operand b) { return apply(Fn::And, {a, b}); }
+inline Value operator|(Operand a, Operand b) { return apply(Fn::Or, {a, b}); }
+inline Value operator<<(Operand a, Operand b) { return apply(Fn::Shl, {a, b}); }
+inline Value operator>>(Operand a, Operand b) { return apply(Fn::Shr, {a, b}); }
+inline Value operator<(Operand a, Operand b) { return apply(Fn::Lt, {a, b}); }
+inline Value operator<=(Operand a, Operand b) { return apply(Fn::Le, {a, b}); }
+inline Value equal(Operand a, Operand b) { return apply(Fn::Eq, {a, b}); }
+inline Value minimum(Operand a, Operand b) { return apply(Fn::Min, {a, b}); }
+inline Value maximum(Operand a, Operand b) { return apply(Fn::Max, {a, b}); }
+inline Value mul_add(Operand a, Operand b, Operand c) { return apply(Fn::MulAdd, {a, b, c}); }
+inline Value select(Value condition, Operand a, Operand b) {
+  return apply(Fn::Select, {condition, a, b});
+}
+
+/// `value` where the mask is on, and `otherwise` elsewhere.
+inline Value blend(const Mask& mask, Value value, Operand otherwise) {
+  return mask ? select(*mask, value, otherwise) : value;
+}
+
+inline Mask both(const Mask& a, const Mask& b) {
+  if (a && b) return *a & *b;
+  return a ? a : b;
+}
+
+}  // namespace afterglow::loops

@@ -1,0 +1,24 @@
+// Vector routines, written once against the builder for every target.
+#pragma once
+
+#include <vector>
+
+#include "loops/builder.h"
+
+namespace afterglow::loops {
+
+/// Applies `fn`. For float32, four functions become inline vector code, with these largest errors
+/// in units of the last place: exp 2, log 2, tanh 2, erf 8. They treat zeros, subnormals,
+/// infinities and NaN as the C library does. Other transcendental functions call it lane by lane.
+Value compute(Fn fn, std::vector<Value> operands);
+
+/// Folds a vector's lanes into one scalar.
+Value fold_lanes(Fn fn, Value vector);
+
+/// Transposes a square matrix that is held as one vector for each row.
+std::vector<Value> transpose(std::vector<Value> rows);
+
+/// The value that folding with `fn` starts from.
+Value identity(Builder& b, Fn fn, Type type);
+
+}  // namespace afterglow::loops

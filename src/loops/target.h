@@ -1,0 +1,40 @@
+// A CPU, as data. The generators know a target only through these numbers.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace afterglow::loops {
+
+struct Target {
+  std::string_view name;
+  std::string_view llvm_cpu;
+  int64_t vector_bytes;
+  int64_t vector_registers;
+  /// Of those, how many a register tile leaves for broadcasts and products.
+  int64_t spare_registers;
+  /// The most vectors in one row of a register tile.
+  int64_t tile_vectors;
+  /// Whether one instruction multiplies a vector by powers of two.
+  bool has_ldexp;
+  /// The L2 cache that one core can count on.
+  int64_t l2_bytes;
+  bool (*runs_here)();
+
+  /// Narrower types keep float32's count, so that one loop can mix types.
+  int lanes(DType dtype = DType::F32) const {
+    return static_cast<int>(vector_bytes / (size_of(dtype) == 8 ? 8 : 4));
+  }
+};
+
+/// The fastest comes first.
+std::span<const Target> all_targets();
+
+/// The target called `name`, or for an empty name the fastest that this CPU runs. Throws Error for
+/// an unknown name and for a target that this CPU cannot run.
+const Target& host_target(std::string_view name = {});
+
+}  // namespace afterglow::loops

@@ -1,0 +1,24 @@
+// Machine code in executable memory.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/machine_code.h"
+
+namespace afterglow::runtime {
+
+class LoadedCode {
+ public:
+  /// Copies the kernels, resolves their imports, and makes them executable and read-only.
+  explicit LoadedCode(std::span<const MachineCode> kernels);
+
+  KernelFunction operator[](size_t kernel) const { return entries_[kernel]; }
+
+ private:
+  std::shared_ptr<void> pages_;
+  std::vector<KernelFunction> entries_;
+};
+
+}  // namespace afterglow::runtime

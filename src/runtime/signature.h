@@ -1,0 +1,32 @@
+// What a compiled model takes and returns.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/sizes.h"
+#include "base/strided.h"
+
+namespace afterglow::runtime {
+
+struct Parameter {
+  std::string name;
+  TensorType type;
+};
+
+struct Signature {
+  std::vector<Expr> sizes;  // each is by itself a dimension of some input
+  std::vector<Parameter> inputs;
+  std::vector<TensorType> outputs;
+
+  /// Reads the sizes off the arguments and checks these. Throws InputError, naming the argument,
+  /// what was expected and what came.
+  Sizes bind(std::span<const TensorView> arguments) const;
+
+  /// For an input that the caller will overwrite with an output. Compiled code reads all its inputs
+  /// before that, so another that overlaps it would miss the model's write. Throws InputError.
+  void require_unshared(std::span<const TensorView> arguments, size_t written) const;
+};
+
+}  // namespace afterglow::runtime

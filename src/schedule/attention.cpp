@@ -1,0 +1,195 @@
+// A task is one head and one block of queries, whose scores never leave the thread's scratch.
+//
+// The scores are computed transposed, with the queries in the lanes. Then keys and values are read
+// where they lie, only the block's own queries need packing, and the softmax needs no sums across
+// lanes.
+#include <limits>
+
+#include "base/format.h"
+#include "loops/math.h"
+#include "schedule/generators.h"
+#include "schedule/iteration.h"
+#include "schedule/tile.h"
+#include "schedule/views.h"
+
+namespace afterglow::schedule {
+namespace {
+
+using loops::Value;
+
+class AttentionKernel {
+ public:
+  explicit AttentionKernel(Emitter& e)
+      : e_(e),
+        b_(e.builder()),
+        node_(e.anchor()),
+        dtype_(node_.dtype()),
+        lanes_(b_.target().lanes(dtype_)),
+        queries_(node_.size(-2)),
+        keys_(node_.operand(1).size(-2)),
+        depth_(node_.operand(0).size(-1)),
+        width_(panel_width(b_.target(), dtype_, queries_)),
+        vectors_(width_ / lanes_),
+        lane_(b_.lane(lanes_, lanes_)),
+        packed_(b_.scratch(dtype_, round_up(depth_, lanes_) * width_)),
+        scores_(b_.scratch(dtype_, keys_ * width_)),
+        scales_(b_.scratch(dtype_, width_)) {}
+
+  void emit() {
+    const Shape grid = joined(trimmed(node_.shape(), 0, 2), {ceil_div(queries_, width_)});
+    parallel_for_each(b_, grid, keys_ * width_ * 4, [&](const Index& task) {
+      head_ = trimmed(task, 0, 1);
+      first_ = task.back() * width_;
+      pack_queries();
+      score();
+      exponentiate();
+      weigh_values();
+    });
+    e_.describe("attention", fmt::format("blocks of {} queries", width_));
+  }
+
+ private:
+  Expr slot(const Expr& row, const Expr& vector) const {
+    return row * width_ + vector * lanes_ + lane_;
+  }
+
+  /// Past the last query it repeats that one, and those results are never used.
+  void pack_queries() {
+    b_.loop(vectors_, [&](const Expr& v) {
+      b_.loop(ceil_div(depth_, lanes_), [&](const Expr& part) {
+        const Lanes features = vector_at(b_, part * lanes_, depth_, lanes_);
+        std::vector<Value> square(lanes_);
+        for (int i = 0; i < lanes_; ++i) {
+          const Expr query = min(first_ + v * lanes_ + i, queries_ - 1);
+          square[i] = e_.element(node_.operand(0), joined(head_, {query, features.position}),
+                                 features.mask);
+        }
+        square = transpose(std::move(square));
+        for (int i = 0; i < lanes_; ++i) b_.store(packed_, slot(part * lanes_ + i, v), square[i]);
+      });
+    });
+  }
+
+  void score() {
+    const Value scale = e_.element(node_.operand(3), {});
+    std::vector<Lanes> columns(vectors_);
+    for (int64_t v = 0; v < vectors_; ++v) {
+      columns[v] = vector_at(b_, first_ + v * lanes_, queries_, lanes_);
+    }
+    for_each_tile(b_, keys_, tile_rows(b_.target(), vectors_), [&](const Expr& key, int64_t rows) {
+      Tile tile(b_, dtype_, rows, vectors_);
+      tile.accumulate(
+          depth_,
+          [&](int64_t r, const Expr& k) {
+            return e_.element(node_.operand(1), joined(head_, {key + r, k}));
+          },
+          [&](int64_t v, const Expr& k) { return b_.load(packed_, slot(k, v)); });
+      tile.for_each([&](int64_t r, int64_t v, Value sum) {
+        b_.store(scores_, slot(key + r, v), with_bias(sum * scale, key + r, columns[v]));
+      });
+    });
+  }
+
+  Value with_bias(Value score, const Expr& key, const Lanes& queries) {
+    if (node_->operands.size() < 5) return score;
+    const graph::Value bias = node_.operand(4);
+    const Index at = broadcast_index(joined(head_, {key, queries.position}), bias.shape());
+    return score + e_.element(bias, at, queries.mask);
+  }
+
+  /// Folds `term(slot, vector)` over the keys, for each vector of queries.
+  std::vector<Value> fold_keys(Fn fn, const std::function<Value(const Expr&, int64_t)>& term) {
+    std::vector<loops::Variable> totals(vectors_);
+    for (auto& total : totals) total = b_.variable(loops::identity(b_, fn, {dtype_, lanes_}));
+    b_.loop(keys_, [&](const Expr& key) {
+      for (int64_t v = 0; v < vectors_; ++v) {
+        b_.assign(totals[v], b_.apply(fn, {b_.read(totals[v]), term(slot(key, v), v)}));
+      }
+    });
+    std::vector<Value> results(vectors_);
+    for (int64_t v = 0; v < vectors_; ++v) results[v] = b_.read(totals[v]);
+    return results;
+  }
+
+  /// Leaves the softmax's numerators in the scores, and its inverse denominators in the scales.
+  void exponentiate() {
+    std::vector<Value> largest =
+        fold_keys(Fn::Max, [&](const Expr& at, int64_t /*v*/) { return b_.load(scores_, at); });
+    // A query with every key masked gets weights of 0, not NaN.
+    for (Value& x : largest) x = select(equal(x, -std::numeric_limits<double>::infinity()), 0, x);
+    const std::vector<Value> sums = fold_keys(Fn::Add, [&](const Expr& at, int64_t v) {
+      const Value weight = loops::compute(Fn::Exp, {b_.load(scores_, at) - largest[v]});
+      b_.store(scores_, at, weight);
+      return weight;
+    });
+    for (int64_t v = 0; v < vectors_; ++v) {
+      b_.store(scales_, slot(0, v), select(equal(sums[v], 0), 0, 1 / sums[v]));
+    }
+  }
+
+  void weigh_values() {
+    const Expr& features = node_.size(-1);
+    const int64_t width = panel_width(b_.target(), dtype_, features);
+    const int64_t vectors = width / lanes_;
+    const int64_t rows = tile_rows(b_.target(), vectors);
+    const Expr count = min(width_, queries_ - first_);
+    b_.loop(ceil_div(features, width), [&](const Expr& panel) {
+      std::vector<Lanes> columns(vectors);
+      for (int64_t v = 0; v < vectors; ++v) {
+        columns[v] = vector_at(b_, panel * width + v * lanes_, features, lanes_);
+      }
+      for_each_query_tile(count, rows, [&](const Expr& query, int64_t size) {
+        Tile tile(b_, dtype_, size, vectors);
+        tile.accumulate(
+            keys_,
+            [&](int64_t r, const Expr& key) { return b_.load(scores_, key * width_ + query + r); },
+            [&](int64_t v, const Expr& key) {
+              return e_.element(node_.operand(2), joined(head_, {key, columns[v].position}),
+                                columns[v].mask);
+            });
+        tile.for_each([&](int64_t r, int64_t v, Value sum) {
+          e_.finish(joined(head_, {first_ + query + r, columns[v].position}),
+                    sum * b_.load(scales_, query + r), columns[v].mask);
+        });
+      });
+    });
+  }
+
+  /// Tiles the block's `count` queries. Only the last block can be short, so with a fixed number of
+  /// queries both cases get exact tiles.
+  void for_each_query_tile(const Expr& count, int64_t rows,
+                           const std::function<void(const Expr&, int64_t)>& body) {
+    if (count.is_constant() || !queries_.is_constant()) {
+      for_each_tile(b_, count, rows, body);
+      return;
+    }
+    b_.when(b_.where_less(width_ - 1, count), [&] { for_each_tile(b_, width_, rows, body); });
+    b_.when(b_.where_less(count, width_),
+            [&] { for_each_tile(b_, queries_ % width_, rows, body); });
+  }
+
+  Emitter& e_;
+  loops::Builder& b_;
+  graph::Value node_;
+  DType dtype_;
+  int lanes_;
+  Expr queries_;
+  Expr keys_;
+  Expr depth_;
+  int64_t width_;  // queries in a block
+  int64_t vectors_;
+  Expr lane_;
+  loops::Pointer packed_;  // [feature, query]
+  loops::Pointer scores_;  // [key, query]
+  loops::Pointer scales_;  // [query]
+
+  // Of the task being written.
+  Index head_;
+  Expr first_;
+};
+
+}  // namespace
+
+void emit_attention(Emitter& e) { AttentionKernel(e).emit(); }
+
+}  // namespace afterglow::schedule

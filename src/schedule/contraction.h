@@ -1,0 +1,27 @@
+// The one generator behind matmul and convolution. They differ only in how they address the left
+// operand, and in where a result belongs.
+#pragma once
+
+#include <functional>
+
+#include "schedule/emitter.h"
+
+namespace afterglow::schedule {
+
+/// result[batch, row, column] = sum over tap and k of left(batch, row, tap)(k) * weight. The
+/// weights are the anchor's second operand: [batch..., panel, tap, k, column of the panel].
+struct Contraction {
+  using RowReader = std::function<loops::Value(const Expr& k)>;
+
+  Shape batch;
+  Expr rows;
+  Expr columns;
+  int64_t taps;
+  Expr depth;
+  std::function<RowReader(const Index& batch, const Expr& row, const Expr& tap)> left;
+  std::function<Index(const Index& batch, const Expr& row, const Expr& column)> result_index;
+};
+
+void emit_contraction(Emitter& e, const Contraction& contraction, std::string kind);
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,146 @@
+#include "schedule/emitter.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/builders.h"
+#include "loops/math.h"
+#include "schedule/views.h"
+
+namespace afterglow::schedule {
+
+using graph::Op;
+
+Emitter::Emitter(const Group& group, const loops::Target& target)
+    : group_(&group),
+      builder_(target, group.root.graph().sizes()),
+      result_(builder_.parameter(group.root.dtype(), numel(group.root.shape()), false)),
+      step_{.result = group.root, .members = group.members} {}
+
+Step Emitter::into_step() && {
+  step_.kernel = std::move(builder_).finish();
+  return std::move(step_);
+}
+
+void Emitter::describe(std::string kind, std::string decisions) {
+  step_.kind = std::move(kind);
+  step_.decisions = std::move(decisions);
+}
+
+bool Emitter::computes(graph::Value value) const {
+  return std::ranges::find(group_->members, value) != group_->members.end();
+}
+
+loops::Pointer Emitter::buffer(graph::Value value) {
+  const auto [entry, is_new] = buffers_.try_emplace(value);
+  if (is_new) {
+    entry->second = builder_.parameter(value.dtype(), numel(value.shape()), true);
+    step_.reads.push_back(value);
+  }
+  return entry->second;
+}
+
+loops::Pointer Emitter::dense(graph::Value value) {
+  for (; computes(value); value = value.operand(0)) ensure(value.is(Op::Reshape), "it is dense");
+  return buffer(value);
+}
+
+loops::Value Emitter::element(graph::Value value, const Index& index, const Mask& mask) {
+  known_.clear();
+  return visit(value, index, mask);
+}
+
+void Emitter::finish(const Index& index, loops::Value value, const Mask& mask) {
+  Index at = index;
+  for (const graph::Value view : group_->views_to_root) at = result_index(view, at);
+  finished_ = value;
+  finish_root(at, mask);
+}
+
+void Emitter::finish_root(const Index& index, const Mask& mask) {
+  const graph::Value root = group_->root;
+  builder_.store(result_, flatten(index, root.shape()), element(root, index, mask), mask);
+}
+
+loops::Value Emitter::visit(graph::Value value, const Index& index, const Mask& mask) {
+  // Fusion lets the anchor in only where its users want exactly the element just finished.
+  if (value == anchor()) return finished_;
+  const loops::Id mask_id = mask ? mask->id : loops::kNone;
+  for (const Known& known : known_[value]) {
+    if (known.index == index && known.mask == mask_id) return known.value;
+  }
+  loops::Value result;
+  if (const std::optional<Scalar> number = graph::as_scalar(value)) {
+    result = builder_.literal(value.dtype(), *number);
+  } else if (computes(value)) {
+    result = compute(value, index, mask);
+  } else {
+    result = builder_.load(buffer(value), flatten(index, value.shape()), mask);
+  }
+  known_[value].push_back({index, mask_id, result});
+  return result;
+}
+
+loops::Value Emitter::compute(graph::Value node, const Index& index, const Mask& mask) {
+  switch (node->op) {
+    case Op::Iota: return builder_.index(node->attributes.starts[0] + index[0]);
+    case Op::Map: return map(node, index, mask);
+    case Op::Convert: return builder_.convert(visit(node.operand(0), index, mask), node.dtype());
+    case Op::Pad: return pad(node, index, mask);
+    case Op::Gather: return gather(node, index, mask);
+    default: return visit(node.operand(0), operand_index(node, index), mask);
+  }
+}
+
+loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mask) {
+  std::vector<loops::Value> operands;
+  for (const graph::Value operand : node->operands) {
+    operands.push_back(visit(operand, broadcast_index(index, operand.shape()), mask));
+  }
+  if ((node.is(Fn::Div) || node.is(Fn::Rem)) && is_integer(node.dtype())) {
+    check(equal(operands[1], 0), mask,
+          {false, fmt::format("ZeroDivisionError: integer division by zero: {}", *node->origin)});
+  }
+  return loops::compute(node->attributes.fn, std::move(operands));
+}
+
+loops::Value Emitter::pad(graph::Value node, const Index& index, const Mask& mask) {
+  const graph::Value x = node.operand(0);
+  Index inner = index;
+  Mask inside;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) == node.size(axis)) continue;
+    inner[axis] = index[axis] - node->attributes.starts[axis];
+    inside = builder_.where_inside(inner[axis], x.size(axis), inside);
+  }
+  const loops::Value value = visit(x, inner, both(mask, inside));
+  return blend(inside, value, visit(node.operand(1), {}, {}));
+}
+
+loops::Value Emitter::gather(graph::Value node, const Index& index, const Mask& mask) {
+  const graph::Value data = node.operand(0);
+  const int64_t index_rank = node.operand(1).rank();
+  const Index position = trimmed(index, 0, node.rank() - index_rank);
+  Index chosen;
+  for (const graph::Value indices : trimmed(node->operands, 1, 0)) {
+    const Expr& size = data.size(std::ssize(chosen));
+    const loops::Value wanted = visit(indices, position, mask);
+    const loops::Value outside = (wanted < 0) | (builder_.index(size) <= wanted);
+    check(outside, mask,
+          {true,
+           fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)});
+    const int64_t last = std::max<int64_t>(size.range().high - 1, 0);
+    chosen.push_back(builder_.bind(select(outside, 0, wanted), {0, last}));
+  }
+  if (numel(data.shape()) == 0) return builder_.literal(node.dtype(), 0);
+  return visit(data, joined(chosen, trimmed(index, index_rank, 0)), mask);
+}
+
+void Emitter::check(loops::Value failed, const Mask& mask, Fault fault) {
+  auto known = std::ranges::find(step_.faults, fault.message, &Fault::message);
+  if (known == step_.faults.end()) known = step_.faults.insert(known, std::move(fault));
+  builder_.check(mask ? failed & *mask : failed,
+                 static_cast<int>(known - step_.faults.begin()) + 1);
+}
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,64 @@
+// What every kernel generator works with: elements in, elements out. A generator supplies the loops
+// of its anchor, and gets fused producers and epilogues without knowing of them.
+#pragma once
+
+#include <unordered_map>
+
+#include "loops/builder.h"
+#include "schedule/fusion.h"
+#include "schedule/schedule.h"
+
+namespace afterglow::schedule {
+
+using loops::Mask;
+
+class Emitter {
+ public:
+  Emitter(const Group& group, const loops::Target& target);
+
+  loops::Builder& builder() { return builder_; }
+  const Group& group() const { return *group_; }
+  graph::Value anchor() const { return group_->anchor; }
+
+  /// Computes or loads one element of `value`: a vector of them, if the index mentions a lane.
+  loops::Value element(graph::Value value, const Index& index, const Mask& mask = {});
+  /// The memory of an operand that fusion has made dense.
+  loops::Pointer dense(graph::Value value);
+
+  /// Takes one finished element of the anchor through the epilogue, and stores it.
+  void finish(const Index& index, loops::Value value, const Mask& mask = {});
+  /// Computes and stores one element of a root that has no anchor.
+  void finish_root(const Index& index, const Mask& mask);
+
+  /// Names the kernel and its schedule for `explain`.
+  void describe(std::string kind, std::string decisions = {});
+
+  Step into_step() &&;
+
+ private:
+  struct Known {
+    Index index;
+    loops::Id mask;
+    loops::Value value;
+  };
+
+  bool computes(graph::Value value) const;
+  loops::Pointer buffer(graph::Value value);
+  loops::Value visit(graph::Value value, const Index& index, const Mask& mask);
+  loops::Value compute(graph::Value node, const Index& index, const Mask& mask);
+  loops::Value map(graph::Value node, const Index& index, const Mask& mask);
+  loops::Value pad(graph::Value node, const Index& index, const Mask& mask);
+  loops::Value gather(graph::Value node, const Index& index, const Mask& mask);
+  void check(loops::Value failed, const Mask& mask, Fault fault);
+
+  const Group* group_;
+  loops::Builder builder_;
+  loops::Pointer result_;
+  Step step_;
+  std::unordered_map<graph::Value, loops::Pointer> buffers_;
+  /// Within one call from a generator, so that all are in scope.
+  std::unordered_map<graph::Value, std::vector<Known>> known_;
+  loops::Value finished_;
+};
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,174 @@
+#include "schedule/fusion.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "schedule/views.h"
+
+namespace afterglow::schedule {
+namespace {
+
+using graph::Category;
+using graph::Op;
+using graph::Value;
+
+/// Bounds the depth of recursion and the code that LLVM sees at once.
+constexpr size_t kMostMembers = 96;
+
+/// What a node needs of an operand, from least to most.
+enum class Need : uint8_t {
+  Elements,  // reads each once, so it may as well compute them
+  Memory,    // reads them repeatedly, through any view
+  Strided,   // ... in an inner loop, where an index should cost one addition
+  Vectors,   // ... and the last axis a vector at a time
+  Dense,     // relies on row-major order. The only need that is not just about speed
+};
+
+Need need_of(Value node, size_t position) {
+  switch (node->op) {
+    case Op::Map:
+      return node.operand(position).shape() == node.shape() ? Need::Elements : Need::Memory;
+    case Op::Broadcast: return Need::Memory;
+    case Op::Pad: return position == 0 ? Need::Elements : Need::Memory;
+    case Op::Gather:
+      return position > 0 && node.operand(position).shape() == node.shape() ? Need::Elements
+                                                                            : Need::Memory;
+    case Op::Normalize: return position == 0 ? Need::Elements : Need::Memory;
+    case Op::MaxPool:
+    case Op::SumPool:
+    case Op::DepthwiseConv:
+    case Op::Attention: return Need::Vectors;
+    case Op::PackedConv: return position == 1 || has_padding(node) ? Need::Dense : Need::Strided;
+    case Op::PackedMatMul: return position == 1 ? Need::Dense : Need::Strided;
+    default: return Need::Elements;
+  }
+}
+
+/// One way in which a kernel reads a node.
+struct Use {
+  size_t group;
+  /// The nodes between it and the root that change the index, root first. Equal paths mean that
+  /// the same element is wanted.
+  std::vector<Value> path;
+  bool needs_memory;
+
+  bool operator==(const Use&) const = default;
+};
+
+/// Whether a kernel that walks the bottom of `path` in order can store the top in vectors.
+bool keeps_vectors(const std::vector<Value>& path) {
+  return std::ranges::all_of(path, [](Value node) {
+    return node.is(Op::Reshape) ||
+           (node.is(Op::Transpose) && node->attributes.axes.back() == node.rank() - 1);
+  });
+}
+
+class Fuser {
+ public:
+  std::vector<Group> fuse(const graph::Graph& graph) && {
+    std::vector<Value> nodes = graph.nodes();
+    stored_.insert(graph.outputs().begin(), graph.outputs().end());
+    for (const Value node : nodes) store_awkward_operands(node);
+    // Users first, so that every use of a node is known when its turn comes.
+    std::ranges::reverse(nodes);
+    for (const Value node : nodes) place(node);
+    for (Group& group : groups_) std::ranges::reverse(group.members);
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  void store_awkward_operands(Value node) {
+    for (size_t position = 0; position < node->operands.size(); ++position) {
+      const Value operand = node.operand(position);
+      const Need need = need_of(node, position);
+      if (need > Need::Memory && is_view(operand) && !view_meets(operand, need)) {
+        stored_.insert(operand);
+      }
+    }
+  }
+
+  bool view_meets(Value view, Need need) const {
+    if (numel(view.shape()) == 0) return true;
+    if (need == Need::Dense) {
+      // By kind, not by address: a view further down may yet be stored, which changes addresses.
+      while (view.is(Op::Reshape)) view = view.operand(0);
+      return !is_view(view) && !view.is(Op::Iota);
+    }
+    Index counters;
+    for (const Expr& size : view.shape()) counters.push_back(Expr::counter("i", size));
+    Index index = counters;
+    for (; is_view(view) && !stored_.contains(view); view = view.operand(0)) {
+      index = operand_index(view, index);
+    }
+    const Expr offset = flatten(index, view.shape());
+    const std::optional<Expr> stride = counters.empty() ? 0 : offset.stride_of(counters.back());
+    return need == Need::Strided ? stride.has_value() : stride == Expr(0) || stride == Expr(1);
+  }
+
+  bool can_inline(Value node, const std::vector<Use>& uses) const {
+    if (stored_.contains(node)) return false;
+    if (node.is(Op::Iota)) return true;
+    const auto has_room = [&](const Use& use) {
+      return groups_[use.group].members.size() < kMostMembers;
+    };
+    if (is_view(node)) return std::ranges::all_of(uses, has_room);
+    // Anything else is computed once: never again for a second use.
+    if (uses.size() != 1 || uses[0].needs_memory || !has_room(uses[0])) return false;
+    if (category(node->op) != Category::Anchor) return true;
+    return !groups_[uses[0].group].anchor && keeps_vectors(uses[0].path);
+  }
+
+  void place(Value node) {
+    if (category(node->op) == Category::Source || numel(node.shape()) == 0) return;
+    std::vector<Use> uses = std::move(uses_[node]);
+    uses_.erase(node);
+    if (uses.empty() && !stored_.contains(node)) return;
+    if (!can_inline(node, uses)) {
+      uses = {Use{.group = groups_.size(), .needs_memory = false}};
+      groups_.push_back({.root = node});
+    }
+    for (const Use& use : uses) {
+      Group& group = groups_[use.group];
+      if (group.members.empty() || group.members.back() != node) group.members.push_back(node);
+      if (category(node->op) == Category::Anchor) {
+        group.anchor = node;
+        group.views_to_root.assign(use.path.rbegin(), use.path.rend());
+      }
+      pass_to_operands(node, use);
+    }
+  }
+
+  void pass_to_operands(Value node, Use use) {
+    if (!node.is(Op::Map) && !node.is(Op::Convert)) use.path.push_back(node);
+    const bool inherited = use.needs_memory && is_view(node);
+    for (size_t position = 0; position < node->operands.size(); ++position) {
+      use.needs_memory = inherited || need_of(node, position) >= Need::Memory;
+      std::vector<Use>& known = uses_[node.operand(position)];
+      if (std::ranges::count(known, use) == 0) known.push_back(use);
+    }
+  }
+
+  std::unordered_set<Value> stored_;  // whatever their uses
+  std::unordered_map<Value, std::vector<Use>> uses_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+bool has_padding(Value convolution) {
+  const graph::Attributes& a = convolution->attributes;
+  for (size_t axis = 0; axis < a.window.size(); ++axis) {
+    const Expr reach =
+        (a.shape[axis] - 1) * a.steps[axis] + (a.window[axis] - 1) * a.dilations[axis];
+    if (a.starts[axis] != 0 || !always_lt(reach, convolution.operand(0).shape()[axis + 1])) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::vector<Group> fuse(const graph::Graph& graph) { return Fuser().fuse(graph); }
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,23 @@
+// The kernel generators. Each writes the loops for one family of anchors.
+#pragma once
+
+#include "schedule/emitter.h"
+
+namespace afterglow::schedule {
+
+/// For a group without an anchor.
+void emit_pointwise(Emitter& e);
+void emit_concat(Emitter& e);
+
+void emit_reduction(Emitter& e);
+void emit_softmax(Emitter& e);
+void emit_normalize(Emitter& e);
+
+/// Pools and depthwise convolutions, in which channels do not mix.
+void emit_window(Emitter& e);
+
+void emit_matmul(Emitter& e);
+void emit_convolution(Emitter& e);
+void emit_attention(Emitter& e);
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,77 @@
+#include <algorithm>
+
+#include "schedule/generators.h"
+#include "schedule/iteration.h"
+
+namespace afterglow::schedule {
+namespace {
+
+using graph::Op;
+
+/// Whether walking axes `first` and up as one keeps every access consecutive or constant.
+bool can_merge_from(const Group& group, int64_t first) {
+  const Shape& shape = group.root.shape();
+  return std::ranges::all_of(group.members, [&](graph::Value node) {
+    if (node.is(Op::Reshape)) return true;
+    if (!node.is(Op::Map) && !node.is(Op::Convert)) return false;
+    return std::ranges::all_of(node->operands, [&](graph::Value operand) {
+      if (operand.shape() == node.shape() || numel(operand.shape()) == 1) return true;
+      if (node.shape() != shape) return false;
+      const Shape inner = trimmed(operand.shape(), first, 0);
+      return numel(inner) == 1 || inner == trimmed(shape, first, 0);
+    });
+  });
+}
+
+/// Visits every element of `shape`, with the axes from `first_inner` on in vectors.
+void for_each_element(Emitter& e, const Shape& shape, int64_t first_inner,
+                      const std::function<void(const Index&, const Mask&)>& body) {
+  const Shape outer = trimmed(shape, 0, std::ssize(shape) - first_inner);
+  const Shape inner = trimmed(shape, first_inner, 0);
+  const int width = numel(inner) == 1 ? 1 : e.builder().target().lanes();
+  parallel_for_each_vector(e.builder(), joined(outer, {numel(inner)}), width, 1,
+                           [&](const Index& index, const Mask& mask) {
+                             body(joined(trimmed(index, 0, 1), unflatten(index.back(), inner)),
+                                  mask);
+                           });
+}
+
+int64_t last_long_axis(const Shape& shape) {
+  int64_t axis = std::max<int64_t>(std::ssize(shape) - 1, 0);
+  while (axis > 0 && shape[axis] == 1) --axis;
+  return axis;
+}
+
+}  // namespace
+
+void emit_pointwise(Emitter& e) {
+  const Group& group = e.group();
+  int64_t first_inner = last_long_axis(group.root.shape());
+  while (first_inner > 0 && can_merge_from(group, first_inner - 1)) --first_inner;
+  for_each_element(e, group.root.shape(), first_inner,
+                   [&](const Index& index, const Mask& mask) { e.finish_root(index, mask); });
+
+  const auto has = [&](Op op) {
+    return std::ranges::any_of(group.members, [&](graph::Value node) { return node.is(op); });
+  };
+  if (has(Op::Gather)) {
+    e.describe("gather");
+  } else {
+    e.describe(has(Op::Map) || has(Op::Convert) ? "elementwise" : "copy");
+  }
+}
+
+void emit_concat(Emitter& e) {
+  const int64_t axis = e.anchor()->attributes.axes[0];
+  Expr start;
+  for (const graph::Value part : e.anchor()->operands) {
+    for_each_element(
+        e, part.shape(), last_long_axis(part.shape()), [&](const Index& index, const Mask& mask) {
+          e.finish(replaced(index, axis, start + index[axis]), e.element(part, index, mask), mask);
+        });
+    start += part.size(axis);
+  }
+  e.describe("concat");
+}
+
+}  // namespace afterglow::schedule

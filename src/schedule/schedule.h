@@ -1,0 +1,36 @@
+// From a graph to kernels for one target.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/machine_code.h"
+#include "graph/graph.h"
+#include "loops/ir.h"
+#include "loops/target.h"
+
+namespace afterglow::schedule {
+
+struct Step {
+  loops::Kernel kernel;
+  /// The kernel's first buffer holds `result`, and the others `reads`.
+  graph::Value result;
+  std::vector<graph::Value> reads;
+  /// Which output of the graph the first buffer is, if any. A step that reads its own result is a
+  /// copy for an output that is an input, a constant or an earlier output.
+  std::optional<size_t> output;
+  std::vector<Fault> faults;
+
+  // For people.
+  std::string kind;
+  std::string decisions;
+  std::vector<graph::Value> members;
+};
+
+/// The steps in running order. Needs a simplified graph with packed weights.
+std::vector<Step> make_steps(const graph::Graph& graph, const loops::Target& target);
+
+/// The panel that suits the register tiles for a product with `columns` columns.
+int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns);
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,70 @@
+#include "schedule/tile.h"
+
+#include <algorithm>
+
+#include "loops/math.h"
+#include "schedule/schedule.h"
+
+namespace afterglow::schedule {
+
+int64_t tile_rows(const loops::Target& target, int64_t vectors) {
+  // Each row of a convolution has its own pointer, and x86 has few integer registers.
+  constexpr int64_t kMostRows = 10;
+  return std::min((target.vector_registers - target.spare_registers - vectors) / vectors,
+                  +kMostRows);
+}
+
+int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns) {
+  const int64_t lanes = target.lanes(dtype);
+  // A step of a tile costs its multiplications, or its loads if those are more. Among near equals
+  // the widest wins, as it reads the left operand least often.
+  const auto cost = [&](int64_t vectors) {
+    const int64_t rows = tile_rows(target, vectors);
+    const int64_t panels = ceil_div(estimate(columns), vectors * lanes).value();
+    const int64_t step = std::max(rows * vectors, rows + vectors) + 1;
+    return static_cast<double>(panels * step) / static_cast<double>(rows);
+  };
+  int64_t best = target.tile_vectors;
+  for (int64_t vectors = best - 1; vectors > 0; --vectors) {
+    if (cost(vectors) < 0.98 * cost(best)) best = vectors;
+  }
+  return best * lanes;
+}
+
+Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors)
+    : b_(&b), rows_(rows), vectors_(vectors), sums_(rows * vectors) {
+  const loops::Value zero = loops::identity(b, Fn::Add, {dtype, b.target().lanes(dtype)});
+  for (loops::Variable& sum : sums_) sum = b.variable(zero);
+}
+
+void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right,
+                      const loops::Builder::Body& also) {
+  const auto step = [&](const Expr& k) {
+    std::vector<loops::Value> columns(vectors_);
+    for (int64_t vector = 0; vector < vectors_; ++vector) columns[vector] = right(vector, k);
+    if (also) also(k);
+    for (int64_t row = 0; row < rows_; ++row) {
+      const loops::Value factor = b_->splat(left(row, k), sums_[0].type.lanes);
+      for (int64_t vector = 0; vector < vectors_; ++vector) {
+        const loops::Variable& sum = sums_[(row * vectors_) + vector];
+        b_->assign(sum, mul_add(factor, columns[vector], b_->read(sum)));
+      }
+    }
+  };
+  constexpr int64_t kMostUnrolled = 4;
+  if (depth.is_constant() && depth.value() <= kMostUnrolled) {
+    for (int64_t k = 0; k < depth.value(); ++k) step(k);
+  } else {
+    b_->loop(depth, step);
+  }
+}
+
+void Tile::for_each(const std::function<void(int64_t, int64_t, loops::Value)>& visit) {
+  for (int64_t row = 0; row < rows_; ++row) {
+    for (int64_t vector = 0; vector < vectors_; ++vector) {
+      visit(row, vector, b_->read(sums_[(row * vectors_) + vector]));
+    }
+  }
+}
+
+}  // namespace afterglow::schedule

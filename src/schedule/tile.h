@@ -1,0 +1,35 @@
+// The register tile: the inner loop of every matmul, convolution and attention kernel.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "loops/builder.h"
+
+namespace afterglow::schedule {
+
+/// How many rows fit in registers beside each other when each holds `vectors` vectors.
+int64_t tile_rows(const loops::Target& target, int64_t vectors);
+
+/// A block of sums that lives in registers, and starts at zero.
+class Tile {
+ public:
+  /// Gives a row's scalar, or a column's vector, at one step of the sum.
+  using Reader = std::function<loops::Value(int64_t position, const Expr& step)>;
+
+  Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors);
+
+  /// Adds `depth` outer products. `also` runs once in each step.
+  void accumulate(const Expr& depth, const Reader& left, const Reader& right,
+                  const loops::Builder::Body& also = {});
+
+  void for_each(const std::function<void(int64_t row, int64_t vector, loops::Value sum)>& visit);
+
+ private:
+  loops::Builder* b_;
+  int64_t rows_;
+  int64_t vectors_;
+  std::vector<loops::Variable> sums_;
+};
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,19 @@
+// Views as maps between indices.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace afterglow::schedule {
+
+inline bool is_view(graph::Value value) { return category(value->op) == graph::Category::View; }
+
+/// Where in its operand a view's element `index` is.
+Index operand_index(graph::Value view, const Index& index);
+
+/// The inverse, for a reshape or a transpose.
+Index result_index(graph::Value view, const Index& index);
+
+/// Where element `index` of a broadcast result is in an operand of `shape`.
+Index broadcast_index(const Index& index, const Shape& shape);
+
+}  // namespace afterglow::schedule
