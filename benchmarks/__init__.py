@@ -1,0 +1,1 @@
+"""The demo and the benchmark, and the models that they and the tests share."""

@@ -1,0 +1,142 @@
+"""Checks the arguments of a call against those that the model was compiled for."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from afterglow._errors import InputError
+
+
+def _mismatch(name: str, expected: object, got: object) -> NoReturn:
+    raise InputError(f"argument '{name}': expected {expected}, got {got}")
+
+
+def _describe(value: object) -> str:
+    if value is None or isinstance(value, bool | int | float | str):
+        return repr(value)
+    return f"a value of type {type(value).__name__}"
+
+
+def readable(name: str, value: object) -> torch.Tensor:
+    """`value` as a tensor whose memory holds its elements."""
+    if not isinstance(value, torch.Tensor):
+        _mismatch(name, "a tensor", _describe(value))
+    if not value.is_cpu:
+        _mismatch(name, "device cpu", value.device)
+    if value.layout is not torch.strided or value.is_nested:
+        _mismatch(name, "a strided tensor", "a nested one" if value.is_nested else value.layout)
+    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        _mismatch(name, "a plain tensor", f"the subclass {type(value).__name__}")
+    return value.resolve_neg() if value.is_neg() else value
+
+
+@dataclass(frozen=True)
+class TensorLeaf:
+    name: str
+    dtype: torch.dtype
+    shape: torch.Size
+
+    def check(self, value: object) -> torch.Tensor:
+        tensor = readable(self.name, value)
+        if tensor.dtype is not self.dtype:
+            _mismatch(self.name, f"dtype {self.dtype}", tensor.dtype)
+        if tensor.shape != self.shape:
+            _mismatch(self.name, f"shape {tuple(self.shape)}", tuple(tensor.shape))
+        return tensor
+
+
+@dataclass(frozen=True)
+class FixedLeaf:
+    """Anything but a tensor is part of the compiled code."""
+
+    name: str
+    value: object
+
+    def check(self, value: object) -> object:
+        # By repr, which tells 0.0 from -0.0 and takes NaN for itself.
+        if type(value) is not type(self.value) or repr(value) != repr(self.value):
+            _mismatch(self.name, f"{self.value!r}, which is compiled in", _describe(value))
+        return value
+
+
+def _names(model: object, count: int) -> list[str]:
+    """What the model calls its first `count` positional arguments."""
+    names: list[str] = []
+    if isinstance(model, ExportedProgram):
+        signature = model.module_call_graph[0].signature
+        names = list((signature and signature.forward_arg_names) or [])
+    elif callable(model):
+        try:
+            parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        except ValueError:  # a built-in function
+            pass
+    return (names + [f"args[{i}]" for i in range(len(names), count)])[:count]
+
+
+def _flatten_like(spec: pytree.TreeSpec, value: object, name: str) -> list[Any]:
+    try:
+        return spec.flatten_up_to(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"argument '{name}': its structure is not the example's: {error}"
+        ) from None
+
+
+class Signature:
+    """The arguments of the example. A call may pass each by position or by name."""
+
+    def __init__(self, model: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._positional = _names(model, len(args))
+        # Positions that the example passed by name.
+        self._order = _names(model, len(args) + len(kwargs))
+        self._specs: dict[str, pytree.TreeSpec] = {}
+        self.leaves: list[TensorLeaf | FixedLeaf] = []
+        for name, argument in [*zip(self._positional, args, strict=True), *kwargs.items()]:
+            paths, self._specs[name] = pytree.tree_flatten_with_path(argument)
+            for path, leaf in paths:
+                self._add_leaf(name + pytree.keystr(path), leaf)
+        self._is_flat = not kwargs and all(spec.is_leaf() for spec in self._specs.values())
+
+    def _add_leaf(self, name: str, value: object) -> None:
+        if isinstance(value, torch.Tensor):
+            self.leaves.append(TensorLeaf(name, readable(name, value).dtype, value.shape))
+        else:
+            self.leaves.append(FixedLeaf(name, value))
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The checked leaves of a call's arguments, in the example's order."""
+        if kwargs or not self._is_flat or len(args) != len(self.leaves):
+            given = self._by_name(args, kwargs)
+            args = [x for k, spec in self._specs.items() for x in _flatten_like(spec, given[k], k)]
+        return [leaf.check(value) for leaf, value in zip(self.leaves, args, strict=True)]
+
+    def unflatten(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Arguments that are passed the way the example's were."""
+        rest = iter(leaves)
+        kwargs = {
+            name: pytree.tree_unflatten([next(rest) for _ in range(spec.num_leaves)], spec)
+            for name, spec in self._specs.items()
+        }
+        return [kwargs.pop(name) for name in self._positional], kwargs
+
+    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        count = len(args) + len(kwargs)
+        given = {**dict(zip(self._order, args, strict=False)), **kwargs}
+        if count == len(given) and given.keys() == self._specs.keys():
+            return given
+        problems = [f"'{name}' is missing" for name in self._specs if name not in given]
+        problems += [
+            f"'{name}' was not in the example" for name in given if name not in self._specs
+        ]
+        problems += [f"'{name}' came twice" for name in self._order[: len(args)] if name in kwargs]
+        plural = "" if len(self._specs) == 1 else "s"
+        expected = f"expected {len(self._specs)} argument{plural} ({', '.join(self._specs)})"
+        raise InputError("; ".join([f"{expected}, got {count}", *problems]))

@@ -1,0 +1,21 @@
+"""PyTorch's dtypes and the compiler's."""
+
+from __future__ import annotations
+
+import torch
+
+from afterglow import _core
+from afterglow._errors import UnsupportedError
+
+_TO_TORCH: dict[_core.DType, torch.dtype] = {d: getattr(torch, d.name) for d in _core.DType}
+_FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+
+
+def to_torch(dtype: _core.DType) -> torch.dtype:
+    return _TO_TORCH[dtype]
+
+
+def from_torch(dtype: torch.dtype) -> _core.DType:
+    if dtype not in _FROM_TORCH:
+        raise UnsupportedError(f"dtype {dtype} is not supported")
+    return _FROM_TORCH[dtype]

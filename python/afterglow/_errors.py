@@ -1,0 +1,53 @@
+"""What Afterglow raises and warns with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One part of a model that cannot be compiled."""
+
+    op: str
+    reason: str
+    layer: str = ""
+    source: str = ""
+
+    def __str__(self) -> str:
+        layer = f" in {self.layer}" if self.layer else ""
+        source = f" at {self.source}" if self.source else ""
+        return f"{self.op}{layer}{source}: {self.reason}"
+
+
+def list_blockers(blockers: Iterable[Blocker]) -> str:
+    return "".join(f"\n  - {blocker}" for blocker in blockers)
+
+
+class Error(RuntimeError):
+    """The base of Afterglow's errors."""
+
+
+class InputError(Error, ValueError):
+    """The arguments of a call do not fit what was compiled."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index or a dimension is out of range. PyTorch raises either base class for that."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but parts of it cannot be compiled. `blockers` lists them all."""
+
+    def __init__(self, message: str, blockers: Iterable[Blocker] = ()) -> None:
+        super().__init__(message)
+        self.blockers = tuple(blockers)
+
+
+class InternalError(Error):
+    """A bug in Afterglow."""
+
+
+class FallbackWarning(UserWarning):
+    """Work that could not be compiled runs in PyTorch."""

@@ -1,0 +1,68 @@
+"""Finds the bridge that fits this PyTorch, building it if there is none, and loads it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from afterglow import _core
+from torch_glow import _build
+
+_CORE = Path(_core.__file__).with_name("libafterglow.so")
+# Not this file's folder: in an editable install, that is the checkout.
+_INSTALLED = _CORE.parent.parent / "torch_glow"
+
+
+def _cache_folder() -> Path:
+    """One for each pair of an installation of Afterglow and a build of PyTorch."""
+    core = _CORE.stat()
+    key = hashlib.sha256(f"{_CORE} {core.st_size} {core.st_mtime_ns}".encode()).hexdigest()[:12]
+    root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    folder = root / "afterglow" / f"bridge-{_build.torch_fingerprint()}-{key}"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _build.is_built(folder) or os.access(folder, os.W_OK):
+            return folder
+    except OSError:
+        pass
+    return Path(tempfile.mkdtemp(prefix="afterglow-bridge-"))
+
+
+def _find_or_build() -> Path:
+    if _build.is_built(_INSTALLED / "bridge"):
+        return _INSTALLED / "bridge"
+    folder = _cache_folder()
+    if _build.is_built(folder):
+        return folder
+    with FileLock(folder / "lock"):
+        if not _build.is_built(folder):
+            print(
+                f"torch_glow: building its bridge for PyTorch {torch.__version__} in {folder}. "
+                "This takes a few minutes, once.",
+                file=sys.stderr,
+            )
+            _build.build(_INSTALLED / "src", _CORE, folder, str(_CORE.parent), [])
+    return folder
+
+
+def _load() -> Path:
+    try:
+        library = _find_or_build() / _build.LIBRARY
+    except _build.BuildError as error:
+        retry = shlex.join([sys.executable, "-c", "import torch_glow"])
+        raise ImportError(
+            f"torch_glow's bridge must be built for PyTorch {torch.__version__}, but {error}\n"
+            f"Then build it with: {retry}\n`import afterglow` works without it."
+        ) from None
+    torch.ops.load_library(library)
+    return library
+
+
+LIBRARY_PATH = _load()

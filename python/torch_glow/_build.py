@@ -1,0 +1,133 @@
+"""Builds the bridge to libtorch, the only code that depends on PyTorch's C++ ABI.
+
+The project's build runs this file as a script, and `import torch_glow` calls it when it finds
+itself beside another PyTorch. It therefore imports nothing from this package.
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+LIBRARY = "libtorch_glow.so"
+#: Holds the `torch_fingerprint` that the library beside it was built for. It is written last.
+STAMP = "built_for.txt"
+
+_TORCH = Path(torch.__file__).parent
+# conda-forge links this from the environment's lib, and keeps the headers beside that.
+_LIBTORCH = (_TORCH / "lib" / "libtorch_cpu.so").resolve()
+
+
+class BuildError(Exception):
+    pass
+
+
+def torch_fingerprint() -> str:
+    """Differs between any two builds of PyTorch, even of one version."""
+    build = f"{torch.version.git_version} {_LIBTORCH.stat().st_size}"
+    return f"{torch.__version__}-{hashlib.sha256(build.encode()).hexdigest()[:12]}"
+
+
+def is_built(folder: Path) -> bool:
+    stamp = folder / STAMP
+    return (
+        (folder / LIBRARY).exists() and stamp.exists() and stamp.read_text() == torch_fingerprint()
+    )
+
+
+def compile_flags(sources: Path) -> list[str]:
+    headers = [_TORCH / "include", _LIBTORCH.parent.parent / "include"]
+    return [
+        *("-std=c++20", "-O1", "-fPIC", "-fvisibility=hidden", "-DFMT_HEADER_ONLY"),
+        *("-Wall", "-Wno-missing-field-initializers", f"-I{sources}"),
+        *(f"-isystem{folder}" for folder in headers),
+    ]
+
+
+def _compiler() -> list[str]:
+    for name in (os.environ.get("CXX", ""), "c++", "g++", "clang++"):
+        command = shlex.split(name)
+        if command and shutil.which(command[0]):
+            return ["ccache", *command] if shutil.which("ccache") and len(command) == 1 else command
+    raise BuildError("there is no C++ compiler. Install one with: sudo apt-get install g++")
+
+
+def _run(command: list[str]) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise BuildError(f"this command failed:\n{shlex.join(command)}\n{done.stderr[:8000]}")
+    sys.stderr.write(done.stderr)
+
+
+def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list[str]) -> None:
+    """Builds `sources`/torchscript against the library `core` into `folder`."""
+    compiler = _compiler()
+    flags = compile_flags(sources) + extra_flags
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / STAMP).unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+
+        def compile_one(source: Path) -> str:
+            result = f"{scratch}/{source.stem}.o"
+            _run([*compiler, *flags, "-c", str(source), "-o", result])
+            return result
+
+        # Each compiler takes over a gigabyte for PyTorch's headers.
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
+            objects = list(pool.map(compile_one, sorted(sources.glob("torchscript/*.cpp"))))
+        libraries = [
+            f"-L{core.parent}",
+            "-lafterglow",
+            f"-L{_LIBTORCH.parent}",
+            "-ltorch_cpu",
+            "-lc10",
+        ]
+        linked = Path(scratch, LIBRARY)
+        _run(
+            [
+                *compiler,
+                "-shared",
+                "-s",
+                *objects,
+                *libraries,
+                "-Xlinker",
+                f"-rpath={rpath}",
+                f"-Wl,-soname,{LIBRARY},-z,defs",
+                "-o",
+                str(linked),
+            ]
+        )
+        linked.replace(folder / LIBRARY)
+    (folder / STAMP).write_text(torch_fingerprint())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", type=Path)
+    parser.add_argument("--print-flags", action="store_true", help="for clang-tidy")
+    parser.add_argument("--core", type=Path)
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("--flag", action="append", default=[])
+    options = parser.parse_args()
+    if options.print_flags:
+        print(shlex.join(compile_flags(options.sources)))
+        return
+    try:
+        build(options.sources, options.core, options.out, "$ORIGIN/../../afterglow", options.flag)
+    except BuildError as error:
+        # The rest of the package works without the bridge, and its first import tries again.
+        print(f"warning: torch_glow's bridge was not built, because {error}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+#include "aten/importer.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "aten/call.h"
+#include "aten/promotion.h"
+
+namespace afterglow::aten {
+namespace {
+
+/// "aten::add" for "aten::add_", and "aten::__and__" for "aten::__iand__".
+std::string out_of_place_name(std::string_view name) {
+  std::string result(name);
+  if (const size_t at = result.find("::__i"); at != std::string::npos)
+    return result.erase(at + 4, 1);
+  if (name.ends_with('_')) result.pop_back();
+  return result;
+}
+
+/// Options that many operators share, and that say where a result lives and not what it is.
+void check_placement(const Call& call) {
+  call.ignore({"pin_memory", "non_blocking", "memory_format"});
+  if (const Argument& device = call["device"]) {
+    require<UnsupportedError>(device.text() == "cpu", "device {} is not the CPU", device.text());
+  }
+  const Argument& layout = call["layout"];
+  require<UnsupportedError>(!layout || layout.size() == 0, "only strided tensors are supported");
+}
+
+void write_result(const Tensor& target, Value result) {
+  const TensorType type = target.value().type();
+  require(can_cast(result.dtype(), type.dtype),
+          "result type {} can't be cast to the output type {}", long_name(result.dtype()),
+          long_name(type.dtype));
+  require(result.shape() == type.shape, "an output of shape {} cannot hold a result of shape {}",
+          type.shape, result.shape());
+  target.write(convert(result, type.dtype));
+}
+
+Argument dispatch(std::string_view name, const Call& call) {
+  const auto& entries = Library::instance().entries();
+  auto entry = entries.find(name);
+  const bool in_place = entry == entries.end();
+  if (in_place) entry = entries.find(out_of_place_name(name));
+  require<UnsupportedError>(entry != entries.end(), "the operator is not implemented");
+
+  check_placement(call);
+  Argument result = entry->second.definition(call);
+  const Argument& target = in_place ? call[0] : call["out"];
+  call.require_all_read();
+  if (!target) return result;
+
+  // Only now, so that a call that is refused has changed nothing.
+  if (!target.tensor().is(result.tensor())) {
+    if (in_place && entry->second.kind == Library::Kind::Views) {
+      target.tensor().become(result.tensor());
+    } else {
+      require<UnsupportedError>(in_place || target.value().shape() == result.value().shape(),
+                                "it resizes its out= argument");
+      write_result(target.tensor(), result.value());
+    }
+  }
+  return target;
+}
+
+}  // namespace
+
+Tensor Importer::input(std::string name, const TensorType& type) {
+  return inputs_.emplace_back(graph_.add_input(std::move(name), type));
+}
+
+Tensor Importer::weight(Array data) { return Tensor::weight(graph_.add_constant(std::move(data))); }
+
+Argument Importer::call(std::string_view name, std::span<const NamedArgument> arguments,
+                        Origin origin) {
+  origin.op = name;
+  const auto shared = std::make_shared<const Origin>(std::move(origin));
+  graph_.set_origin(shared);
+  try {
+    return dispatch(name, Call(graph_, default_float_, arguments));
+  } catch (const UnsupportedError&) {
+    throw;  // front ends collect these, and add the origin themselves
+  } catch (const IndexError& error) {
+    fail<IndexError>("{}: {}", *shared, error.what());
+  } catch (const Error& error) {
+    fail("{}: {}", *shared, error.what());
+  }
+}
+
+Imported Importer::finish(std::span<const Tensor> results) && {
+  Epilogue epilogue;
+  const auto add_output = [&](Value value) {
+    graph_.add_output(value);
+    return graph_.outputs().size() - 1;
+  };
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    require<UnsupportedError>(inputs_[i].is_base(), "argument '{}' is reshaped in place",
+                              graph_.inputs()[i]->name);
+    const Value last = inputs_[i].value();
+    if (last != graph_.inputs()[i]) epilogue.write_backs.push_back({i, add_output(last)});
+  }
+  for (const Tensor& result : results) {
+    const auto is_result = std::bind_front(&Tensor::is, result);
+    const size_t input = std::ranges::find_if(inputs_, is_result) - inputs_.begin();
+    const size_t first = std::ranges::find_if(results, is_result) - results.begin();
+    if (input < inputs_.size()) {
+      epilogue.results.push_back({true, input});
+    } else if (first < epilogue.results.size()) {
+      epilogue.results.push_back(epilogue.results[first]);
+    } else {
+      epilogue.results.push_back({false, add_output(result.value())});
+    }
+  }
+  return {std::move(graph_), std::move(epilogue)};
+}
+
+std::vector<std::string> operator_names() {
+  const auto names = std::views::keys(Library::instance().entries());
+  return {names.begin(), names.end()};
+}
+
+}  // namespace afterglow::aten

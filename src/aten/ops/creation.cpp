@@ -1,0 +1,99 @@
+// New tensors, copies and conversions.
+#include <cmath>
+
+#include "aten/promotion.h"
+
+namespace afterglow::aten {
+namespace {
+
+Value filled(const Call& c, const TensorType& type, const Argument& fill) {
+  const Value value = as_value(c, fill, type.dtype);
+  require(value.rank() == 0, "the fill value must have 0 dimensions");
+  return broadcast(value, type.shape);
+}
+
+/// Defines `name`, `name_like` and `new_name`. Without `fill` the value is an argument.
+void define_filled(Library& library, std::string_view name, const Argument& fill) {
+  const auto value = [fill](const Call& c) { return fill ? fill : c["fill_value"]; };
+  library.define(name, [=](const Call& c) {
+    const DType natural = fill ? c.default_float() : common_type(c, {value(c)});
+    const DType dtype = c["dtype"].dtype_or(c["out"] ? c["out"].value().dtype() : natural);
+    return filled(c, {dtype, c["size"].sizes()}, value(c));
+  });
+  library.define(fmt::format("{}_like", name), [=](const Call& c) {
+    return filled(c, {c["dtype"].dtype_or(c.self().dtype()), c.self().shape()}, value(c));
+  });
+  library.define(fmt::format("new_{}", name), [=](const Call& c) {
+    return filled(c, {c["dtype"].dtype_or(c.self().dtype()), c["size"].sizes()}, value(c));
+  });
+}
+
+Value arange(const Call& c) {
+  const Argument start = c["start"] ? c["start"] : Expr(0);
+  const Argument step = c["step"] ? c["step"] : Expr(1);
+  const Argument& end = c["end"];
+  const DType natural = common_type(c, {start, end, step});
+  const DType dtype = c["dtype"].dtype_or(natural);
+  require(step.number() != 0, "the step must not be zero");
+
+  Expr length;
+  if (is_float(natural)) {
+    require<UnsupportedError>(is_float(dtype), "a range of integers has fractional bounds");
+    const double steps = std::ceil((end.number() - start.number()) / step.number());
+    require(std::abs(steps) < 0x1p62, "the range is not finite");
+    length = static_cast<int64_t>(steps);
+  } else {
+    const int64_t direction = step.integer() > 0 ? 1 : -1;
+    length = ceil_div((end.size() - start.size()) * direction, step.size() * direction);
+  }
+  require(!always_lt(length, 0), "the bounds do not agree with the sign of the step");
+  const DType exact = is_float(natural) ? DType::F64 : DType::I64;
+  const Value counts = convert(iota(c.graph(), length), exact);
+  return convert(counts * as_value(c, step, exact) + as_value(c, start, exact), dtype);
+}
+
+Value eye(const Call& c) {
+  const Shape shape{c["n"].size(), c[c.has("m") ? "m" : "n"].size()};
+  return convert(equal(coordinates(c.graph(), shape, 0), coordinates(c.graph(), shape, 1)),
+                 c["dtype"].dtype_or(c.default_float()));
+}
+
+Argument to(const Call& c) {
+  const Value x = c.self();
+  const DType dtype = c["other"] ? c["other"].value().dtype() : c["dtype"].dtype_or(x.dtype());
+  if (c["copy"].flag() || dtype != x.dtype()) return convert(x, dtype);
+  return c["memory_format"] ? c[0].tensor().view_or_copy(x) : c[0];
+}
+
+}  // namespace
+
+void define_creation(Library& library) {
+  define_filled(library, "zeros", Expr(0));
+  define_filled(library, "ones", Expr(1));
+  define_filled(library, "empty", Expr(0));
+  define_filled(library, "full", {});
+  library.define("scalar_tensor", [](const Call& c) {
+    return as_value(c, c[0], c["dtype"].dtype_or(c.default_float()));
+  });
+  library.define("arange", arange);
+  library.define("eye", eye);
+
+  library.define("fill", [](const Call& c) { return filled(c, c.self().type(), c["value"]); });
+  library.define("zero", [](const Call& c) { return filled(c, c.self().type(), Expr(0)); });
+  library.define("copy", [](const Call& c) {
+    return broadcast(convert(c["src"].value(), c.self().dtype()), c.self().shape());
+  });
+  library.define("clone lift_fresh_copy", [](const Call& c) { return c.self(); });
+  library.define("to type_as", to);
+  library.define("_to_copy", [](const Call& c) {
+    return convert(c.self(), c["dtype"].dtype_or(c.self().dtype()));
+  });
+
+  // Export leaves these where the model converts a tensor. They speak of the traced example.
+  library.define("_assert_tensor_metadata", [](const Call& c) {
+    c.ignore({"a", "size", "stride", "dtype"});
+    return Argument();
+  });
+}
+
+}  // namespace afterglow::aten

@@ -1,0 +1,137 @@
+// torch.nn.functional.interpolate. Source positions are worked out in PyTorch's precision and
+// order, because another rounding picks another pixel.
+#include <array>
+
+#include "aten/dims.h"
+#include "aten/promotion.h"
+
+namespace afterglow::aten {
+namespace {
+
+/// One spatial axis of the input and the output.
+struct Axis {
+  Expr from;
+  Expr to;
+  std::optional<double> factor;
+  Value positions;  // of the output, as i64, shaped to broadcast over [batch, spatial...]
+
+  Value size(const Expr& count, DType dtype) const {
+    return size_value(positions.graph(), dtype, count);
+  }
+  Value last() const { return size(from - 1, DType::I64); }
+
+  /// Input pixels for each output pixel.
+  Value ratio(DType dtype) const {
+    if (factor && *factor > 0) return scalar(positions.graph(), dtype, 1 / *factor);
+    return size(from, dtype) / size(to, dtype);
+  }
+};
+
+std::vector<Axis> read_axes(const Call& c, Value x) {
+  const int64_t rank = x.rank() - 2;
+  const Shape sizes = c["output_size"].sizes();
+  const Argument& factors = c["scale_factors"];
+  require((factors ? std::ssize(factors.list()) : std::ssize(sizes)) == rank,
+          "expected either {0} sizes or {0} scale factors", rank);
+  constexpr std::array kFactorNames{"scales_d", "scales_h", "scales_w"};
+
+  std::vector<Axis> axes(rank);
+  Shape grid{1};
+  for (int64_t i = 0; i < rank; ++i) {
+    Axis& axis = axes[i];
+    const Argument& factor =
+        factors ? factors.list()[i] : c[rank == 1 ? "scales" : kFactorNames.at(3 - rank + i)];
+    if (factor) axis.factor = factor.number();
+    axis.from = x.size(i + 1);
+    axis.to = factors
+                  ? static_cast<int64_t>(static_cast<double>(axis.from.value()) * factor.number())
+                  : sizes[i];
+    require(!always_le(axis.from, 0) && !always_le(axis.to, 0), "sizes must be greater than 0");
+    grid.push_back(axis.to);
+  }
+  for (int64_t i = 0; i < rank; ++i) axes[i].positions = coordinates(c.graph(), grid, i + 1);
+  return axes;
+}
+
+Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape(), 0, 1), 0); }
+
+Value nearest(const Call& c, int64_t rank, double offset) {
+  const Value x = channels_last(c.self(), rank);
+  std::vector<Value> indices{batch_coordinates(x)};
+  for (const Axis& axis : read_axes(c, x)) {
+    const Value source = (convert(axis.positions, DType::F32) + offset) * axis.ratio(DType::F32);
+    indices.push_back(minimum(convert(source, DType::I64), axis.last()));
+  }
+  return channels_first(gather(x, indices), c.self());
+}
+
+/// An input position along one axis, and how much it counts.
+struct Tap {
+  Value index;
+  Value weight;
+};
+
+Value source_position(const Axis& axis, DType dtype, bool align_corners) {
+  const Value position = convert(axis.positions, dtype);
+  if (!align_corners) return map(Fn::MulAdd, {position + 0.5, axis.ratio(dtype), -0.5});
+  return position * (axis.size(axis.from - 1, dtype) / axis.size(max(axis.to - 1, 1), dtype));
+}
+
+std::vector<Tap> linear_taps(const Axis& axis, Value source) {
+  if (axis.from == axis.to) return {{axis.positions, scalar_like(source, 1)}};
+  source = maximum(source, 0);
+  const Value low = minimum(convert(source, DType::I64), axis.last());
+  const Value t = clamp(source - convert(low, source.dtype()), 0, 1);
+  return {{low, 1 - t}, {minimum(low + 1, axis.last()), t}};
+}
+
+/// Keys' cubic convolution with a = -0.75.
+std::vector<Tap> cubic_taps(const Axis& axis, Value source) {
+  const auto near = [](Value d) { return (d * 1.25 - 2.25) * d * d + 1; };
+  const auto far = [](Value d) { return ((d * -0.75 + 3.75) * d - 6) * d + 3; };
+  const Value low = minimum(convert(floor(source), DType::I64), axis.last());
+  const Value t = clamp(source - convert(low, source.dtype()), 0, 1);
+  const auto at = [&](int offset) { return clamp(low + offset, 0, axis.last()); };
+  return {{at(-1), far(t + 1)}, {at(0), near(t)}, {at(1), near(1 - t)}, {at(2), far(2 - t)}};
+}
+
+Value blend(Value x, const std::vector<Value>& chosen, std::span<const std::vector<Tap>> axes) {
+  if (axes.empty()) return gather(x, chosen);
+  Value total;
+  for (const auto& [index, weight] : axes.front()) {
+    const Value term =
+        blend(x, joined(chosen, {index}), axes.subspan(1)) * insert_axis(weight, weight.rank());
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
+Definition interpolation(int64_t rank, std::vector<Tap> (*taps_of)(const Axis&, Value)) {
+  return [=](const Call& c) {
+    require<UnsupportedError>(is_float(c.self().dtype()), "only floating tensors are interpolated");
+    const Value x = channels_last(widened(c.self()), rank);
+    std::vector<std::vector<Tap>> taps;
+    for (const Axis& axis : read_axes(c, x)) {
+      taps.push_back(taps_of(axis, source_position(axis, x.dtype(), c["align_corners"].flag())));
+    }
+    return channels_first(convert(blend(x, {batch_coordinates(x)}, taps), c.self().dtype()),
+                          c.self());
+  };
+}
+
+}  // namespace
+
+void define_resampling(Library& library) {
+  for (const int64_t rank : {1, 2, 3}) {
+    library.define(fmt::format("upsample_nearest{}d", rank),
+                   [rank](const Call& c) { return nearest(c, rank, 0); });
+    library.define(fmt::format("_upsample_nearest_exact{}d", rank),
+                   [rank](const Call& c) { return nearest(c, rank, 0.5); });
+  }
+  library.define("upsample_linear1d", interpolation(1, linear_taps));
+  library.define("upsample_bilinear2d", interpolation(2, linear_taps));
+  library.define("upsample_trilinear3d", interpolation(3, linear_taps));
+  library.define("upsample_bicubic2d", interpolation(2, cubic_taps));
+}
+
+}  // namespace afterglow::aten

@@ -1,0 +1,277 @@
+// Operators whose result shares memory with their input.
+#include "aten/views.h"
+
+#include <algorithm>
+
+#include "aten/dims.h"
+
+namespace afterglow::aten {
+namespace {
+
+Tensor reshaped_view(const Tensor& x, const Shape& shape) {
+  return x.view([shape](Value parent) { return reshape(parent, shape); },
+                [](Value parent, Value part) { return reshape(part, parent.shape()); });
+}
+
+Tensor permuted_view(const Tensor& x, const Ints& permutation) {
+  return x.view(
+      [=](Value parent) { return transpose(parent, permutation); },
+      [=](Value, Value part) { return transpose(part, inverse_permutation(permutation)); });
+}
+
+Tensor sliced_view(const Tensor& x, const Span& span) {
+  return x.view(
+      [span](Value parent) { return slice(parent, span.axis, span.start, span.length, span.step); },
+      [span](Value parent, Value part) { return with_slice(parent, span, part); });
+}
+
+/// Only merging axes can need a copy.
+Tensor reshaped(const Tensor& x, const Shape& shape) {
+  const Value result = reshape(x.value(), shape);
+  const auto merges = [](const ReshapeGroup& group) { return group.from.size() > 1; };
+  if (numel(shape) != 0 && std::ranges::any_of(reshape_groups(x.value().shape(), shape), merges)) {
+    return x.view_or_copy(result);
+  }
+  return reshaped_view(x, shape);
+}
+
+/// Works out the size given as -1, if there is one.
+Shape resolved(Shape shape, const Expr& elements) {
+  const auto unknown = std::ranges::find(shape, -1);
+  const Shape asked = shape;
+  if (unknown != shape.end()) {
+    *unknown = 1;
+    require(!always_le(numel(shape), 0), "shape {} is ambiguous or invalid", asked);
+    *unknown = elements / numel(shape);
+  }
+  require(numel(shape) == elements, "shape {} is invalid for input of size {}", asked, elements);
+  return shape;
+}
+
+Shape spliced(const Shape& shape, int64_t first, int64_t last, const Shape& middle) {
+  return joined(joined(Shape(shape.begin(), shape.begin() + first), middle),
+                trimmed(shape, last + 1, 0));
+}
+
+Tensor flatten(const Call& c) {
+  const Value x = at_least_1d(c.self());
+  const int64_t first = wrap_dim(c["start_dim"], x);
+  const int64_t last = wrap_dim(c["end_dim"], x);
+  require(first <= last, "start_dim cannot come after end_dim");
+  const Expr size = numel(pick(x.shape(), axis_range(first, last + 1)));
+  return reshaped(c[0].tensor(), spliced(x.shape(), first, last, {size}));
+}
+
+Tensor unflatten(const Call& c) {
+  const Value x = at_least_1d(c.self());
+  const int64_t axis = wrap_dim(c["dim"], x);
+  return reshaped_view(c[0].tensor(),
+                       spliced(x.shape(), axis, axis, resolved(c["sizes"].sizes(), x.size(axis))));
+}
+
+Tensor squeeze(const Call& c) {
+  const Value x = c.self();
+  Ints axes = c.has("dim") ? wrap_dims(c["dim"], x) : axis_range(0, x.rank());
+  std::erase_if(axes, [&](int64_t axis) { return x.size(axis) != 1; });
+  return reshaped_view(c[0].tensor(), remove_axes(x, axes).shape());
+}
+
+Tensor swapped(const Call& c, int64_t a, int64_t b) {
+  const int64_t rank = c.self().rank();
+  Ints permutation = axis_range(0, rank);
+  a = wrap_dim(a, rank);
+  b = wrap_dim(b, rank);
+  if (a != b) std::swap(permutation[a], permutation[b]);
+  return permuted_view(c[0].tensor(), permutation);
+}
+
+Tensor movedim(const Call& c) {
+  const Value x = c.self();
+  const Ints sources = wrap_dims(c["source"], x);
+  const Ints targets = wrap_dims(c["destination"], x);
+  require(sources.size() == targets.size(), "source and destination differ in length");
+  Ints others = axis_range(0, x.rank());
+  std::erase_if(others, [&](int64_t axis) { return std::ranges::count(sources, axis) > 0; });
+  Ints permutation(x.rank(), -1);
+  for (size_t i = 0; i < sources.size(); ++i) permutation[targets[i]] = sources[i];
+  auto next = others.begin();
+  for (int64_t& axis : permutation) {
+    if (axis < 0) axis = *next++;
+  }
+  return permuted_view(c[0].tensor(), permutation);
+}
+
+Tensor expanded(const Tensor& x, Shape shape) {
+  const Value aligned = with_rank(x.value(), std::ssize(shape));
+  for (int64_t axis = aligned.rank() - x.value().rank(); axis < aligned.rank(); ++axis) {
+    if (shape[axis] == -1) shape[axis] = aligned.size(axis);
+  }
+  if (shape == aligned.shape()) return reshaped_view(x, shape);
+  return x.view([shape](Value parent) { return broadcast(parent, shape); }, nullptr);
+}
+
+int64_t sliced_axis(const Call& c) {
+  require<IndexError>(c.self().rank() > 0, "a tensor of 0 dimensions cannot be indexed");
+  return wrap_dim(c["dim"], c.self());
+}
+
+Tensor selected(const Tensor& x, const Span& span) {
+  const Tensor part = sliced_view(x, span);
+  return reshaped_view(part, remove_axes(part.value(), {span.axis}).shape());
+}
+
+Tensor narrow(const Call& c) {
+  const int64_t axis = sliced_axis(c);
+  const Expr size = c.self().size(axis);
+  const Expr length = c["length"].size();
+  Expr start = c["start"].size();
+  if (always_lt(start, 0)) start += size;
+  require<IndexError>(!always_lt(start, 0) && !always_lt(size, start), "start {} is out of range",
+                      c["start"].size());
+  require(!always_lt(size, start + length), "start ({}) + length ({}) exceeds dimension size ({})",
+          start, length, size);
+  return sliced_view(c[0].tensor(), {axis, start, length});
+}
+
+Argument::List pieces(const Call& c, const Shape& lengths) {
+  const int64_t axis = sliced_axis(c);
+  Argument::List parts;
+  Expr start;
+  for (const Expr& length : lengths) {
+    parts.emplace_back(sliced_view(c[0].tensor(), {axis, start, length}));
+    start += length;
+  }
+  require(start == c.self().size(axis), "the sizes {} do not add up to {}", lengths,
+          c.self().size(axis));
+  return parts;
+}
+
+Argument::List equal_pieces(const Call& c, const Expr& length) {
+  const Expr size = c.self().size(sliced_axis(c));
+  if (size == 0) return pieces(c, {0});
+  require(always_lt(0, length), "the size of a piece must be positive");
+  Shape lengths((size / length).value(), length);
+  if (size % length != 0) lengths.push_back(size % length);
+  return pieces(c, lengths);
+}
+
+Argument::List chunk(const Call& c) {
+  const int64_t chunks = c["chunks"].integer();
+  require(chunks > 0, "the number of chunks must be positive");
+  const Expr size = c.self().size(sliced_axis(c));
+  return size == 0 ? pieces(c, Shape(chunks, 0)) : equal_pieces(c, ceil_div(size, chunks));
+}
+
+Argument::List unbind(const Call& c) {
+  const int64_t axis = sliced_axis(c);
+  Argument::List parts;
+  for (int64_t i = 0; i < c.self().size(axis).value(); ++i) {
+    parts.emplace_back(selected(c[0].tensor(), {axis, i, 1}));
+  }
+  return parts;
+}
+
+}  // namespace
+
+Span slice_span(const Call& c) {
+  const int64_t axis = sliced_axis(c);
+  const Expr size = c.self().size(axis);
+  const int64_t step = c["step"].integer();
+  require(step > 0, "the step of a slice must be positive");
+  const auto bound = [&](const Argument& given, const Expr& otherwise) {
+    if (!given) return otherwise;
+    const Expr at = given.size();
+    if (at.range().low >= Range::kInfinity) return size;  // how an open end is spelled
+    if (at.range().high <= -Range::kInfinity) return Expr(0);
+    return always_lt(at, 0) ? max(at + size, 0) : min(at, size);
+  };
+  const Expr start = bound(c["start"], 0);
+  const Expr extent = max(bound(c["end"], size) - start, 0);
+  return {axis, start, (extent - 1) / step + 1, step};
+}
+
+Span select_span(const Call& c) {
+  const int64_t axis = sliced_axis(c);
+  const Expr size = c.self().size(axis);
+  const Expr index = c["index"].size();
+  require<IndexError>(!always_lt(index, -size) && !always_le(size, index),
+                      "index {} is out of range for dimension {} of size {}", index, axis, size);
+  return {axis, always_lt(index, 0) ? index + size : index, 1};
+}
+
+Value with_slice(Value whole, const Span& span, Value part) {
+  const auto& [axis, start, length, step] = span;
+  const TensorType expected{whole.dtype(), replaced(whole.shape(), axis, length)};
+  require(part.type() == expected, "expected a part of type {}, got {}", expected, part.type());
+  if (length == 0) return whole;
+  if (step == 1 || length == 1) {
+    const Expr end = start + length;
+    return concat(
+        {slice(whole, axis, 0, start), part, slice(whole, axis, end, whole.size(axis) - end)},
+        axis);
+  }
+  const Value offset = iota(whole.graph(), whole.size(axis), -start);
+  const Value last = size_value(whole.graph(), DType::I64, length - 1);
+  const Value nearest = clamp(offset / step, 0, last);
+  const Shape along = replaced(Shape(whole.rank(), 1), axis, whole.size(axis));
+  return select(reshape(equal(nearest * step, offset), along), take(part, axis, nearest), whole);
+}
+
+void define_views(Library& library) {
+  library.define_view("alias detach lift_fresh resolve_conj resolve_neg",
+                      [](const Call& c) { return c[0]; });
+  library.define("contiguous", [](const Call& c) { return c[0].tensor().view_or_copy(c.self()); });
+
+  library.define("view _unsafe_view", [](const Call& c) {
+    require<UnsupportedError>(c.has("size"), "viewing bits as another dtype is not implemented");
+    return reshaped_view(c[0].tensor(), resolved(c["size"].sizes(), numel(c.self().shape())));
+  });
+  library.define("view_as",
+                 [](const Call& c) { return reshaped_view(c[0].tensor(), c[1].value().shape()); });
+  library.define("reshape", [](const Call& c) {
+    return reshaped(c[0].tensor(), resolved(c[1].sizes(), numel(c.self().shape())));
+  });
+  library.define("reshape_as",
+                 [](const Call& c) { return reshaped(c[0].tensor(), c[1].value().shape()); });
+  library.define("flatten", [](const Call& c) { return flatten(c); });
+  library.define("unflatten", [](const Call& c) { return unflatten(c); });
+  library.define_view("squeeze", squeeze);
+  library.define_view("unsqueeze", [](const Call& c) {
+    const int64_t axis = wrap_dim(c["dim"].integer(), c.self().rank() + 1);
+    return reshaped_view(c[0].tensor(), insert_axis(c.self(), axis).shape());
+  });
+
+  library.define("permute", [](const Call& c) {
+    return permuted_view(c[0].tensor(), wrap_dims(c[1], c.self()));
+  });
+  library.define_view("transpose swapaxes swapdims",
+                      [](const Call& c) { return swapped(c, c[1].integer(), c[2].integer()); });
+  library.define_view("t", [](const Call& c) {
+    require(c.self().rank() <= 2, "expected at most 2 dimensions, got {}", c.self().rank());
+    return swapped(c, 0, -1);
+  });
+  library.define("mT", [](const Call& c) { return swapped(c, c.self().rank() == 0 ? 0 : -2, -1); });
+  library.define("numpy_T", [](const Call& c) {
+    const Ints axes = axis_range(0, c.self().rank());
+    return permuted_view(c[0].tensor(), {axes.rbegin(), axes.rend()});
+  });
+  library.define("movedim moveaxis", movedim);
+
+  library.define("expand broadcast_to", [](const Call& c) {
+    c.ignore({"implicit"});
+    return expanded(c[0].tensor(), c["size"].sizes());
+  });
+  library.define("expand_as",
+                 [](const Call& c) { return expanded(c[0].tensor(), c[1].value().shape()); });
+
+  library.define("slice", [](const Call& c) { return sliced_view(c[0].tensor(), slice_span(c)); });
+  library.define("select", [](const Call& c) { return selected(c[0].tensor(), select_span(c)); });
+  library.define("narrow", narrow);
+  library.define("split unsafe_split split_with_sizes unsafe_split_with_sizes", [](const Call& c) {
+    return c[1].is<Expr>() ? equal_pieces(c, c[1].size()) : pieces(c, c[1].sizes());
+  });
+  library.define("chunk unsafe_chunk", chunk);
+  library.define("unbind", unbind);
+}
+
+}  // namespace afterglow::aten

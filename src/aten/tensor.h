@@ -1,0 +1,50 @@
+// A PyTorch tensor while its program is imported. The graph has no side effects, so views and
+// writes are resolved here: a write gives the tensor's base a new value, which every view then
+// sees.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "graph/graph.h"
+
+namespace afterglow::aten {
+
+/// Copies refer to the same tensor, as they do in Python.
+class Tensor {
+ public:
+  /// Takes the view of its parent's value.
+  using Read = std::function<graph::Value(graph::Value parent)>;
+  /// The parent's value once the view has become `part`.
+  using Write = std::function<graph::Value(graph::Value parent, graph::Value part)>;
+
+  /// A new tensor, which shares memory with none.
+  explicit Tensor(graph::Value value);
+  /// One of the model's own, which it may not write to.
+  static Tensor weight(graph::Value value);
+
+  /// Throws UnsupportedError if it depends on whether a `view_or_copy` was a view.
+  graph::Value value() const;
+  void write(graph::Value value) const;
+
+  /// Without `write`, elements of the view may share memory, and it cannot be written to.
+  Tensor view(Read read, Write write) const;
+  /// For operators such as reshape, which alias or copy according to strides that the graph does
+  /// not track. Both are the same until one side is written to and the other is read.
+  Tensor view_or_copy(graph::Value value) const;
+  /// Makes this the tensor `other`, as transpose_ and its kin do.
+  void become(const Tensor& other) const;
+
+  /// False for a view, and so for a base after `become`.
+  bool is_base() const;
+  bool is(const Tensor& other) const { return slot_ == other.slot_; }
+
+ private:
+  struct State;
+
+  explicit Tensor(std::shared_ptr<State> state);
+
+  std::shared_ptr<std::shared_ptr<State>> slot_;
+};
+
+}  // namespace afterglow::aten

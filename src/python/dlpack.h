@@ -1,0 +1,15 @@
+// Reads tensors through DLPack's C exchange API, which needs none of PyTorch's headers or ABI.
+#pragma once
+
+#include <string_view>
+
+#include "base/strided.h"
+#include "python/bindings.h"
+
+namespace afterglow::python {
+
+/// Valid only while the GIL is held: another thread may reshape the tensor. Throws InputError,
+/// naming the tensor `name`, unless its elements can safely be read from this process's memory.
+TensorView view_of(nb::handle tensor, std::string_view name);
+
+}  // namespace afterglow::python

@@ -1,0 +1,102 @@
+#include "aten/importer.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/error.h"
+#include "python/bindings.h"
+#include "python/dlpack.h"
+
+namespace afterglow::python {
+namespace {
+
+using aten::Argument;
+using aten::Importer;
+using aten::Tensor;
+
+Argument from_python(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  if (nb::isinstance<DType>(value)) return nb::cast<DType>(value);
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (int64_t integer = 0; nb::try_cast(value, integer, false)) return Expr(integer);
+  require<UnsupportedError>(nb::isinstance<nb::list>(value), "argument {} is not supported",
+                            nb::repr(value).c_str());
+  Argument::List items;
+  for (const nb::handle item : value) items.push_back(from_python(item));
+  return items;
+}
+
+nb::object to_python(const Argument& result) {
+  if (!result) return nb::none();
+  if (result.is<Tensor>()) return nb::cast(result.tensor());
+  nb::list items;
+  for (const Argument& item : result.list()) items.append(to_python(item));
+  return items;
+}
+
+nb::object call(Importer& importer, std::string_view name, const nb::dict& arguments,
+                std::string layer, std::string source) {
+  std::vector<aten::NamedArgument> named;
+  for (const auto [key, value] : arguments)
+    named.push_back({nb::cast<std::string>(key), from_python(value)});
+  return to_python(
+      importer.call(name, named, {.layer = std::move(layer), .source = std::move(source)}));
+}
+
+}  // namespace
+
+void bind_importer(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    dtypes.value(std::string(long_name(dtype)).c_str(), dtype);
+  }
+
+  nb::class_<Tensor>(module, "Tensor")
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return tensor.value().dtype(); })
+      .def_prop_ro("shape", [](const Tensor& tensor) { return to_ints(tensor.value().shape()); })
+      .def("view_or_copy", [](const Tensor& tensor, const Tensor& contents) {
+        return tensor.view_or_copy(contents.value());
+      });
+
+  nb::class_<aten::Imported>(module, "Imported")
+      .def_prop_ro("write_backs",
+                   [](const aten::Imported& imported) {
+                     nb::list pairs;
+                     for (const auto [input, output] : imported.epilogue.write_backs) {
+                       pairs.append(nb::make_tuple(input, output));
+                     }
+                     return pairs;
+                   })
+      .def_prop_ro("results", [](const aten::Imported& imported) {
+        nb::list pairs;
+        for (const auto [is_input, position] : imported.epilogue.results) {
+          pairs.append(nb::make_tuple(is_input, position));
+        }
+        return pairs;
+      });
+
+  nb::class_<Importer>(module, "Importer")
+      .def(nb::init<DType>())
+      .def("input",
+           [](Importer& importer, std::string name, DType dtype, const Ints& shape) {
+             return importer.input(std::move(name), {dtype, to_shape(shape)});
+           })
+      .def("weight",
+           [](Importer& importer, nb::handle tensor, std::string_view name) {
+             return importer.weight(Array(view_of(tensor, name), nullptr));
+           })
+      .def("call", call)
+      .def("finish", [](Importer& importer, const std::vector<Tensor>& results) {
+        return std::move(importer).finish(results);
+      });
+
+  module.def("operator_names", aten::operator_names);
+}
+
+}  // namespace afterglow::python

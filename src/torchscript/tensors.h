@@ -1,0 +1,47 @@
+// Between PyTorch's tensors and errors and Afterglow's.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+#include "base/error.h"
+#include "base/strided.h"
+
+namespace afterglow::torchscript {
+
+/// What compiled code may assume about a tensor.
+struct TensorSpec {
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  Ints shape;
+  // A quantized tensor's.
+  double scale = 0;
+  int64_t zero_point = 0;
+
+  /// Throws InputError, naming the tensor `name`, unless it is a plain tensor on the CPU.
+  static TensorSpec of(const at::Tensor& tensor, std::string_view name);
+
+  /// The type of the stored elements. Throws UnsupportedError for one that we lack.
+  TensorType stored_type() const;
+  /// A new, uninitialised tensor.
+  at::Tensor allocate() const;
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+std::string to_string(const TensorSpec& spec);
+
+/// For a tensor that has a TensorSpec and no negation pending. Valid while it is not reshaped.
+TensorView view_of(const at::Tensor& tensor);
+
+/// Runs `body`, and turns our errors into those that PyTorch shows as the same Python classes.
+template <typename Body>
+decltype(auto) with_torch_errors(const Body& body) {
+  try {
+    return body();
+  } catch (const IndexError& error) {
+    C10_THROW_ERROR(IndexError, error.what());
+  }
+}
+
+}  // namespace afterglow::torchscript
