@@ -36,7 +36,7 @@ target_link_options(afterglow PRIVATE LINKER:--version-script=${exports},--gc-se
 set_target_properties(afterglow PROPERTIES LINK_DEPENDS ${exports})
 
 if(AFTERGLOW_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   set_target_properties(afterglow PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS afterglow LIBRARY DESTINATION afterglow)
   # A shared fmt travels with the wheel. Header-only, it would triple the time of a build.

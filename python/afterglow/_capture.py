@@ -17,7 +17,10 @@ class _Function(torch.nn.Module):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.forward = function
+        self._function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
 
 
 def capture(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:

@@ -171,20 +171,23 @@ Expr divide_by_polynomial(const Expr& a, const Expr& divisor) {
   return quotient + make_atom(Atom::Kind::FloorDiv, rest, divisor, rest.range() / divisor.range());
 }
 
-/// An upper bound of `expr` in which counters have become their last values.
-Expr with_counters_at_most(const Expr& expr) {
-  Expr bound = expr.constant_term();
-  for (const Term& term : expr.terms()) {
-    const bool grows = term.coefficient > 0 && std::ranges::all_of(term.factors, [](const auto& f) {
-                         return f->range.low >= 0;
-                       });
-    Expr product = term.coefficient;
-    for (const AtomRef& factor : term.factors) {
-      product *= grows && factor->extent ? *factor->extent - 1 : Expr(factor);
-    }
-    bound += product;
+/// An upper bound of a term in the symbols that it depends on. Unlike a range, that can cancel.
+Expr symbolic_bound(const Term& term) {
+  if (const Atom& atom = *term.factors[0];
+      term.factors.size() == 1 && atom.kind == Atom::Kind::FloorDiv && atom.rhs.is_constant() &&
+      term.coefficient % atom.rhs.value() == 0) {
+    // d * (x / d) lies between x - (d - 1) and x.
+    return (term.coefficient > 0 ? atom.lhs : atom.lhs - atom.rhs + 1) *
+           (term.coefficient / atom.rhs.value());
   }
-  return bound;
+  const bool grows = term.coefficient > 0 && std::ranges::all_of(term.factors, [](const auto& f) {
+                       return f->range.low >= 0;
+                     });
+  Expr product = term.coefficient;
+  for (const AtomRef& factor : term.factors) {
+    product *= grows && factor->extent ? *factor->extent - 1 : Expr(factor);
+  }
+  return product;
 }
 
 std::string atom_text(const Atom& atom) {
@@ -393,7 +396,10 @@ Expr max(const Expr& a, const Expr& b) {
 bool always_le(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return a.value() <= b.value();
   const Expr excess = a - b;
-  return excess.range().high <= 0 || with_counters_at_most(excess).range().high <= 0;
+  if (excess.range().high <= 0) return true;
+  Expr bound = excess.constant_term();
+  for (const Term& term : excess.terms()) bound += symbolic_bound(term);
+  return bound.range().high <= 0;
 }
 
 int64_t estimate(const Expr& expr) {

@@ -44,8 +44,10 @@ class Backend {
     const llvm::Target* x86 = llvm::TargetRegistry::lookupTarget(triple_, error);
     if (x86 == nullptr) unreachable(error);
     // No fast-math: only an explicit MulAdd may become a fused multiply-add.
-    machine_.reset(x86->createTargetMachine(triple_, target.llvm_cpu, "", {}, llvm::Reloc::PIC_,
-                                            llvm::CodeModel::Small,
+    llvm::TargetOptions options;
+    options.MCOptions.AsmVerbose = true;  // marks loops and spills in the text
+    machine_.reset(x86->createTargetMachine(triple_, target.llvm_cpu, "", options,
+                                            llvm::Reloc::PIC_, llvm::CodeModel::Small,
                                             llvm::CodeGenOptLevel::Default));
   }
 

@@ -11,13 +11,17 @@ using namespace graph;
 
 namespace {
 
-/// The operand whose layout `node` should adopt: a transposed one that is not broadcast.
+/// The operand whose layout `node` should adopt: the first computed one that is not broadcast.
+/// Transposes play no part in the choice, so sinking one cannot be undone by the next rewrite.
 Value leading_operand(Value node) {
+  Value leader;
   for (const Value operand : node->operands) {
-    const bool spans = !node.is(Op::Map) || operand.shape() == node.shape();
-    if (operand.is(Op::Transpose) && spans) return operand;
+    if (operand.rank() == 0 || (node.is(Op::Map) && operand.shape() != node.shape())) continue;
+    const Value source = operand.is(Op::Transpose) ? operand.operand(0) : operand;
+    if (category(source->op) != Category::Source && !source.is(Op::Broadcast)) return operand;
+    if (!leader) leader = operand;
   }
-  return {};
+  return leader;
 }
 
 bool commutes_with_transpose(Op op) {
@@ -38,7 +42,7 @@ bool commutes_with_transpose(Op op) {
 Value sink_through_axiswise(Value node) {
   if (!commutes_with_transpose(node->op)) return {};
   const Value leader = leading_operand(node);
-  if (!leader) return {};
+  if (!leader || !leader.is(Op::Transpose)) return {};
   const Ints& permutation = leader->attributes.axes;
   const Ints undo = inverse_permutation(permutation);
 

@@ -1,6 +1,7 @@
 #include "torchscript/lowered_method.h"
 
 #include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <algorithm>
 
@@ -26,6 +27,8 @@ LoweredMethod::LoweredMethod(jit::Module module, const std::string& name,
   const std::optional<jit::Method> method = module_.find_method(name);
   if (!method) fail("the module has no method '{}'", name);
   graph_ = method->graph()->copy();
+  // While a module is being loaded the optimiser is off, and then only one level is inlined.
+  const jit::GraphOptimizerEnabledGuard optimizer_on(true);
   jit::Inline(*graph_);
 
   const c10::FunctionSchema& schema = method->function().getSchema();

@@ -1,0 +1,153 @@
+"""Times Afterglow beside its peers: python -m benchmarks.compare"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import re
+import sys
+import tempfile
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import torch
+from tabulate import tabulate
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import models
+from benchmarks.engines import ENGINES
+from benchmarks.peak import Peak
+from benchmarks.worker import EngineError, Job, Worker
+
+_SECONDS_PER_TURN = 0.25
+
+
+@dataclass
+class Result:
+    model: str
+    flops: int
+    #: For each engine, the median call of each round.
+    seconds: dict[str, list[float]] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    peaks: list[float] = field(default_factory=list)
+
+    def ratio(self) -> float | None:
+        """Afterglow's time over the fastest peer's, as the median over the rounds."""
+        peers = [times for engine, times in self.seconds.items() if engine != "afterglow"]
+        if not peers or "afterglow" not in self.seconds:
+            return None
+        rounds = zip(self.seconds["afterglow"], min(peers, key=median), strict=True)
+        return median(ours / theirs for ours, theirs in rounds)
+
+    def row(self, engines: list[str]) -> list[str]:
+        times = [
+            f"{median(self.seconds[e]) * 1e3:.2f}" if e in self.seconds else "failed"
+            for e in engines
+        ]
+        if "afterglow" not in self.seconds:
+            return [self.model, *times]
+        peak, ratio = median(self.peaks), self.ratio()
+        share = self.flops / median(self.seconds["afterglow"]) / peak
+        return [
+            self.model,
+            *times,
+            f"{ratio:.2f}" if ratio else "",
+            f"{peak / 1e9:.0f}",
+            f"{share:.0%}",
+            f"{self.errors['afterglow']:.0e}",
+        ]
+
+
+def _reference(job: Job) -> tuple[torch.Tensor, int]:
+    """Eager's output, and the operations that the direct method takes."""
+    work = models.load(job.model, batch=job.batch)
+    with torch.no_grad():
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            work.model(*work.inputs)
+        return work.model(*work.inputs), counter.get_total_flops()
+
+
+def measure(job: Job, engines: list[str], rounds: int, peak: Peak) -> Result:
+    expected, flops = _reference(job)
+    result = Result(job.model, flops)
+    with contextlib.ExitStack() as stack:
+        workers: dict[str, Worker] = {}
+        for engine in engines:
+            print(f"{job.model}: preparing {engine}", file=sys.stderr)
+            try:
+                worker = stack.enter_context(contextlib.closing(Worker(engine, job)))
+            except EngineError as error:
+                result.failures[engine] = str(error)
+                continue
+            result.errors[engine] = models.relative_error(worker.output, expected)
+            if result.errors[engine] <= models.TOLERANCE:
+                workers[engine] = worker
+            else:
+                result.failures[engine] = f"its output is off by {result.errors[engine]:.1e}"
+
+        turns = list(workers.items())
+        for _ in range(rounds):
+            result.peaks.append(peak.flops_per_second(job.threads))
+            for engine, worker in turns:
+                result.seconds.setdefault(engine, []).append(median(worker.time(_SECONDS_PER_TURN)))
+            turns = turns[1:] + turns[:1]
+    return result
+
+
+def report(results: list[Result], options: argparse.Namespace) -> None:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ["torch", *(e for e in ("onnxruntime", "openvino") if e in options.engines)]
+    print(
+        f"\n{cpu[1] if cpu else 'Unknown CPU'}, {options.threads} threads, batch {options.batch}, float32"
+    )
+    print(", ".join(f"{name} {version(name)}" for name in packages))
+    print(f"Milliseconds a call, the median of {options.rounds} interleaved rounds\n")
+    headers = [
+        "model",
+        *options.engines,
+        "ours / best peer",
+        "peak GFLOP/s",
+        "share of peak",
+        "error",
+    ]
+    print(
+        tabulate(
+            [r.row(options.engines) for r in results], headers, "github", disable_numparse=True
+        )
+    )
+    if ratios := [ratio for result in results if (ratio := result.ratio())]:
+        print(f"\nGeometric mean of ours / best peer: {geometric_mean(ratios):.2f}")
+    for result in results:
+        for engine, why in result.failures.items():
+            print(f"\n{engine} failed on {result.model}: {why}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=models.NAMES, default=list(models.NAMES))
+    parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--json", type=Path, help="also write every round's figures here")
+    options = parser.parse_args()
+    if min(options.threads, options.batch, options.rounds) < 1:
+        parser.error("--threads, --batch and --rounds must be at least 1")
+
+    with tempfile.TemporaryDirectory() as folder:
+        peak = Peak(Path(folder))
+    jobs = [Job(name, options.batch, options.threads) for name in options.models]
+    results = [measure(job, options.engines, options.rounds, peak) for job in jobs]
+    report(results, options)
+    if options.json:
+        options.json.write_text(json.dumps([asdict(result) for result in results], indent=1))
+    return 1 if any(result.failures for result in results) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

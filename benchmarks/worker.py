@@ -1,0 +1,98 @@
+"""One engine with one model, in a process of its own."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import tempfile
+import time
+import traceback
+import warnings
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import models
+from benchmarks.engines import ENGINES, Run
+
+_WARM_UP_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    batch: int
+    threads: int
+
+
+class EngineError(Exception):
+    pass
+
+
+def time_calls(run: Run, seconds: float) -> list[float]:
+    """The duration of each of the calls that fill `seconds`, after some to warm the caches."""
+    for _ in range(_WARM_UP_CALLS):
+        run()
+    durations: list[float] = []
+    while len(durations) < 3 or sum(durations) < seconds:
+        start = time.perf_counter()
+        run()
+        durations.append(time.perf_counter() - start)
+    return durations
+
+
+def _serve(engine: str, job: Job, parent: Connection) -> None:
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(job.threads)
+    try:
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            run = ENGINES[engine](
+                models.load(job.model, batch=job.batch), job.threads, Path(folder)
+            )
+            parent.send(torch.as_tensor(run()).numpy())
+            while seconds := parent.recv():
+                parent.send(time_calls(run, seconds))
+    except Exception:  # noqa: BLE001 - the parent reports it
+        parent.send(EngineError(traceback.format_exc()))
+
+
+class Worker:
+    """Suspended between its turns, so that its spinning threads take no time from the others."""
+
+    def __init__(self, engine: str, job: Job) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(engine, job, theirs))
+        self._process.start()
+        theirs.close()
+        self.output = torch.from_numpy(self._receive())
+
+    def time(self, seconds: float) -> list[float]:
+        self._signal(signal.SIGCONT)
+        self._pipe.send(seconds)
+        return list(self._receive())
+
+    def close(self) -> None:
+        if self._process.is_alive():
+            self._signal(signal.SIGCONT)
+            self._pipe.send(0)
+        self._process.join()
+
+    def _receive(self) -> Any:
+        try:
+            reply = self._pipe.recv()
+        except EOFError:
+            reply = EngineError("its process died")
+        if isinstance(reply, EngineError):
+            self._process.join()
+            raise reply
+        self._signal(signal.SIGSTOP)
+        return reply
+
+    def _signal(self, number: signal.Signals) -> None:
+        assert self._process.pid is not None
+        os.kill(self._process.pid, number)

@@ -1,0 +1,8 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(afterglow_tests ${sources})
+target_link_libraries(afterglow_tests PRIVATE afterglow GTest::gmock GTest::gtest_main)
+target_compile_options(afterglow_tests PRIVATE -O0) # they build faster, and the library does the work
+gtest_discover_tests(afterglow_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST)

@@ -1,0 +1,126 @@
+// What gets fused, where values are placed, and what the inner loops look like.
+#include "schedule/schedule.h"
+
+#include <algorithm>
+
+#include "codegen/codegen.h"
+#include "compiler/backends.h"
+#include "schedule/memory.h"
+#include "support.h"
+
+namespace afterglow::test {
+namespace {
+
+using testing::ElementsAre;
+
+struct Scheduled {
+  explicit Scheduled(const std::string& text, const loops::Target& target = loops::all_targets()[0])
+      : graph(graph::parse(text)) {
+    compiler::optimize(graph, target, {});
+    steps = schedule::make_steps(graph, target);
+  }
+
+  std::vector<std::string> kinds() const {
+    std::vector<std::string> result(steps.size());
+    std::ranges::transform(steps, result.begin(), &schedule::Step::kind);
+    return result;
+  }
+
+  graph::Graph graph;
+  std::vector<schedule::Step> steps;
+};
+
+constexpr const char* kDenseLayer = R"(
+  %x = input : f32[60, 256]
+  %w = input : f32[256, 128]
+  %bias = input : f32[1, 128]
+  %p = matmul %x, %w
+  %a = add %p, %bias
+  %b = tanh %a
+  %c = mul %a, %b
+  %heads = reshape %c shape=[60, 2, 64]
+  %y = transpose %heads axes=[1, 0, 2]
+  return %y)";
+
+TEST(Fusion, AnEpilogueAndALayoutChangeJoinTheProduct) {
+  EXPECT_THAT(Scheduled(kDenseLayer).kinds(), ElementsAre("copy", "matmul"));
+}
+
+TEST(Fusion, AProducerJoinsAReductionUnlessItIsNeededTwice) {
+  const std::string prefix = "%x = input : f32[4, 99]\n%e = exp %x\n%s = reduce_sum %e axes=[1]\n";
+  EXPECT_THAT(Scheduled(prefix + "%y = log %s\nreturn %y").kinds(), ElementsAre("reduce_sum"));
+  EXPECT_THAT(Scheduled(prefix + "%y = div %e, %s\nreturn %y").kinds(),
+              ElementsAre("elementwise", "reduce_sum", "elementwise"));
+}
+
+std::string chain(int length, std::string_view op) {
+  std::string text = "%0 = input : f32[4, 1000]\n";
+  for (int i = 1; i <= length; ++i) text += fmt::format("%{} = {} %{}\n", i, op, i - 1);
+  return text + fmt::format("return %{}", length);
+}
+
+TEST(Fusion, AVeryLongChainIsCut) {
+  EXPECT_GT(Scheduled(chain(1000, "neg")).steps.size(), 5);
+  expect_compiled_matches(chain(1000, "neg"));
+}
+
+TEST(Memory, AChainNeedsTwoBuffers) {
+  const Scheduled scheduled(chain(9, "softmax"));
+  EXPECT_EQ(schedule::plan_memory(scheduled.steps).arena_bytes, Expr(2) * 4 * 1000 * 4);
+}
+
+TEST(Compiler, IdenticalKernelsAreCompiledOnce) {
+  const compiler::Report report = compile(chain(9, "softmax")).report;
+  EXPECT_EQ(report.kernels.size(), 9);
+  EXPECT_EQ(report.distinct_kernels, 1);
+}
+
+int64_t occurrences(std::string_view text, std::string_view word) {
+  int64_t count = 0;
+  for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1))
+    ++count;
+  return count;
+}
+
+/// The first innermost loop, from LLVM's comment on it to its backward jump.
+std::string inner_loop(const std::string& assembly) {
+  const size_t start = assembly.find("Inner Loop Header");
+  return assembly.substr(start, assembly.find("\tj", start) - start);
+}
+
+TEST(Code, TheInnerLoopOfAProductIsVectorArithmeticWithoutSpills) {
+  const std::map<std::string_view, std::tuple<std::string, std::string, int>> expected = {
+      {"avx512", {"vfmadd", "%zmm", 24}},
+      {"avx2", {"vfmadd", "%ymm", 12}},
+      {"baseline", {"mulps", "%xmm", 10}}};
+  for (const loops::Target& target : loops::all_targets()) {
+    const auto& [instruction, registers, count] = expected.at(target.name);
+    const std::string loop =
+        inner_loop(codegen::assembly(Scheduled(kDenseLayer, target).steps.back().kernel, target));
+    SCOPED_TRACE(loop);
+    EXPECT_GE(occurrences(loop, instruction), count);
+    EXPECT_GT(occurrences(loop, registers), count);
+    EXPECT_EQ(occurrences(loop, "%rsp"), 0);
+  }
+}
+
+TEST(Code, VectorMathCallsNoLibrary) {
+  for (const loops::Target& target : loops::all_targets()) {
+    for (const char* fn : {"exp", "log", "tanh", "erf"}) {
+      EXPECT_EQ(
+          occurrences(codegen::assembly(Scheduled(chain(1, fn), target).steps[0].kernel, target),
+                      "call"),
+          0);
+    }
+  }
+}
+
+TEST(Loops, TheVerifierRefusesAValueOutOfScope) {
+  loops::Kernel kernel = Scheduled(chain(1, "neg")).steps[0].kernel;
+  EXPECT_THAT(loops::print(kernel), testing::HasSubstr("f32x16 = neg"));
+  kernel.body.erase(kernel.body.begin());
+  EXPECT_THAT([&] { loops::verify(kernel); }, fails_with<InternalError>("in scope"));
+}
+
+}  // namespace
+}  // namespace afterglow::test
