@@ -103,7 +103,7 @@ def report(results: list[Result], options: argparse.Namespace) -> None:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = ["torch", *(e for e in ("onnxruntime", "openvino") if e in options.engines)]
     print(
-        f"\n{cpu[1] if cpu else 'Unknown CPU'}, {options.threads} threads, batch {options.batch}, float32"
+        f"\n{cpu[1] if cpu else 'CPU'}, {options.threads} threads, batch {options.batch}, float32"
     )
     print(", ".join(f"{name} {version(name)}" for name in packages))
     print(f"Milliseconds a call, the median of {options.rounds} interleaved rounds\n")

@@ -53,7 +53,7 @@ def _download(repository: str, load: Callable[[], torch.nn.Module]) -> torch.nn.
 
 
 def _calibrate(model: torch.nn.Module) -> None:
-    """Fresh batch norms are the identity or zero, which would hide mistakes and let values vanish."""
+    """Fresh batch norms are the identity or zero, which would hide mistakes."""
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ aten = torch.ops.aten
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_SIZE_QUERIES = {
+_SIZE_QUERIES: dict[Any, Callable[..., int]] = {
     aten.sym_size.int: lambda tensor, dim: tensor.shape[dim],
     aten.sym_numel.default: lambda tensor: torch.Size(tensor.shape).numel(),
 }
@@ -76,7 +76,8 @@ def _check_type(result: Any, traced: Any) -> None:
         dtype = _dtypes.to_torch(ours.dtype)
         if dtype != theirs.dtype or (is_static and ours.shape != list(theirs.shape)):
             raise UnsupportedError(
-                f"Afterglow infers {dtype} {ours.shape}, but PyTorch {theirs.dtype} {list(theirs.shape)}"
+                f"Afterglow infers {dtype} {ours.shape}, "
+                f"but PyTorch {theirs.dtype} {list(theirs.shape)}"
             )
 
 
@@ -241,7 +242,7 @@ class ProgramImport:
             raise
 
     def _with_aliasing_of(self, op: OpOverload, args: tuple[Any, ...], result: Any) -> Any:
-        """A decomposition gets the values right, but may return a view for a copy or the reverse."""
+        """A decomposition has the right values, but may give a view for a copy, or the reverse."""
         if _decompose.is_composite(op) or op._schema.is_mutable:
             return result
         if any(returned.alias_info for returned in op._schema.returns):

@@ -211,7 +211,9 @@ Expr::Expr(Term term) {
   if (term.factors.empty()) {
     constant_ = term.coefficient;
   } else if (term.coefficient != 0) {
-    terms_ = std::make_shared<const std::vector<Term>>(1, std::move(term));
+    std::vector<Term> terms;
+    terms.push_back(std::move(term));
+    terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
   }
 }
 

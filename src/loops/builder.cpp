@@ -67,7 +67,7 @@ Expr Builder::bind(Value value, Range range) {
   return symbol;
 }
 
-Value Builder::apply(Fn fn, std::vector<Value> operands) {
+Value Builder::apply(Fn fn, const std::vector<Value>& operands) {
   int lanes = 1;
   for (const Value& operand : operands) lanes = std::max(lanes, operand.type.lanes);
   std::vector<Id> ids;
@@ -243,7 +243,7 @@ Value apply(Fn fn, std::initializer_list<Operand> operands) {
     values.push_back(is_number ? builder->literal(typical.type.element, operand.number)
                                : operand.value);
   }
-  return builder->apply(fn, std::move(values));
+  return builder->apply(fn, values);
 }
 
 }  // namespace afterglow::loops

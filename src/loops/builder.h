@@ -50,7 +50,7 @@ class Builder {
   Value index(const Expr& expr);
   /// An i64, known to lie in `range`, as an Expr.
   Expr bind(Value value, Range range);
-  Value apply(Fn fn, std::vector<Value> operands);
+  Value apply(Fn fn, const std::vector<Value>& operands);
   Value ldexp(Value value, Value exponent);
   Value convert(Value value, DType dtype);
   Value bits(Value value, DType dtype);

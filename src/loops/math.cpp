@@ -95,7 +95,7 @@ std::vector<int> counting(int from, int count) {
 
 }  // namespace
 
-Value compute(Fn fn, std::vector<Value> operands) {
+Value compute(Fn fn, const std::vector<Value>& operands) {
   const Value x = operands.at(0);
   if (x.type.element == DType::F32) {
     if (fn == Fn::Exp) return exp(x);
@@ -103,7 +103,7 @@ Value compute(Fn fn, std::vector<Value> operands) {
     if (fn == Fn::Tanh) return tanh(x);
     if (fn == Fn::Erf) return erf(x);
   }
-  return x.builder->apply(fn, std::move(operands));
+  return x.builder->apply(fn, operands);
 }
 
 Value fold_lanes(Fn fn, Value vector) {

@@ -10,7 +10,7 @@ namespace afterglow::loops {
 /// Applies `fn`. For float32, four functions become inline vector code, with these largest errors
 /// in units of the last place: exp 2, log 2, tanh 2, erf 8. They treat zeros, subnormals,
 /// infinities and NaN as the C library does. Other transcendental functions call it lane by lane.
-Value compute(Fn fn, std::vector<Value> operands);
+Value compute(Fn fn, const std::vector<Value>& operands);
 
 /// Folds a vector's lanes into one scalar.
 Value fold_lanes(Fn fn, Value vector);

@@ -101,7 +101,7 @@ loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mas
     check(equal(operands[1], 0), mask,
           {false, fmt::format("ZeroDivisionError: integer division by zero: {}", *node->origin)});
   }
-  return loops::compute(node->attributes.fn, std::move(operands));
+  return loops::compute(node->attributes.fn, operands);
 }
 
 loops::Value Emitter::pad(graph::Value node, const Index& index, const Mask& mask) {

@@ -11,7 +11,7 @@ void InputSpec::validate() const {
 }
 
 void CompilationSpecSettings::validate() const {
-  require(!glow_backend.empty(), "glow_backend is not set; use \"CPU\" or \"Interpreter\"");
+  require(!glow_backend.empty(), R"(glow_backend is not set; use "CPU" or "Interpreter")");
 }
 
 void CompilationGroupSettings::validate() const {

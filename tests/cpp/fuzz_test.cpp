@@ -123,7 +123,7 @@ class Generator {
     }
     if (random_.one_in(4)) return graph_.add(Op::SumPool, {x}, a);
     const int64_t channels = x.size(-1).value();
-    int64_t groups = random_.among<int64_t>({1, 1, 2, channels});
+    auto groups = random_.among<int64_t>({1, 1, 2, channels});
     while (channels % groups != 0) --groups;
     const Shape weight =
         joined({groups * awkward_size(groups > 2 ? 2 : 20), channels / groups}, to_shape(a.window));

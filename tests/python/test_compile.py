@@ -170,13 +170,11 @@ def test_falling_back_is_loud_and_right():
 
 
 def test_explain_shows_kernels_under_the_models_names():
-    model = nn.Sequential(
-        nn.Conv2d(16, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
-    )
+    model = nn.Sequential(nn.Conv2d(16, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))
     explanation = check(model.eval(), torch.randn(1, 16, 5, 5), backends=["cpu"]).explain()
     assert [(k.kind, k.layers) for k in explanation.kernels] == [
         ("conv 3x3", ("0", "1", "2")),
-        ("reduce_sum", ("3",)),
+        ("max_pool", ("3",)),
     ]
     assert not explanation.fallbacks
     assert "conv2d, batch_norm, relu" in str(explanation)
@@ -262,11 +260,12 @@ def test_compiling_needs_no_compiler_and_changes_no_global_state():
     run_python(
         """
         import sys, torch
-        before = torch.get_num_threads(), torch._C._get_graph_executor_optimize(), dir(torch.jit)
+        state = lambda: (torch.get_num_threads(), torch.is_grad_enabled(), dir(torch.jit))
+        before = state()
         import afterglow
         x = torch.randn(9)
         torch.testing.assert_close(afterglow.compile(torch.tanh, (x,), fallback=False)(x), x.tanh())
-        assert before == (torch.get_num_threads(), torch._C._get_graph_executor_optimize(), dir(torch.jit))
+        assert before == state()
         assert "torch_glow" not in sys.modules
         """,
         env={**os.environ, "PATH": "", "CXX": "/nonexistent"},

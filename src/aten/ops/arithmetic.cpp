@@ -9,7 +9,7 @@ namespace {
 using Binary = std::function<Value(Value a, Value b, const Call& call)>;
 using TypeRule = DType (*)(const Call&, const std::vector<Argument>&);
 
-Definition binary(Binary body, TypeRule rule = common_type) {
+Definition binary(const Binary& body, TypeRule rule = common_type) {
   return [=](const Call& c) {
     const DType dtype = rule(c, {c[0], c[1]});
     return convert(body(widened(c, c[0], dtype), widened(c, c[1], dtype), c), dtype);
@@ -59,7 +59,9 @@ Argument divide(const Call& c) {
           "rounding_mode must be None, 'trunc' or 'floor', not '{}'", mode.text());
   return binary([&](Value a, Value b, const Call&) {
     if (mode.text() == "floor") return floor_divide(a, b);
-    return is_float(a.dtype()) ? map(Fn::Trunc, {a / b}) : a / b;
+    if (!is_float(a.dtype())) return a / b;
+    // PyTorch rounds the quotient to a 16-bit dtype before it truncates.
+    return map(Fn::Trunc, {widened(convert(a / b, common_type(c, {c[0], c[1]})))});
   })(c);
 }
 

@@ -138,6 +138,10 @@ Value with_running_statistics(const Call& c) {
 /// Batch norm, or with `per_sample` instance norm.
 Value channel_norm(const Call& c, bool from_input, bool per_sample) {
   c.ignore({"momentum", "cudnn_enabled"});
+  if (numel(c.self().shape()) == 0) {  // PyTorch checks nothing then
+    c.ignore({"weight", "bias", "running_mean", "running_var", "eps"});
+    return c.self();
+  }
   if (!from_input) return with_running_statistics(c);
   require<UnsupportedError>(
       !c["running_mean"] && !c["running_var"],

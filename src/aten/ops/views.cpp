@@ -175,7 +175,7 @@ Argument::List unbind(const Call& c) {
 
 Span slice_span(const Call& c) {
   const int64_t axis = sliced_axis(c);
-  const Expr size = c.self().size(axis);
+  const Expr& size = c.self().size(axis);
   const int64_t step = c["step"].integer();
   require(step > 0, "the step of a slice must be positive");
   const auto bound = [&](const Argument& given, const Expr& otherwise) {
