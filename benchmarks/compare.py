@@ -19,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import models
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, PEERS
 from benchmarks.peak import Peak
 from benchmarks.worker import EngineError, Job, Worker
 
@@ -38,7 +38,7 @@ class Result:
 
     def ratio(self) -> float | None:
         """Afterglow's time over the fastest peer's, as the median over the rounds."""
-        peers = [times for engine, times in self.seconds.items() if engine != "afterglow"]
+        peers = [times for engine, times in self.seconds.items() if engine in PEERS]
         if not peers or "afterglow" not in self.seconds:
             return None
         rounds = zip(self.seconds["afterglow"], min(peers, key=median), strict=True)
@@ -130,7 +130,9 @@ def report(results: list[Result], options: argparse.Namespace) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=list(models.NAMES))
-    parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
+    parser.add_argument(
+        "--engines", nargs="+", choices=list(ENGINES), default=["afterglow", *PEERS]
+    )
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)

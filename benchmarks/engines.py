@@ -26,6 +26,22 @@ def afterglow(work: Workload, threads: int, folder: Path) -> Run:
     return lambda: compiled(*work.inputs)
 
 
+def lowered(work: Workload, threads: int, folder: Path) -> Run:
+    import torch_glow
+
+    module = torch_glow.lower(work.model, work.inputs, "CPU")
+    return lambda: module(*work.inputs)
+
+
+def fuser(work: Workload, threads: int, folder: Path) -> Run:
+    import torch_glow
+
+    torch_glow.enableFusionPass()
+    torch_glow.setGlowBackend("CPU")
+    module = torch.jit._trace.trace(work.model, work.inputs, check_trace=False)
+    return lambda: module(*work.inputs)
+
+
 def inductor(work: Workload, threads: int, folder: Path) -> Run:
     from torch._inductor import config
 
@@ -64,4 +80,5 @@ def openvino(work: Workload, threads: int, folder: Path) -> Run:
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
 
-ENGINES = {f.__name__: f for f in (afterglow, openvino, onnxruntime, inductor, eager)}
+PEERS = {f.__name__: f for f in (openvino, onnxruntime, inductor, eager)}
+ENGINES = {f.__name__: f for f in (afterglow, lowered, fuser)} | PEERS

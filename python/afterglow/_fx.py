@@ -212,7 +212,10 @@ class ProgramImport:
             result = self._call(target, args, kwargs)
             _check_type(result, node.meta.get("val"))
             return result
-        return self._call_python(target, args)
+        result = self._call_python(target, args)
+        if result is None and node.users and node.meta.get("val") is not None:
+            raise UnsupportedError("this result of the operator is not implemented")
+        return result
 
     def _call_python(self, function: Any, args: Any) -> Any:
         name = getattr(function, "__name__", "")
@@ -228,6 +231,8 @@ class ProgramImport:
 
     def _call(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
+            if "quantize" in op._schema.name:
+                raise UnsupportedError("quantized tensors are compiled only by torch_glow")
             return self._importer.call(op._schema.name, _by_schema(op, args, kwargs), *self._where)
         except UnsupportedError:
             if op not in self._decomposing and (found := _decompose.decompose(op, args, kwargs)):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import os
 import shlex
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -52,7 +54,7 @@ def _find_or_build() -> Path:
     return folder
 
 
-def _load() -> Path:
+def _load() -> tuple[Path, Any]:
     try:
         library = _find_or_build() / _build.LIBRARY
     except _build.BuildError as error:
@@ -62,7 +64,19 @@ def _load() -> Path:
             f"Then build it with: {retry}\n`import afterglow` works without it."
         ) from None
     torch.ops.load_library(library)
-    return library
+    name = "torch_glow._glow"
+    spec = importlib.util.spec_from_file_location(name, library.with_name(_build.EXTENSION))
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return library, module
 
 
-LIBRARY_PATH = _load()
+#: `native` is the module that src/torchscript/python defines.
+_LIBRARY, native = _load()
+
+
+def library_path() -> Path:
+    """The library that a C++ program links in order to load lowered modules."""
+    return _LIBRARY

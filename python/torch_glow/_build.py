@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,7 @@ from pathlib import Path
 import torch
 
 LIBRARY = "libtorch_glow.so"
+EXTENSION = "_glow.so"
 #: Holds the `torch_fingerprint` that the library beside it was built for. It is written last.
 STAMP = "built_for.txt"
 
@@ -34,7 +36,7 @@ class BuildError(Exception):
 
 def torch_fingerprint() -> str:
     """Differs between any two builds of PyTorch, even of one version."""
-    build = f"{torch.version.git_version} {_LIBTORCH.stat().st_size}"
+    build = f"{sys.implementation.cache_tag} {torch.version.git_version} {_LIBTORCH.stat().st_size}"
     return f"{torch.__version__}-{hashlib.sha256(build.encode()).hexdigest()[:12]}"
 
 
@@ -46,9 +48,13 @@ def is_built(folder: Path) -> bool:
 
 
 def compile_flags(sources: Path) -> list[str]:
-    headers = [_TORCH / "include", _LIBTORCH.parent.parent / "include"]
+    headers = [
+        _TORCH / "include",
+        _LIBTORCH.parent.parent / "include",
+        sysconfig.get_path("include"),
+    ]
     return [
-        *("-std=c++20", "-O1", "-fPIC", "-fvisibility=hidden", "-DFMT_HEADER_ONLY"),
+        *("-std=c++20", "-O1", "-fPIC", "-DFMT_HEADER_ONLY"),
         *("-Wall", "-Wno-missing-field-initializers", f"-I{sources}"),
         *(f"-isystem{folder}" for folder in headers),
     ]
@@ -82,32 +88,27 @@ def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list
             _run([*compiler, *flags, "-c", str(source), "-o", result])
             return result
 
-        # Each compiler takes over a gigabyte for PyTorch's headers.
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
-            objects = list(pool.map(compile_one, sorted(sources.glob("torchscript/*.cpp"))))
-        libraries = [
-            f"-L{core.parent}",
-            "-lafterglow",
-            f"-L{_LIBTORCH.parent}",
-            "-ltorch_cpu",
-            "-lc10",
-        ]
-        linked = Path(scratch, LIBRARY)
-        _run(
-            [
-                *compiler,
+        def link(name: str, objects: list[str], libraries: list[str]) -> None:
+            search = [
+                f"-L{path}" for path in (folder, core.parent, _LIBTORCH.parent, _TORCH / "lib")
+            ]
+            needed = [*libraries, "-lafterglow", "-ltorch_cpu", "-lc10"]
+            options = [
                 "-shared",
                 "-s",
-                *objects,
-                *libraries,
                 "-Xlinker",
-                f"-rpath={rpath}",
-                f"-Wl,-soname,{LIBRARY},-z,defs",
-                "-o",
-                str(linked),
+                f"-rpath=$ORIGIN:{rpath}",
+                f"-Wl,-soname,{name}",
             ]
-        )
-        linked.replace(folder / LIBRARY)
+            _run([*compiler, *options, *objects, *search, *needed, "-o", f"{scratch}/{name}"])
+            Path(scratch, name).replace(folder / name)
+
+        # Each compiler takes over a gigabyte for PyTorch's headers.
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
+            bindings = pool.submit(compile_one, sources / "torchscript/python/bindings.cpp")
+            objects = list(pool.map(compile_one, sorted(sources.glob("torchscript/*.cpp"))))
+        link(LIBRARY, objects, ["-Wl,-z,defs"])
+        link(EXTENSION, [bindings.result()], ["-ltorch_glow", "-ltorch_python"])
     (folder / STAMP).write_text(torch_fingerprint())
 
 

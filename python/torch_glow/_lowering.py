@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.jit._recursive import wrap_cpp_module
 from torch.jit._trace import trace
 
+from torch_glow._bridge import native
 from torch_glow._specs import CompilationGroup, CompilationSpec, input_specs_from_tensors
 
 
@@ -45,7 +47,8 @@ def to_glow(model: torch.nn.Module, method_compile_spec: Any) -> torch.jit.Scrip
     for name, spec in specs.items():
         if not is_spec(spec):
             raise RuntimeError(f"expected a CompilationSpec for {name}, got {type(spec).__name__}")
-    lowered: torch.jit.ScriptModule = torch._C._jit_to_backend("glow", model, specs)  # type: ignore[attr-defined]
+    source = wrap_cpp_module(native.with_distinct_parameters(model._c))
+    lowered: torch.jit.ScriptModule = torch._C._jit_to_backend("glow", source, specs)  # type: ignore[attr-defined]
     return lowered
 
 

@@ -37,6 +37,11 @@ void Argument::wrong_kind(const char* expected) {
   fail<UnsupportedError>("this overload is not implemented: an argument is not {}", expected);
 }
 
+bool Argument::has_quantized() const {
+  if (is<List>()) return std::ranges::any_of(list(), &Argument::has_quantized);
+  return is<Tensor>() && tensor().quantization() != nullptr;
+}
+
 bool Argument::flag() const { return *this && scalar().to_double() != 0; }
 
 Expr Argument::size() const { return get<Expr>("an integer"); }

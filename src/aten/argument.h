@@ -36,6 +36,9 @@ class Argument {
   /// Whether it is not None.
   explicit operator bool() const { return !is<std::monostate>(); }
 
+  /// Whether it is a quantized tensor, or a list with one.
+  bool has_quantized() const;
+
   /// None counts as false.
   bool flag() const;
   Expr size() const;

@@ -31,6 +31,22 @@ void Call::ignore(std::initializer_list<std::string_view> names) const {
   for (const std::string_view name : names) (*this)[name];
 }
 
+Argument Call::run(std::string_view name, const std::vector<NamedArgument>& arguments) const {
+  const Call inner(*graph_, default_float_, arguments);
+  return Library::instance().entries().at(std::string(name)).definition(inner);
+}
+
+Argument Call::run_on(std::string_view name, const Argument& self) const {
+  std::vector<NamedArgument> arguments(arguments_.begin(), arguments_.end());
+  arguments.at(0).value = self;
+  read_.assign(read_.size(), true);
+  return run(name, arguments);
+}
+
+bool Call::has_quantized() const {
+  return std::ranges::any_of(arguments_, &Argument::has_quantized, &NamedArgument::value);
+}
+
 void Call::require_all_read() const {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     require<UnsupportedError>(read_[i] || !arguments_[i].value, "argument '{}' is not supported",
@@ -41,10 +57,27 @@ void Call::require_all_read() const {
 const Library& Library::instance() {
   static const Library kLibrary = [] {
     Library library;
-    for (const auto define_family :
-         {define_activations, define_arithmetic, define_convolutions, define_creation,
-          define_indexing, define_joining, define_logic, define_math, define_normalization,
-          define_pooling, define_products, define_reductions, define_resampling, define_views}) {
+    for (const auto define_family : {define_activations,
+                                     define_arithmetic,
+                                     define_convolutions,
+                                     define_creation,
+                                     define_detection,
+                                     define_embedding_bags,
+                                     define_indexing,
+                                     define_joining,
+                                     define_logic,
+                                     define_math,
+                                     define_normalization,
+                                     define_ordering,
+                                     define_pooling,
+                                     define_products,
+                                     aten::define_quantized,
+                                     define_quantized_layers,
+                                     define_recurrent,
+                                     define_reductions,
+                                     define_resampling,
+                                     define_scattering,
+                                     define_views}) {
       define_family(library);
     }
     return library;
@@ -52,11 +85,26 @@ const Library& Library::instance() {
   return kLibrary;
 }
 
-void Library::define(std::string_view names, const Definition& definition, Kind kind) {
+std::vector<Library::Entry*> Library::entries_named(std::string_view names) {
+  std::vector<Entry*> found;
   for (const auto word : std::views::split(names, ' ')) {
     std::string name(word.begin(), word.end());
     if (name.find("::") == std::string::npos) name.insert(0, "aten::");
-    ensure(entries_.emplace(name, Entry{definition, kind}).second, "no operator is defined twice");
+    found.push_back(&entries_[name]);
+  }
+  return found;
+}
+
+void Library::define(std::string_view names, const Definition& definition, Kind kind) {
+  for (Entry* entry : entries_named(names)) {
+    ensure(!std::exchange(entry->definition, definition), "no operator is defined twice");
+    entry->kind = kind;
+  }
+}
+
+void Library::define_quantized(std::string_view names, const Definition& definition) {
+  for (Entry* entry : entries_named(names)) {
+    ensure(!std::exchange(entry->for_quantized, definition), "no operator is defined twice");
   }
 }
 

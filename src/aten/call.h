@@ -32,6 +32,12 @@ class Call {
   /// For arguments that do not affect the result.
   void ignore(std::initializer_list<std::string_view> names) const;
 
+  /// Applies another operator's definition to these arguments.
+  Argument run(std::string_view name, const std::vector<NamedArgument>& arguments) const;
+  /// Likewise to this call's own arguments, with another in the first place.
+  Argument run_on(std::string_view name, const Argument& self) const;
+
+  bool has_quantized() const;
   void require_all_read() const;
 
  private:
@@ -49,7 +55,8 @@ class Library {
   enum class Kind : uint8_t { Computes, Views };
   struct Entry {
     Definition definition;
-    Kind kind;
+    Definition for_quantized;  // used when any argument is quantized
+    Kind kind = Kind::Computes;
   };
 
   static const Library& instance();
@@ -61,9 +68,13 @@ class Library {
     define(names, definition, Kind::Views);
   }
 
+  void define_quantized(std::string_view names, const Definition& definition);
+
   const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
 
  private:
+  std::vector<Entry*> entries_named(std::string_view names);
+
   std::map<std::string, Entry, std::less<>> entries_;
 };
 
@@ -72,15 +83,22 @@ void define_activations(Library& library);
 void define_arithmetic(Library& library);
 void define_convolutions(Library& library);
 void define_creation(Library& library);
+void define_detection(Library& library);
+void define_embedding_bags(Library& library);
 void define_indexing(Library& library);
 void define_joining(Library& library);
 void define_logic(Library& library);
 void define_math(Library& library);
 void define_normalization(Library& library);
+void define_ordering(Library& library);
 void define_pooling(Library& library);
 void define_products(Library& library);
+void define_quantized(Library& library);
+void define_quantized_layers(Library& library);
+void define_recurrent(Library& library);
 void define_reductions(Library& library);
 void define_resampling(Library& library);
+void define_scattering(Library& library);
 void define_views(Library& library);
 
 }  // namespace afterglow::aten

@@ -46,7 +46,12 @@ Argument dispatch(std::string_view name, const Call& call) {
   require<UnsupportedError>(entry != entries.end(), "the operator is not implemented");
 
   check_placement(call);
-  Argument result = entry->second.definition(call);
+  const bool is_quantized = call.has_quantized();
+  const Definition& definition =
+      is_quantized ? entry->second.for_quantized : entry->second.definition;
+  require<UnsupportedError>(static_cast<bool>(definition), "it is not implemented for {} tensors",
+                            is_quantized ? "quantized" : "plain");
+  Argument result = definition(call);
   const Argument& target = in_place ? call[0] : call["out"];
   call.require_all_read();
   if (!target) return result;
@@ -58,6 +63,7 @@ Argument dispatch(std::string_view name, const Call& call) {
     } else {
       require<UnsupportedError>(in_place || target.value().shape() == result.value().shape(),
                                 "it resizes its out= argument");
+      require<UnsupportedError>(in_place || !is_quantized, "its out= argument is quantized");
       write_result(target.tensor(), result.value());
     }
   }
@@ -90,15 +96,17 @@ Argument Importer::call(std::string_view name, std::span<const NamedArgument> ar
 
 Imported Importer::finish(std::span<const Tensor> results) && {
   Epilogue epilogue;
-  const auto add_output = [&](Value value) {
-    graph_.add_output(value);
+  const auto add_output = [&](const Tensor& tensor) {
+    const Quantization* quantization = tensor.quantization();
+    epilogue.quantizations.push_back(quantization == nullptr ? Quantization() : *quantization);
+    graph_.add_output(tensor.value());
     return graph_.outputs().size() - 1;
   };
   for (size_t i = 0; i < inputs_.size(); ++i) {
     require<UnsupportedError>(inputs_[i].is_base(), "argument '{}' is reshaped in place",
                               graph_.inputs()[i]->name);
-    const Value last = inputs_[i].value();
-    if (last != graph_.inputs()[i]) epilogue.write_backs.push_back({i, add_output(last)});
+    if (inputs_[i].value() != graph_.inputs()[i])
+      epilogue.write_backs.push_back({i, add_output(inputs_[i])});
   }
   for (const Tensor& result : results) {
     const auto is_result = std::bind_front(&Tensor::is, result);
@@ -109,10 +117,15 @@ Imported Importer::finish(std::span<const Tensor> results) && {
     } else if (first < epilogue.results.size()) {
       epilogue.results.push_back(epilogue.results[first]);
     } else {
-      epilogue.results.push_back({false, add_output(result.value())});
+      epilogue.results.push_back({false, add_output(result)});
     }
   }
   return {std::move(graph_), std::move(epilogue)};
+}
+
+bool is_defined(std::string_view name) {
+  const auto& entries = Library::instance().entries();
+  return entries.contains(name) || entries.contains(out_of_place_name(name));
 }
 
 std::vector<std::string> operator_names() {

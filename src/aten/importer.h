@@ -29,6 +29,7 @@ struct Epilogue {
 
   std::vector<WriteBack> write_backs;
   std::vector<Result> results;
+  std::vector<Quantization> quantizations;  // of each output; empty for a plain one
 };
 
 struct Imported {
@@ -45,8 +46,9 @@ class Importer {
   Tensor weight(Array data);
 
   /// Applies the operator with this schema name, such as "aten::add_", to all of its schema's
-  /// arguments in order. Several results come as a list. Throws UnsupportedError if we cannot
-  /// compile this call, and Error if PyTorch would refuse it too.
+  /// arguments in order. Several results come as a list, with None for any that is not computed.
+  /// Throws UnsupportedError if we cannot compile this call, and Error if PyTorch would refuse it
+  /// too.
   Argument call(std::string_view name, std::span<const NamedArgument> arguments,
                 graph::Origin origin = {});
 
@@ -58,6 +60,9 @@ class Importer {
   DType default_float_;
   std::vector<Tensor> inputs_;
 };
+
+/// Whether any call of the operator with this schema name can be supported.
+bool is_defined(std::string_view name);
 
 /// The schema names of all operators, without their in-place forms.
 std::vector<std::string> operator_names();

@@ -8,6 +8,7 @@ using graph::Value;
 
 struct Tensor::State {
   Value value;
+  std::optional<Quantization> quantization;
 
   // A view's.
   std::shared_ptr<State> parent;
@@ -58,6 +59,16 @@ Tensor Tensor::weight(Value value) {
   Tensor tensor(value);
   (*tensor.slot_)->is_weight = true;
   return tensor;
+}
+
+Tensor Tensor::quantized(Quantization quantization) const {
+  (*slot_)->quantization = std::move(quantization);
+  return *this;
+}
+
+const Quantization* Tensor::quantization() const {
+  const std::optional<Quantization>& known = (*slot_)->quantization;
+  return known ? &*known : nullptr;
 }
 
 bool Tensor::is_base() const { return (*slot_)->parent == nullptr; }

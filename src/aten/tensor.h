@@ -10,6 +10,15 @@
 
 namespace afterglow::aten {
 
+/// A quantized tensor's value holds levels, which stand for `scale * (level - zero point)`. There
+/// is one scale and zero point, or one of each for every position along the first axis.
+struct Quantization {
+  std::vector<double> scales;
+  Ints zero_points;
+
+  bool operator==(const Quantization&) const = default;
+};
+
 /// Copies refer to the same tensor, as they do in Python.
 class Tensor {
  public:
@@ -34,6 +43,11 @@ class Tensor {
   Tensor view_or_copy(graph::Value value) const;
   /// Makes this the tensor `other`, as transpose_ and its kin do.
   void become(const Tensor& other) const;
+
+  /// Marks this tensor as quantized, and returns it.
+  Tensor quantized(Quantization quantization) const;
+  /// Null if it is not quantized.
+  const Quantization* quantization() const;
 
   /// False for a view, and so for a base after `become`.
   bool is_base() const;

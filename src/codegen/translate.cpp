@@ -1,5 +1,6 @@
 #include "codegen/translate.h"
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <unordered_map>
@@ -137,7 +138,12 @@ class Translator {
     Value* at = address(s.pointer, s.offset);
     Value* mask = s.mask == kNone ? nullptr : values_[s.mask];
     if (at->getType()->isVectorTy()) return ir_.CreateMaskedScatter(value, at, kUnaligned, mask);
-    if (mask != nullptr) return ir_.CreateMaskedStore(value, at, kUnaligned, mask);
+    if (mask != nullptr) {
+      // LLVM 22 turns a store of narrowed integers under a constant mask with one lane into a
+      // scalar store of the wide type, which overwrites the neighbours.
+      if (value->getType()->isIntOrIntVectorTy()) mask = opaque(mask);
+      return ir_.CreateMaskedStore(value, at, kUnaligned, mask);
+    }
     return ir_.CreateAlignedStore(value, at, kUnaligned);
   }
 
@@ -264,6 +270,16 @@ class Translator {
 
   Value* load_argument(Argument array, llvm::Type* type, uint64_t position) {
     return ir_.CreateLoad(type, ir_.CreateConstGEP1_64(type, function_->getArg(array), position));
+  }
+
+  /// The same mask, of which LLVM knows nothing.
+  Value* opaque(Value* mask) {
+    llvm::Type* word = ir_.getInt32Ty();
+    llvm::Type* bits = ir_.getIntNTy(mask->getType()->getPrimitiveSizeInBits());
+    auto* identity =
+        llvm::InlineAsm::get(llvm::FunctionType::get(word, {word}, false), "", "=r,0", false);
+    Value* hidden = ir_.CreateCall(identity, {ir_.CreateZExt(ir_.CreateBitCast(mask, bits), word)});
+    return ir_.CreateBitCast(ir_.CreateTrunc(hidden, bits), mask->getType());
   }
 
   void mark_invariant(llvm::Instruction* load) {

@@ -7,7 +7,7 @@
 namespace afterglow::compiler {
 
 Compiled compile_for_cpu(graph::Graph graph, const Options& options);
-Compiled compile_for_interpreter(graph::Graph graph);
+Compiled compile_for_interpreter(graph::Graph graph, const Options& options);
 
 /// Runs the passes that make a graph ready for scheduling.
 void optimize(graph::Graph& graph, const loops::Target& target, const Options& options);

@@ -48,10 +48,13 @@ runtime::Signature signature_of(const graph::Graph& graph) {
 
 Compiled compile(graph::Graph graph, const Options& options) {
   passes::eliminate_dead_code(graph);
+  if (options.half_rounding != HalfRounding::Off) {
+    passes::round_to_half(graph, options.half_rounding == HalfRounding::Saturating);
+  }
   graph::verify(graph);
   switch (options.backend) {
     case Backend::Cpu: return compile_for_cpu(std::move(graph), options);
-    case Backend::Interpreter: return compile_for_interpreter(std::move(graph));
+    case Backend::Interpreter: return compile_for_interpreter(std::move(graph), options);
   }
   unreachable();
 }

@@ -17,12 +17,18 @@ enum class Backend : uint8_t {
   Interpreter,  // the graph as it was imported, evaluated plainly
 };
 
+/// Whether float32 values are rounded to float16 between operators.
+enum class HalfRounding : uint8_t { Off, Overflowing, Saturating };
+
 struct Options {
   Backend backend = Backend::Cpu;
   /// Empty means the fastest that this CPU runs.
   std::string target;
+  HalfRounding half_rounding = HalfRounding::Off;
   /// Receives the IR's text after each stage.
   std::function<void(std::string_view stage, std::string_view text)> dump;
+  /// Sees the graph that the back end runs.
+  std::function<void(const graph::Graph&)> inspect_final;
 
   /// Takes the target from AFTERGLOW_TARGET, and dumps into the folder AFTERGLOW_DUMP.
   static Options from_environment(Backend backend);

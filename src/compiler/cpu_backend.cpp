@@ -95,6 +95,7 @@ Report describe(Steps steps, const runtime::Program& program, const loops::Targe
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   const loops::Target& target = loops::host_target(options.target);
   optimize(graph, target, options);
+  if (options.inspect_final) options.inspect_final(graph);
   const std::vector<schedule::Step> steps = schedule::make_steps(graph, target);
 
   runtime::Program program{.signature = signature_of(graph)};

@@ -35,7 +35,8 @@ class Interpreted final : public runtime::Executable {
 
 }  // namespace
 
-Compiled compile_for_interpreter(graph::Graph graph) {
+Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
+  if (options.inspect_final) options.inspect_final(graph);
   std::unordered_set<Value> copies;
   graph.rewrite([&](Value node) -> Value {
     if (!node.is(graph::Op::Constant) || copies.erase(node) > 0) return {};

@@ -121,14 +121,22 @@ Value concat(std::vector<Value> parts, int64_t axis) {
   return graph.add(Op::Concat, std::move(parts), {.axes = {axis}});
 }
 
-Value gather(Value data, const std::vector<Value>& indices) {
+static std::vector<Value> as_indices(std::vector<Value> indices) {
   Shape shape;
   for (const Value index : indices) shape = broadcast_shapes(shape, index.shape());
-  std::vector<Value> operands{data};
-  for (const Value index : indices) {
-    operands.push_back(broadcast(convert(index, DType::I64), shape));
-  }
-  return data.graph().add(Op::Gather, std::move(operands));
+  for (Value& index : indices) index = broadcast(convert(index, DType::I64), shape);
+  return indices;
+}
+
+Value gather(Value data, const std::vector<Value>& indices) {
+  return data.graph().add(Op::Gather, joined({data}, as_indices(indices)));
+}
+
+Value scatter(Op op, Value data, const std::vector<Value>& indices, Value updates) {
+  const std::vector<Value> positions = as_indices(indices);
+  updates = broadcast(
+      updates, joined(positions.at(0).shape(), trimmed(data.shape(), std::ssize(indices), 0)));
+  return data.graph().add(op, joined({data, updates}, positions));
 }
 
 Value take(Value data, int64_t axis, Value index) {
@@ -136,6 +144,11 @@ Value take(Value data, int64_t axis, Value index) {
   const int64_t added = index.rank();
   return transpose(picked, joined(joined(axis_range(added, added + axis), axis_range(0, added)),
                                   axis_range(added + axis, picked.rank())));
+}
+
+Value along_axis(Op op, Value x, int64_t axis) {
+  const int64_t last = x.rank() - 1;
+  return move_axis(x.graph().add(op, {move_axis(x, axis, last)}), last, axis);
 }
 
 Value reduce(Op op, Value x, Ints axes) {

@@ -85,9 +85,13 @@ Value pad(Value x, const Shape& before, const Shape& after, Scalar fill = 0);
 Value concat(std::vector<Value> parts, int64_t axis);
 /// Indexes the leading axes of `data`. The indices broadcast against each other.
 Value gather(Value data, const std::vector<Value>& indices);
+/// Scatter or ScatterAdd. The indices broadcast against each other, and the updates to fit them.
+Value scatter(Op op, Value data, const std::vector<Value>& indices, Value updates);
 /// Replaces one axis of `data` by the axes of `index`.
 Value take(Value data, int64_t axis, Value index);
 
+/// Applies a primitive that works along the last axis to another.
+Value along_axis(Op op, Value x, int64_t axis);
 Value reduce(Op op, Value x, Ints axes);
 inline Value sum(Value x, Ints axes) { return reduce(Op::ReduceSum, x, std::move(axes)); }
 Value mean(Value x, const Ints& axes);

@@ -1,7 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
-#include <iterator>
+#include <unordered_map>
 
 #include "base/error.h"
 
@@ -94,6 +94,22 @@ void Graph::erase_unused() {
     if (node->uses == 0) erase(node.get());
   }
   std::erase_if(nodes_, [](const auto& node) { return node->erased; });
+}
+
+void Graph::wrap(const std::function<Value(Value)>& wrapper) {
+  std::unordered_map<Value, Value> wrapped;
+  const auto redirect = [&](Value& use) {
+    --use.node_->uses;
+    use = wrapped.at(use);
+    ++use.node_->uses;
+  };
+  for (std::unique_ptr<Node>& owned : std::exchange(nodes_, {})) {
+    Node* node = nodes_.emplace_back(std::move(owned)).get();
+    std::ranges::for_each(node->operands, redirect);
+    origin_ = node->origin;
+    wrapped.emplace(node, wrapper(Value(node)));
+  }
+  std::ranges::for_each(outputs_, redirect);
 }
 
 void Graph::rewrite(const Rule& rule) {

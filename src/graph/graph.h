@@ -112,6 +112,9 @@ class Graph {
   /// Offers every node to `rule`, operands first. The nodes that a rule makes are offered next, so
   /// one sweep reaches a fixed point. Nodes that lose their last use are erased along the way.
   void rewrite(const Rule& rule);
+  /// Gives the users of each node `wrapper(node)` instead, which may be the node or be made from
+  /// it.
+  void wrap(const std::function<Value(Value node)>& wrapper);
   /// Erases the nodes that no output needs. Inputs stay.
   void erase_unused();
 

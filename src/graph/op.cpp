@@ -130,6 +130,23 @@ TensorType gather(Types in, const Attributes& /*unused*/) {
 }
 
 template <Domain kDomain>
+TensorType scatter(Types in, const Attributes& a) {
+  require_domain(kDomain, in.first(2));
+  const TensorType addressed = gather(joined<TensorType>({in[0]}, {in.begin() + 2, in.end()}), a);
+  require(in[1] == addressed, "the updates must be {}", addressed);
+  return in[0];
+}
+
+TensorType sample_sum(Types in, const Attributes& /*unused*/) {
+  require_domain(Domain::Floats, in.first(1));
+  require(rank(in[0]) == 4 && rank(in[1]) == 2, "needs images and a table of bins");
+  const Expr& bins = in[1].shape[0];
+  require(in[1] == TensorType{DType::I64, {bins, 3}} && in[2] == TensorType{in[0].dtype, {bins, 6}},
+          "the plan and lattice do not fit");
+  return {in[0].dtype, {bins, in[0].shape[3]}};
+}
+
+template <Domain kDomain>
 TensorType reduce(Types in, const Attributes& a) {
   require_domain(kDomain, in);
   require_axes(a.axes, in[0]);
@@ -138,11 +155,16 @@ TensorType reduce(Types in, const Attributes& a) {
   return result;
 }
 
+template <Domain kDomain>
 TensorType along_rows(Types in, const Attributes& /*unused*/) {
-  require_domain(Domain::Floats, in);
+  require_domain(kDomain, in);
   require(rank(in[0]) > 0, "needs an axis");
   require(in.size() == 1 || in[1].shape.empty(), "epsilon must have rank 0");
   return in[0];
+}
+
+TensorType argsort(Types in, const Attributes& a) {
+  return {DType::I64, along_rows<Domain::Ordered>(in, a).shape};
 }
 
 TensorType windowed(const TensorType& x, const Attributes& a, const Expr& channels) {
@@ -264,12 +286,17 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::Pad, "pad", Computed, 2, 2, pad},
     {Op::Concat, "concat", Anchor, 1, kMany, concat},
     {Op::Gather, "gather", Computed, 2, kMany, gather},
+    {Op::Scatter, "scatter", Anchor, 3, kMany, scatter<Domain::Any>},
+    {Op::ScatterAdd, "scatter_add", Anchor, 3, kMany, scatter<Domain::Numbers>},
+    {Op::SampleSum, "sample_sum", Anchor, 3, 3, sample_sum},
     {Op::ReduceSum, "reduce_sum", Anchor, 1, 1, reduce<Domain::Numbers>},
     {Op::ReduceProd, "reduce_prod", Anchor, 1, 1, reduce<Domain::Numbers>},
     {Op::ReduceMax, "reduce_max", Anchor, 1, 1, reduce<Domain::Ordered>},
     {Op::ReduceMin, "reduce_min", Anchor, 1, 1, reduce<Domain::Ordered>},
-    {Op::Softmax, "softmax", Anchor, 1, 1, along_rows},
-    {Op::Normalize, "normalize", Anchor, 2, 2, along_rows},
+    {Op::Softmax, "softmax", Anchor, 1, 1, along_rows<Domain::Floats>},
+    {Op::CumulativeSum, "cumulative_sum", Anchor, 1, 1, along_rows<Domain::Numbers>},
+    {Op::ArgSort, "argsort", Anchor, 1, 1, argsort},
+    {Op::Normalize, "normalize", Anchor, 2, 2, along_rows<Domain::Floats>},
     {Op::MaxPool, "max_pool", Anchor, 1, 1, pool},
     {Op::SumPool, "sum_pool", Anchor, 1, 1, pool},
     {Op::Conv, "conv", Anchor, 2, 2, conv},

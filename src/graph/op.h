@@ -35,6 +35,15 @@ enum class Op : uint8_t {
   /// one shape. An index out of range is an error.
   Gather,
 
+  /// (data, updates, i0, ..., ik): data, but with updates[p, r] at [i0[p], ..., ik[p], r]. The last
+  /// of several updates to one place wins, or for ScatterAdd they all add to it.
+  Scatter,
+  ScatterAdd,
+  /// (x[image, y, x, channel], plan[bin, 3], lattice[bin, 6]) gives [bin, channel]: a sum of
+  /// bilinear samples. The i64 plan is an image and two counts. The lattice is three (y, x) pairs:
+  /// the first sample, and the step for each count. Samples over a pixel outside add nothing.
+  SampleSum,
+
   /// Over `axes`, which stay with size 1.
   ReduceSum,
   ReduceProd,
@@ -42,6 +51,9 @@ enum class Op : uint8_t {
   ReduceMin,
   /// Over the last axis.
   Softmax,
+  CumulativeSum,
+  /// The i64 positions that sort the last axis: ascending, stable, NaN last.
+  ArgSort,
   /// (x, epsilon): (x - mean) / sqrt(variance + epsilon) over the last axis.
   Normalize,
 

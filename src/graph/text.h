@@ -20,6 +20,9 @@ namespace afterglow::graph {
 /// Constants with more than `most_elements` elements show as `[...]`, which does not parse back.
 std::string print(const Graph& graph, int64_t most_elements = INT64_MAX);
 
+/// For Graphviz.
+std::string to_dot(const Graph& graph);
+
 /// Throws Error with the line and the cause.
 Graph parse(std::string_view text);
 

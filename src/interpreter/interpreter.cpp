@@ -28,6 +28,11 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::Pad: return pad(step);
     case Op::Concat: return concat(step);
     case Op::Gather: return gather(step);
+    case Op::Scatter:
+    case Op::ScatterAdd: return scatter(step);
+    case Op::SampleSum: return sample_sum(step);
+    case Op::CumulativeSum: return cumulative_sum(step);
+    case Op::ArgSort: return argsort(step);
     case Op::ReduceSum:
     case Op::ReduceProd:
     case Op::ReduceMax:

@@ -11,7 +11,26 @@ void paste(const Array& part, const Array& whole, const Ints& starts) {
   copy(part.view(), target.view());
 }
 
+/// Where in `data`, in elements, each position of the indices points.
+Ints offsets_of(const Step& step, const TensorView& data, std::span<const Array> indices) {
+  Ints offsets(indices[0].numel());
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    const Ints positions = indices[axis].values<int64_t>();
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      check_index(step, positions[i], data.shape[axis]);
+      offsets[i] += positions[i] * data.strides[axis];
+    }
+  }
+  return offsets;
+}
+
 }  // namespace
+
+void check_index(const Step& step, int64_t index, int64_t size) {
+  require<IndexError>(0 <= index && index < size,
+                      "index out of range for a dimension of size {}: {}", size,
+                      *step.node->origin);
+}
 
 Array iota(const Step& step) {
   const int64_t start = step.sizes(step.attributes().starts[0]);
@@ -46,26 +65,32 @@ Array gather(const Step& step) {
   const TensorView source = data.view();
   const int64_t element = size_of(data.dtype());
 
-  Ints offsets(indices[0].numel());
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const Ints positions = indices[axis].values<int64_t>();
-    for (size_t i = 0; i < offsets.size(); ++i) {
-      require<IndexError>(0 <= positions[i] && positions[i] < source.shape[axis],
-                          "index out of range for a dimension of size {}: {}", source.shape[axis],
-                          *step.node->origin);
-      offsets[i] += positions[i] * source.strides[axis];
-    }
-  }
-
   const Array result(data.dtype(), step.shape);
   const auto rest = source.shape.subspan(indices.size());
   TensorView to{data.dtype(), result.view().data, rest, result.view().strides.last(rest.size())};
-  for (const int64_t offset : offsets) {
+  for (const int64_t offset : offsets_of(step, source, indices)) {
     copy({data.dtype(), source.data + (offset * element), rest, source.strides.last(rest.size())},
          to);
     to.data += to.numel() * element;
   }
   return result;
+}
+
+Array scatter(const Step& step) {
+  const DType dtype = step.node.dtype();
+  const Ints offsets = offsets_of(
+      step, {dtype, nullptr, step.shape, contiguous_strides(step.shape)}, step.in.subspan(2));
+  return in_wide_type(dtype, [&]<typename T>(T) {
+    std::vector<T> values = step.in[0].template values<T>();
+    const std::vector<T> updates = step.in[1].template values<T>();
+    for (size_t i = 0; i < updates.size(); ++i) {
+      const size_t each = updates.size() / offsets.size();
+      T& place = values[offsets[i / each] + (i % each)];
+      place = step.node.is(graph::Op::ScatterAdd) ? apply(Fn::Add, dtype, place, updates[i])
+                                                  : updates[i];
+    }
+    return step.result(values);
+  });
 }
 
 Array unpack(const Array& packed, int64_t panel_axis, int64_t columns) {

@@ -48,6 +48,9 @@ void add_scaled(std::span<T> sums, T factor, const T* row) {
   }
 }
 
+/// Throws IndexError unless `0 <= index < size`.
+void check_index(const Step& step, int64_t index, int64_t size);
+
 /// Replaces a row by its softmax.
 void softmax_row(std::span<double> row);
 
@@ -58,6 +61,11 @@ Array iota(const Step& step);
 Array pad(const Step& step);
 Array concat(const Step& step);
 Array gather(const Step& step);
+Array scatter(const Step& step);
+Array sample_sum(const Step& step);
+
+Array cumulative_sum(const Step& step);
+Array argsort(const Step& step);
 
 Array reduce(const Step& step);
 Array softmax(const Step& step);

@@ -123,17 +123,21 @@ loops::Value Emitter::gather(graph::Value node, const Index& index, const Mask& 
   const Index position = trimmed(index, 0, node.rank() - index_rank);
   Index chosen;
   for (const graph::Value indices : trimmed(node->operands, 1, 0)) {
-    const Expr& size = data.size(std::ssize(chosen));
-    const loops::Value wanted = visit(indices, position, mask);
-    const loops::Value outside = (wanted < 0) | (builder_.index(size) <= wanted);
-    check(outside, mask,
-          {true,
-           fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)});
-    const int64_t last = std::max<int64_t>(size.range().high - 1, 0);
-    chosen.push_back(builder_.bind(select(outside, 0, wanted), {0, last}));
+    chosen.push_back(
+        checked_index(node, visit(indices, position, mask), data.size(std::ssize(chosen)), mask));
   }
   if (numel(data.shape()) == 0) return builder_.literal(node.dtype(), 0);
   return visit(data, joined(chosen, trimmed(index, index_rank, 0)), mask);
+}
+
+Expr Emitter::checked_index(graph::Value node, loops::Value wanted, const Expr& size,
+                            const Mask& mask) {
+  const loops::Value outside = (wanted < 0) | (builder_.index(size) <= wanted);
+  check(outside, mask,
+        {true,
+         fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)});
+  return builder_.bind(select(outside, 0, wanted),
+                       {0, std::max<int64_t>(size.range().high - 1, 0)});
 }
 
 void Emitter::check(loops::Value failed, const Mask& mask, Fault fault) {

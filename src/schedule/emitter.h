@@ -22,6 +22,9 @@ class Emitter {
 
   /// Computes or loads one element of `value`: a vector of them, if the index mentions a lane.
   loops::Value element(graph::Value value, const Index& index, const Mask& mask = {});
+  /// `wanted` as a position below `size`. If it is not, the call fails, and meanwhile it is 0.
+  Expr checked_index(graph::Value node, loops::Value wanted, const Expr& size,
+                     const Mask& mask = {});
   /// The memory of an operand that fusion has made dense.
   loops::Pointer dense(graph::Value value);
 

@@ -35,6 +35,7 @@ Need need_of(Value node, size_t position) {
       return position > 0 && node.operand(position).shape() == node.shape() ? Need::Elements
                                                                             : Need::Memory;
     case Op::Normalize: return position == 0 ? Need::Elements : Need::Memory;
+    case Op::SampleSum: return position == 0 ? Need::Vectors : Need::Memory;
     case Op::MaxPool:
     case Op::SumPool:
     case Op::DepthwiseConv:

@@ -16,6 +16,11 @@ void emit_normalize(Emitter& e);
 /// Pools and depthwise convolutions, in which channels do not mix.
 void emit_window(Emitter& e);
 
+void emit_scatter(Emitter& e);
+void emit_cumulative_sum(Emitter& e);
+void emit_argsort(Emitter& e);
+void emit_sample_sum(Emitter& e);
+
 void emit_matmul(Emitter& e);
 void emit_convolution(Emitter& e);
 void emit_attention(Emitter& e);

@@ -14,6 +14,11 @@ auto generator_for(graph::Value anchor) {
   if (!anchor) return emit_pointwise;
   switch (anchor->op) {
     case Op::Concat: return emit_concat;
+    case Op::Scatter:
+    case Op::ScatterAdd: return emit_scatter;
+    case Op::SampleSum: return emit_sample_sum;
+    case Op::CumulativeSum: return emit_cumulative_sum;
+    case Op::ArgSort: return emit_argsort;
     case Op::ReduceSum:
     case Op::ReduceProd:
     case Op::ReduceMax:

@@ -40,10 +40,8 @@ class GlowBackend final : public jit::PyTorchBackendInterface {
   }
 
   c10::impl::GenericList execute(c10::IValue handle, c10::impl::GenericList inputs) override {
-    std::vector<at::Tensor> tensors;
-    for (const c10::IValue& input : inputs.vec()) tensors.push_back(input.toTensor());
     c10::impl::GenericList results(c10::AnyType::get());
-    for (at::Tensor& result : methods_.at(handle.toStringRef()).run(tensors))
+    for (at::Tensor& result : methods_.at(handle.toStringRef()).run(tensors_of(inputs.vec())))
       results.emplace_back(std::move(result));
     return results;
   }

@@ -2,24 +2,34 @@
 #pragma once
 
 #include "compiler/compiler.h"
+#include "torchscript/diagnostics.h"
 #include "torchscript/import.h"
 
 namespace afterglow::torchscript {
 
+struct CompileMode {
+  std::string backend;
+  compiler::HalfRounding half_rounding = compiler::HalfRounding::Off;
+};
+
 /// The back end that torch_glow calls "CPU" or "Interpreter". Throws Error for any other name.
 compiler::Backend parse_backend(const std::string& name);
+compiler::HalfRounding half_rounding(bool convert_to_fp16, bool clip_fp16);
 
 class CompiledGraph {
  public:
-  CompiledGraph(ImportedGraph source, const compiler::Options& options);
+  CompiledGraph(ImportedGraph source, const CompileMode& mode, const Settings& settings);
 
   /// Writes to the inputs as the graph did, and returns its results.
-  std::vector<at::Tensor> run(const std::vector<at::Tensor>& inputs) const;
+  Tensors run(const Tensors& inputs, const Diagnostics::Reference& reference = {}) const;
 
  private:
+  Tensors execute(const Tensors& inputs, std::span<double> kernel_seconds) const;
+
   aten::Epilogue epilogue_;
   std::vector<TensorSpec> outputs_;
-  std::shared_ptr<const runtime::Executable> executable_;
+  std::unique_ptr<Diagnostics> diagnostics_;
+  compiler::Compiled compiled_;
 };
 
 }  // namespace afterglow::torchscript

@@ -1,6 +1,5 @@
 #include "torchscript/import.h"
 
-#include <ATen/ops/empty_strided.h>
 #include <c10/core/DefaultDtype.h>
 #include <torch/csrc/jit/ir/constants.h>
 
@@ -13,70 +12,49 @@ namespace {
 using c10::IValue;
 namespace prim = c10::prim;
 
-/// Operators that look at a tensor's type and never at its elements or strides.
-bool is_type_query(const jit::Node* node) {
-  static const std::set<std::string_view> kQueries = {"aten::__is__",
-                                                      "aten::__isnot__",
-                                                      "aten::dim",
-                                                      "aten::is_complex",
-                                                      "aten::is_floating_point",
-                                                      "aten::len",
-                                                      "aten::numel",
-                                                      "aten::size",
-                                                      "prim::device",
-                                                      "prim::dtype",
-                                                      "prim::is_cpu",
-                                                      "prim::is_cuda",
-                                                      "prim::is_nested",
-                                                      "prim::is_quantized",
-                                                      "prim::is_sparse",
-                                                      "prim::layout",
-                                                      "prim::shape"};
-  return kQueries.contains(node->kind().toQualString());
-}
-
-/// Operators on lists, tuples and dicts that move their items without looking at them.
-bool is_container_operation(const jit::Node* node) {
-  static const std::set<std::string_view> kOperations = {
-      "aten::__getitem__", "aten::_set_item", "aten::add",   "aten::add_",   "aten::append",
-      "aten::extend",      "aten::insert",    "aten::items", "aten::keys",   "aten::list",
-      "aten::pop",         "aten::reverse",   "aten::slice", "aten::values", "prim::TupleIndex"};
-  if (!kOperations.contains(node->kind().toQualString())) return false;
-  const c10::TypeKind kind = node->input(0)->type()->kind();
-  return kind == c10::TypeKind::ListType || kind == c10::TypeKind::TupleType ||
-         kind == c10::TypeKind::DictType;
-}
-
-bool holds_tensors(const c10::TypePtr& type) {
-  return type->kind() == c10::TypeKind::TensorType ||
-         (type->kind() != c10::TypeKind::ClassType &&
-          std::ranges::any_of(type->containedTypes(), holds_tensors));
-}
-
-/// A trace does arithmetic on sizes with integer tensors of no dimensions.
+/// Sizes are tensors of no dimensions, or the short vector that _shape_as_tensor gives.
 bool is_size_arithmetic(const jit::Node* node, const std::vector<IValue>& inputs) {
-  static const std::set<std::string_view> kOperations = {
-      "aten::add",   "aten::add_", "aten::detach",    "aten::div",        "aten::floor_divide",
-      "aten::mul",   "aten::mul_", "aten::remainder", "aten::neg",        "aten::sub",
-      "aten::sub_",  "aten::rsub", "aten::pow",       "aten::reciprocal", "aten::to",
-      "aten::floor", "aten::ceil", "aten::tensor",    "prim::NumToTensor"};
-  return kOperations.contains(node->kind().toQualString()) &&
-         std::ranges::all_of(inputs, [](const IValue& x) {
-           return !x.isTensor() || (x.toTensor().defined() && x.toTensor().dim() == 0);
+  const int64_t rank = node->kind() == c10::aten::select ? 1 : 0;
+  return can_be_size_arithmetic(node) && std::ranges::all_of(inputs, [&](const IValue& x) {
+           return !x.isTensor() || (x.toTensor().defined() && x.toTensor().dim() == rank &&
+                                    (rank == 0 || x.toTensor().scalar_type() == c10::kLong));
          });
 }
 
-graph::Origin origin_of(const jit::Node* node) {
-  graph::Origin origin{.op = node->kind().toQualString()};
-  if (const auto stack = node->callstack()) {
-    for (const auto& [function, range, module] : (*stack)->vec()) {
-      if (module) origin.layer += (origin.layer.empty() ? "" : ".") + module->instance_name();
-    }
+/// A quantized layer's parameters as the library takes them: the arguments that they were packed
+/// from, and whether that was for oneDNN.
+IValue layer_parameters(std::vector<IValue> arguments, const IValue& packed) {
+  const torch::CustomClassHolder* implementation =
+      packed.toObjectRef().getSlot(0).toCapsule().get();
+  arguments.emplace_back(std::string_view(typeid(*implementation).name()).find("Onednn") !=
+                         std::string_view::npos);
+  return c10::ivalue::Tuple::create(std::move(arguments));
+}
+
+IValue unpacked(const IValue& packed) {
+  const std::string type = packed.type()->repr_str();
+  const auto method = [&](const char* name) {
+    jit::Function* function = packed.toObjectRef().type()->findMethod(name);
+    require<UnsupportedError>(function != nullptr, "an argument of type {} is not supported", type);
+    return (*function)({packed});
+  };
+  if (type.find("LinearPackedParams") != std::string::npos) {
+    return layer_parameters(method("__getstate__").toTupleRef().elements().vec(), packed);
   }
-  if (const auto place = node->sourceRange().file_line_col()) {
-    origin.source = fmt::format("{}:{}", std::get<0>(*place), std::get<1>(*place));
-  }
-  return origin;
+  std::vector<IValue> arguments = method("unpack").toTupleRef().elements().vec();
+  for (const char* name : {"stride", "padding", "dilation", "groups"})
+    arguments.push_back(method(name));
+  return layer_parameters(std::move(arguments), packed);
+}
+
+aten::Quantization quantization_of(const at::Tensor& tensor) {
+  if (tensor.qscheme() == c10::kPerTensorAffine)
+    return {{tensor.q_scale()}, {tensor.q_zero_point()}};
+  require<UnsupportedError>(
+      tensor.qscheme() == c10::kPerChannelAffine && tensor.q_per_channel_axis() == 0,
+      "only the first dimension may be quantized per channel");
+  return {Array(view_of(tensor.q_per_channel_scales()), nullptr).values<double>(),
+          Array(view_of(tensor.q_per_channel_zero_points()), nullptr).values<int64_t>()};
 }
 
 IValue make_list(const c10::TypePtr& list_type, const std::vector<IValue>& items) {
@@ -90,37 +68,29 @@ struct BlockedNode : UnsupportedError {
   using UnsupportedError::UnsupportedError;
 };
 
-/// The operators in `block` that the library has no definition of.
-void find_missing(jit::Block* block, const std::vector<std::string>& defined,
-                  std::set<std::string>& missing) {
-  for (jit::Node* node : block->nodes()) {
-    std::string name = node->kind().toQualString();
-    const bool computes = !node->kind().is_prim() && !is_container_operation(node) &&
-                          std::ranges::any_of(node->outputs(), holds_tensors, &jit::Value::type);
-    const auto is_defined = [&](const std::string& known) {
-      return name == known || name == known + "_";
-    };
-    if (computes && std::ranges::none_of(defined, is_defined)) missing.insert(std::move(name));
-  }
-}
-
 }  // namespace
 
-GraphImport::GraphImport(bool eval_mode)
-    : eval_mode_(eval_mode),
+GraphImport::GraphImport(Watch* watch)
+    : watch_(watch),
       importer_(TensorSpec{c10::get_default_dtype_as_scalartype()}.stored_type().dtype) {}
 
 IValue GraphImport::input(const std::string& name, const TensorSpec& spec) {
-  require<UnsupportedError>(!c10::isQIntType(spec.dtype), "quantized tensors are not supported");
-  return stand_in_for(importer_.input(name, spec.stored_type()));
+  const aten::Tensor tensor = importer_.input(name, spec.stored_type());
+  return stand_in_for(
+      c10::isQIntType(spec.dtype) ? tensor.quantized({{spec.scale}, {spec.zero_point}}) : tensor);
 }
 
 std::vector<IValue> GraphImport::run(jit::Graph& graph, const Values& arguments) {
   try {
     return run_block(graph.block(), arguments);
   } catch (const BlockedNode& error) {
-    std::set<std::string> missing;
-    find_missing(graph.block(), aten::operator_names(), missing);
+    std::set<std::string_view> missing;
+    for (const jit::Node* node : graph.nodes()) {
+      if (!node->kind().is_prim() && makes_tensors(node) && !is_container_operation(node) &&
+          !is_supported(node)) {
+        missing.insert(kind_of(node));
+      }
+    }
     if (missing.size() <= 1) throw;
     fail<UnsupportedError>("{}. The operators that are not implemented are {}", error.what(),
                            fmt::join(missing, ", "));
@@ -132,9 +102,10 @@ ImportedGraph GraphImport::finish(const std::vector<at::Tensor>& results) {
   tensors.reserve(results.size());
   for (const at::Tensor& result : results) tensors.push_back(to_tensor(result));
   ImportedGraph done{std::move(importer_).finish(tensors)};
-  for (const graph::Value output : done.imported.graph.outputs()) {
-    done.outputs.push_back({static_cast<c10::ScalarType>(aten::dtype_to_torch(output.dtype())),
-                            to_ints(output.shape())});
+  const aten::Imported& imported = done.imported;
+  for (size_t i = 0; i < imported.graph.outputs().size(); ++i) {
+    done.outputs.push_back(
+        TensorSpec::of(imported.graph.outputs()[i].type(), &imported.epilogue.quantizations[i]));
   }
   return done;
 }
@@ -165,16 +136,27 @@ GraphImport::Values GraphImport::run_block(jit::Block* block, const Values& argu
 /// The nodes that TorchScript's interpreter treats as instructions, and not as operators.
 GraphImport::Values GraphImport::run_node(jit::Node* node, Values inputs) {
   switch (node->kind()) {
-    case prim::Constant: return {jit::toIValue(node->output()).value_or(IValue())};
+    case prim::Constant: {
+      const IValue value = jit::toIValue(node->output()).value_or(IValue());
+      if (watch_ != nullptr) watch_->add(value);
+      return {value};
+    }
+    case prim::ConstantChunk: {
+      const std::vector<aten::NamedArgument> arguments{{"self", to_argument(inputs[0])},
+                                                       {"chunks", Expr(node->i(c10::attr::chunks))},
+                                                       {"dim", Expr(node->i(c10::attr::dim))}};
+      Values parts = from_argument(importer_.call("aten::chunk", arguments, origin_of(node)))
+                         .toListRef()
+                         .vec();
+      require<UnsupportedError>(parts.size() == node->outputs().size(),
+                                "it gives fewer chunks than were asked for");
+      return parts;
+    }
     case prim::Uninitialized: return {IValue()};
     case prim::unchecked_cast:
     case prim::profile: return inputs;
     case c10::aten::warn: return {};
-    case prim::GetAttr: {
-      const std::string& name = node->s(c10::attr::name);
-      return {eval_mode_ && name == "training" ? IValue(false)
-                                               : inputs[0].toObjectRef().getAttr(name)};
-    }
+    case prim::GetAttr: return {get_attribute(node, inputs[0])};
     case prim::If: return run_block(node->blocks()[inputs[0].toBool() ? 0 : 1], {});
     case prim::Loop: return run_loop(node, std::move(inputs));
     case prim::ListConstruct: return {make_list(node->output()->type(), inputs)};
@@ -197,6 +179,22 @@ GraphImport::Values GraphImport::run_node(jit::Node* node, Values inputs) {
   }
 }
 
+IValue GraphImport::get_attribute(const jit::Node* node, const IValue& owner) {
+  if (!owner.isObject()) {
+    // Shape inference has a graph without its module, and goes by the types that a trace recorded.
+    const auto type = node->output()->type()->cast<c10::TensorType>();
+    if (!type) return {};
+    const auto [dtype, shape] = std::pair(type->scalarType(), type->sizes().concrete_sizes());
+    if (!dtype || !shape)
+      fail<UnsupportedError>("the graph does not record the shape of '{}'",
+                             node->s(c10::attr::name));
+    return input(node->s(c10::attr::name), {*dtype, *shape});
+  }
+  const size_t slot = owner.toObjectRef().type()->getAttributeSlot(node->s(c10::attr::name));
+  if (watch_ != nullptr) watch_->add(owner.toObject(), slot);
+  return owner.toObjectRef().getSlot(slot);
+}
+
 GraphImport::Values GraphImport::run_loop(jit::Node* node, Values inputs) {
   constexpr int64_t kMostTrips = 10'000;
   const int64_t trips = inputs[0].toInt();
@@ -216,8 +214,12 @@ GraphImport::Values GraphImport::run_operator(jit::Node* node, Values inputs) {
       "the operator is not implemented");
   const bool is_known =
       std::ranges::none_of(inputs, [&](const IValue& x) { return has_stand_in(x); });
-  const bool makes_tensors = std::ranges::any_of(node->outputs(), holds_tensors, &jit::Value::type);
-  if (is_known && makes_tensors && is_size_arithmetic(node, inputs)) {
+  if (is_prepack(node)) {
+    Values packed = inputs;  // packing stand-ins shows which kernels PyTorch would pick
+    op->getOperation(node)(packed);
+    return {layer_parameters(std::move(inputs), packed.at(0))};
+  }
+  if (is_known && makes_tensors(node) && is_size_arithmetic(node, inputs)) {
     // In place, it would change the module, or what an earlier node has already borrowed.
     const bool writes = node->schema().is_mutable();
     require<UnsupportedError>(!writes || node->input(0)->uses().size() == 1,
@@ -226,7 +228,7 @@ GraphImport::Values GraphImport::run_operator(jit::Node* node, Values inputs) {
                               "it writes to a parameter or buffer of the model");
     if (writes && inputs[0].isTensor()) inputs[0] = inputs[0].toTensor().clone();
   } else if (!is_type_query(node) && !is_container_operation(node) &&
-             (!is_known || makes_tensors)) {
+             (!is_known || makes_tensors(node))) {
     return call_library(node, inputs);
   }
   // Operators with a varying number of inputs find it on top of the stack.
@@ -236,7 +238,16 @@ GraphImport::Values GraphImport::run_operator(jit::Node* node, Values inputs) {
 }
 
 GraphImport::Values GraphImport::call_library(jit::Node* node, const Values& inputs) {
-  const c10::FunctionSchema& schema = node->schema();
+  Values results = call(node->schema(), inputs, origin_of(node));
+  for (size_t i = 0; i < results.size(); ++i) {
+    require<UnsupportedError>(!results[i].isNone() || !node->output(i)->hasUses(),
+                              "result {} is not implemented", i);
+  }
+  return results;
+}
+
+std::vector<IValue> GraphImport::call(const c10::FunctionSchema& schema, const Values& inputs,
+                                      graph::Origin origin) {
   require<UnsupportedError>(schema.arguments().size() == inputs.size(),
                             "the operator is not implemented");
   std::vector<aten::NamedArgument> arguments;
@@ -247,10 +258,14 @@ GraphImport::Values GraphImport::call_library(jit::Node* node, const Values& inp
     arguments.push_back({schema.arguments()[i].name(),
                          to_argument(is_number ? inputs[i].toTensor().item() : inputs[i])});
   }
-  const aten::Argument result = importer_.call(schema.name(), arguments, origin_of(node));
+  const aten::Argument result = importer_.call(schema.name(), arguments, std::move(origin));
 
-  if (node->outputs().empty()) return {};
-  if (node->outputs().size() > 1) return from_argument(result).toListRef().vec();
+  if (schema.returns().size() != 1) {
+    Values results;
+    for (size_t i = 0; i < schema.returns().size(); ++i)
+      results.push_back(from_argument(result.list().at(i)));
+    return results;
+  }
   for (size_t i = 0; i < inputs.size(); ++i) {  // the same tensor keeps the same stand-in
     const aten::Argument& given = arguments[i].value;
     if (!result.is<aten::Tensor>() || !given.is<aten::Tensor>() ||
@@ -282,10 +297,10 @@ aten::Tensor GraphImport::to_tensor(const at::Tensor& tensor) {
   if (const auto entry = known_.find(tensor.unsafeGetTensorImpl()); entry != known_.end()) {
     return entry->second.tensor;
   }
-  require<UnsupportedError>(!c10::isQIntType(TensorSpec::of(tensor, "weight").dtype),
-                            "quantized tensors are not supported");
-  const auto plain = std::make_shared<at::Tensor>(tensor.resolve_neg());
+  if (!tensor.is_quantized()) TensorSpec::of(tensor, "weight");  // checks that it can be read
+  const auto plain = std::make_shared<at::Tensor>(tensor.is_neg() ? tensor.resolve_neg() : tensor);
   const aten::Tensor weight = importer_.weight(Array(view_of(*plain), plain));
+  if (tensor.is_quantized()) weight.quantized(quantization_of(tensor));
   known_.emplace(tensor.unsafeGetTensorImpl(), Known{tensor, weight, false});
   return weight;
 }
@@ -298,14 +313,19 @@ aten::Argument GraphImport::to_argument(const IValue& value) {
   if (value.isDouble()) return value.toDouble();
   if (value.isString()) return value.toStringRef();
   if (value.isDevice()) return c10::DeviceTypeName(value.toDevice().type(), true);
-  require<UnsupportedError>(value.isList(), "an argument of type {} is not supported",
-                            value.tagKind());
+  if (value.isObject()) return to_argument(unpacked(value));
+  require<UnsupportedError>(value.isList() || value.isTuple(),
+                            "an argument of type {} is not supported", value.tagKind());
   aten::Argument::List items;
-  for (const IValue& item : value.toListRef()) items.push_back(to_argument(item));
+  for (const IValue& item :
+       value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
+    items.push_back(to_argument(item));
+  }
   return items;
 }
 
 IValue GraphImport::from_argument(const aten::Argument& result) {
+  if (!result) return {};
   if (result.is<aten::Tensor>()) return stand_in_for(result.tensor());
   c10::List<at::Tensor> tensors;
   for (const aten::Argument& item : result.list()) tensors.push_back(stand_in_for(item.tensor()));
@@ -313,10 +333,10 @@ IValue GraphImport::from_argument(const aten::Argument& result) {
 }
 
 at::Tensor GraphImport::stand_in_for(const aten::Tensor& tensor) {
-  const graph::Value value = tensor.value();
-  const auto dtype = static_cast<c10::ScalarType>(aten::dtype_to_torch(value.dtype()));
-  at::Tensor stand_in =
-      at::empty_strided(to_ints(value.shape()), Ints(value.rank()), at::TensorOptions(dtype));
+  TensorSpec spec = TensorSpec::of(tensor.value().type(), tensor.quantization());
+  const Ints shape = std::exchange(spec.shape, {});
+  at::Tensor stand_in = spec.allocate();
+  stand_in.unsafeGetTensorImpl()->set_sizes_and_strides(shape, Ints(shape.size()));
   known_.emplace(stand_in.unsafeGetTensorImpl(), Known{stand_in, tensor, true});
   return stand_in;
 }

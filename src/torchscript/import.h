@@ -5,16 +5,14 @@
 // branches and loops on those) is evaluated by TorchScript's own operators, and leaves no trace.
 #pragma once
 
-#include <torch/csrc/jit/ir/ir.h>
-
 #include <unordered_map>
 
 #include "aten/importer.h"
+#include "torchscript/nodes.h"
 #include "torchscript/tensors.h"
+#include "torchscript/watch.h"
 
 namespace afterglow::torchscript {
-
-namespace jit = torch::jit;
 
 struct ImportedGraph {
   aten::Imported imported;
@@ -23,14 +21,18 @@ struct ImportedGraph {
 
 class GraphImport {
  public:
-  /// With `eval_mode`, every module's `training` attribute reads as false.
-  explicit GraphImport(bool eval_mode);
+  /// Everything mutable that gets compiled in is added to `watch`, if there is one.
+  explicit GraphImport(Watch* watch = nullptr);
 
   /// A stand-in for the next input of the compiled code. Any real tensor is taken for a weight.
   c10::IValue input(const std::string& name, const TensorSpec& spec);
 
   /// Throws UnsupportedError with every operator that we lack, as far as it can tell.
   std::vector<c10::IValue> run(jit::Graph& graph, const std::vector<c10::IValue>& arguments);
+
+  /// Applies one operator of the library.
+  std::vector<c10::IValue> call(const c10::FunctionSchema& schema,
+                                const std::vector<c10::IValue>& inputs, graph::Origin origin = {});
 
   /// Ends the import. The graph shares the weights with PyTorch until it is compiled.
   ImportedGraph finish(const std::vector<at::Tensor>& results);
@@ -49,6 +51,7 @@ class GraphImport {
   Values run_loop(jit::Node* node, Values inputs);
   Values run_operator(jit::Node* node, Values inputs);
   Values call_library(jit::Node* node, const Values& inputs);
+  c10::IValue get_attribute(const jit::Node* node, const c10::IValue& owner);
 
   bool has_stand_in(const c10::IValue& value) const;
   aten::Tensor to_tensor(const at::Tensor& tensor);
@@ -56,7 +59,7 @@ class GraphImport {
   c10::IValue from_argument(const aten::Argument& result);
   at::Tensor stand_in_for(const aten::Tensor& tensor);
 
-  bool eval_mode_;
+  Watch* watch_;
   aten::Importer importer_;
   std::unordered_map<const jit::Value*, c10::IValue> values_;
   std::unordered_map<const c10::TensorImpl*, Known> known_;

@@ -1,58 +1,88 @@
 #include "torchscript/lowered_method.h"
 
-#include <torch/csrc/jit/passes/inliner.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
-
 #include <algorithm>
+
+#include "torchscript/fused_group.h"
+#include "torchscript/fuser.h"
 
 namespace afterglow::torchscript {
 namespace {
 
-bool is_tensor_type(const c10::TypePtr& type) { return type->kind() == c10::TypeKind::TensorType; }
+Tensors returned_tensors(const c10::IValue& result) {
+  return result.isTensor() ? Tensors{result.toTensor()}
+                           : tensors_of(result.toTupleRef().elements().vec());
+}
 
-std::vector<at::Tensor> returned_tensors(const c10::IValue& result) {
-  if (result.isTensor()) return {result.toTensor()};
-  std::vector<at::Tensor> tensors;
-  for (const c10::IValue& item : result.toTupleRef().elements()) tensors.push_back(item.toTensor());
-  return tensors;
+CompileMode mode_of(const CompilationSpec& spec, const CompilationGroupSettings& group) {
+  return {spec.settings->glow_backend, half_rounding(group.convert_to_fp16, group.clip_fp16)};
+}
+
+FuserOptions overridden(FuserOptions options, const FuserSettings& own) {
+  const auto take = [](int64_t& option, int64_t value) { option = value < 0 ? option : value; };
+  take(options.min_group_size, own.min_fusion_group_size);
+  take(options.max_merge_size, own.max_fusion_merge_size);
+  take(options.start_index, own.fusion_start_index);
+  take(options.end_index, own.fusion_end_index);
+  options.blocklist.insert(own.op_blacklist.begin(), own.op_blacklist.end());
+  return options;
+}
+
+bool fits_within(TensorSpec given, const TensorSpec& bound) {
+  const bool is_smaller = std::ranges::equal(given.shape, bound.shape, std::less_equal());
+  given.shape = bound.shape;
+  return is_smaller && given == bound;
 }
 
 }  // namespace
 
 LoweredMethod::LoweredMethod(jit::Module module, const std::string& name,
                              const CompilationSpec& spec)
-    : module_(std::move(module)), name_(name) {
+    : module_(std::move(module)),
+      name_(name),
+      default_mode_(mode_of(spec, *spec.default_compilation_group_settings)),
+      sets_are_upper_bounds_(spec.settings->use_max_size_compilation) {
   spec.validate();
-  backend_ = parse_backend(spec.settings->glow_backend);
+  parse_backend(default_mode_.backend);
   const std::optional<jit::Method> method = module_.find_method(name);
   if (!method) fail("the module has no method '{}'", name);
+  module_.eval();  // it is the lowered module's own copy
   graph_ = method->graph()->copy();
-  // While a module is being loaded the optimiser is off, and then only one level is inlined.
-  const jit::GraphOptimizerEnabledGuard optimizer_on(true);
-  jit::Inline(*graph_);
+  inline_calls(*graph_);
+  read_parameters(method->function().getSchema());
 
-  const c10::FunctionSchema& schema = method->function().getSchema();
+  if (spec.settings->enable_fuser) {
+    fuse(graph_, overridden(settings_.fuser, *spec.fuser_settings));
+    pin_compile_mode(*graph_, default_mode_);
+    fused_.emplace(graph_, name);
+  } else {
+    read_input_sets(spec);
+  }
+}
+
+void LoweredMethod::read_parameters(const c10::FunctionSchema& schema) {
   for (const c10::Argument& argument : trimmed(schema.arguments(), 1, 0)) {
     require(is_tensor_type(argument.type()),
-            "a lowered method takes only tensors, but '{}' of {} is {}", argument.name(), name,
+            "a lowered method takes only tensors, but '{}' of {} is {}", argument.name(), name_,
             argument.type()->annotation_str());
     parameters_.push_back(argument.name());
   }
-  const c10::TypePtr returned = schema.returns().at(0).type();
+  const c10::TypePtr& returned = schema.returns().at(0).type();
   require(
       is_tensor_type(returned) || (returned->kind() == c10::TypeKind::TupleType &&
                                    std::ranges::all_of(returned->containedTypes(), is_tensor_type)),
-      "a lowered method returns a tensor or a tuple of tensors, but {} returns {}", name,
+      "a lowered method returns a tensor or a tuple of tensors, but {} returns {}", name_,
       returned->annotation_str());
+}
 
+void LoweredMethod::read_input_sets(const CompilationSpec& spec) {
   for (const Ref<CompilationGroup>& group : spec.compilation_groups) {
     for (const auto& set : group->input_sets) {
       require(set.size() == parameters_.size(), "{} takes {} tensors, but an input set has {}",
-              name, parameters_.size(), set.size());
-      Variant variant;
+              name_, parameters_.size(), set.size());
+      Variant variant{.mode = mode_of(spec, *group->settings)};
       for (const Ref<InputSpec>& input : set) variant.inputs.push_back(input->tensor);
       require(std::ranges::count(variants_, variant.inputs, &Variant::inputs) == 0,
-              "duplicate input set for {}: {}", name, fmt::join(variant.inputs, "; "));
+              "duplicate input set for {}: {}", name_, fmt::join(variant.inputs, "; "));
       variants_.push_back(std::move(variant));
     }
   }
@@ -63,32 +93,49 @@ void LoweredMethod::check() const {
 }
 
 void LoweredMethod::compile() {
-  const auto options = compiler::Options::from_environment(backend_);
-  for (Variant& variant : variants_) {
-    variant.code = std::make_shared<const CompiledGraph>(import_for(variant.inputs), options);
-  }
+  for (Variant& variant : variants_) variant.code = compile_for(variant.inputs, variant.mode);
 }
 
-ImportedGraph LoweredMethod::import_for(const std::vector<TensorSpec>& inputs) const {
-  GraphImport source(/*eval_mode=*/true);
+ImportedGraph LoweredMethod::import_for(const Specs& inputs) const {
+  GraphImport source;
   std::vector<c10::IValue> arguments{module_._ivalue()};
   for (size_t i = 0; i < inputs.size(); ++i)
     arguments.push_back(source.input(parameters_[i], inputs[i]));
   return source.finish(returned_tensors(source.run(*graph_, arguments).at(0)));
 }
 
-std::vector<at::Tensor> LoweredMethod::run(const std::vector<at::Tensor>& inputs) const {
-  require<InputError>(inputs.size() == parameters_.size(), "expected {} tensors, got {}",
-                      parameters_.size(), inputs.size());
-  std::vector<TensorSpec> given;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    given.push_back(TensorSpec::of(inputs[i], parameters_[i]));
-  const auto variant = std::ranges::find(variants_, given, &Variant::inputs);
-  if (variant == variants_.end()) no_match(given);
-  return variant->code->run(inputs);
+std::shared_ptr<const CompiledGraph> LoweredMethod::compile_for(const Specs& inputs,
+                                                                const CompileMode& mode) const {
+  return std::make_shared<const CompiledGraph>(import_for(inputs), mode, settings_);
 }
 
-void LoweredMethod::no_match(const std::vector<TensorSpec>& given) const {
+Tensors LoweredMethod::run(const Tensors& inputs) const {
+  require<InputError>(inputs.size() == parameters_.size(), "expected {} tensors, got {}",
+                      parameters_.size(), inputs.size());
+  const at::NoGradGuard inference_only;
+  if (fused_) return interpret(*fused_, inputs);
+  Specs given;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    given.push_back(TensorSpec::of(inputs[i], parameters_[i]));
+  return code_for(given)->run(inputs, [this](const Tensors& copies) {
+    return interpret(jit::Code(graph_, name_), copies);
+  });
+}
+
+std::shared_ptr<const CompiledGraph> LoweredMethod::code_for(const Specs& given) const {
+  if (const auto exact = std::ranges::find(variants_, given, &Variant::inputs);
+      exact != variants_.end())
+    return exact->code;
+
+  const auto bound = std::ranges::find_if(variants_, [&](const Variant& variant) {
+    return sets_are_upper_bounds_ && std::ranges::equal(given, variant.inputs, fits_within);
+  });
+  if (bound != variants_.end() || settings_.lazy_compile || current_settings().lazy_compile) {
+    const CompileMode& mode = bound == variants_.end() ? default_mode_ : bound->mode;
+    return compiled_on_demand_.get(
+        given, [&] { return compile_for(given, mode); }, [](const auto&) { return false; });
+  }
+
   std::string message = fmt::format("no compiled input set of {} matches the call", name_);
   for (const Variant& variant : variants_) {
     const size_t i = std::ranges::mismatch(given, variant.inputs).in1 - given.begin();
@@ -96,6 +143,13 @@ void LoweredMethod::no_match(const std::vector<TensorSpec>& given) const {
                            variant.inputs[i], given[i]);
   }
   throw InputError(message);
+}
+
+Tensors LoweredMethod::interpret(const jit::Code& code, const Tensors& inputs) const {
+  jit::Stack stack{module_._ivalue()};
+  stack.insert(stack.end(), inputs.begin(), inputs.end());
+  jit::InterpreterState(code).run(stack);
+  return returned_tensors(stack.at(0));
 }
 
 }  // namespace afterglow::torchscript

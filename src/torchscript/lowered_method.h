@@ -2,7 +2,9 @@
 #pragma once
 
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
 
+#include "torchscript/bounded_cache.h"
 #include "torchscript/compiled_graph.h"
 #include "torchscript/spec.h"
 
@@ -18,23 +20,36 @@ class LoweredMethod {
   void compile();
 
   /// The tensors that the method returns, alone or in a tuple.
-  std::vector<at::Tensor> run(const std::vector<at::Tensor>& inputs) const;
+  Tensors run(const Tensors& inputs) const;
 
  private:
+  using Specs = std::vector<TensorSpec>;
+
   struct Variant {
-    std::vector<TensorSpec> inputs;
+    Specs inputs;
+    CompileMode mode;
     std::shared_ptr<const CompiledGraph> code;
   };
 
-  ImportedGraph import_for(const std::vector<TensorSpec>& inputs) const;
-  [[noreturn]] void no_match(const std::vector<TensorSpec>& given) const;
+  void read_parameters(const c10::FunctionSchema& schema);
+  void read_input_sets(const CompilationSpec& spec);
+  ImportedGraph import_for(const Specs& inputs) const;
+  std::shared_ptr<const CompiledGraph> compile_for(const Specs& inputs,
+                                                   const CompileMode& mode) const;
+  std::shared_ptr<const CompiledGraph> code_for(const Specs& given) const;
+  Tensors interpret(const jit::Code& code, const Tensors& inputs) const;
 
   jit::Module module_;
   std::string name_;
   std::shared_ptr<jit::Graph> graph_;
   std::vector<std::string> parameters_;
-  compiler::Backend backend_;
+  Settings settings_ = current_settings();
+  CompileMode default_mode_;
+  bool sets_are_upper_bounds_;
   std::vector<Variant> variants_;
+  mutable BoundedCache<Specs, CompiledGraph> compiled_on_demand_;
+  /// With the spec's enable_fuser, the method with its fusion groups, for PyTorch to run.
+  std::optional<jit::Code> fused_;
 };
 
 }  // namespace afterglow::torchscript

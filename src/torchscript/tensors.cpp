@@ -15,6 +15,12 @@ std::optional<DType> stored_dtype(c10::ScalarType dtype) {
 
 }  // namespace
 
+Tensors tensors_of(const std::vector<c10::IValue>& values) {
+  Tensors tensors;
+  for (const c10::IValue& value : values) tensors.push_back(value.toTensor());
+  return tensors;
+}
+
 TensorSpec TensorSpec::of(const at::Tensor& tensor, std::string_view name) {
   const auto expect = [&](bool condition, std::string_view expected, const auto& got) {
     if (condition) return;
@@ -37,6 +43,15 @@ TensorSpec TensorSpec::of(const at::Tensor& tensor, std::string_view name) {
     spec.zero_point = tensor.q_zero_point();
   }
   return spec;
+}
+
+TensorSpec TensorSpec::of(const TensorType& stored, const aten::Quantization* quantization) {
+  const auto dtype = static_cast<c10::ScalarType>(aten::dtype_to_torch(stored.dtype));
+  if (quantization == nullptr || quantization->scales.empty())
+    return {dtype, to_ints(stored.shape)};
+  require<UnsupportedError>(quantization->scales.size() == 1, "a result is quantized per channel");
+  return {c10::toQIntType(dtype), to_ints(stored.shape), quantization->scales[0],
+          quantization->zero_points[0]};
 }
 
 TensorType TensorSpec::stored_type() const {

@@ -2,13 +2,19 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <string_view>
 
+#include "aten/tensor.h"
 #include "base/error.h"
 #include "base/strided.h"
 
 namespace afterglow::torchscript {
+
+using Tensors = std::vector<at::Tensor>;
+
+Tensors tensors_of(const std::vector<c10::IValue>& values);
 
 /// What compiled code may assume about a tensor.
 struct TensorSpec {
@@ -20,6 +26,9 @@ struct TensorSpec {
 
   /// Throws InputError, naming the tensor `name`, unless it is a plain tensor on the CPU.
   static TensorSpec of(const at::Tensor& tensor, std::string_view name);
+
+  /// Of a value in the graph. `quantization` is null or empty for a plain one.
+  static TensorSpec of(const TensorType& stored, const aten::Quantization* quantization);
 
   /// The type of the stored elements. Throws UnsupportedError for one that we lack.
   TensorType stored_type() const;

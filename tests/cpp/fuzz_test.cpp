@@ -25,7 +25,9 @@ class Generator {
         values_.push_back(next);
     }
     graph_.add_output(values_.back());
-    if (random_.one_in(2)) graph_.add_output(random_.among(values_));
+    if (random_.one_in(2))
+      graph_.add_output(convert(random_.among(values_),
+                                random_.among<DType>({DType::F32, DType::F16, DType::BF16})));
     graph_.erase_unused();
     return print(graph_);
   }

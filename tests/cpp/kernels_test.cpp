@@ -122,6 +122,36 @@ std::vector<Case> cases() {
       {"attention_masked_queries", attention("9", "1", 1, 1, "1, 1, 9")},
       with_n("attention_symbolic", attention("n", "n", 8, 16, "1, n, n")),
 
+      {"narrowing_with_one_lane_left", R"(
+        %x = input : i64[17]
+        %words = convert %x dtype=i32
+        %halves = convert %x dtype=bf16
+        %bytes = convert %x dtype=i8
+        return %words, %halves, %bytes)"},
+      with_n("scatter", R"(
+        %x = input : f32[5, 19]
+        %rows = input : f32[n, 19]
+        %i = input : i64[n]
+        %set = scatter %x, %rows, %i
+        %added = scatter_add %set, %rows, %i
+        %y = neg %added
+        return %set, %y)"),
+      with_n("sums_and_sorting", R"(
+        %x = input : i32[3, n]
+        %sums = cumulative_sum %x
+        %order = argsort %x
+        %y = input : f32[2, n]
+        %logs = log %y
+        %with_nans = argsort %logs
+        return %sums, %order, %with_nans)"),
+      {"sample_sum", R"(
+        %x = input : f32[5, 3, 2, 19]
+        %plan = input : i64[40, 3]
+        %steps = input : f32[40, 6]
+        %lattice = convert %steps dtype=bf16
+        %exact = convert %lattice dtype=f32
+        %y = sample_sum %x, %plan, %exact
+        return %y)"},
       {"long_row", unary("f32[20003]", "neg")},
       {"transposed_copy", unary("i8[3, 19, 21]", "transpose", "axes=[0, 2, 1]")},
       with_n("gather", R"(

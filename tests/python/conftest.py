@@ -3,6 +3,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from afterglow import _core
+from torch_glow import _compat
+from torch_glow._bridge import native
 
 settings.register_profile(
     "seeded",
@@ -20,8 +22,12 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _same_start_for_every_test():
     torch.manual_seed(0)
+    before = native.current_settings()
+    yield
+    native.set_settings(before)
+    _compat.select_legacy_executor()
 
 
 @pytest.fixture(params=["avx512", "avx2", "baseline"])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from glow_support import spec_for
 from support import Net, assert_same, run_python
 from torch import nn
 
@@ -18,15 +19,6 @@ DATA = Path(__file__).parent / "data"
 @pytest.fixture(params=["CPU", "Interpreter"])
 def backend(request):
     return request.param
-
-
-def spec_for(backend, *input_sets):
-    spec, group = torch_glow.CompilationSpec(), torch_glow.CompilationGroup()
-    spec.get_settings().set_glow_backend(backend)
-    spec.compilation_groups_append(group)
-    for inputs in input_sets:
-        group.input_sets_append(torch_glow.input_specs_from_tensors(inputs))
-    return spec
 
 
 def run_natively(lowered, *inputs):
@@ -90,6 +82,15 @@ def test_an_in_place_operator_writes_to_the_callers_tensor(backend):
     assert x[0] == -1
     assert run_natively(lowered, x).data_ptr() == x.data_ptr()
     assert x.tolist() == [0, 2]
+
+
+def test_parameters_that_a_trace_names_alike_stay_apart():
+    def double(x):
+        return x * 2
+
+    a, b = torch.randn(3), torch.randn(3)
+    model = Net(lambda first, second: double(first) - double(second))
+    assert_same(torch_glow.lower(model, (a, b), "CPU")(a, b), model(a, b))
 
 
 def test_weights_are_captured(backend):

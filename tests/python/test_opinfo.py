@@ -62,11 +62,19 @@ def replay(op, arguments, backend):
     return [(inputs if is_input else outputs)[i] for is_input, i in imported.results]
 
 
+def is_specified(op, arguments):
+    """PyTorch promises neither the contents of `empty` nor the order of ties in an unstable sort."""
+    args, kwargs = arguments
+    if ("sort" in op.name() or "topk" in op.name()) and not kwargs.get("stable"):
+        return args[0].unique().numel() == args[0].numel()
+    return "empty" not in op.name()
+
+
 def calls_of(info, sample):
     # Inference mode hands composite operators to the recorder whole.
     with torch.inference_mode(), Recorder() as recorder:
         info(sample.input, *sample.args, **sample.kwargs)
-    return [call for call in recorder.calls if "empty" not in call[0].name()]
+    return [call for call in recorder.calls if is_specified(*call[:2])]
 
 
 def is_ours(info):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from support import run_python
 
+import torch_glow
 from afterglow import _core
+from torch_glow import _build
 
 CORE = Path(_core.__file__).with_name("libafterglow.so")
 
@@ -42,3 +44,29 @@ def test_a_bridge_for_another_pytorch_is_never_loaded(tmp_path):
     assert "there is no C++ compiler" in output
     assert "-c 'import torch_glow'" in output
     assert "tensor([-1.])" in output
+
+
+def test_a_cpp_program_runs_a_lowered_module(tmp_path):
+    here, bridge, libtorch = (
+        Path(__file__).parent,
+        torch_glow.library_path(),
+        _build._LIBTORCH.parent,
+    )
+    subprocess.run(
+        [
+            "c++",
+            *_build.compile_flags(here),
+            "-O0",
+            here / "load_lowered.cpp",
+            "-o",
+            tmp_path / "main",
+            "-Wl,--no-as-needed",
+            bridge,
+            f"-L{libtorch}",
+            "-ltorch_cpu",
+            "-lc10",
+            f"-Wl,-rpath,{bridge.parent}:{libtorch}",
+        ],
+        check=True,
+    )
+    assert subprocess.check_output([tmp_path / "main", here / "data/lowered_v0.pt"]) == b"10\n"

@@ -77,6 +77,10 @@ void define_creation(Library& library) {
   });
   library.define("arange", arange);
   library.define("eye", eye);
+  library.define("_shape_as_tensor", [](const Call& c) {
+    return c.graph().add_constant(
+        Array::from(DType::I64, {c.self().rank()}, to_ints(c.self().shape())));
+  });
 
   library.define("fill", [](const Call& c) { return filled(c, c.self().type(), c["value"]); });
   library.define("zero", [](const Call& c) { return filled(c, c.self().type(), Expr(0)); });

@@ -7,10 +7,7 @@
 namespace afterglow::aten {
 namespace {
 
-Value softmax(Value x, int64_t axis) {
-  const int64_t last = x.rank() - 1;
-  return move_axis(x.graph().add(Op::Softmax, {move_axis(x, axis, last)}), last, axis);
-}
+Value softmax(Value x, int64_t axis) { return along_axis(Op::Softmax, x, axis); }
 
 /// Gives zeros, not NaN, for a row that is all -inf.
 Value safe_softmax(Value x, int64_t axis) {

@@ -264,6 +264,14 @@ void define_views(Library& library) {
   library.define("expand_as",
                  [](const Call& c) { return expanded(c[0].tensor(), c[1].value().shape()); });
 
+  library.define("broadcast_tensors", [](const Call& c) {
+    Shape shape;
+    for (const Value x : c[0].values()) shape = broadcast_shapes(shape, x.shape());
+    Argument::List views;
+    for (const Argument& x : c[0].list()) views.emplace_back(expanded(x.tensor(), shape));
+    return views;
+  });
+
   library.define("slice", [](const Call& c) { return sliced_view(c[0].tensor(), slice_span(c)); });
   library.define("select", [](const Call& c) { return selected(c[0].tensor(), select_span(c)); });
   library.define("narrow", narrow);

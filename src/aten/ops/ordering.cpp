@@ -1,0 +1,47 @@
+// Running sums and sorting.
+#include "aten/dims.h"
+#include "aten/indices.h"
+#include "aten/promotion.h"
+
+namespace afterglow::aten {
+namespace {
+
+Value cumsum(const Call& c) {
+  const DType dtype =
+      c["dtype"].dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::I64);
+  const Value x = at_least_1d(widened(c, c[0], dtype));
+  const Value sums = along_axis(Op::CumulativeSum, x, wrap_dim(c["dim"], x));
+  return reshape(convert(sums, dtype), c.self().shape());
+}
+
+/// The first `count` values in order, or all of them, and their positions.
+Argument::List sorted(const Call& c, bool descending, const Argument& count) {
+  c.ignore({"stable", "sorted"});  // it always is
+  const Value x = at_least_1d(c.self());
+  const int64_t axis = wrap_dim(c["dim"], x);
+  const Expr length = x.size(axis);
+  const auto mirrored = [&](Value v) {
+    return descending ? slice(v, axis, length - 1, length, -1) : v;
+  };
+
+  // Mirroring before and after reverses the order and still keeps ties as they came.
+  Value order = mirrored(along_axis(Op::ArgSort, mirrored(widened(x)), axis));
+  if (descending) order = size_value(c.graph(), DType::I64, length - 1) - order;
+  if (count) {
+    require(always_le(0, count.size()) && !always_lt(length, count.size()), "k is out of range");
+    order = slice(order, axis, 0, count.size());
+  }
+  const Shape shape = c.self().rank() == 0 ? Shape() : order.shape();
+  return {reshape(gather(x, indices_along(x, axis, order)), shape), reshape(order, shape)};
+}
+
+}  // namespace
+
+void define_ordering(Library& library) {
+  library.define("cumsum", cumsum);
+  library.define("sort", [](const Call& c) { return sorted(c, c["descending"].flag(), {}); });
+  library.define("argsort", [](const Call& c) { return sorted(c, c["descending"].flag(), {})[1]; });
+  library.define("topk", [](const Call& c) { return sorted(c, c["largest"].flag(), c["k"]); });
+}
+
+}  // namespace afterglow::aten

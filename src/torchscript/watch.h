@@ -1,0 +1,39 @@
+// Notices when something that was compiled in, such as a weight, has changed.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <vector>
+
+namespace afterglow::torchscript {
+
+/// It keeps no module alive. A tensor counts as changed when it is replaced, when PyTorch counts a
+/// write to it, or when its bytes differ. PyTorch does not count writes through `.data`, and
+/// reading every byte would cost more than the call, so of a tensor above 32 KiB only a sample is
+/// compared.
+class Watch {
+ public:
+  /// An attribute of a module.
+  void add(const c10::intrusive_ptr<c10::ivalue::Object>& owner, size_t slot);
+  /// A constant of a graph, or an argument that is neither a tensor nor a list of them.
+  void add(const c10::IValue& value);
+
+  bool has_changed() const;
+  bool requires_grad() const;
+
+ private:
+  struct Entry {
+    c10::WeakIValue held;  // the owner, or without a slot the value
+    std::optional<size_t> slot;
+    size_t digest;
+
+    c10::IValue value() const;
+  };
+
+  std::vector<Entry> entries_;
+};
+
+/// Equal for values that compile to the same code.
+size_t digest_of(const c10::IValue& value);
+
+}  // namespace afterglow::torchscript
