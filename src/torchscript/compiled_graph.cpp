@@ -21,6 +21,7 @@ CompiledGraph::CompiledGraph(ImportedGraph source, const CompileMode& mode,
                              const Settings& settings)
     : epilogue_(std::move(source.imported.epilogue)),
       outputs_(std::move(source.outputs)),
+      reshapes_(std::move(source.reshapes)),
       diagnostics_(std::make_unique<Diagnostics>(settings)) {
   auto options = compiler::Options::from_environment(parse_backend(mode.backend));
   options.half_rounding = mode.half_rounding;
@@ -54,6 +55,10 @@ Tensors CompiledGraph::execute(const Tensors& inputs, std::span<double> kernel_s
                              .step_seconds = kernel_seconds});
 
   for (const auto& [input, output] : epilogue_.write_backs) inputs[input].copy_(outputs[output]);
+  for (InputReshape reshape : reshapes_) {  // a copy, as running consumes the arguments
+    reshape.arguments[0] = inputs[reshape.input];
+    reshape.operation(reshape.arguments);
+  }
   Tensors results;
   for (const auto& [is_input, position] : epilogue_.results) {
     results.push_back(is_input ? inputs[position] : outputs[position]);

@@ -28,6 +28,7 @@ class CompiledGraph {
 
   aten::Epilogue epilogue_;
   std::vector<TensorSpec> outputs_;
+  std::vector<InputReshape> reshapes_;
   std::unique_ptr<Diagnostics> diagnostics_;
   compiler::Compiled compiled_;
 };

@@ -76,8 +76,8 @@ GraphImport::GraphImport(Watch* watch)
 
 IValue GraphImport::input(const std::string& name, const TensorSpec& spec) {
   const aten::Tensor tensor = importer_.input(name, spec.stored_type());
-  return stand_in_for(
-      c10::isQIntType(spec.dtype) ? tensor.quantized({{spec.scale}, {spec.zero_point}}) : tensor);
+  if (c10::isQIntType(spec.dtype)) tensor.quantized({{spec.scale}, {spec.zero_point}});
+  return inputs_.emplace_back(stand_in_for(tensor));
 }
 
 std::vector<IValue> GraphImport::run(jit::Graph& graph, const Values& arguments) {
@@ -101,7 +101,8 @@ ImportedGraph GraphImport::finish(const std::vector<at::Tensor>& results) {
   std::vector<aten::Tensor> tensors;
   tensors.reserve(results.size());
   for (const at::Tensor& result : results) tensors.push_back(to_tensor(result));
-  ImportedGraph done{std::move(importer_).finish(tensors)};
+  ImportedGraph done{.imported = std::move(importer_).finish(tensors),
+                     .reshapes = std::move(reshapes_)};
   const aten::Imported& imported = done.imported;
   for (size_t i = 0; i < imported.graph.outputs().size(); ++i) {
     done.outputs.push_back(
@@ -237,7 +238,27 @@ GraphImport::Values GraphImport::run_operator(jit::Node* node, Values inputs) {
   return inputs;
 }
 
+/// From here on the stand-in is a view of the input, and the caller's tensor is reshaped after a
+/// call.
+void GraphImport::reshape_input(jit::Node* node, size_t input, const Values& arguments) {
+  std::string name = node->schema().name();
+  name.pop_back();
+  const at::Tensor view =
+      call(node->schema().cloneWithName(name, ""), arguments, origin_of(node)).at(0).toTensor();
+  c10::TensorImpl* stand_in = inputs_[input].unsafeGetTensorImpl();
+  known_.at(stand_in).tensor = to_tensor(view);
+  stand_in->set_sizes_and_strides(view.sizes(), view.strides());
+  reshapes_.push_back({input, node->getOperation(), arguments});
+}
+
 GraphImport::Values GraphImport::call_library(jit::Node* node, const Values& inputs) {
+  static const std::set<std::string_view> kReshapesInPlace = {
+      "aten::squeeze_", "aten::t_", "aten::transpose_", "aten::unsqueeze_"};
+  for (size_t i = 0; kReshapesInPlace.contains(kind_of(node)) && i < inputs_.size(); ++i) {
+    if (!inputs_[i].is_same(inputs[0].toTensor())) continue;
+    reshape_input(node, i, inputs);
+    return {inputs[0]};
+  }
   Values results = call(node->schema(), inputs, origin_of(node));
   for (size_t i = 0; i < results.size(); ++i) {
     require<UnsupportedError>(!results[i].isNone() || !node->output(i)->hasUses(),

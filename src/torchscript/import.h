@@ -14,9 +14,17 @@
 
 namespace afterglow::torchscript {
 
+/// An operator such as transpose_, which the graph applied to one of its inputs.
+struct InputReshape {
+  size_t input;
+  jit::Operation operation;
+  jit::Stack arguments;  // the first stands for the input
+};
+
 struct ImportedGraph {
   aten::Imported imported;
   std::vector<TensorSpec> outputs;  // of the imported graph
+  std::vector<InputReshape> reshapes;
 };
 
 class GraphImport {
@@ -51,6 +59,7 @@ class GraphImport {
   Values run_loop(jit::Node* node, Values inputs);
   Values run_operator(jit::Node* node, Values inputs);
   Values call_library(jit::Node* node, const Values& inputs);
+  void reshape_input(jit::Node* node, size_t input, const Values& arguments);
   c10::IValue get_attribute(const jit::Node* node, const c10::IValue& owner);
 
   bool has_stand_in(const c10::IValue& value) const;
@@ -63,6 +72,8 @@ class GraphImport {
   aten::Importer importer_;
   std::unordered_map<const jit::Value*, c10::IValue> values_;
   std::unordered_map<const c10::TensorImpl*, Known> known_;
+  Tensors inputs_;
+  std::vector<InputReshape> reshapes_;
 };
 
 }  // namespace afterglow::torchscript

@@ -138,7 +138,7 @@ CASES = [
     ),
     (
         "aten::embedding_bag",
-        lambda w, i, o: F.embedding_bag(i, w, o, padding_idx=5),
+        lambda w, i, o: F.embedding_bag(i, w, o, padding_idx=-1),
         r(6, 3),
         ints(1, 5, 2, 0),
         ints(0, 3),

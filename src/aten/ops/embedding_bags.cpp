@@ -51,7 +51,11 @@ Value flat_indices(const Call& c) {
 Argument::List embedding_bag(const Call& c) {
   const Value indices = flat_indices(c);
   const Argument& padding = c["padding_idx"];
-  const Value counts = insert_axis(not_equal(indices, padding ? padding.integer() : -1), 1);
+  const Value counts = insert_axis(
+      not_equal(indices, padding
+                             ? size_value(c.graph(), DType::I64, padding.size() % c.self().size(0))
+                             : Operand(-1)),
+      1);
   const Value rows = select(counts, floating(gather(c.self(), {indices})), 0);
   return {convert(pooled(c, rows, counts), c.self().dtype()), {}, {}, {}};
 }

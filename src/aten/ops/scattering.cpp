@@ -21,22 +21,36 @@ Value fitted(Value x, int64_t rank) {
   return x;
 }
 
+/// Gives the rows of `values` to the places where `mask` is set, in order. One row serves for all.
+Value dealt(Value values, Value mask) {
+  if (values.size(0) == 1) return remove_axes(values, {0});
+  if (values.size(0) == 0) return scalar_like(values, 0);
+  const Value marks = convert(reshape(mask, {numel(mask.shape())}), DType::I64);
+  const Value rows = maximum(along_axis(Op::CumulativeSum, marks, 0) - 1, 0);
+  const Value counts_agree =
+      equal(sum(marks, {0}), size_value(mask.graph(), DType::I64, values.size(0)));
+  return gather(values,
+                {reshape(select(counts_agree, rows, -1), mask.shape())});  // or the call fails
+}
+
 Value index_put(const Call& c) {
   c.ignore({"unsafe"});
   const Value x = c.self();
   const Value values = c["values"].value();
   const bool accumulate = c["accumulate"].flag();
   const Argument::List& given = c["indices"].list();
-  if (given.size() == 1 && given[0] && is_unsigned(given[0].value().dtype()) &&
-      numel(values.shape()) == 1) {
+  if (given.size() == 1 && given[0] && is_unsigned(given[0].value().dtype())) {
     const Value mask = convert(given[0].value(), DType::Bool);
     const int64_t missing = x.rank() - mask.rank();
     require<IndexError>(missing >= 0 && mask.shape() == trimmed(x.shape(), 0, missing),
                         "a mask of shape {} does not fit a tensor of shape {}", mask.shape(),
                         x.shape());
-    const Value fill = reshape(convert(values, x.dtype()), {});
+    const Value fill = broadcast(
+        dealt(with_rank(fitted(convert(values, x.dtype()), missing + 1), missing + 1), mask),
+        x.shape());
     return select(reshape(mask, joined(mask.shape(), Shape(missing, 1))),
-                  accumulate ? convert(widened(x) + widened(fill), x.dtype()) : fill, x);
+                  accumulate ? c.run("aten::add", {{"self", x}, {"other", fill}}).value() : fill,
+                  x);
   }
   const AdvancedIndex index(x, given);
   const int64_t rank = std::ssize(index.to_result);
