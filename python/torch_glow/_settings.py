@@ -19,7 +19,6 @@ _inert: dict[str, Any] = {
     "num_devices": -1,
     "available_devices": [],
     "convert_fused_to_fp16": False,
-    "skip_bias_fp32tofp16_convert": False,
 }
 
 
@@ -118,6 +117,10 @@ enable_convert_to_fp16, disable_convert_to_fp16 = _switch("convert_to_fp16")
 get_convert_to_fp16 = _getter("convert_to_fp16")
 enable_clip_fp16, disable_clip_fp16 = _switch("clip_fp16")
 get_clip_fp16 = _getter("clip_fp16")
+enable_skip_bias_fp32tofp16_convert, disable_skip_bias_fp32tofp16_convert = _switch(
+    "skip_bias_conversion"
+)
+get_skip_bias_fp32tofp16_convert = _getter("skip_bias_conversion")
 enable_lazy_compile, disable_lazy_compile = _switch("lazy_compile")
 enable_randomize_constants, disable_randomize_constants = _switch("randomize_constants")
 
@@ -161,10 +164,6 @@ setGlowBackendNumDevices = _setter("num_devices")
 getGlowBackendNumDevices = _getter("num_devices")
 enable_convert_fused_to_fp16, disable_convert_fused_to_fp16 = _switch("convert_fused_to_fp16")
 get_convert_fused_to_fp16 = _getter("convert_fused_to_fp16")
-enable_skip_bias_fp32tofp16_convert, disable_skip_bias_fp32tofp16_convert = _switch(
-    "skip_bias_fp32tofp16_convert"
-)
-get_skip_bias_fp32tofp16_convert = _getter("skip_bias_fp32tofp16_convert")
 
 
 def set_available_devices(devices: Iterable[int]) -> None:

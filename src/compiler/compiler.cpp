@@ -48,8 +48,8 @@ runtime::Signature signature_of(const graph::Graph& graph) {
 
 Compiled compile(graph::Graph graph, const Options& options) {
   passes::eliminate_dead_code(graph);
-  if (options.half_rounding != HalfRounding::Off) {
-    passes::round_to_half(graph, options.half_rounding == HalfRounding::Saturating);
+  if (const HalfRounding& half = options.half_rounding; half.enabled) {
+    passes::round_to_half(graph, half.saturates, half.spares_biases);
   }
   graph::verify(graph);
   switch (options.backend) {

@@ -17,14 +17,18 @@ enum class Backend : uint8_t {
   Interpreter,  // the graph as it was imported, evaluated plainly
 };
 
-/// Whether float32 values are rounded to float16 between operators.
-enum class HalfRounding : uint8_t { Off, Overflowing, Saturating };
+/// Rounding of float32 values to float16 between operators.
+struct HalfRounding {
+  bool enabled = false;
+  bool saturates = false;
+  bool spares_biases = false;
+};
 
 struct Options {
   Backend backend = Backend::Cpu;
   /// Empty means the fastest that this CPU runs.
   std::string target;
-  HalfRounding half_rounding = HalfRounding::Off;
+  HalfRounding half_rounding;
   /// Receives the IR's text after each stage.
   std::function<void(std::string_view stage, std::string_view text)> dump;
   /// Sees the graph that the back end runs.

@@ -29,10 +29,10 @@ void propagate_layouts(graph::Graph& graph);
 /// weight and bias of the convolution or matmul before it. Needs layouts propagated.
 void fold_batch_norms(graph::Graph& graph);
 
-/// Rounds float32 inputs, weights and each operator's results to float16, and with `saturate` clips
-/// them to its range first. Unlike the other passes, this changes values. Needs the graph as
-/// imported.
-void round_to_half(graph::Graph& graph, bool saturate);
+/// Rounds float32 inputs, weights and each operator's results to float16. `saturate` clips them to
+/// its range first, and `spare_biases` leaves linear layers' biases alone. Unlike the other passes,
+/// this changes values. Needs the graph as imported.
+void round_to_half(graph::Graph& graph, bool saturate, bool spare_biases);
 
 /// How many of a product's columns one packed panel holds.
 using PanelWidth = std::function<int64_t(DType dtype, const Expr& columns)>;

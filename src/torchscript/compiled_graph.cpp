@@ -11,12 +11,6 @@ compiler::Backend parse_backend(const std::string& name) {
   return compiler::Backend::Interpreter;
 }
 
-compiler::HalfRounding half_rounding(bool convert_to_fp16, bool clip_fp16) {
-  using enum compiler::HalfRounding;
-  if (!convert_to_fp16) return Off;
-  return clip_fp16 ? Saturating : Overflowing;
-}
-
 CompiledGraph::CompiledGraph(ImportedGraph source, const CompileMode& mode,
                              const Settings& settings)
     : epilogue_(std::move(source.imported.epilogue)),

@@ -9,12 +9,11 @@ namespace afterglow::torchscript {
 
 struct CompileMode {
   std::string backend;
-  compiler::HalfRounding half_rounding = compiler::HalfRounding::Off;
+  compiler::HalfRounding half_rounding;
 };
 
 /// The back end that torch_glow calls "CPU" or "Interpreter". Throws Error for any other name.
 compiler::Backend parse_backend(const std::string& name);
-compiler::HalfRounding half_rounding(bool convert_to_fp16, bool clip_fp16);
 
 class CompiledGraph {
  public:

@@ -22,10 +22,8 @@ std::atomic<int64_t> pytorch_runs = 0;
 const c10::Symbol kBackend = c10::Symbol::attr("backend");
 const c10::Symbol kHalfRounding = c10::Symbol::attr("half_rounding");
 
-/// Python numbers that a trace has boxed count as numbers.
 bool is_data(const IValue& value) {
-  return value.isTensor() && value.toTensor().defined() &&
-         !value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+  return value.isTensor() && value.toTensor().defined() && !is_boxed_number(value);
 }
 
 /// `value`, with each tensor in it, or in its lists, replaced.
@@ -57,8 +55,8 @@ struct Signature {
       for (const IValue& item : value.toListRef()) add(item);
       others += ']';
     } else {
-      const bool is_boxed = value.isTensor() && value.toTensor().defined();
-      others += fmt::format("{},", digest_of(is_boxed ? IValue(value.toTensor().item()) : value));
+      others += fmt::format(
+          "{},", digest_of(is_boxed_number(value) ? IValue(value.toTensor().item()) : value));
     }
   }
 
@@ -76,7 +74,8 @@ class FusedGroup {
   explicit FusedGroup(const jit::Node* node)
       : graph_(plain_graph(node)), in_pytorch_(graph_, "FusionGroup") {
     if (node->hasAttribute(kBackend)) {
-      pinned_ = {node->s(kBackend), static_cast<compiler::HalfRounding>(node->i(kHalfRounding))};
+      const Ints& half = node->is(kHalfRounding);
+      pinned_ = {node->s(kBackend), {half.at(0) != 0, half.at(1) != 0, half.at(2) != 0}};
     }
   }
 
@@ -130,7 +129,8 @@ class FusedGroup {
   std::shared_ptr<const Variant> compile(const jit::Stack& arguments, bool records) const {
     const Settings settings = current_settings();
     const CompileMode mode = pinned_.value_or(
-        CompileMode{settings.backend, half_rounding(settings.convert_to_fp16, settings.clip_fp16)});
+        CompileMode{settings.backend,
+                    {settings.convert_to_fp16, settings.clip_fp16, settings.skip_bias_conversion}});
     parse_backend(mode.backend);
     auto variant = std::make_shared<Variant>();
     std::optional<ImportedGraph> imported = import_for(arguments, variant->watch);
@@ -185,7 +185,8 @@ const jit::RegisterOperators kOperator({jit::Operator(
 void pin_compile_mode(jit::Graph& graph, const CompileMode& mode) {
   for (jit::Node* node : graph.nodes()) {
     if (kind_of(node) != kFusionGroup) continue;
-    node->s_(kBackend, mode.backend)->i_(kHalfRounding, static_cast<int64_t>(mode.half_rounding));
+    const auto [enabled, saturates, spares_biases] = mode.half_rounding;
+    node->s_(kBackend, mode.backend)->is_(kHalfRounding, {enabled, saturates, spares_biases});
   }
 }
 

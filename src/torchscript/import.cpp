@@ -273,9 +273,11 @@ std::vector<IValue> GraphImport::call(const c10::FunctionSchema& schema, const V
                             "the operator is not implemented");
   std::vector<aten::NamedArgument> arguments;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    // A Python number stands in for a tensor anywhere but in the first place.
-    const bool is_number = i > 0 && inputs[i].isTensor() && inputs[i].toTensor().defined() &&
-                           inputs[i].toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+    // A trace boxes Python numbers. Operators take them unboxed, if there is still a tensor to go
+    // by.
+    const bool is_number =
+        is_boxed_number(inputs[i]) &&
+        (i > 0 || (inputs.size() > 1 && inputs[1].isTensor() && !is_boxed_number(inputs[1])));
     arguments.push_back({schema.arguments()[i].name(),
                          to_argument(is_number ? inputs[i].toTensor().item() : inputs[i])});
   }

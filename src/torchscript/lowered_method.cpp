@@ -14,7 +14,8 @@ Tensors returned_tensors(const c10::IValue& result) {
 }
 
 CompileMode mode_of(const CompilationSpec& spec, const CompilationGroupSettings& group) {
-  return {spec.settings->glow_backend, half_rounding(group.convert_to_fp16, group.clip_fp16)};
+  return {spec.settings->glow_backend,
+          {group.convert_to_fp16, group.clip_fp16, group.skip_bias_fp32tofp16_convert}};
 }
 
 FuserOptions overridden(FuserOptions options, const FuserSettings& own) {

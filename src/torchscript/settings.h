@@ -28,6 +28,7 @@ struct Settings {
   std::string backend = "Interpreter";
   bool convert_to_fp16 = false;
   bool clip_fp16 = false;
+  bool skip_bias_conversion = false;
 
   bool lazy_compile = false;
   bool randomize_constants = false;

@@ -21,6 +21,11 @@ Tensors tensors_of(const std::vector<c10::IValue>& values) {
   return tensors;
 }
 
+bool is_boxed_number(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined() &&
+         value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+}
+
 TensorSpec TensorSpec::of(const at::Tensor& tensor, std::string_view name) {
   const auto expect = [&](bool condition, std::string_view expected, const auto& got) {
     if (condition) return;

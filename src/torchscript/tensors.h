@@ -16,6 +16,9 @@ using Tensors = std::vector<at::Tensor>;
 
 Tensors tensors_of(const std::vector<c10::IValue>& values);
 
+/// Whether it is a Python number that a trace has made a tensor of. Those promote as numbers do.
+bool is_boxed_number(const c10::IValue& value);
+
 /// What compiled code may assume about a tensor.
 struct TensorSpec {
   c10::ScalarType dtype = c10::ScalarType::Undefined;

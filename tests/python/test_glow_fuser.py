@@ -285,6 +285,18 @@ def test_float16_rounds_and_may_saturate(backend):
     assert torch_glow.lower(Net(lambda a: a + a), x, backend, convert_to_fp16=True)(x)[0] == 2
 
 
+@pytest.mark.parametrize("spared", [False, True])
+def test_float16_may_spare_biases(spared):
+    x, bias = torch.tensor([[-2048.0]]), torch.tensor([2048.5])
+    if spared:
+        torch_glow.enable_skip_bias_fp32tofp16_convert()
+    with fusing(fp16=True):
+        linear = torch.jit.trace(
+            lambda a, b: F.linear(a, torch.ones(1, 1), b), (x, bias), check_trace=False
+        )
+        assert linear(x, bias).item() == (0.5 if spared else 0)
+
+
 def test_shape_inference():
     def graph(function):
         return torch.jit.trace(function, (X, X + 1)).graph.copy()

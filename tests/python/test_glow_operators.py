@@ -42,6 +42,15 @@ BOOLS = r(3, 4) > 0
 
 # The kinds that must be inside a group, the function, and its inputs.
 CASES = [
+    (
+        "aten::index_put_",
+        lambda x, m, v: x.index_put_((m,), v) * 2,
+        r(3, 2),
+        torch.tensor([True, False, True]),
+        r(2, 2),
+    ),
+    ("aten::t_ aten::unsqueeze_", lambda x: x.t_().unsqueeze_(1).add_(1) * 2, r(2, 3)),
+    ("aten::div", lambda x: torch.div(1.5, x) + 1, ints(2, 4)),
     ("prim::FusedConcat", lambda a, b: torch.cat([torch.cat([a, b], -2)] * 2, 1), r(2, 3), r(4, 3)),
     ("glow::fused_stack", lambda a, b: torch.stack([a + b, b], 2), r(2, 3), r(2, 3)),
     ("prim::ConstantChunk", lambda x: torch.chunk(x + x, 3, -2), r(10, 11)),

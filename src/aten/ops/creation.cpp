@@ -85,7 +85,7 @@ void define_creation(Library& library) {
   library.define("fill", [](const Call& c) { return filled(c, c.self().type(), c["value"]); });
   library.define("zero", [](const Call& c) { return filled(c, c.self().type(), Expr(0)); });
   library.define("copy", [](const Call& c) {
-    return broadcast(convert(c["src"].value(), c.self().dtype()), c.self().shape());
+    return broadcast(as_value(c, c["src"], c.self().dtype()), c.self().shape());
   });
   library.define("clone lift_fresh_copy", [](const Call& c) { return c.self(); });
   library.define("to type_as", to);

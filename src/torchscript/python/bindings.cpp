@@ -97,6 +97,7 @@ void bind_settings(py::module_& module) {
       .def_readwrite("backend", &Settings::backend)
       .def_readwrite("convert_to_fp16", &Settings::convert_to_fp16)
       .def_readwrite("clip_fp16", &Settings::clip_fp16)
+      .def_readwrite("skip_bias_conversion", &Settings::skip_bias_conversion)
       .def_readwrite("lazy_compile", &Settings::lazy_compile)
       .def_readwrite("randomize_constants", &Settings::randomize_constants)
       .def_readwrite("compare_with_pytorch", &Settings::compare_with_pytorch)
