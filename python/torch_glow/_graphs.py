@@ -66,9 +66,8 @@ def to_glow_preview(module: torch.jit.ScriptModule) -> None:
 
 def glow_shape_inference(graph: torch.Graph, args: Sequence[torch.Tensor]) -> bool:
     """Fuses in place, and works out every shape. Returns True, or raises with the cause."""
-    plain = graph.copy()
     glowCustomFuseDebug_(graph)
-    native.infer_shapes(plain, list(args))
+    native.infer_shapes(graph, list(args))
     return True
 
 

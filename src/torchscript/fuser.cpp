@@ -206,4 +206,10 @@ void fuse(std::shared_ptr<jit::Graph>& graph, const FuserOptions& options,
   }
 }
 
+void unfuse(jit::Graph& graph) {
+  inline_calls(graph);
+  dissolve_groups(graph, kFusionGroup);
+  undo_rewrites(graph);
+}
+
 }  // namespace afterglow::torchscript

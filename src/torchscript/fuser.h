@@ -14,4 +14,7 @@ inline constexpr std::string_view kFusionGroup = "glow::FusionGroup";
 void fuse(std::shared_ptr<jit::Graph>& graph, const FuserOptions& options,
           const std::optional<std::set<std::string>>& kinds = std::nullopt);
 
+/// Leaves only PyTorch's own nodes, with no calls.
+void unfuse(jit::Graph& graph);
+
 }  // namespace afterglow::torchscript

@@ -26,8 +26,9 @@ void infer_shapes(const GraphRef& graph, const std::vector<at::Tensor>& tensors)
     const std::string name = inputs[arguments.size()]->debugName();
     arguments.push_back(source.input(name, TensorSpec::of(tensor, name)));
   }
-  undo_rewrites(*graph);
-  source.run(*graph, arguments);
+  const GraphRef plain = graph->copy();
+  unfuse(*plain);
+  source.run(*plain, arguments);
 }
 
 void retype_reads(jit::Block* block, const c10::ClassTypePtr& owner, const std::string& name) {
