@@ -63,7 +63,7 @@ def replay(op, arguments, backend):
 
 
 def is_specified(op, arguments):
-    """PyTorch promises neither the contents of `empty` nor the order of ties in an unstable sort."""
+    """PyTorch promises neither what `empty` holds nor the order of ties in an unstable sort."""
     args, kwargs = arguments
     if ("sort" in op.name() or "topk" in op.name()) and not kwargs.get("stable"):
         return args[0].unique().numel() == args[0].numel()
