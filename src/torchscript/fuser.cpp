@@ -27,8 +27,8 @@ bool may_lose_its_mutation(Node* node) {
   std::set<c10::ScalarType> dtypes;
   for (const Value* input : node->inputs()) {
     const auto tensor = input->type()->cast<c10::TensorType>();
-    if (tensor && tensor->scalarType() && tensor->dim() != size_t{0})
-      dtypes.insert(*tensor->scalarType());
+    if (!tensor || tensor->dim() == size_t{0}) continue;
+    if (const auto dtype = tensor->scalarType()) dtypes.insert(*dtype);
   }
   return dtypes.size() <= 1;
 }
@@ -138,7 +138,7 @@ void make_group(jit::Graph& graph, const std::vector<Node*>& nodes) {
       }
     }
   }
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) (*node)->destroy();
+  std::for_each(nodes.rbegin(), nodes.rend(), std::mem_fn(&Node::destroy));
 }
 
 void print_inventory(const std::vector<Part>& parts) {

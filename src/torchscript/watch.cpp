@@ -4,6 +4,7 @@
 #include <c10/util/hash.h>
 
 #include <algorithm>
+#include <span>
 #include <string_view>
 
 namespace afterglow::torchscript {
