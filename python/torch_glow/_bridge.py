@@ -50,7 +50,7 @@ def _find_or_build() -> Path:
                 "This takes a few minutes, once.",
                 file=sys.stderr,
             )
-            _build.build(_INSTALLED / "src", _CORE, folder, str(_CORE.parent), [])
+            _build.build(_INSTALLED / "src", _CORE, folder, str(_CORE.parent), ["-w"])
     return folder
 
 

@@ -19,7 +19,7 @@ Argument::List sorted(const Call& c, bool descending, const Argument& count) {
   c.ignore({"stable", "sorted"});  // it always is
   const Value x = at_least_1d(c.self());
   const int64_t axis = wrap_dim(c["dim"], x);
-  const Expr length = x.size(axis);
+  const Expr& length = x.size(axis);
   const auto mirrored = [&](Value v) {
     return descending ? slice(v, axis, length - 1, length, -1) : v;
   };
