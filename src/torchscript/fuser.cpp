@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/format.h"
@@ -138,7 +139,7 @@ void make_group(jit::Graph& graph, const std::vector<Node*>& nodes) {
       }
     }
   }
-  std::for_each(nodes.rbegin(), nodes.rend(), std::mem_fn(&Node::destroy));
+  for (Node* node : std::views::reverse(nodes)) node->destroy();
 }
 
 void print_inventory(const std::vector<Part>& parts) {
