@@ -13,6 +13,11 @@ if(NOT fmt_FOUND)
   message(FATAL_ERROR "Afterglow needs the fmt library, 9 or newer. " ${install_hint})
 endif()
 
+find_path(AFTERGLOW_JSON_INCLUDE nlohmann/json.hpp HINTS $ENV{CONDA_PREFIX}/include)
+if(NOT AFTERGLOW_JSON_INCLUDE)
+  message(FATAL_ERROR "Afterglow needs nlohmann/json. " ${install_hint})
+endif()
+
 # LLVM's package accepts only its exact version, so each is tried in turn, newest first.
 foreach(major RANGE ${AFTERGLOW_NEWEST_LLVM} ${AFTERGLOW_OLDEST_LLVM} -1)
   set(given_llvm_dir "${LLVM_DIR}")

@@ -28,6 +28,8 @@ afterglow_layer(compiler USES aten codegen passes runtime schedule)
 # GCC takes moving a variant for reading its other alternatives.
 target_compile_options(afterglow_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
+target_include_directories(afterglow_compiler SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
+
 # LLVM is linked statically and hidden, because Triton and Numba load their own into the process.
 target_include_directories(afterglow_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(afterglow PRIVATE ${AFTERGLOW_LLVM_LIBRARIES})

@@ -19,6 +19,8 @@ from afterglow._errors import (
 )
 from afterglow._explain import Explanation, Kernel
 from afterglow._model import CompiledModel
+from afterglow._profile import KernelTime, Profile
+from afterglow._verify import RouteResult, Verification, verify
 
 __version__ = _version("torch-afterglow")
 
@@ -33,5 +35,10 @@ __all__ = [
     "Kernel",
     "OutOfRangeError",
     "UnsupportedError",
+    "KernelTime",
+    "Profile",
+    "RouteResult",
+    "Verification",
     "compile",
+    "verify",
 ]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from afterglow._capture import parameters_of
 from afterglow._errors import InputError
 
 
@@ -41,15 +42,38 @@ def readable(name: str, value: object) -> torch.Tensor:
 class TensorLeaf:
     name: str
     dtype: torch.dtype
-    shape: torch.Size
+    #: None if it varies.
+    shape: torch.Size | None
 
-    def check(self, value: object) -> torch.Tensor:
+    def check(self, value: Any) -> torch.Tensor:
+        if (  # the usual case, in as few steps as possible
+            type(value) is torch.Tensor
+            and value.dtype is self.dtype
+            and value.layout is torch.strided
+            and value.is_cpu
+            and not value.is_nested
+            and value.shape == self.shape
+            and not value.is_neg()
+        ):
+            return value
         tensor = readable(self.name, value)
         if tensor.dtype is not self.dtype:
             _mismatch(self.name, f"dtype {self.dtype}", tensor.dtype)
-        if tensor.shape != self.shape:
+        if self.shape is not None and tensor.shape != self.shape:
             _mismatch(self.name, f"shape {tuple(self.shape)}", tuple(tensor.shape))
         return tensor
+
+
+@dataclass(frozen=True)
+class IntegerLeaf:
+    """One that `dynamic_shapes` lets vary."""
+
+    name: str
+
+    def check(self, value: object) -> object:
+        if type(value) is not int:
+            _mismatch(self.name, "an integer", _describe(value))
+        return value
 
 
 @dataclass(frozen=True)
@@ -68,17 +92,15 @@ class FixedLeaf:
 
 def _names(model: object, count: int) -> list[str]:
     """What the model calls its first `count` positional arguments."""
-    names: list[str] = []
+    names, rest = [], "args"
     if isinstance(model, ExportedProgram):
         signature = model.module_call_graph[0].signature
         names = list((signature and signature.forward_arg_names) or [])
     elif callable(model):
-        try:
-            parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
-            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        except ValueError:  # a built-in function
-            pass
-    return (names + [f"args[{i}]" for i in range(len(names), count)])[:count]
+        parameters = parameters_of(model) or []
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), rest)
+    return (names + [f"{rest}[{i}]" for i in range(count)])[:count]
 
 
 def _flatten_like(spec: pytree.TreeSpec, value: object, name: str) -> list[Any]:
@@ -98,11 +120,13 @@ class Signature:
         # Positions that the example passed by name.
         self._order = _names(model, len(args) + len(kwargs))
         self._specs: dict[str, pytree.TreeSpec] = {}
-        self.leaves: list[TensorLeaf | FixedLeaf] = []
+        self.leaves: list[TensorLeaf | IntegerLeaf | FixedLeaf] = []
         for name, argument in [*zip(self._positional, args, strict=True), *kwargs.items()]:
             paths, self._specs[name] = pytree.tree_flatten_with_path(argument)
             for path, leaf in paths:
                 self._add_leaf(name + pytree.keystr(path), leaf)
+        self._checks = [leaf.check for leaf in self.leaves]
+        self._check_sizes: Callable[[list[Any]], None] | None = None
         self._is_flat = not kwargs and all(spec.is_leaf() for spec in self._specs.values())
 
     def _add_leaf(self, name: str, value: object) -> None:
@@ -111,12 +135,24 @@ class Signature:
         else:
             self.leaves.append(FixedLeaf(name, value))
 
+    def let_vary(self, positions: Sequence[int], check_sizes: Callable[[list[Any]], None]) -> None:
+        """Leaves the sizes of these leaves to `check_sizes`, which gets all leaves."""
+        for position in positions:
+            leaf = self.leaves[position]
+            is_tensor = isinstance(leaf, TensorLeaf)
+            self.leaves[position] = replace(leaf, shape=None) if is_tensor else IntegerLeaf(leaf.name)
+        self._checks = [leaf.check for leaf in self.leaves]
+        self._check_sizes = check_sizes
+
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The checked leaves of a call's arguments, in the example's order."""
         if kwargs or not self._is_flat or len(args) != len(self.leaves):
             given = self._by_name(args, kwargs)
             args = [x for k, spec in self._specs.items() for x in _flatten_like(spec, given[k], k)]
-        return [leaf.check(value) for leaf, value in zip(self.leaves, args, strict=True)]
+        leaves = list(map(operator.call, self._checks, args))
+        if self._check_sizes:
+            self._check_sizes(leaves)
+        return leaves
 
     def unflatten(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Arguments that are passed the way the example's were."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,31 +14,112 @@ from torch.utils import _pytree as pytree
 from afterglow._errors import Error
 
 
-class _Function(torch.nn.Module):
-    """torch.export takes only modules."""
+def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
+    """torch.export takes only modules. This one has the function's parameters."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self._function = function
+    def forward(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+    if (parameters := parameters_of(function)) is not None:
+        itself = inspect.Parameter("__module", inspect.Parameter.POSITIONAL_ONLY)
+        forward.__signature__ = inspect.Signature([itself, *parameters])  # type: ignore[attr-defined]
+    module: torch.nn.Module = type("Function", (torch.nn.Module,), {"forward": forward})()
+    return module
 
 
-def capture(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
-    if isinstance(model, ExportedProgram):
-        return model
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise TypeError("TorchScript is compiled by torch_glow.lower(model, inputs, 'CPU')")
+def _is_scripted(model: object) -> bool:
+    return isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+
+
+def parameters_of(model: Any) -> list[inspect.Parameter] | None:
+    """Those of a module's `forward` or of a function. None for a built-in function."""
+    function = getattr(model, "forward", model)
+    if _is_scripted(model) and hasattr(function, "schema"):
+        empty = inspect.Parameter.empty
+        return [
+            inspect.Parameter(
+                formal.name.replace(".", "_"),
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=formal.default_value if formal.has_default_value() else empty,
+            )
+            for formal in function.schema.arguments[isinstance(model, torch.nn.Module) :]
+        ]
+    with contextlib.suppress(ValueError):
+        return list(inspect.signature(function).parameters.values())
+    return None
+
+
+def capture(
+    model: object, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any = None
+) -> ExportedProgram:
     if not callable(model):
-        raise TypeError(f"expected an nn.Module or an ExportedProgram, got {type(model).__name__}")
-    module = model if isinstance(model, torch.nn.Module) else _Function(model)
-
-    # Export takes a tensor that is passed twice for one input, whatever later calls pass.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (args, kwargs))
+        raise TypeError(
+            f"expected an nn.Module, an ExportedProgram or a function, got {type(model).__name__}"
+        )
+    module = model if isinstance(model, torch.nn.Module) and not _is_scripted(model) else _as_module(model)
     try:
-        with torch.no_grad():
-            return torch.export.export(module, args, kwargs, strict=False)
+        if hasattr(dynamic_shapes, "dynamic_shapes"):  # a collection that goes by the tensors
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+        args, kwargs = _examples_to_trace(module, args, kwargs, dynamic_shapes)
+        # TorchScript's optimiser would fuse operators out of the tracer's sight.
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise Error(f"torch.export could not capture the model: {cause}") from error
+        raise Error(f"torch.export could not capture the model: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    text = str(error).strip()
+    if "Constraints violated" in text:  # the rest says how to fix the dynamic shapes
+        return text
+    line = text.partition("\n")[0]
+    if "data-dependent" in text.lower():
+        line += '. torch.compile(model, backend="afterglow") can run control flow that depends on data'
+    return line
+
+
+def _examples_to_trace(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Copies, because export takes a tensor that is passed twice for one input. It also fixes any
+    size that is 1 in the example, so dynamic ones are doubled."""
+    dynamic = _dynamic_axes(module, args, kwargs, dynamic_shapes) if dynamic_shapes else {}
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        result = tensor.detach()
+        for axis in dynamic.get(id(tensor), ()):
+            result = torch.cat([result] * 2, axis) if result.shape[axis] == 1 else result
+        return result.clone()
+
+    copies: tuple[Any, Any] = pytree.tree_map_only(torch.Tensor, copy, (args, kwargs))
+    return copies
+
+
+def _dynamic_axes(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> dict[int, list[int]]:
+    from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
+
+    axes: dict[int, list[int]] = {}
+
+    def note(_: object, value: object, spec: Any) -> None:
+        if isinstance(value, torch.Tensor) and spec:
+            dims = spec.items() if isinstance(spec, dict) else enumerate(spec)
+            fixed = (type(None), int)
+            axes[id(value)] = [
+                axis
+                for axis, dim in dims
+                if not isinstance(dim, fixed) and dim != torch.export.Dim.STATIC and _may_be_doubled(dim)
+            ]
+
+    named = _combine_args(module, args, kwargs)
+    named |= named.pop("kwargs", {}) if isinstance(dynamic_shapes, dict) and "kwargs" not in dynamic_shapes else {}
+    given = named if isinstance(dynamic_shapes, dict) else type(dynamic_shapes)(named.values())
+    with contextlib.suppress(Exception):  # export explains best what is wrong with them
+        _tree_map_with_path(note, given, dynamic_shapes)
+    return axes
+
+
+def _may_be_doubled(dim: Any) -> bool:
+    """AUTO lets export fix a size, and a model may count on that to broadcast one of 1."""
+    return bool(dim != torch.export.Dim.AUTO)

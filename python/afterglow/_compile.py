@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import dataclasses
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,14 +12,16 @@ from typing import Any, Literal
 import torch
 from torch.export import ExportedProgram
 
-from afterglow import _core
 from afterglow._arguments import Signature
 from afterglow._capture import capture
+from afterglow._constraints import Constraints
 from afterglow._errors import Error, FallbackWarning, UnsupportedError, list_blockers
-from afterglow._explain import Explanation, explain_report
-from afterglow._fx import ProgramImport
+from afterglow._explain import explain_plan
 from afterglow._model import CompiledModel
-from afterglow._native import NativeRunner
+from afterglow._partition import Options, partition
+from afterglow._plan import Plan
+from afterglow._program import from_export
+from afterglow._progress import Progress
 
 
 def compile(
@@ -28,67 +30,85 @@ def compile(
     example_kwargs: Mapping[str, Any] | None = None,
     *,
     backend: Literal["cpu", "interpreter"] = "cpu",
+    dynamic_shapes: Any = None,
     fallback: bool = True,
+    winograd: bool = True,
 ) -> CompiledModel:
-    """Compiles a model for inference on inputs with the example's shapes and dtypes.
+    """Compiles a model for inference on inputs like the example's.
 
-    The weights are copied now, so later changes to the model do not reach the result.
+    The weights are copied now, so later changes to the model do not reach the result. Buffers that
+    the model writes to are the exception: they stay the model's own.
 
     Args:
-        model: A module in evaluation mode, a function, or an exported program.
+        model: A module in evaluation mode, a function, an exported program, or TorchScript.
         example_inputs: The positional arguments of one call. Those that are not tensors are
             compiled in.
         example_kwargs: Its keyword arguments.
         backend: "cpu" generates machine code. "interpreter" is the slow, plain reference.
-        fallback: Whether a model that cannot be compiled runs in PyTorch, with a warning.
+        dynamic_shapes: Which sizes may differ from the example's, as for `torch.export.export`.
+        fallback: Whether operators that cannot be compiled run in PyTorch, with a warning.
+        winograd: Whether 3x3 convolutions may use Winograd's method, which is faster, but rounds
+            more and spreads a NaN or an infinity further.
 
     Raises:
         UnsupportedError: With `fallback=False`, if any of the model would run in PyTorch.
     """
-    if backend not in _core.Backend.__members__:
-        raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
-    args, kwargs = _as_tuple(example_inputs), dict(example_kwargs or {})
-    if isinstance(model, ExportedProgram):
-        kwargs = _fit_to_program(model, args, kwargs)
+    options = Options(backend, fallback, winograd)
+    args, kwargs = read_example(model, example_inputs, example_kwargs)
+    if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
+        raise ValueError("an ExportedProgram has its own dynamic_shapes: give them to torch.export")
     signature = Signature(model, args, kwargs)
-    program = capture(model, args, kwargs)
-
-    start = time.perf_counter()
     training = _training_message(model)
-    try:
-        source = _import(program, signature)
-    except UnsupportedError as error:
-        if training:
-            raise UnsupportedError(
-                f"{training}; as it is, Afterglow {error}", error.blockers
-            ) from None
-        if not fallback:
-            raise
-        reasons = list_blockers(error.blockers)
-        warnings.warn(
-            f"the model runs in PyTorch, because of:{reasons}", FallbackWarning, stacklevel=2
-        )
-        explanation = Explanation(backend, fallbacks=error.blockers)
-        return CompiledModel(signature, _in_pytorch(program, signature), explanation)
+    with Progress("capturing the model") as progress:
+        is_exported = isinstance(model, ExportedProgram)
+        exported = model if is_exported else capture(model, args, kwargs, dynamic_shapes)
+        assert isinstance(exported, ExportedProgram)
+        progress.activity = f"compiling {len(exported.graph.nodes)} operators"
+        start = time.perf_counter()
+        try:
+            plan = _plan(exported, signature, signature.flatten(args, kwargs), options, is_exported)
+        except UnsupportedError as error:
+            if not training:
+                raise
+            message = f"{training}; as it is, Afterglow {error}"
+            raise UnsupportedError(message, error.blockers) from None
+    explanation = explain_plan(backend, plan, time.perf_counter() - start)
+
     if training:
         warnings.warn(training, stacklevel=2)
-
-    runner = NativeRunner(source, _core.Backend[backend], signature, program.call_spec.out_spec)
-    seconds = time.perf_counter() - start
-    return CompiledModel(
-        signature, runner, explain_report(backend, runner.executable.report, seconds)
-    )
+    if plan.fallbacks:
+        message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+    return CompiledModel(signature, plan, exported.call_spec.out_spec, explanation)
 
 
-def _as_tuple(inputs: object) -> tuple[Any, ...]:
+def _plan(
+    exported: ExportedProgram, signature: Signature, example: list[Any], options: Options, may_fix_sizes: bool
+) -> Plan:
+    """With `may_fix_sizes`, fixes dynamic sizes at the example's if that avoids an error."""
+    names = [leaf.name for leaf in signature.leaves]
+    constraints = Constraints(exported, names)
+    if constraints.varying:
+        tolerated = (UnsupportedError,) if may_fix_sizes else ()
+        with contextlib.suppress(*tolerated):
+            plan = partition(from_export(exported, names, constraints.ranges), options)
+            signature.let_vary(constraints.varying, constraints.check)
+            return plan
+    return partition(from_export(exported, names, constraints.fixed_at(example)), options)
+
+
+def read_example(
+    model: object, inputs: object, keywords: Mapping[str, Any] | None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(inputs, torch.Tensor):
-        return (inputs,)
+        inputs = (inputs,)
     if not isinstance(inputs, tuple | list):
         raise TypeError(
             f"example_inputs must be a tuple of positional arguments, got {type(inputs).__name__}; "
             "keyword arguments go in example_kwargs"
         )
-    return tuple(inputs)
+    args, kwargs = tuple(inputs), dict(keywords or {})
+    return args, _fit_to_program(model, args, kwargs) if isinstance(model, ExportedProgram) else kwargs
 
 
 def _fit_to_program(
@@ -110,30 +130,7 @@ def _fit_to_program(
 def _training_message(model: object) -> str:
     if isinstance(model, torch.nn.Module):
         for name, module in model.named_modules():
-            if module.training:
+            if getattr(module, "training", False):
                 who = f"layer '{name}'" if name else "the model"
                 return f"{who} is in training mode: call model.eval() before compiling"
     return ""
-
-
-def _import(program: ExportedProgram, signature: Signature) -> ProgramImport:
-    try:
-        return ProgramImport(program, signature.leaves)
-    except UnsupportedError as error:
-        # Some writes through views take PyTorch's knowledge of strides to resolve. That costs
-        # seconds, so it is not the first attempt.
-        if any("strides" in blocker.reason for blocker in error.blockers):
-            with contextlib.suppress(UnsupportedError):
-                return ProgramImport(program.run_decompositions({}), signature.leaves)
-        raise
-
-
-def _in_pytorch(program: ExportedProgram, signature: Signature) -> Callable[[list[Any]], Any]:
-    module = copy.deepcopy(program.module())  # so that the weights are captured here too
-
-    def run(leaves: list[Any]) -> Any:
-        args, kwargs = signature.unflatten(leaves)
-        with torch.no_grad():
-            return module(*args, **kwargs)
-
-    return run

@@ -1,6 +1,7 @@
 """The C++ compiler and runtime. Private: src/python defines it."""
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,13 +24,24 @@ class Backend(enum.Enum):
     cpu = 0
     interpreter = 1
 
+class Size:
+    """An integer that may depend on symbols."""
+
+    def __init__(self, value: int, /) -> None: ...
+    def __add__(self, other: Size | int, /) -> Size: ...
+    def __mul__(self, other: Size | int, /) -> Size: ...
+    def __floordiv__(self, other: Size | int, /) -> Size: ...
+    def min(self, other: Size | int, /) -> Size: ...
+    def max(self, other: Size | int, /) -> Size: ...
+
 class Tensor:
     """A tensor of the program being imported. It must not outlive its Importer."""
 
     @property
     def dtype(self) -> DType: ...
     @property
-    def shape(self) -> list[int]: ...
+    def shape(self) -> list[int | Size]: ...
+    def copy(self) -> Tensor: ...
     def view_or_copy(self, contents: Tensor, /) -> Tensor:
         """A tensor that holds `contents`, and may or may not share this one's memory."""
 
@@ -43,9 +55,12 @@ class Imported:
 
 class Importer:
     def __init__(self, default_float: DType, /) -> None: ...
-    def input(self, name: str, dtype: DType, shape: list[int], /) -> Tensor: ...
+    def size(self, name: str, low: int, high: int, /) -> Size: ...
+    def input(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor: ...
+    def changing_weight(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor:
+        """An input that seldom changes."""
     def weight(self, tensor: torch.Tensor, name: str, /) -> Tensor:
-        """Borrows the tensor's memory until `compile` returns."""
+        """Borrows the tensor's memory until the Executable is made."""
     def call(self, name: str, arguments: dict[str, Any], layer: str, source: str, /) -> Any: ...
     def finish(self, results: list[Tensor], /) -> Imported: ...
 
@@ -58,25 +73,51 @@ class KernelReport:
     result: str
     decisions: str
     origins: list[Origin]
+    sources: list[int]
 
 class Report:
     target: str
     kernels: list[KernelReport]
-    distinct_kernels: int
     code_bytes: int
     constant_bytes: int
     arena_bytes: int
 
+class Prepared:
+    """Weights in the form that kernels read."""
+
 class Executable:
     report: Report
-    output_types: list[tuple[DType, list[int]]]
-    def run(
-        self, inputs: list[torch.Tensor], outputs: list[torch.Tensor], threads: int, timed: bool, /
-    ) -> list[float]:
-        """Fills the outputs. If `timed`, returns each kernel's seconds."""
+    needs_preparation: bool
+    #: The positions of the inputs that `prepare` takes.
+    prepared_from: list[int]
+    #: The sizes that cannot be read off the inputs.
+    given_sizes: list[Size]
 
-def compile(imported: Imported, backend: Backend, /) -> Executable:
-    """Consumes the imported graph."""
+    def __init__(
+        self,
+        imported: Imported,
+        backend: Backend,
+        winograd: bool,
+        input_orders: list[list[int]],
+        output_orders: list[list[int]],
+        allocators: list[Callable[..., torch.Tensor]],
+        /,
+    ) -> None:
+        """Consumes the imported graph, whose tensors have their axes in the given orders."""
+    def prepare(self, weights: list[torch.Tensor], /) -> Prepared: ...
+    def run(self, *arguments: torch.Tensor | int | Prepared) -> list[torch.Tensor]:
+        """Takes the inputs, the given sizes, and the prepared weights if it needs them."""
+    def time(
+        self, *arguments: torch.Tensor | int | Prepared
+    ) -> tuple[list[torch.Tensor], list[float], list[int]]:
+        """Also returns each kernel's seconds and multiply-adds."""
+
+def digest(tensors: list[torch.Tensor], /) -> int:
+    """Of where the tensors are, and of a sample of their bytes."""
+
+def is_defined(name: str, /) -> bool: ...
+def measure_peak(target: str, /) -> float:
+    """In multiply-adds a second."""
 
 def operator_names() -> list[str]: ...
 def runnable_targets() -> list[str]: ...

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import fx
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
-from afterglow import _core, _dtypes
+from afterglow import _nodes
 
-
-def is_composite(op: OpOverload) -> bool:
-    """Whether eager PyTorch itself runs `op` as other operators, aliasing and all."""
-    return op._can_decompose()
+_STAND_INS = (torch.Tensor, torch.SymInt, torch.SymFloat)
 
 
 @functools.cache
@@ -25,30 +23,61 @@ def _table() -> dict[Any, Callable[..., Any]]:
     return {**_decomp.decomposition_table, **dict(_decomp.core_aten_decompositions().items())}
 
 
-def decompose(
-    op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[torch.fx.GraphModule, list[_core.Tensor]] | None:
-    """A graph that computes this call from simpler operators, and its inputs."""
+def _describe(leaf: Any) -> str:
+    if isinstance(leaf, torch.Tensor):
+        return f"{leaf.dtype} {leaf.shape} {leaf.stride()} {leaf.storage_offset()}"
+    return repr(leaf)
+
+
+class Decomposer:
+    """For the nodes of one program, which repeat."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], fx.GraphModule | None] = {}
+
+    def __call__(self, node: fx.Node) -> tuple[fx.GraphModule, list[fx.Node]] | None:
+        """A graph that computes `node` from simpler operators, and the nodes that it takes."""
+        leaves, spec = pytree.tree_flatten((node.args, node.kwargs))
+        values = list(_nodes.traced(leaves))
+        positions = [i for i, value in enumerate(values) if isinstance(value, _STAND_INS)]
+        key = (node.target, spec, *map(_describe, values))
+        if key not in self._known:
+            assert isinstance(node.target, OpOverload)
+            self._known[key] = _trace(node.target, values, spec, positions)
+        graph = self._known[key]
+        return None if graph is None else (graph, [leaves[i] for i in positions])
+
+
+def _trace(
+    op: OpOverload, values: list[Any], spec: pytree.TreeSpec, positions: list[int]
+) -> fx.GraphModule | None:
+    from torch._guards import detect_fake_mode
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    function = op.decompose if is_composite(op) else _table().get(op)
+    function = op.decompose if _nodes.is_composite(op) else _table().get(op)
     if function is None:
         return None
-    leaves, spec = pytree.tree_flatten((args, kwargs))
-    tensors = [leaf for leaf in leaves if isinstance(leaf, _core.Tensor)]
 
-    def traced(*stand_ins: torch.Tensor) -> Any:
-        rest = iter(stand_ins)
-        filled = [next(rest) if isinstance(leaf, _core.Tensor) else leaf for leaf in leaves]
-        call_args, call_kwargs = pytree.tree_unflatten(filled, spec)
-        return function(*call_args, **call_kwargs)
+    def call(*stand_ins: Any) -> Any:
+        given = dict(zip(positions, stand_ins, strict=True))
+        args, kwargs = spec.unflatten([given.get(i, value) for i, value in enumerate(values)])
+        return function(*args, **kwargs)
 
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
-        fakes = [
-            torch.empty(t.shape, dtype=_dtypes.to_torch(t.dtype), device="cpu") for t in tensors
-        ]
-        try:
-            return make_fx(traced)(*fakes), tensors
-        except Exception:  # noqa: BLE001 - whatever the cause, there is no decomposition
-            return None
+    def stand_in(value: Any) -> Any:
+        # Each is a new tensor, so that one which comes twice stays two inputs.
+        if not isinstance(value, torch.Tensor):
+            return value
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
+
+    sizes = [size for value in values for size in getattr(value, "shape", [value])]
+    environment = next((s.node.shape_env for s in sizes if isinstance(s, torch.SymInt)), None)
+    guards = len(environment.guards) if environment else 0
+    mode = detect_fake_mode() or FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
+    try:
+        with mode, torch.no_grad(), torch.autocast("cpu", enabled=False):
+            graph: fx.GraphModule = make_fx(call)(*(stand_in(values[i]) for i in positions))
+    except Exception:  # noqa: BLE001 - whatever the cause, there is no decomposition
+        return None
+    # With a new guard it would hold for only some of the sizes.
+    return None if environment and len(environment.guards) > guards else graph

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from tabulate import tabulate
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from afterglow import _core
 from afterglow._errors import Blocker, list_blockers
+from afterglow._plan import Plan
+from afterglow._tables import Report, few
 
 
 @dataclass(frozen=True)
@@ -22,60 +26,95 @@ class Kernel:
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(Report):
     """Prints as a summary and a table."""
 
     backend: str
     target: str = ""
     kernels: tuple[Kernel, ...] = ()
-    #: Why work runs in PyTorch. Empty if none does.
+    #: The operators that run in PyTorch, and why.
     fallbacks: tuple[Blocker, ...] = ()
     compile_seconds: float = 0.0
     weight_bytes: int = 0
     arena_bytes: int = 0
     code_bytes: int = 0
+    _graph: tuple[str, ...] = field(default=(), compare=False)
 
-    def __contains__(self, text: str) -> bool:
-        return text in str(self)
+    def to_dot(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The kernels and fallbacks as a graph for Graphviz, which is also written to `path`."""
+        lines = ["compound=true", "node [shape=box]", *self._graph]
+        text = "digraph afterglow {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+        if path is not None:
+            Path(path).write_text(text, encoding="utf-8")
+        return text
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
+        rest = "Nothing runs in PyTorch."
         if self.fallbacks:
-            return f"The whole model runs in PyTorch, because of:{list_blockers(self.fallbacks)}"
-        rows = [
-            (k.kind, k.result, _few(k.layers), _few(k.operators), k.schedule) for k in self.kernels
-        ]
-        headers = ("#", "kernel", "result", "layers", "operators", "schedule")
+            rest = f"The rest runs in PyTorch:{list_blockers(self.fallbacks)}"
         return (
-            f"Backend {self.backend}, target {self.target}: {len(rows)} kernels, compiled in "
-            f"{self.compile_seconds:.2f} s. Nothing runs in PyTorch.\n"
+            f"Backend {self.backend}, target {self.target}: {len(self.kernels)} kernels, compiled "
+            f"in {self.compile_seconds:.2f} s. {rest}\n"
             f"Weights {self.weight_bytes / 1e6:.1f} MB, arena {self.arena_bytes / 1e6:.1f} MB, "
-            f"code {self.code_bytes / 1e3:.0f} kB.\n\n"
-            + tabulate(rows, headers, showindex=True, disable_numparse=True)
+            f"code {self.code_bytes / 1e3:.0f} kB."
         )
 
+    def _table(self) -> tuple[Sequence[str], Sequence[Sequence[object]]]:
+        return ("#", "kernel", "result", "layers", "operators", "schedule"), [
+            (number, k.kind, k.result, few(k.layers), few(k.operators), k.schedule)
+            for number, k in enumerate(self.kernels)
+        ]
 
-def _few(names: tuple[str, ...], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
-
-def explain_report(backend: str, report: _core.Report, seconds: float) -> Explanation:
-    kernels = tuple(
+def kernels_of(work: _core.Executable | Blocker) -> list[Kernel]:
+    """A fallback counts as one, of the kind "PyTorch"."""
+    if isinstance(work, Blocker):
+        layers = (work.layer,) if work.layer else ()
+        return [Kernel("PyTorch", "", (work.op.removeprefix("aten::"),), layers, work.reason)]
+    return [
         Kernel(
             kind=kernel.kind,
             result=kernel.result,
-            operators=tuple(dict.fromkeys(o.op.removeprefix("aten::") for o in kernel.origins)),
+            operators=tuple(dict.fromkeys(o.op.removeprefix("aten::") for o in kernel.origins if o.op)),
             layers=tuple(dict.fromkeys(o.layer for o in kernel.origins if o.layer)),
             schedule=kernel.decisions,
         )
-        for kernel in report.kernels
-    )
+        for kernel in work.report.kernels
+    ]
+
+
+def _draw(plan: Plan, kernels: list[list[Kernel]]) -> list[str]:
+    """Each step is a cluster, and the edges between steps join their borders."""
+    lines = []
+    for i, step in enumerate(plan.steps):
+        lines.append(f"subgraph cluster{i} {{")
+        for k, kernel in enumerate(kernels[i]):
+            parts = (kernel.kind, few(kernel.layers or kernel.operators), kernel.result)
+            label = json.dumps("\n".join(filter(None, parts)), ensure_ascii=False)
+            lines.append(f"  k{i}_{k} [label={label}]")
+        if not isinstance(step.work, Blocker):
+            for k, report in enumerate(step.work.report.kernels):
+                lines += [f"  k{i}_{source} -> k{i}_{k}" for source in report.sources]
+        lines.append("}")
+        lines += [
+            f"k{j}_{len(kernels[j]) - 1} -> k{i}_0 [ltail=cluster{j}, lhead=cluster{i}]"
+            for j in step.sources
+            if kernels[i] and kernels[j]
+        ]
+    return lines
+
+
+def explain_plan(backend: str, plan: Plan, seconds: float) -> Explanation:
+    kernels = [kernels_of(step.work) for step in plan.steps]
+    reports = [step.work.report for step in plan.steps if not isinstance(step.work, Blocker)]
     return Explanation(
         backend=backend,
-        target=report.target,
-        kernels=kernels,
+        target=reports[0].target if reports else "none",
+        kernels=tuple(k for group in kernels for k in group if k.kind != "PyTorch"),
+        fallbacks=plan.fallbacks,
         compile_seconds=seconds,
-        weight_bytes=report.constant_bytes,
-        arena_bytes=report.arena_bytes,
-        code_bytes=report.code_bytes,
+        weight_bytes=sum(report.constant_bytes for report in reports),
+        arena_bytes=sum(report.arena_bytes for report in reports),
+        code_bytes=sum(report.code_bytes for report in reports),
+        _graph=tuple(_draw(plan, kernels)),
     )

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch.utils import _pytree as pytree
+
 from afterglow._arguments import Signature
+from afterglow._errors import Error
 from afterglow._explain import Explanation
+from afterglow._plan import Plan
+from afterglow._profile import Profile, profile_plan
+
+_is_tracing = torch._C._is_tracing
 
 
 class CompiledModel:
@@ -17,24 +24,28 @@ class CompiledModel:
     """
 
     def __init__(
-        self, signature: Signature, run: Callable[[list[Any]], Any], explanation: Explanation
+        self, signature: Signature, plan: Plan, results: pytree.TreeSpec, explanation: Explanation
     ) -> None:
         self._signature = signature
-        self._run = run
+        self._plan = plan
+        self._results = None if results.is_leaf() else results
         self._explanation = explanation
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run(self._signature.flatten(args, kwargs))
+        if _is_tracing():
+            raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
+        results = self._plan.run(*self._signature.flatten(args, kwargs))
+        return results[0] if self._results is None else self._results.unflatten(results)
 
     def explain(self) -> Explanation:
         """What was compiled into which kernels, and what was not and why."""
         return self._explanation
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Calls the model several times with these arguments, and times each kernel."""
+        return profile_plan(self._plan, self._signature.flatten(args, kwargs), self._explanation.target)
+
     def __repr__(self) -> str:
         summary = self._explanation
-        where = (
-            "runs in PyTorch"
-            if summary.fallbacks
-            else f"{len(summary.kernels)} kernels for {summary.target}"
-        )
-        return f"<afterglow.CompiledModel: {where}>"
+        rest = f", {len(summary.fallbacks)} operators in PyTorch" if summary.fallbacks else ""
+        return f"<afterglow.CompiledModel: {len(summary.kernels)} kernels for {summary.target}{rest}>"

@@ -59,7 +59,7 @@ const Library& Library::instance() {
     Library library;
     for (const auto define_family : {define_activations,
                                      define_arithmetic,
-                                     define_convolutions,
+                                     define_attention, define_convolutions,
                                      define_creation,
                                      define_detection,
                                      define_embedding_bags,
@@ -77,7 +77,7 @@ const Library& Library::instance() {
                                      define_reductions,
                                      define_resampling,
                                      define_scattering,
-                                     define_views}) {
+                                     define_strided_views, define_views}) {
       define_family(library);
     }
     return library;

@@ -81,6 +81,7 @@ class Library {
 // One for each file in ops/.
 void define_activations(Library& library);
 void define_arithmetic(Library& library);
+void define_attention(Library& library);
 void define_convolutions(Library& library);
 void define_creation(Library& library);
 void define_detection(Library& library);
@@ -99,6 +100,7 @@ void define_recurrent(Library& library);
 void define_reductions(Library& library);
 void define_resampling(Library& library);
 void define_scattering(Library& library);
+void define_strided_views(Library& library);
 void define_views(Library& library);
 
 }  // namespace afterglow::aten

@@ -76,6 +76,10 @@ Tensor Importer::input(std::string name, const TensorType& type) {
   return inputs_.emplace_back(graph_.add_input(std::move(name), type));
 }
 
+Tensor Importer::changing_weight(std::string name, const TensorType& type) {
+  return inputs_.emplace_back(graph_.add_weight(std::move(name), type));
+}
+
 Tensor Importer::weight(Array data) { return Tensor::weight(graph_.add_constant(std::move(data))); }
 
 Argument Importer::call(std::string_view name, std::span<const NamedArgument> arguments,

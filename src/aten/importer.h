@@ -43,7 +43,11 @@ class Importer {
   explicit Importer(DType default_float = DType::F32) : default_float_(default_float) {}
 
   Tensor input(std::string name, const TensorType& type);
+  /// An input that seldom changes.
+  Tensor changing_weight(std::string name, const TensorType& type);
   Tensor weight(Array data);
+  /// An integer that is known only at run time.
+  Expr size(std::string name, Range range) { return graph_.add_size(std::move(name), range); }
 
   /// Applies the operator with this schema name, such as "aten::add_", to all of its schema's
   /// arguments in order. Several results come as a list, with None for any that is not computed.

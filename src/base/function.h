@@ -16,10 +16,10 @@ enum class Fn : uint8_t {
   Neg, Abs, Not, Sqrt, Floor, Ceil, Trunc,
   Round,  // halves go to the even neighbour
   Exp, Expm1, Log, Log1p, Log2, Log10, Tanh, Erf, Erfc,
-  Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+  Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Lgamma,
   Add, Sub, Mul,  // integers wrap around
   Div, Rem,       // integers round toward zero, and a zero divisor is an error
-  Pow, Atan2,
+  Pow, Atan2, Hypot, CopySign,
   Min, Max,  // NaN wins
   And, Or, Xor,
   Shl, Shr,  // a negative or too large count shifts every bit out

@@ -9,7 +9,8 @@
 namespace afterglow {
 
 /// Runs tasks `begin` to `end - 1` of a kernel. Returns 0, or the number, from 1, of a check that
-/// failed. `scratch` belongs to the calling thread.
+/// failed. `scratch` belongs to the calling thread, and lasts for all its tasks of one step. It
+/// begins with an int64_t that is 0 when the step starts.
 using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* sizes, int64_t begin,
                                    int64_t end, void* scratch);
 

@@ -22,6 +22,17 @@ bool TensorView::is_contiguous() const {
   return true;
 }
 
+std::span<std::byte> TensorView::extent() const {
+  if (numel() == 0) return {};
+  std::byte* begin = data;
+  std::byte* end = data + size_of(dtype);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t reach = (shape[axis] - 1) * strides[axis] * size_of(dtype);
+    (reach < 0 ? begin : end) += reach;
+  }
+  return {begin, end};
+}
+
 Ints contiguous_strides(std::span<const int64_t> shape) {
   Ints strides(shape.size());
   std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},

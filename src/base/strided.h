@@ -20,6 +20,8 @@ struct TensorView {
 
   int64_t numel() const;
   bool is_contiguous() const;
+  /// From the first byte of its elements to the last.
+  std::span<std::byte> extent() const;
 };
 
 Ints contiguous_strides(std::span<const int64_t> shape);

@@ -57,6 +57,7 @@ Value* apply_to_floats(Builder& ir, Fn fn, Operands operands) {
     case Fn::Sub: return ir.CreateFSub(a, b);
     case Fn::Mul: return ir.CreateFMul(a, b);
     case Fn::Div: return ir.CreateFDiv(a, b);
+    case Fn::CopySign: return ir.CreateBinaryIntrinsic(intrinsic::copysign, a, b);
     case Fn::Rem: return call_library(ir, "fmod", operands);
     case Fn::Min:
     case Fn::Max: return float_extreme(ir, fn, a, b);

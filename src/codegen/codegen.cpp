@@ -19,6 +19,8 @@
 #include "base/error.h"
 #include "codegen/link.h"
 #include "codegen/translate.h"
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/BLAKE3.h>
 
 namespace afterglow::codegen {
 namespace {
@@ -111,6 +113,10 @@ std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
   work();
   for (std::future<void>& helper : helpers) helper.get();
   return code;
+}
+
+std::string digest(std::string_view bytes) {
+  return llvm::toHex(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(bytes)), true);
 }
 
 std::string assembly(const loops::Kernel& kernel, const loops::Target& target) {

@@ -18,4 +18,7 @@ std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
 /// The same code as text, for people and tests.
 std::string assembly(const loops::Kernel& kernel, const loops::Target& target);
 
+/// The BLAKE3 hash in hexadecimal. It is here because LLVM has it.
+std::string digest(std::string_view bytes);
+
 }  // namespace afterglow::codegen

@@ -10,6 +10,8 @@
 #include "compiler/backends.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
+#include <charconv>
+#include <algorithm>
 
 namespace afterglow::compiler {
 namespace {
@@ -17,6 +19,16 @@ namespace {
 std::string environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
   return value == nullptr ? "" : value;
+}
+
+std::filesystem::path find_cache_folder() {
+  const std::filesystem::path given = environment("AFTERGLOW_CACHE");
+  if (!given.empty()) return given == "off" ? "" : given;
+  if (const std::string root = environment("XDG_CACHE_HOME"); !root.empty()) {
+    return root + "/afterglow/code";
+  }
+  const std::string home = environment("HOME");
+  return home.empty() ? "" : home + "/.cache/afterglow/code";
 }
 
 void dump_into(const std::filesystem::path& folder, std::string_view stage, std::string_view text) {
@@ -31,7 +43,16 @@ void dump_into(const std::filesystem::path& folder, std::string_view stage, std:
 }  // namespace
 
 Options Options::from_environment(Backend backend) {
-  Options options{.backend = backend, .target = environment("AFTERGLOW_TARGET")};
+  Options options{.backend = backend, .target = environment("AFTERGLOW_TARGET"),
+                  .winograd = environment("AFTERGLOW_WINOGRAD") != "0",
+                  .cache_folder = find_cache_folder(),
+                  .team = {&runtime::own_threads(), runtime::available_cpus()}};
+  if (const std::string limit = environment("AFTERGLOW_CACHE_MB"); !limit.empty()) {
+    uint32_t megabytes = 0;
+    const auto [end, error] = std::from_chars(limit.data(), limit.data() + limit.size(), megabytes);
+    require(error == std::errc() && *end == 0, "AFTERGLOW_CACHE_MB must be a whole number, not '{}'", limit);
+    options.cache_bytes = int64_t{megabytes} << 20;
+  }
   if (const std::string folder = environment("AFTERGLOW_DUMP"); !folder.empty()) {
     options.dump = std::bind_front(dump_into, folder);
   }
@@ -43,6 +64,11 @@ runtime::Signature signature_of(const graph::Graph& graph) {
   for (const graph::Value input : graph.inputs())
     signature.inputs.push_back({input->name, input.type()});
   for (const graph::Value output : graph.outputs()) signature.outputs.push_back(output.type());
+  for (const graph::Value node : graph.nodes()) {
+    for (const Expr& size : node.shape()) {
+      if (size.range().low < 0 && std::ranges::count(signature.extents, size) == 0) signature.extents.push_back(size);
+    }
+  }
   return signature;
 }
 

@@ -9,6 +9,7 @@
 
 #include "graph/graph.h"
 #include "runtime/executable.h"
+#include <filesystem>
 
 namespace afterglow::compiler {
 
@@ -29,12 +30,19 @@ struct Options {
   /// Empty means the fastest that this CPU runs.
   std::string target;
   HalfRounding half_rounding;
+  /// Whether 3x3 convolutions may use Winograd's method.
+  bool winograd = true;
+  /// Where machine code is kept between processes. Empty means nowhere.
+  std::filesystem::path cache_folder;
+  int64_t cache_bytes = int64_t{256} << 20;
+  /// For the work on weights that compiling does.
+  runtime::Team team;
   /// Receives the IR's text after each stage.
   std::function<void(std::string_view stage, std::string_view text)> dump;
   /// Sees the graph that the back end runs.
   std::function<void(const graph::Graph&)> inspect_final;
 
-  /// Takes the target from AFTERGLOW_TARGET, and dumps into the folder AFTERGLOW_DUMP.
+  /// Reads the AFTERGLOW_ variables that docs/usage.md lists.
   static Options from_environment(Backend backend);
 };
 
@@ -45,6 +53,8 @@ struct Report {
     TensorType result;
     std::string decisions;
     std::vector<graph::Origin> origins;  // in order, without repeats
+    std::vector<size_t> sources;         // the kernels whose results it reads
+    Expr multiply_adds;                  // that the direct method takes
   };
 
   std::string target;
@@ -56,11 +66,24 @@ struct Report {
 };
 
 struct Compiled {
+  /// Takes the graph's inputs, and then the outputs of `preparation` if there is one.
   std::shared_ptr<const runtime::Executable> executable;
   Report report;
+  /// The work that depends only on the graph's weights. Null if there is none.
+  std::shared_ptr<const runtime::Executable> preparation;
+  /// Which of the graph's inputs it takes.
+  std::vector<size_t> prepared_from;
 };
 
 /// The result has its own copy of the constants, so the graph's may be borrowed.
 Compiled compile(graph::Graph graph, const Options& options);
+
+/// Runs a preparation. Its outputs lie in one block, in order, which prefetching counts on. Equal
+/// blocks are shared, so that a model which is compiled for many shapes has its weights once.
+std::vector<Array> prepare(const runtime::Executable& preparation,
+                           std::span<const TensorView> weights, runtime::Team team);
+
+/// Measures how many float32 multiply-adds a second the team can do at best with this target.
+double measure_peak(const std::string& target, runtime::Team team);
 
 }  // namespace afterglow::compiler

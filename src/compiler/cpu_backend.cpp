@@ -1,93 +1,33 @@
+// Generates up to three programs from one graph: the work on constants, which runs now; the work on
+// weights, which runs when they change; and the rest, which runs in each call.
 #include <algorithm>
-#include <unordered_map>
 
-#include "codegen/codegen.h"
 #include "compiler/backends.h"
-#include "runtime/runner.h"
-#include "schedule/memory.h"
-#include "schedule/schedule.h"
+#include "passes/hoisting.h"
 
 namespace afterglow::compiler {
 namespace {
 
+using graph::Known;
 using graph::Value;
-using runtime::Location;
-using Steps = std::span<const schedule::Step>;
-using Locations = std::unordered_map<Value, Location>;
 
-/// Copies the constants into one block, in the order of their first use, which prefetching counts
-/// on.
-void place_constants(Steps steps, runtime::Program& program, Locations& locations) {
+/// Returns false if a check fails, which is then left for the call to report.
+bool compute_constants(graph::Graph& graph, const loops::Target& target, const Options& options) {
+  const passes::Hoisted hoisted = passes::hoist(graph, Known::WhenCompiled);
+  if (hoisted.results.empty()) return true;
+  std::vector<TensorView> sources;
+  for (const Value source : hoisted.sources) sources.push_back(source->data.view());
+  const Compiled compiled = generate_program(hoisted.graph, target, options, false);
+  std::vector<Array> values;
+  try {
+    values = prepare(*compiled.executable, sources, options.team);
+  } catch (const Error&) {
+    return false;
+  }
   std::vector<Value> constants;
-  for (const schedule::Step& step : steps) {
-    for (const Value read : step.reads) {
-      if (!read.is(graph::Op::Constant) || locations.contains(read)) continue;
-      locations.emplace(read, Location{Location::Space::Constant, program.constant_bytes});
-      program.constant_bytes += aligned(byte_size(read.type()).value());
-      constants.push_back(read);
-    }
-  }
-  program.constants = allocate(program.constant_bytes);
-  for (const Value constant : constants) {
-    const Array& data = constant->data;
-    std::byte* place = program.constants.get() + locations.at(constant).position.value();
-    copy(data.view(), {data.dtype(), place, data.shape(), contiguous_strides(data.shape())});
-  }
-}
-
-Locations place_values(const graph::Graph& graph, Steps steps, runtime::Program& program) {
-  Locations locations;
-  for (int64_t i = 0; i < std::ssize(graph.inputs()); ++i) {
-    locations.emplace(graph.inputs()[i], Location{Location::Space::Input, i});
-  }
-  place_constants(steps, program, locations);
-  const schedule::MemoryPlan plan = schedule::plan_memory(steps);
-  for (const auto& [value, offset] : plan.offsets) {
-    locations.emplace(value, Location{Location::Space::Arena, offset});
-  }
-  program.arena_bytes = plan.arena_bytes;
-  return locations;
-}
-
-/// Adds the steps to the program, and returns their distinct kernels.
-std::vector<const loops::Kernel*> add_steps(Steps steps, Locations locations,
-                                            runtime::Program& program) {
-  std::vector<const loops::Kernel*> kernels;
-  std::unordered_map<std::string, size_t> numbers;
-  for (const schedule::Step& step : steps) {
-    const auto [number, is_new] = numbers.try_emplace(loops::print(step.kernel), kernels.size());
-    if (is_new) {
-      kernels.push_back(&step.kernel);
-      program.scratch_bytes = max(program.scratch_bytes, step.kernel.scratch_bytes);
-    }
-    const Location result =
-        step.output ? Location{Location::Space::Output, static_cast<int64_t>(*step.output)}
-                    : locations.at(step.result);
-    locations.try_emplace(step.result, result);  // later steps may read an output
-    std::vector<Location> buffers{result};
-    for (const Value read : step.reads) buffers.push_back(locations.at(read));
-    program.steps.push_back({number->second, std::move(buffers), step.kernel.tasks, step.faults});
-  }
-  return kernels;
-}
-
-Report describe(Steps steps, const runtime::Program& program, const loops::Target& target) {
-  Report report{.target = std::string(target.name),
-                .distinct_kernels = program.kernels.size(),
-                .constant_bytes = program.constant_bytes,
-                .arena_bytes = program.arena_bytes};
-  for (const MachineCode& code : program.kernels) report.code_bytes += std::ssize(code.bytes);
-  for (const schedule::Step& step : steps) {
-    report.kernels.push_back({step.kind, step.result.type(), step.decisions, {}});
-    std::vector<graph::Origin>& origins = report.kernels.back().origins;
-    for (const Value member : step.members) {
-      // A view belongs to no kernel in particular, unless the kernel is just a copy of it.
-      const bool counts = category(member->op) != graph::Category::View || step.kind == "copy";
-      if (counts && std::ranges::count(origins, *member->origin) == 0)
-        origins.push_back(*member->origin);
-    }
-  }
-  return report;
+  for (const Array& value : values) constants.push_back(graph.add_constant(value));
+  graph.replace_by_sources(hoisted.results, constants);
+  return true;
 }
 
 }  // namespace
@@ -95,21 +35,22 @@ Report describe(Steps steps, const runtime::Program& program, const loops::Targe
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   const loops::Target& target = loops::host_target(options.target);
   optimize(graph, target, options);
+  const bool owns_constants = compute_constants(graph, target, options);
+
+  const passes::Hoisted hoisted = passes::hoist(graph, Known::WithWeights);
+  std::vector<Value> prepared;
+  for (const Value result : hoisted.results) prepared.push_back(graph.add_weight("", result.type()));
+  graph.replace_by_sources(hoisted.results, prepared);
   if (options.inspect_final) options.inspect_final(graph);
-  const std::vector<schedule::Step> steps = schedule::make_steps(graph, target);
 
-  runtime::Program program{.signature = signature_of(graph)};
-  const auto kernels = add_steps(steps, place_values(graph, steps, program), program);
-  if (options.dump) {
-    for (const loops::Kernel* kernel : kernels) {
-      options.dump("loops", loops::print(*kernel));
-      options.dump("assembly", codegen::assembly(*kernel, target));
-    }
+  Compiled compiled = generate_program(graph, target, options, owns_constants);
+  if (prepared.empty()) return compiled;
+  compiled.preparation = generate_program(hoisted.graph, target, options, owns_constants).executable;
+  for (const Value source : hoisted.sources) {
+    compiled.prepared_from.push_back(std::ranges::find(graph.inputs(), source) - graph.inputs().begin());
   }
-  program.kernels = codegen::generate(kernels, target, runtime::available_cpus());
-
-  Report report = describe(steps, program, target);
-  return {runtime::load(std::move(program)), std::move(report)};
+  for (const Value value : prepared) compiled.report.constant_bytes += byte_size(value.type()).value();
+  return compiled;
 }
 
 }  // namespace afterglow::compiler

@@ -2,6 +2,7 @@
 
 #include "compiler/backends.h"
 #include "interpreter/interpreter.h"
+#include <unordered_map>
 
 namespace afterglow::compiler {
 namespace {
@@ -16,10 +17,10 @@ class Interpreted final : public runtime::Executable {
   const runtime::Signature& signature() const override { return signature_; }
 
   void run(const runtime::Call& call) const override {
-    const Sizes sizes = signature_.bind(call.inputs);
+    const Sizes sizes = signature_.bind(call.inputs, call.given_sizes);
     std::vector<Array> inputs;
     for (const TensorView& input : call.inputs) inputs.emplace_back(input, nullptr);
-    const std::vector<Array> outputs = interpreter::run(graph_, inputs, sizes);
+    const std::vector<Array> outputs = interpreter::run(graph_, inputs, sizes, call.step_seconds);
     ensure(call.outputs.size() == outputs.size(), "every output has room");
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Array& output = outputs[i];
@@ -44,10 +45,16 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
   });
 
   Report report{.target = "interpreter"};
+  std::unordered_map<Value, size_t> numbers;
   for (const Value node : graph.nodes()) {
     if (node.is(graph::Op::Constant)) report.constant_bytes += byte_size(node.type()).value();
     if (category(node->op) == graph::Category::Source) continue;
-    report.kernels.push_back({std::string(name_of(node)), node.type(), "", {*node->origin}});
+    std::vector<size_t> sources;
+    for (const Value operand : node->operands) {
+      if (numbers.contains(operand)) sources.push_back(numbers[operand]);
+    }
+    numbers.emplace(node, report.kernels.size());
+    report.kernels.push_back({std::string(name_of(node)), node.type(), "", {*node->origin}, sources, multiply_adds(node)});
   }
   return {std::make_shared<const Interpreted>(std::move(graph)), std::move(report)};
 }

@@ -8,9 +8,9 @@ namespace afterglow::compiler {
 
 void optimize(graph::Graph& graph, const loops::Target& target, const Options& options) {
   using namespace passes;
-  const auto pack = [&](graph::Graph& g) {
-    pack_weights(g, std::bind_front(schedule::panel_width, std::cref(target)));
-  };
+  Packer packer{.panel_width = std::bind_front(schedule::panel_width, std::cref(target))};
+  if (options.winograd) packer.winograd_points = std::bind_front(schedule::winograd_points, std::cref(target));
+  const auto pack = [&](graph::Graph& g) { pack_weights(g, packer); };
   const std::vector<std::pair<std::string_view, std::function<void(graph::Graph&)>>> pipeline = {
       {"imported", eliminate_dead_code},
       {"simplified", simplify},

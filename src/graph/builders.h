@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "base/operand.h"
 
 namespace afterglow::graph {
 
@@ -25,17 +26,7 @@ Value coordinates(Graph& graph, const Shape& shape, int64_t axis);
 /// A size as a tensor of rank 0.
 Value size_value(Graph& graph, DType dtype, const Expr& size);
 
-/// An operand of an elementwise function: a value, or a number that takes the values' dtype.
-struct Operand {
-  Operand(Value value) : value(value) {}
-  Operand(Scalar number) : number(number) {}
-  template <typename T>
-    requires std::is_arithmetic_v<T>
-  Operand(T number) : number(number) {}
-
-  Value value;
-  Scalar number;
-};
+using Operand = OperandOf<Value>;
 
 /// Applies `fn` with NumPy's broadcasting.
 Value map(Fn fn, const std::vector<Operand>& operands);
@@ -85,7 +76,7 @@ Value pad(Value x, const Shape& before, const Shape& after, Scalar fill = 0);
 Value concat(std::vector<Value> parts, int64_t axis);
 /// Indexes the leading axes of `data`. The indices broadcast against each other.
 Value gather(Value data, const std::vector<Value>& indices);
-/// Scatter or ScatterAdd. The indices broadcast against each other, and the updates to fit them.
+/// Any of the scatters. The indices broadcast against each other, and the updates to fit them.
 Value scatter(Op op, Value data, const std::vector<Value>& indices, Value updates);
 /// Replaces one axis of `data` by the axes of `index`.
 Value take(Value data, int64_t axis, Value index);

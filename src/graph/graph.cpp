@@ -14,6 +14,21 @@ std::string to_string(const Origin& origin) {
   return text;
 }
 
+Expr multiply_adds(Value node) {
+  const Expr results = numel(node.shape());
+  const Expr taps = numel(to_shape(node->attributes.window));
+  switch (node->op) {
+    case Op::MatMul:
+    case Op::PackedMatMul: return results * node.operand(0).size(-1);
+    case Op::Conv: return results * taps * node.operand(1).size(1);
+    case Op::DepthwiseConv: return results * taps;
+    case Op::PackedConv:
+    case Op::WinogradConv: return results * taps * node.operand(1).size(-2);
+    case Op::Attention: return (results + numel(node.operand(0).shape())) * node.operand(1).size(-2);
+    default: return 0;
+  }
+}
+
 Graph::Graph(Graph&& other) noexcept
     : nodes_(std::move(other.nodes_)),
       sizes_(std::move(other.sizes_)),
@@ -24,8 +39,7 @@ Graph::Graph(Graph&& other) noexcept
 }
 
 Expr Graph::add_size(std::string name, Range range) {
-  require(1 <= range.low && range.low <= range.high,
-          "size {} needs a range that starts at 1 or more", name);
+  require(range.low <= range.high, "size {} has an empty range", name);
   return sizes_.emplace_back(Expr::symbol(std::move(name), range));
 }
 
@@ -33,6 +47,12 @@ Value Graph::add_input(std::string name, const TensorType& type) {
   const Value input = add(Op::Input, {}, {.dtype = type.dtype, .shape = type.shape});
   input.node_->name = std::move(name);
   return inputs_.emplace_back(input);
+}
+
+Value Graph::add_weight(std::string name, const TensorType& type) {
+  const Value weight = add_input(std::move(name), {type.dtype, to_shape(to_ints(type.shape))});
+  weight.node_->known = Known::WithWeights;
+  return weight;
 }
 
 Value Graph::add_constant(Array data) {
@@ -49,11 +69,17 @@ Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
     types.push_back(operand.type());
   }
   TensorType type = infer_type(op, types, attributes);
-  for (const Value operand : operands) ++operand.node_->uses;
+  const bool is_static =
+      std::ranges::all_of(joined(type.shape, attributes.starts), &Expr::is_constant);
+  Known known = is_static && op != Op::Input ? Known::WhenCompiled : Known::WhenCalled;
+  for (const Value operand : operands) {
+    ++operand.node_->uses;
+    known = std::max(known, operand->known);
+  }
   nodes_.push_back(std::make_unique<Node>(Node{.op = op,
                                                .operands = std::move(operands),
                                                .attributes = std::move(attributes),
-                                               .type = std::move(type),
+                                               .type = std::move(type), .known = known,
                                                .origin = origin_,
                                                .graph = this}));
   return Value(nodes_.back().get());
@@ -110,6 +136,14 @@ void Graph::wrap(const std::function<Value(Value)>& wrapper) {
     wrapped.emplace(node, wrapper(Value(node)));
   }
   std::ranges::for_each(outputs_, redirect);
+}
+
+void Graph::replace_by_sources(const std::vector<Value>& nodes, const std::vector<Value>& sources) {
+  std::unordered_map<Value, Value> table;
+  for (size_t i = 0; i < nodes.size(); ++i) table.emplace(nodes[i], sources.at(i));
+  std::ranges::stable_partition(nodes_, [](const auto& node) { return node->operands.empty(); });
+  wrap([&](Value node) { return table.contains(node) ? table[node] : node; });
+  erase_unused();
 }
 
 void Graph::rewrite(const Rule& rule) {

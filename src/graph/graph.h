@@ -26,6 +26,13 @@ struct Origin {
 /// Such as "aten::conv2d in layer1.0.conv1 at resnet.py:97".
 std::string to_string(const Origin& origin);
 
+/// When a value is first known, from early to late.
+enum class Known : uint8_t {
+  WhenCompiled,  // it follows from constants
+  WithWeights,   // ... and from inputs that seldom change
+  WhenCalled,
+};
+
 /// A cheap handle to a node, which is also its one result. May be null.
 class Value {
  public:
@@ -58,6 +65,7 @@ struct Node {
   std::vector<Value> operands;
   Attributes attributes;
   TensorType type;
+  Known known = Known::WhenCalled;
   std::string name;  // an input's
   Array data;        // a constant's
   std::shared_ptr<const Origin> origin;
@@ -80,6 +88,9 @@ inline std::string_view name_of(Value node) {
   return node.is(Op::Map) ? to_string(node->attributes.fn) : to_string(node->op);
 }
 
+/// How many a product takes by the direct method. 0 for any other node.
+Expr multiply_adds(Value node);
+
 /// Returns a value of the same type to stand in for `node`, or null to leave it alone.
 using Rule = std::function<Value(Value node)>;
 
@@ -92,9 +103,11 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph() = default;
 
-  /// Declares a dimension that is known only at run time. It is at least 1.
+  /// Declares an integer that is known only at run time, such as a dimension.
   Expr add_size(std::string name, Range range);
   Value add_input(std::string name, const TensorType& type);
+  /// An input that seldom changes, so that work on it alone is worth keeping between calls.
+  Value add_weight(std::string name, const TensorType& type);
   Value add_constant(Array data);
   /// Checks the operands and infers the type, so that a bad graph fails where it is made.
   Value add(Op op, std::vector<Value> operands, Attributes attributes = {});
@@ -115,6 +128,9 @@ class Graph {
   /// Gives the users of each node `wrapper(node)` instead, which may be the node or be made from
   /// it.
   void wrap(const std::function<Value(Value node)>& wrapper);
+  /// Puts each of `sources`, which are inputs or constants, in the place of one of `nodes`.
+  void replace_by_sources(const std::vector<Value>& nodes, const std::vector<Value>& sources);
+
   /// Erases the nodes that no output needs. Inputs stay.
   void erase_unused();
 

@@ -224,6 +224,18 @@ TensorType packed_conv(Types in, const Attributes& a) {
   return windowed(in[0], a, w[0] * a.columns);
 }
 
+TensorType winograd_conv(Types in, const Attributes& a) {
+  require_domain(Domain::Floats, in);
+  const Shape& u = in[1].shape;
+  require(a.window == Ints{3, 3} && a.steps == Ints{1, 1} && a.dilations == Ints{1, 1},
+          "needs a plain 3x3 window");
+  const auto is_known = [](const Expr& points) { return points == 4 || points == 6; };
+  require(u.size() == 5 && is_known(u[1]) && is_known(u[2]) && u[3] == channels_of(in[0]),
+          "the weight is not a transform for these channels");
+  require_panels(u[0], u.back(), a.columns);
+  return windowed(in[0], a, a.columns);
+}
+
 TensorType product(const TensorType& a, const Shape& b) {
   require(rank(a) >= 2 && a.shape.size() == b.size(), "needs matrices of one rank");
   require(a.shape.back() == b[b.size() - 2], "the inner sizes differ");
@@ -288,6 +300,9 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::Gather, "gather", Computed, 2, kMany, gather},
     {Op::Scatter, "scatter", Anchor, 3, kMany, scatter<Domain::Any>},
     {Op::ScatterAdd, "scatter_add", Anchor, 3, kMany, scatter<Domain::Numbers>},
+    {Op::ScatterMul, "scatter_mul", Anchor, 3, kMany, scatter<Domain::Numbers>},
+    {Op::ScatterMax, "scatter_max", Anchor, 3, kMany, scatter<Domain::Numbers>},
+    {Op::ScatterMin, "scatter_min", Anchor, 3, kMany, scatter<Domain::Numbers>},
     {Op::SampleSum, "sample_sum", Anchor, 3, 3, sample_sum},
     {Op::ReduceSum, "reduce_sum", Anchor, 1, 1, reduce<Domain::Numbers>},
     {Op::ReduceProd, "reduce_prod", Anchor, 1, 1, reduce<Domain::Numbers>},
@@ -295,6 +310,8 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::ReduceMin, "reduce_min", Anchor, 1, 1, reduce<Domain::Ordered>},
     {Op::Softmax, "softmax", Anchor, 1, 1, along_rows<Domain::Floats>},
     {Op::CumulativeSum, "cumulative_sum", Anchor, 1, 1, along_rows<Domain::Numbers>},
+    {Op::CumulativeProd, "cumulative_prod", Anchor, 1, 1, along_rows<Domain::Numbers>},
+    {Op::CumulativeMax, "cumulative_max", Anchor, 1, 1, along_rows<Domain::Numbers>},
     {Op::ArgSort, "argsort", Anchor, 1, 1, argsort},
     {Op::Normalize, "normalize", Anchor, 2, 2, along_rows<Domain::Floats>},
     {Op::MaxPool, "max_pool", Anchor, 1, 1, pool},
@@ -302,6 +319,7 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::Conv, "conv", Anchor, 2, 2, conv},
     {Op::DepthwiseConv, "depthwise_conv", Anchor, 2, 2, depthwise_conv},
     {Op::PackedConv, "packed_conv", Anchor, 2, 2, packed_conv},
+    {Op::WinogradConv, "winograd_conv", Anchor, 2, 2, winograd_conv},
     {Op::MatMul, "matmul", Anchor, 2, 2, matmul},
     {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
     {Op::Attention, "attention", Anchor, 4, 5, attention},
@@ -337,13 +355,25 @@ TensorType infer_type(Op op, Types operands, const Attributes& attributes) {
 Fn combiner(Op op) {
   switch (op) {
     case Op::ReduceSum:
+    case Op::CumulativeSum:
+    case Op::ScatterAdd:
     case Op::SumPool: return Fn::Add;
-    case Op::ReduceProd: return Fn::Mul;
+    case Op::ReduceProd:
+    case Op::CumulativeProd:
+    case Op::ScatterMul: return Fn::Mul;
     case Op::ReduceMax:
+    case Op::CumulativeMax:
+    case Op::ScatterMax:
     case Op::MaxPool: return Fn::Max;
-    case Op::ReduceMin: return Fn::Min;
-    default: unreachable("only reductions and pools have a combiner");
+    case Op::ReduceMin:
+    case Op::ScatterMin: return Fn::Min;
+    default: unreachable("the primitive folds");
   }
+}
+
+Expr window_reach(const Attributes& a, size_t axis) {
+  return (a.shape[axis] - 1) * a.steps[axis] + (a.window[axis] - 1) * a.dilations[axis] -
+         a.starts[axis];
 }
 
 }  // namespace afterglow::graph

@@ -36,9 +36,12 @@ enum class Op : uint8_t {
   Gather,
 
   /// (data, updates, i0, ..., ik): data, but with updates[p, r] at [i0[p], ..., ik[p], r]. The last
-  /// of several updates to one place wins, or for ScatterAdd they all add to it.
+  /// of several updates to one place wins, or for the other four all are folded into it.
   Scatter,
   ScatterAdd,
+  ScatterMul,
+  ScatterMax,
+  ScatterMin,
   /// (x[image, y, x, channel], plan[bin, 3], lattice[bin, 6]) gives [bin, channel]: a sum of
   /// bilinear samples. The i64 plan is an image and two counts. The lattice is three (y, x) pairs:
   /// the first sample, and the step for each count. Samples over a pixel outside add nothing.
@@ -52,6 +55,8 @@ enum class Op : uint8_t {
   /// Over the last axis.
   Softmax,
   CumulativeSum,
+  CumulativeProd,
+  CumulativeMax,
   /// The i64 positions that sort the last axis: ascending, stable, NaN last.
   ArgSort,
   /// (x, epsilon): (x - mean) / sqrt(variance + epsilon) over the last axis.
@@ -69,6 +74,9 @@ enum class Op : uint8_t {
   /// (x, w[group, panel, window..., channel of the group, column of the panel]), with `columns`
   /// output channels in each group. The last panel is padded.
   PackedConv,
+  /// (x, u[panel, point down, point across, channel, column of the panel]): a 3x3 convolution with
+  /// steps of 1, whose filters have been transformed as in winograd.h.
+  WinogradConv,
 
   /// (a[batch..., m, k], b[batch..., k, n]). Batch axes of size 1 broadcast.
   MatMul,
@@ -123,7 +131,10 @@ Category category(Op op);
 /// The type of the result. Throws Error if the operands or attributes do not fit `op`.
 TensorType infer_type(Op op, std::span<const TensorType> operands, const Attributes& attributes);
 
-/// The function that a reduction or a pool folds with.
+/// The function that a reduction, a scan, a pool or an accumulating scatter folds with.
 Fn combiner(Op op);
+
+/// The last position along a spatial axis that the window of `a` reads, padding included.
+Expr window_reach(const Attributes& a, size_t axis);
 
 }  // namespace afterglow::graph

@@ -135,6 +135,7 @@ class Parser {
 
   Value node(const std::string& name) {
     const std::string_view word = in_.word();
+    if (word == "weight") return graph_.add_weight(name, type());
     const std::optional<Fn> fn = parse_fn(word);
     const std::optional<Op> op = fn ? Op::Map : parse_op(word);
     if (!op) fail("unknown operation '{}'", word);

@@ -63,7 +63,8 @@ std::string print(const Graph& graph, int64_t most_elements) {
   Names names;
   for (const Value node : graph.nodes()) {
     const std::string operands = names.list(node->operands);
-    text += fmt::format("{} = {}{}{} : {}\n", names[node], name_of(node), operands,
+    const bool is_weight = node.is(Op::Input) && node->known == Known::WithWeights;
+    text += fmt::format("{} = {}{}{} : {}\n", names[node], is_weight ? "weight" : name_of(node), operands,
                         details(node, most_elements), node.type());
   }
   return text + "return" + names.list(graph.outputs()) + "\n";

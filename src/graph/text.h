@@ -7,7 +7,7 @@
 //   %2 = reduce_sum %1 axes=[1] : f32[n, 1]    # a comment
 //   return %2
 //
-// Only inputs and constants need their type. Any other is checked if it is given.
+// An input that seldom changes is spelled `weight`. Only inputs and constants need their type. Any other is checked if it is given.
 #pragma once
 
 #include <string>

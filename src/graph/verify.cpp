@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include <unordered_set>
 
 namespace afterglow::graph {
 
@@ -11,6 +12,7 @@ void verify(const Graph& graph) {
   const auto is_undeclared = [&](const Atom& symbol) {
     return std::ranges::count(graph.sizes(), &symbol, &Expr::as_symbol) == 0;
   };
+  const std::unordered_multiset<Value> inputs(graph.inputs().begin(), graph.inputs().end());
   std::unordered_map<Value, int64_t> uses;
   const auto use = [&](Value value) {
     const auto found = uses.find(value);
@@ -35,8 +37,7 @@ void verify(const Graph& graph) {
       ensure(!size.mentions(is_undeclared), "every size symbol is declared");
     }
     ensure(!node.is(Op::Constant) || node->data.type() == node.type(), "a constant holds its type");
-    ensure(!node.is(Op::Input) || std::ranges::count(graph.inputs(), node) == 1,
-           "an input is listed once");
+    ensure(!node.is(Op::Input) || inputs.count(node) == 1, "an input is listed once");
     uses.emplace(node, 0);
   }
   std::ranges::for_each(graph.outputs(), use);

@@ -70,6 +70,10 @@ double apply(Fn fn, DType /*dtype*/, double a, double b, double c) {
     case Fn::Asinh: return std::asinh(a);
     case Fn::Acosh: return std::acosh(a);
     case Fn::Atanh: return std::atanh(a);
+    case Fn::Lgamma: {
+      int sign = 0;
+      return lgamma_r(a, &sign);
+    }
     case Fn::Add: return a + b;
     case Fn::Sub: return a - b;
     case Fn::Mul: return a * b;
@@ -77,6 +81,8 @@ double apply(Fn fn, DType /*dtype*/, double a, double b, double c) {
     case Fn::Rem: return std::fmod(a, b);
     case Fn::Pow: return std::pow(a, b);
     case Fn::Atan2: return std::atan2(a, b);
+    case Fn::Hypot: return std::hypot(a, b);
+    case Fn::CopySign: return std::copysign(a, b);
     case Fn::Min: return b < a || std::isnan(b) ? b : a;
     case Fn::Max: return a < b || std::isnan(b) ? b : a;
     case Fn::Eq: return a == b ? 1 : 0;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "interpreter/primitives.h"
+#include <chrono>
 
 namespace afterglow::interpreter {
 
@@ -29,9 +30,14 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::Concat: return concat(step);
     case Op::Gather: return gather(step);
     case Op::Scatter:
-    case Op::ScatterAdd: return scatter(step);
+    case Op::ScatterAdd:
+    case Op::ScatterMul:
+    case Op::ScatterMax:
+    case Op::ScatterMin: return scatter(step);
     case Op::SampleSum: return sample_sum(step);
-    case Op::CumulativeSum: return cumulative_sum(step);
+    case Op::CumulativeSum:
+    case Op::CumulativeProd:
+    case Op::CumulativeMax: return scan(step);
     case Op::ArgSort: return argsort(step);
     case Op::ReduceSum:
     case Op::ReduceProd:
@@ -43,7 +49,8 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::SumPool: return pool(step);
     case Op::Conv:
     case Op::DepthwiseConv:
-    case Op::PackedConv: return convolve(step);
+    case Op::PackedConv:
+    case Op::WinogradConv: return convolve(step);
     case Op::MatMul:
     case Op::PackedMatMul: return matmul(step);
     case Op::Attention: return attention(step);
@@ -52,7 +59,8 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
 }
 
 std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
-                       const Sizes& sizes) {
+                       const Sizes& sizes, std::span<double> seconds) {
+  using Clock = std::chrono::steady_clock;
   struct Live {
     Array array;
     int64_t uses_left;
@@ -74,7 +82,12 @@ std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
   }
   for (const Value node : graph.nodes()) {
     if (node.is(Op::Input)) continue;
+    const Clock::time_point start = Clock::now();
     Array result = evaluate(node, take(node->operands), sizes);
+    if (!seconds.empty() && !node.is(Op::Constant)) {
+      seconds[0] = std::chrono::duration<double>(Clock::now() - start).count();
+      seconds = seconds.subspan(1);
+    }
     live.emplace(node, Live{std::move(result), node->uses});
   }
   return take(graph.outputs());

@@ -14,7 +14,8 @@ namespace afterglow::interpreter {
 Array evaluate(graph::Value node, std::span<const Array> operands, const Sizes& sizes = {});
 
 /// The outputs for inputs that already have the graph's types.
+/// `seconds`, if not empty, receives the duration of each node that is not an input or a constant.
 std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
-                       const Sizes& sizes = {});
+                       const Sizes& sizes = {}, std::span<double> seconds = {});
 
 }  // namespace afterglow::interpreter

@@ -86,8 +86,9 @@ Array scatter(const Step& step) {
     for (size_t i = 0; i < updates.size(); ++i) {
       const size_t each = updates.size() / offsets.size();
       T& place = values[offsets[i / each] + (i % each)];
-      place = step.node.is(graph::Op::ScatterAdd) ? apply(Fn::Add, dtype, place, updates[i])
-                                                  : updates[i];
+      place = step.node.is(graph::Op::Scatter)
+                  ? updates[i]
+                  : apply(graph::combiner(step.node->op), dtype, place, updates[i]);
     }
     return step.result(values);
   });

@@ -64,7 +64,7 @@ Array gather(const Step& step);
 Array scatter(const Step& step);
 Array sample_sum(const Step& step);
 
-Array cumulative_sum(const Step& step);
+Array scan(const Step& step);
 Array argsort(const Step& step);
 
 Array reduce(const Step& step);

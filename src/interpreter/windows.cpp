@@ -1,4 +1,5 @@
 #include "interpreter/primitives.h"
+#include "graph/winograd.h"
 
 namespace afterglow::interpreter {
 namespace {
@@ -37,12 +38,33 @@ void for_each_tap(const Step& step, const Visit& visit) {
   }
 }
 
+/// Undoes Winograd's transform of the first axis of `u`, which three of its points determine, and
+/// puts that axis last.
+Array recover_taps(const Array& u) {
+  const int64_t points = u.shape()[0];
+  const auto g = graph::winograd_filter_transform(points);
+  const std::vector<double> values = u.values<double>();
+  const int64_t count = u.numel() / points;
+  std::vector<double> taps;
+  for (int64_t i = 0; i < count; ++i) {
+    const double first = values[i] / g[0][0];
+    const double last = values[((points - 1) * count) + i];
+    const double middle = (values[count + i] - (g[1][0] * first) - (g[1][2] * last)) / g[1][1];
+    taps.insert(taps.end(), {first, middle, last});
+  }
+  return Array::from(DType::F64, joined(trimmed(u.shape(), 1, 0), {3}), taps);
+}
+
 /// Any convolution's weight as [group, tap, input channel, output channel].
 Array grouped_weight(const Step& step) {
   const Array& w = step.in[1];
   const int64_t taps = product(step.attributes().window);
   if (step.node.is(Op::DepthwiseConv)) {
     return w.reshaped({taps, w.shape().back(), 1, 1}).transposed({1, 0, 2, 3});
+  }
+  if (step.node.is(Op::WinogradConv)) {
+    const Array filters = recover_taps(recover_taps(unpack(w, 0, step.shape.back())));
+    return filters.reshaped({1, w.shape()[3], step.shape.back(), taps}).transposed({0, 3, 1, 2});
   }
   if (step.node.is(Op::PackedConv)) {
     const int64_t columns = step.attributes().columns.value();

@@ -11,7 +11,8 @@ Builder::Builder(const Target& target, std::vector<Expr> sizes)
     : target_(&target),
       kernel_{.sizes = std::move(sizes),
               .first_task = Expr::symbol("@begin", {.low = 0}),
-              .end_task = Expr::symbol("@end", {.low = 0})} {}
+              .end_task = Expr::symbol("@end", {.low = 0}),
+              .scratch_bytes = kAlignment} {}  // for the memo
 
 Kernel Builder::finish() && {
   kernel_.body = std::move(open_blocks_.front());
@@ -138,6 +139,8 @@ Pointer Builder::scratch(DType element, const Expr& size) {
   kernel_.scratch_bytes += round_up(size * size_of(element), kAlignment);
   return {pointer.id, element, size, false};
 }
+
+Pointer Builder::memo() { return {define({DType::I64}, Scratch{0}).id, DType::I64, 1, false}; }
 
 Pointer Builder::advance(const Pointer& pointer, const Expr& offset) {
   return {define({pointer.element}, Advance{pointer.id, offset}).id, pointer.element,

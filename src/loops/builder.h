@@ -9,6 +9,7 @@
 
 #include "loops/ir.h"
 #include "loops/target.h"
+#include "base/operand.h"
 
 namespace afterglow::loops {
 
@@ -71,6 +72,9 @@ class Builder {
   Pointer parameter(DType element, const Expr& size, bool read_only);
   /// Memory of the running thread.
   Pointer scratch(DType element, const Expr& size);
+  /// One i64 of the running thread, which is 0 until its first task of a step. It can say what an
+  /// earlier task has left in scratch.
+  Pointer memo();
   Pointer advance(const Pointer& pointer, const Expr& offset);
   Pointer choose(Value condition, const Pointer& if_true, const Pointer& if_false);
 
@@ -121,16 +125,7 @@ class Builder {
   int names_ = 0;
 };
 
-/// An operand of arithmetic: a value, or a number that takes the other operands' type.
-struct Operand {
-  Operand(Value value) : value(value) {}
-  template <typename T>
-    requires std::is_arithmetic_v<T>
-  Operand(T number) : number(number) {}
-
-  Value value;
-  Scalar number;
-};
+using Operand = OperandOf<Value>;
 
 Value apply(Fn fn, std::initializer_list<Operand> operands);
 

@@ -22,6 +22,9 @@ struct Target {
   bool has_ldexp;
   /// The L2 cache that one core can count on.
   int64_t l2_bytes;
+  /// What a core gets from memory in the time of one vector multiply-add. On Zen 5, two cores did
+  /// 14 G of those a second and read 40 GB.
+  double memory_bytes_per_multiply_add = 2.9;
   bool (*runs_here)();
 
   /// Narrower types keep float32's count, so that one loop can mix types.

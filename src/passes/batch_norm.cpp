@@ -10,17 +10,21 @@ using namespace graph;
 
 namespace {
 
-/// A convolution or matmul with a constant weight, and with no other user that would keep it alive.
+/// A convolution or matmul with a fixed weight, and with no other user that would keep it alive.
 bool is_weighted(Value x) {
   return (x.is(Op::Conv) || x.is(Op::MatMul)) && x->uses == 1 && is_float(x.dtype()) &&
-         x.operand(1).is(Op::Constant);
+         x.operand(1)->known != Known::WhenCalled;
 }
 
-/// Whether `node` is `fn(x, c)` for a finite constant `c` that varies along the last axis at most.
+/// Whether `node` is `fn(x, c)` for a fixed `c` that varies along the last axis at most, and is
+/// finite as far as can be told.
 bool is_per_channel(Value node, Fn fn) {
   if (!node.is(fn) || node.shape() != node.operand(0).shape()) return false;
   const Value c = node.operand(1);
-  return c.is(Op::Constant) && (c.rank() == 0 || numel(c.shape()) == c.size(-1)) &&
+  if (c->known == Known::WhenCalled || (c.rank() > 0 && numel(c.shape()) != c.size(-1))) {
+    return false;
+  }
+  return !c.is(Op::Constant) ||
          std::ranges::all_of(c->data.values<double>(), [](double v) { return std::isfinite(v); });
 }
 

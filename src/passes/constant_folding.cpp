@@ -24,9 +24,12 @@ Array known_value(Value value) {
   return value.operand(0)->data.broadcast_to(to_ints(value.shape()));
 }
 
+bool is_large(Value value) { return numel(value.shape()).value() > kMostFoldedElements; }
+
 Value fold(Value node) {
   if (category(node->op) == graph::Category::Source || node.is(Op::Broadcast)) return {};
   if (!is_static(node) || !std::ranges::all_of(node->operands, is_known)) return {};
+  if (is_large(node) || std::ranges::any_of(node->operands, is_large)) return {};
   std::vector<Array> operands(node->operands.size());
   std::ranges::transform(node->operands, operands.begin(), known_value);
   try {

@@ -2,6 +2,7 @@
 
 #include "graph/builders.h"
 #include "passes/passes.h"
+#include "graph/winograd.h"
 
 namespace afterglow::passes {
 
@@ -20,14 +21,14 @@ Value into_panels(Value matrix, int64_t outer_axes, int64_t width) {
                    outer_axes);
 }
 
-Value pack_matmul(Value node, const PanelWidth& panel_width) {
+Value pack_matmul(Value node, const Packer& packer) {
   Value a = node.operand(0);
   Value b = node.operand(1);
   if (numel(trimmed(b.shape(), 0, 2)) == 1) {  // one matrix for the whole batch: a taller product
     a = reshape(a, {numel(trimmed(a.shape(), 0, 1)), a.size(-1)});
     b = reshape(b, {b.size(-2), b.size(-1)});
   }
-  const Value packed = into_panels(b, b.rank() - 2, panel_width(node.dtype(), b.size(-1)));
+  const Value packed = into_panels(b, b.rank() - 2, packer.panel_width(node.dtype(), b.size(-1)));
   return reshape(node.graph().add(Op::PackedMatMul, {a, packed}, {.columns = b.size(-1)}),
                  node.shape());
 }
@@ -48,15 +49,42 @@ Value pack_depthwise(Value node) {
 Value with_explicit_padding(Value x, Attributes& a) {
   Shape after(x.rank());
   for (size_t axis = 0; axis < a.window.size(); ++axis) {
-    const Expr reach =
-        (a.shape[axis] - 1) * a.steps[axis] + (a.window[axis] - 1) * a.dilations[axis];
-    after[axis + 1] = max(reach + 1 - a.starts[axis] - x.shape()[axis + 1], 0);
+    after[axis + 1] = max(window_reach(a, axis) + 1 - x.shape()[axis + 1], 0);
   }
   const Shape before = joined(joined({0}, std::exchange(a.starts, Index(a.starts.size()))), {0});
   return pad(x, before, after);
 }
 
-Value pack_conv(Value node, const PanelWidth& panel_width) {
+/// Both axes' transforms as one matrix, from 9 taps to the points.
+Array filter_transform(DType dtype, const Ints& points) {
+  std::vector<double> entries;
+  for (const auto& down : winograd_filter_transform(points[0])) {
+    for (const auto& across : winograd_filter_transform(points[1])) {
+      for (size_t tap = 0; tap < 9; ++tap) entries.push_back(down.at(tap / 3) * across.at(tap % 3));
+    }
+  }
+  return Array::from(dtype, {points[0] * points[1], 9}, entries);
+}
+
+Value pack_winograd(Value node, const Ints& points, const Packer& packer) {
+  const Value w = node.operand(1);
+  const Value taps = into_panels(transpose(reshape(w, {w.size(0), w.size(1), 9}), {1, 2, 0}), 0,
+                                 packer.panel_width(node.dtype(), w.size(0)));
+  const Value u = matmul(node.graph().add_constant(filter_transform(node.dtype(), points)), taps);
+  Attributes attributes = node->attributes;
+  attributes.columns = w.size(0);
+  const Shape shape{u.size(0), points[0], points[1], u.size(1), u.size(3)};
+  return node.graph().add(Op::WinogradConv, {node.operand(0), reshape(swap_axes(u, 1, 2), shape)}, std::move(attributes));
+}
+
+bool suits_winograd(Value node) {
+  const Attributes& a = node->attributes;
+  const Value w = node.operand(1);
+  return node.dtype() == DType::F32 && w->known != Known::WhenCalled && w.size(1) == node.operand(0).size(-1) &&
+         a.window == Ints{3, 3} && a.steps == Ints{1, 1} && a.dilations == Ints{1, 1};
+}
+
+Value pack_conv(Value node, const Packer& packer) {
   // Below this many channels, testing each tap against the borders costs more than a padded copy.
   constexpr int64_t kFewChannels = 16;
   Value x = node.operand(0);
@@ -64,22 +92,25 @@ Value pack_conv(Value node, const PanelWidth& panel_width) {
   const Expr groups = x.size(-1) / w.size(1);
   if (w.size(1) == 1 && groups != 1) return pack_depthwise(node);
 
+  if (packer.winograd_points && suits_winograd(node)) {
+    if (const Ints points = packer.winograd_points(node); !points.empty()) return pack_winograd(node, points, packer);
+  }
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0) / groups;
   if (w.size(1).value() < kFewChannels) x = with_explicit_padding(x, attributes);
   const Value grouped = reshape(w, joined({groups, attributes.columns}, trimmed(w.shape(), 1, 0)));
   const Value matrix =
       transpose(grouped, joined(joined({0}, axis_range(3, grouped.rank())), {2, 1}));
-  const Value packed = into_panels(matrix, 1, panel_width(node.dtype(), attributes.columns));
+  const Value packed = into_panels(matrix, 1, packer.panel_width(node.dtype(), attributes.columns));
   return node.graph().add(Op::PackedConv, {x, packed}, std::move(attributes));
 }
 
 }  // namespace
 
-void pack_weights(Graph& graph, const PanelWidth& panel_width) {
+void pack_weights(Graph& graph, const Packer& packer) {
   graph.rewrite([&](Value node) -> Value {
-    if (node.is(Op::MatMul)) return pack_matmul(node, panel_width);
-    if (node.is(Op::Conv)) return pack_conv(node, panel_width);
+    if (node.is(Op::MatMul)) return pack_matmul(node, packer);
+    if (node.is(Op::Conv)) return pack_conv(node, packer);
     return {};
   });
 }

@@ -13,8 +13,11 @@ void eliminate_dead_code(graph::Graph& graph);
 /// Merges nodes that compute the same value from the same operands, and equal small constants.
 void eliminate_common_subexpressions(graph::Graph& graph);
 
-/// Evaluates nodes whose operands are all constant. Broadcasts stay, as they cost no memory, and so
-/// does a node that fails: its error belongs to the call.
+/// Beyond this, generating a kernel is quicker than interpreting.
+inline constexpr int64_t kMostFoldedElements = 4096;
+
+/// Evaluates small nodes whose operands are small constants. Broadcasts stay, as they cost no
+/// memory, and so does a node that fails: its error belongs to the call.
 void fold_constants(graph::Graph& graph);
 
 /// Merges chains of views, and removes work that cannot change a bit of the result. Afterwards no
@@ -34,11 +37,16 @@ void fold_batch_norms(graph::Graph& graph);
 /// this changes values. Needs the graph as imported.
 void round_to_half(graph::Graph& graph, bool saturate, bool spare_biases);
 
-/// How many of a product's columns one packed panel holds.
-using PanelWidth = std::function<int64_t(DType dtype, const Expr& columns)>;
+/// What packing leaves to the target.
+struct Packer {
+  /// How many of a product's columns one panel holds.
+  std::function<int64_t(DType dtype, const Expr& columns)> panel_width;
+  /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method.
+  std::function<Ints(graph::Value convolution)> winograd_points;
+};
 
 /// Replaces every Conv and MatMul by the form that kernels read. The packing is made of ordinary
 /// nodes: folding does it once for a weight, and a copy kernel does it for anything else.
-void pack_weights(graph::Graph& graph, const PanelWidth& panel_width);
+void pack_weights(graph::Graph& graph, const Packer& packer);
 
 }  // namespace afterglow::passes

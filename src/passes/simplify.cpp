@@ -31,7 +31,10 @@ Value skip_empty_operands(Value node) {
     case Op::Pad: return broadcast(node.operand(1), node.shape());
     case Op::Gather: return {};  // every index is out of range, which the call reports
     case Op::Scatter:
-    case Op::ScatterAdd: return node.operand(0);
+    case Op::ScatterAdd:
+    case Op::ScatterMul:
+    case Op::ScatterMax:
+    case Op::ScatterMin: return node.operand(0);
     case Op::ReduceProd:
     case Op::ReduceMax:
     case Op::ReduceMin:

@@ -8,6 +8,7 @@ namespace afterglow::python {
 namespace nb = nanobind;
 
 void bind_importer(nb::module_& module);
+void bind_report(nb::module_& module);
 void bind_executable(nb::module_& module);
 
 }  // namespace afterglow::python

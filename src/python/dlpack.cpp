@@ -21,14 +21,26 @@ struct ExchangeApi {
   int (*borrow)(void* object, dltensor* tensor);
 };
 
-const ExchangeApi& exchange_api(nb::handle tensor) {
-  const nb::object capsule = tensor.type().attr("__dlpack_c_exchange_api__");
+const ExchangeApi& find_exchange_api() {
+  const nb::object capsule = nb::module_::import_("torch").attr("Tensor").attr("__dlpack_c_exchange_api__");
   const auto* api =
       static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (api == nullptr) throw nb::python_error();
   require(api->major_version == 1 && api->borrow != nullptr,
           "this PyTorch has DLPack {}, and Afterglow needs version 1", api->major_version);
   return *api;
+}
+
+const ExchangeApi& exchange_api() {
+  static const ExchangeApi& api = find_exchange_api();
+  return api;
+}
+
+/// Calls a method whose name is interned, which spares a string and its hash.
+nb::object call_method(nb::handle object, PyObject* name) {
+  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), name);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 std::optional<DType> dtype_of(nb::dlpack::dtype type) {
@@ -51,13 +63,16 @@ std::optional<DType> dtype_of(nb::dlpack::dtype type) {
 
 /// A storage can be shrunk under the tensors that view it.
 void check_storage(nb::handle tensor, const TensorView& view, std::string_view name) {
+  static PyObject* const kOffset = PyUnicode_InternFromString("storage_offset");
+  static PyObject* const kStorage = PyUnicode_InternFromString("untyped_storage");
+  static PyObject* const kBytes = PyUnicode_InternFromString("nbytes");
   if (view.numel() == 0) return;
-  int64_t elements = nb::cast<int64_t>(tensor.attr("storage_offset")()) + 1;
+  int64_t elements = nb::cast<int64_t>(call_method(tensor, kOffset)) + 1;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
     elements += (view.shape[axis] - 1) * view.strides[axis];
   }
   const int64_t needed = elements * size_of(view.dtype);
-  const auto bytes = nb::cast<int64_t>(tensor.attr("untyped_storage")().attr("nbytes")());
+  const auto bytes = nb::cast<int64_t>(call_method(call_method(tensor, kStorage), kBytes));
   require<InputError>(needed <= bytes,
                       "argument '{}': expected a storage of {} bytes for its strides, got {} bytes",
                       name, needed, bytes);
@@ -67,7 +82,7 @@ void check_storage(nb::handle tensor, const TensorView& view, std::string_view n
 
 TensorView view_of(nb::handle tensor, std::string_view name) {
   dltensor raw;
-  if (exchange_api(tensor).borrow(tensor.ptr(), &raw) != 0) {
+  if (exchange_api().borrow(tensor.ptr(), &raw) != 0) {
     const std::string reason = nb::str(nb::python_error().value()).c_str();
     fail<InputError>("argument '{}': expected a tensor with readable memory, got one without: {}",
                      name, reason.substr(0, reason.find('\n')));
@@ -84,6 +99,12 @@ TensorView view_of(nb::handle tensor, std::string_view name) {
                         {raw.strides, rank}};
   check_storage(tensor, view, name);
   return view;
+}
+
+std::byte* data_of(nb::handle tensor) {
+  dltensor raw;
+  if (exchange_api().borrow(tensor.ptr(), &raw) != 0) throw nb::python_error();
+  return static_cast<std::byte*>(raw.data);
 }
 
 }  // namespace afterglow::python

@@ -12,4 +12,7 @@ namespace afterglow::python {
 /// naming the tensor `name`, unless its elements can safely be read from this process's memory.
 TensorView view_of(nb::handle tensor, std::string_view name);
 
+/// The first element of a tensor that PyTorch has just allocated.
+std::byte* data_of(nb::handle tensor);
+
 }  // namespace afterglow::python

@@ -1,80 +1,184 @@
+// Runs compiled code on PyTorch's tensors. A small model's whole call is a few microseconds, so
+// nothing here allocates but the outputs.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "aten/importer.h"
+#include "base/digest.h"
 #include "compiler/compiler.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
+#include <algorithm>
 
 namespace afterglow::python {
 namespace {
 
-using compiler::Report;
+runtime::Team pytorch_team() {
+  static runtime::Threads& threads = runtime::openmp_threads_of("libtorch_cpu.so");
+  static const nb::handle kCount = nb::object(nb::module_::import_("torch").attr("get_num_threads")).release();
+  return {&threads, nb::cast<int>(kCount())};
+}
 
-struct Compiled : compiler::Compiled {
-  std::vector<aten::Epilogue::WriteBack> write_backs;
-};
-
-Compiled compile(aten::Imported& imported, compiler::Backend backend) {
-  // Before the GIL is released, since Python threads may set environment variables.
-  const auto options = compiler::Options::from_environment(backend);
-  const nb::gil_scoped_release released;
-  return {compiler::compile(std::move(imported.graph), options), imported.epilogue.write_backs};
+nb::tuple to_tuple(const Ints& numbers) {
+  nb::list items;
+  for (const int64_t number : numbers) items.append(number);
+  return nb::tuple(items);
 }
 
 /// Views that stay valid without the GIL, because they have their own shapes and strides.
-class Snapshot {
+class Views {
  public:
-  Snapshot(const nb::list& tensors, std::span<const runtime::Parameter> parameters) {
-    ensure(tensors.size() == parameters.size(), "the caller has counted the arguments");
-    size_t numbers = 0;
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      numbers += 2 * views_.emplace_back(view_of(tensors[i], parameters[i].name)).shape.size();
-    }
-    numbers_.reserve(numbers);
-    for (TensorView& view : views_) {
-      view.shape = keep(view.shape);
-      view.strides = keep(view.strides);
-    }
+  void clear() {
+    views_.clear();
   }
 
-  std::span<const TensorView> views() const { return views_; }
+  /// With its axes in the order in which the compiled code has them.
+  void add(const TensorView& view, const Ints& order = {}) {
+    if (views_.size() == numbers_.size()) numbers_.emplace_back();
+    Ints& numbers = numbers_[views_.size()];
+    const size_t rank = view.shape.size();
+    numbers.resize(2 * rank);
+    for (size_t axis = 0; axis < rank; ++axis) {
+      const size_t from = order.size() == rank ? order[axis] : axis;
+      numbers[axis] = view.shape[from];
+      numbers[rank + axis] = view.strides[from];
+    }
+    views_.push_back({view.dtype, view.data, std::span(numbers).first(rank), std::span(numbers).last(rank)});
+  }
+
+  std::span<const TensorView> get() const { return views_; }
 
  private:
-  std::span<const int64_t> keep(std::span<const int64_t> numbers) {
-    return {numbers_.insert(numbers_.end(), numbers.begin(), numbers.end()), numbers.size()};
-  }
-
   std::vector<TensorView> views_;
-  Ints numbers_;
+  std::vector<Ints> numbers_;
 };
 
-std::vector<double> run(const Compiled& compiled, const nb::list& inputs, const nb::list& outputs,
-                        int threads, bool timed) {
-  static runtime::Threads& pytorch_threads = runtime::openmp_threads_of("libtorch_cpu.so");
-  std::vector<std::byte*> places;
-  for (const nb::handle output : outputs) places.push_back(view_of(output, "output").data);
-  const runtime::Signature& signature = compiled.executable->signature();
-  const Snapshot snapshot(inputs, signature.inputs);
-  for (const auto& write : compiled.write_backs)
-    signature.require_unshared(snapshot.views(), write.input);
-  std::vector<double> seconds(timed ? compiled.report.kernels.size() : 0);
+struct Frame {
+  Views inputs;
+  Ints given_sizes;
+  std::vector<std::byte*> outputs;
+};
 
-  const nb::gil_scoped_release released;
-  compiled.executable->run({.inputs = snapshot.views(),
-                            .outputs = places,
-                            .team = {&pytorch_threads, threads},
-                            .step_seconds = seconds});
-  return seconds;
-}
+/// The results of a preparation.
+struct Prepared {
+  std::vector<Array> arrays;
+};
 
-std::vector<std::pair<DType, Ints>> output_types(const Compiled& compiled) {
-  std::vector<std::pair<DType, Ints>> types;
-  for (const TensorType& type : compiled.executable->signature().outputs) {
-    types.emplace_back(type.dtype, to_ints(type.shape));
+/// The seconds and the multiply-adds of each kernel.
+using Timings = std::pair<std::vector<double>, Ints>;
+
+class Executable {
+ public:
+  /// An order lists a tensor's axes from the outermost in memory. An allocator is called with a
+  /// shape and strides.
+  Executable(aten::Imported& imported, compiler::Backend backend, bool winograd,
+             std::vector<Ints> input_orders, std::vector<Ints> output_orders, std::vector<nb::object> allocators)
+      : input_orders_(std::move(input_orders)), output_orders_(std::move(output_orders)), allocators_(std::move(allocators)) {
+    // Before the GIL is released, since Python threads may set environment variables.
+    auto options = compiler::Options::from_environment(backend);
+    options.winograd = options.winograd && winograd;
+    options.team = pytorch_team();
+    {
+      const nb::gil_scoped_release released;
+      compiled_ = compiler::compile(std::move(imported.graph), options);
+    }
+    if (signature().sizes.empty()) fixed_layouts_ = layouts({});
   }
-  return types;
+
+  const compiler::Compiled& compiled() const { return compiled_; }
+  const runtime::Signature& signature() const { return compiled_.executable->signature(); }
+
+  /// Takes the inputs, the given sizes and then what `prepare` returned, if it is needed.
+  nb::list run(const nb::args& arguments, Timings* timings = nullptr) const {
+    // Taken and not borrowed, since allocating runs Python code that may call a model.
+    thread_local Frame spare;
+    Frame frame = std::move(spare);
+    read_arguments(arguments, frame);
+    const bool is_fixed = signature().sizes.empty();
+    const Sizes sizes = is_fixed ? Sizes() : signature().bind(frame.inputs.get(), frame.given_sizes);
+    const std::vector<Layout> varying = is_fixed ? std::vector<Layout>() : layouts(sizes);
+
+    nb::list outputs;
+    frame.outputs.clear();
+    for (size_t i = 0; i < allocators_.size(); ++i) {
+      const auto& [shape, strides] = (is_fixed ? fixed_layouts_ : varying)[i];
+      const nb::object output = allocators_[i](shape, strides);
+      frame.outputs.push_back(data_of(output));
+      outputs.append(output);
+    }
+    runtime::Call call{.inputs = frame.inputs.get(), .outputs = frame.outputs, .team = pytorch_team(), .given_sizes = frame.given_sizes};
+    if (timings != nullptr) {
+      for (const auto& kernel : compiled_.report.kernels) timings->second.push_back(sizes(kernel.multiply_adds));
+      timings->first.resize(timings->second.size());
+      call.step_seconds = timings->first;
+    }
+    {
+      const nb::gil_scoped_release released;
+      compiled_.executable->run(call);
+    }
+    spare = std::move(frame);
+    return outputs;
+  }
+
+  /// Takes the inputs at the positions `prepared_from`.
+  Prepared prepare(const nb::list& weights) const {
+    Views views;
+    for (size_t i = 0; i < compiled_.prepared_from.size(); ++i) {
+      const size_t input = compiled_.prepared_from[i];
+      views.add(view_of(weights[i], signature().inputs[input].name), input_orders_[input]);
+    }
+    const runtime::Team team = pytorch_team();
+    const nb::gil_scoped_release released;
+    return {compiler::prepare(*compiled_.preparation, views.get(), team)};
+  }
+
+ private:
+  using Layout = std::pair<nb::tuple, nb::tuple>;
+
+  std::vector<Layout> layouts(const Sizes& sizes) const {
+    std::vector<Layout> result;
+    for (size_t i = 0; i < output_orders_.size(); ++i) {
+      const Ints shape = sizes(signature().outputs.at(i).shape);
+      Ints at_least_one = shape;  // as PyTorch counts an empty axis in strides
+      std::ranges::replace(at_least_one, 0, 1);
+      const Ints undo = inverse_permutation(output_orders_[i]);
+      result.emplace_back(to_tuple(pick(shape, undo)), to_tuple(pick(contiguous_strides(at_least_one), undo)));
+    }
+    return result;
+  }
+
+  void read_arguments(const nb::args& arguments, Frame& frame) const {
+    const size_t tensors = input_orders_.size();
+    const size_t end = arguments.size() - (compiled_.preparation ? 1 : 0);
+    ensure(tensors <= end && end <= arguments.size(), "the caller has counted the arguments");
+    frame.inputs.clear();
+    frame.given_sizes.clear();
+    for (size_t i = 0; i < tensors; ++i) frame.inputs.add(view_of(arguments[i], signature().inputs[i].name), input_orders_[i]);
+    for (size_t i = tensors; i < end; ++i) frame.given_sizes.push_back(nb::cast<int64_t>(arguments[i]));
+    if (!compiled_.preparation) return;
+    for (const Array& array : nb::cast<const Prepared&>(arguments[end]).arrays) frame.inputs.add(array.view());
+  }
+
+  compiler::Compiled compiled_;
+  std::vector<Ints> input_orders_;
+  std::vector<Ints> output_orders_;
+  std::vector<nb::object> allocators_;
+  std::vector<Layout> fixed_layouts_;
+};
+
+/// Changes when a tensor moves, or when its sampled bytes do.
+size_t digest(const nb::list& tensors) {
+  constexpr size_t kOddMultiplier = 0x9E3779B97F4A7C15;
+  size_t result = 0;
+  const auto mix = [&](size_t number) { result = (result ^ number) * kOddMultiplier; };
+  for (const nb::handle tensor : tensors) {
+    const TensorView view = view_of(tensor, "weight");
+    mix(std::hash<const void*>()(view.data));
+    mix(sampled_digest(view.extent()));
+    std::ranges::for_each(view.strides, mix);
+  }
+  return result;
 }
 
 }  // namespace
@@ -83,32 +187,22 @@ void bind_executable(nb::module_& module) {
   nb::enum_<compiler::Backend>(module, "Backend")
       .value("cpu", compiler::Backend::Cpu)
       .value("interpreter", compiler::Backend::Interpreter);
-
-  nb::class_<graph::Origin>(module, "Origin")
-      .def_ro("op", &graph::Origin::op)
-      .def_ro("layer", &graph::Origin::layer);
-
-  nb::class_<Report::Kernel>(module, "KernelReport")
-      .def_ro("kind", &Report::Kernel::kind)
-      .def_prop_ro("result", [](const Report::Kernel& kernel) { return to_string(kernel.result); })
-      .def_ro("decisions", &Report::Kernel::decisions)
-      .def_ro("origins", &Report::Kernel::origins);
-
-  nb::class_<Report>(module, "Report")
-      .def_ro("target", &Report::target)
-      .def_ro("kernels", &Report::kernels)
-      .def_ro("distinct_kernels", &Report::distinct_kernels)
-      .def_ro("code_bytes", &Report::code_bytes)
-      .def_ro("constant_bytes", &Report::constant_bytes)
-      .def_prop_ro("arena_bytes",
-                   [](const Report& report) { return estimate(report.arena_bytes); });
-
-  nb::class_<Compiled>(module, "Executable")
-      .def_ro("report", &Compiled::report)
-      .def_prop_ro("output_types", output_types)
-      .def("run", run);
-
-  module.def("compile", compile);
+  const nb::class_<Prepared> prepared(module, "Prepared");
+  nb::class_<Executable>(module, "Executable")
+      .def(nb::init<aten::Imported&, compiler::Backend, bool, std::vector<Ints>, std::vector<Ints>, std::vector<nb::object>>())
+      .def_prop_ro("report", [](const Executable& e) { return e.compiled().report; })
+      .def_prop_ro("needs_preparation", [](const Executable& e) { return e.compiled().preparation != nullptr; })
+      .def_prop_ro("prepared_from", [](const Executable& e) { return e.compiled().prepared_from; })
+      .def_prop_ro("given_sizes", [](const Executable& e) { return e.signature().given_sizes(); })
+      .def("prepare", &Executable::prepare)
+      .def("run", [](const Executable& e, const nb::args& arguments) { return e.run(arguments); })
+      .def("time", [](const Executable& e, const nb::args& arguments) {
+        Timings timings;
+        const nb::list outputs = e.run(arguments, &timings);
+        return nb::make_tuple(outputs, timings.first, timings.second);
+      });
+  module.def("digest", digest);
+  module.def("measure_peak", [](const std::string& target) { return compiler::measure_peak(target, pytorch_team()); });
 }
 
 }  // namespace afterglow::python

@@ -19,6 +19,7 @@ using aten::Tensor;
 Argument from_python(nb::handle value) {
   if (value.is_none()) return {};
   if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  if (nb::isinstance<Expr>(value)) return nb::cast<Expr>(value);
   if (nb::isinstance<DType>(value)) return nb::cast<DType>(value);
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
@@ -30,6 +31,8 @@ Argument from_python(nb::handle value) {
   for (const nb::handle item : value) items.push_back(from_python(item));
   return items;
 }
+
+nb::object to_python(const Expr& size) { return size.is_constant() ? nb::int_(size.value()) : nb::cast(size); }
 
 nb::object to_python(const Argument& result) {
   if (!result) return nb::none();
@@ -57,9 +60,26 @@ void bind_importer(nb::module_& module) {
     dtypes.value(std::string(long_name(dtype)).c_str(), dtype);
   }
 
+  nb::class_<Expr>(module, "Size")
+      .def(nb::init_implicit<int64_t>())
+      .def("__add__", [](const Expr& a, const Expr& b) { return a + b; })
+      .def("__mul__", [](const Expr& a, const Expr& b) { return a * b; })
+      .def("__floordiv__", [](const Expr& a, const Expr& b) {
+             require<UnsupportedError>(always_lt(0, b), "size {} may not be positive", b);
+             return a / b;
+           })
+      .def("__str__", [](const Expr& a) { return to_string(a); })
+      .def("min", [](const Expr& a, const Expr& b) { return min(a, b); })
+      .def("max", [](const Expr& a, const Expr& b) { return max(a, b); });
+
   nb::class_<Tensor>(module, "Tensor")
       .def_prop_ro("dtype", [](const Tensor& tensor) { return tensor.value().dtype(); })
-      .def_prop_ro("shape", [](const Tensor& tensor) { return to_ints(tensor.value().shape()); })
+      .def_prop_ro("shape", [](const Tensor& tensor) {
+        nb::list sizes;
+        for (const Expr& size : tensor.value().shape()) sizes.append(to_python(size));
+        return sizes;
+      })
+      .def("copy", [](const Tensor& tensor) { return Tensor(tensor.value()); })
       .def("view_or_copy", [](const Tensor& tensor, const Tensor& contents) {
         return tensor.view_or_copy(contents.value());
       });
@@ -83,9 +103,12 @@ void bind_importer(nb::module_& module) {
 
   nb::class_<Importer>(module, "Importer")
       .def(nb::init<DType>())
-      .def("input",
-           [](Importer& importer, std::string name, DType dtype, const Ints& shape) {
-             return importer.input(std::move(name), {dtype, to_shape(shape)});
+      .def("size", [](Importer& importer, std::string name, int64_t low, int64_t high) { return importer.size(std::move(name), {low, high}); })
+      .def("input", [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
+             return importer.input(std::move(name), {dtype, shape});
+           })
+      .def("changing_weight", [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
+             return importer.changing_weight(std::move(name), {dtype, shape});
            })
       .def("weight",
            [](Importer& importer, nb::handle tensor, std::string_view name) {
@@ -96,6 +119,7 @@ void bind_importer(nb::module_& module) {
         return std::move(importer).finish(results);
       });
 
+  module.def("is_defined", aten::is_defined);
   module.def("operator_names", aten::operator_names);
 }
 

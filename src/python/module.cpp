@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // users' compiled models may live until the process ends
   nb::register_exception_translator(translate_exception);
   bind_importer(module);
+  bind_report(module);
   bind_executable(module);
   module.def("runnable_targets", runnable_targets);
 }

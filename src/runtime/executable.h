@@ -16,6 +16,8 @@ struct Call {
   Team team;
   /// If not empty, receives each step's duration.
   std::span<double> step_seconds;
+  /// The values of the signature's `given_sizes`.
+  std::span<const int64_t> given_sizes;
 };
 
 /// Immutable, so any number of threads may run it at once.

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/machine_code.h"
 #include "runtime/signature.h"
+#include "base/array.h"
 
 namespace afterglow::runtime {
 
@@ -15,7 +16,7 @@ struct Location {
   enum class Space : uint8_t { Input, Output, Constant, Arena };
 
   Space space;
-  /// Which input or output, or the offset in bytes.
+  /// Which input, output or constant, or the offset in bytes.
   Expr position;
 };
 
@@ -31,8 +32,7 @@ struct Program {
   Signature signature;
   std::vector<MachineCode> kernels;
   std::vector<Step> steps;
-  Buffer constants;
-  int64_t constant_bytes = 0;
+  std::vector<Array> constants;  // each contiguous
   Expr arena_bytes;
   Expr scratch_bytes;  // for each thread
 };

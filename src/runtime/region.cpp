@@ -39,6 +39,7 @@ void Region::help_with(size_t step, int thread) {
   const Launch& launch = job_.launches[step];
   const int threads = job_.team.size;
   void* scratch = job_.scratch + (thread * job_.scratch_bytes);
+  *static_cast<int64_t*>(scratch) = 0;
   const int64_t piece =
       threads == 1 ? launch.tasks : std::max<int64_t>(launch.tasks / threads / kPiecesPerShare, 1);
   const auto share_start = [&](int64_t owner) {

@@ -5,6 +5,7 @@
 
 #include "runtime/code.h"
 #include "runtime/region.h"
+#include <optional>
 
 namespace afterglow::runtime {
 namespace {
@@ -33,27 +34,40 @@ struct Workspace {
   Reserve scratch;
   std::vector<Reserve> input_copies;
   std::vector<std::byte*> inputs;
+  std::optional<Ints> sizes;  // for which the rest was worked out
+  Ints positions;
+  int64_t most_tasks = 0;
+  std::byte* arena_start = nullptr;
   std::vector<void*> buffers;
   std::vector<Launch> launches;
 };
 
 class Runner final : public Executable {
  public:
-  explicit Runner(Program program) : program_(std::move(program)), code_(program_.kernels) {
-    for (const Step& step : program_.steps) buffer_count_ += step.buffers.size();
+  explicit Runner(Program program)
+      : program_(std::move(program)),
+        code_(program_.kernels),
+        is_read_(program_.signature.inputs.size()) {
+    for (const Step& step : program_.steps) {
+      for (const Location& location : step.buffers) {
+        if (location.space == Location::Space::Input) is_read_[location.position.value()] = true;
+        locations_.push_back(location);
+      }
+    }
   }
 
   const Signature& signature() const override { return program_.signature; }
 
   void run(const Call& call) const override {
-    const Sizes sizes = program_.signature.bind(call.inputs);
+    const Sizes sizes = program_.signature.bind(call.inputs, call.given_sizes);
     ensure(call.outputs.size() == program_.signature.outputs.size(), "every output has room");
     std::unique_ptr<Workspace> workspace = borrow_workspace();
     gather_inputs(call, *workspace);
-    const int64_t most_tasks = prepare_launches(call, sizes, *workspace);
+    if (workspace->sizes != sizes.values) lay_out(sizes, *workspace);
+    find_buffers(call, *workspace);
 
     // A smaller team would make OpenMP drop threads that PyTorch then has to start again.
-    const Team team = most_tasks > 1 && call.team.size > 1 ? call.team : Team{};
+    const Team team = workspace->most_tasks > 1 && call.team.size > 1 ? call.team : Team{};
     const int64_t scratch_bytes = aligned(sizes(program_.scratch_bytes));
     const auto failure = workspace->region.run({
         .launches = workspace->launches,
@@ -72,13 +86,13 @@ class Runner final : public Executable {
 
  private:
   /// Kernels read row-major memory, so any other input is copied.
-  static void gather_inputs(const Call& call, Workspace& workspace) {
+  void gather_inputs(const Call& call, Workspace& workspace) const {
     workspace.input_copies.resize(call.inputs.size());
     workspace.inputs.clear();
     for (size_t i = 0; i < call.inputs.size(); ++i) {
       const TensorView& input = call.inputs[i];
       std::byte* data = input.data;
-      if (!input.is_contiguous()) {
+      if (is_read_[i] && !input.is_contiguous()) {
         data = workspace.input_copies[i].get(input.numel() * size_of(input.dtype));
         copy(input, {input.dtype, data, input.shape, contiguous_strides(input.shape)});
       }
@@ -86,31 +100,36 @@ class Runner final : public Executable {
     }
   }
 
-  /// Returns the largest number of tasks in a step.
-  int64_t prepare_launches(const Call& call, const Sizes& sizes, Workspace& workspace) const {
-    std::byte* arena = workspace.arena.get(sizes(program_.arena_bytes));
-    const auto address = [&](const Location& location) {
-      const int64_t position = sizes(location.position);
-      switch (location.space) {
-        case Location::Space::Input: return workspace.inputs[position];
-        case Location::Space::Output: return call.outputs[position];
-        case Location::Space::Constant: return program_.constants.get() + position;
-        case Location::Space::Arena: return arena + position;
-      }
-      unreachable();
-    };
-    workspace.buffers.resize(buffer_count_);
+  /// Works out all that depends only on the sizes.
+  void lay_out(const Sizes& sizes, Workspace& workspace) const {
+    workspace.arena_start = workspace.arena.get(sizes(program_.arena_bytes));
+    workspace.positions.resize(locations_.size());
+    std::ranges::transform(locations_, workspace.positions.begin(), sizes, &Location::position);
+    workspace.buffers.resize(locations_.size());
     workspace.launches.clear();
-    void** next = workspace.buffers.data();
-    int64_t most_tasks = 0;
+    workspace.most_tasks = 0;
+    void** buffers = workspace.buffers.data();
     for (const Step& step : program_.steps) {
       // A kernel ignores task numbers that it does not have, so an empty step can still be ended.
       const int64_t tasks = std::max<int64_t>(sizes(step.tasks), 1);
-      workspace.launches.push_back({code_[step.kernel], next, tasks});
-      next = std::ranges::transform(step.buffers, next, address).out;
-      most_tasks = std::max(most_tasks, tasks);
+      workspace.launches.push_back({code_[step.kernel], buffers, tasks});
+      workspace.most_tasks = std::max(workspace.most_tasks, tasks);
+      buffers += step.buffers.size();
     }
-    return most_tasks;
+    workspace.sizes = sizes.values;
+  }
+
+  void find_buffers(const Call& call, Workspace& workspace) const {
+    const auto address = [&](const Location& location, int64_t position) {
+      switch (location.space) {
+        case Location::Space::Input: return workspace.inputs[position];
+        case Location::Space::Output: return call.outputs[position];
+        case Location::Space::Constant: return program_.constants[position].view().data;
+        case Location::Space::Arena: return workspace.arena_start + position;
+      }
+      unreachable();
+    };
+    std::ranges::transform(locations_, workspace.positions, workspace.buffers.begin(), address);
   }
 
   std::unique_ptr<Workspace> borrow_workspace() const {
@@ -128,7 +147,8 @@ class Runner final : public Executable {
 
   Program program_;
   LoadedCode code_;
-  size_t buffer_count_ = 0;
+  std::vector<bool> is_read_;        // for each input
+  std::vector<Location> locations_;  // of all steps' buffers
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_;
 };

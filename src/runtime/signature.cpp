@@ -1,6 +1,7 @@
 #include "runtime/signature.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace afterglow::runtime {
 namespace {
@@ -24,55 +25,83 @@ void check_all_but_sizes(const Parameter& parameter, const TensorView& argument)
                       parameter.name);
 }
 
-int64_t read_size(const Expr& size, std::span<const Parameter> parameters,
-                  std::span<const TensorView> arguments) {
-  const Range range = size.range();
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const Shape& shape = parameters[i].type.shape;
-    const auto axis = std::ranges::find(shape, size);
-    if (axis == shape.end()) continue;
-    const int64_t value = arguments[i].shape[axis - shape.begin()];
-    if (range.low <= value && value <= range.high) return value;
-    wrong_shape(parameters[i], arguments[i],
-                fmt::format(" with {} from {} to {}", size, range.low, range.high));
+/// A dimension that is `factor * size + constant`.
+struct Witness {
+  size_t input;
+  size_t axis;
+  int64_t factor;
+};
+
+std::optional<Witness> find_witness(const Expr& size, std::span<const Parameter> parameters) {
+  for (size_t input = 0; input < parameters.size(); ++input) {
+    const Shape& shape = parameters[input].type.shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].terms().size() != 1) continue;
+      const Term& term = shape[axis].terms()[0];
+      if (term.factors.size() == 1 && term.factors[0].get() == size.as_symbol()) {
+        return Witness{input, axis, term.coefficient};
+      }
+    }
   }
-  fail("size {} is not a dimension of any input", size);
+  return std::nullopt;
 }
 
-/// From the first byte of a tensor's elements to just past the last.
-std::pair<std::byte*, std::byte*> extent_of(const TensorView& view) {
-  if (view.numel() == 0) return {};
-  std::pair extent(view.data, view.data + size_of(view.dtype));
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    const int64_t reach = (view.shape[axis] - 1) * view.strides[axis] * size_of(view.dtype);
-    (reach < 0 ? extent.first : extent.second) += reach;
-  }
-  return extent;
+bool allows(const Expr& size, int64_t value) {
+  return size.range().low <= value && value <= size.range().high;
+}
+
+std::string describe_range(const Expr& size) {
+  const auto [low, high] = size.range();
+  return high >= Range::kInfinity ? fmt::format("{} at least {}", size, low)
+                                  : fmt::format("{} from {} to {}", size, low, high);
 }
 
 }  // namespace
 
-Sizes Signature::bind(std::span<const TensorView> arguments) const {
+std::vector<Expr> Signature::given_sizes() const {
+  std::vector<Expr> given = sizes;
+  std::erase_if(given, [&](const Expr& size) { return find_witness(size, inputs).has_value(); });
+  return given;
+}
+
+Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int64_t> given) const {
   require<InputError>(arguments.size() == inputs.size(), "expected {} tensor arguments, got {}",
                       inputs.size(), arguments.size());
   for (size_t i = 0; i < inputs.size(); ++i) check_all_but_sizes(inputs[i], arguments[i]);
   Sizes bound{.symbols = sizes};
-  for (const Expr& size : sizes) bound.values.push_back(read_size(size, inputs, arguments));
+  for (const Expr& size : sizes) {
+    if (const std::optional<Witness> witness = find_witness(size, inputs)) {
+      const auto [input, axis, factor] = *witness;
+      const int64_t constant = inputs[input].type.shape[axis].constant_term();
+      if (!allows(size, bound.values.emplace_back((arguments[input].shape[axis] - constant) / factor))) {
+        wrong_shape(inputs[input], arguments[input], " with " + describe_range(size));
+      }
+    } else {
+      require(!given.empty(), "size {} is not a dimension of any input", size);
+      if (!allows(size, bound.values.emplace_back(given[0]))) {
+        fail<InputError>("expected {}, got {}", describe_range(size), given[0]);
+      }
+      given = given.subspan(1);
+    }
+  }
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto fits = [&](const Expr& expected, int64_t size) { return bound(expected) == size; };
     if (std::ranges::equal(inputs[i].type.shape, arguments[i].shape, fits)) continue;
     wrong_shape(inputs[i], arguments[i],
                 sizes.empty() ? "" : fmt::format(" with {} = {}", sizes, bound.values));
   }
+  for (const Expr& extent : extents) {
+    require<InputError>(bound(extent) >= 0, "the inputs are too small: with {} = {}, the model has a dimension of size {}", sizes, bound.values, bound(extent));
+  }
   return bound;
 }
 
 void Signature::require_unshared(std::span<const TensorView> arguments, size_t written) const {
-  const auto [begin, end] = extent_of(arguments[written]);
+  const std::span<std::byte> ours = arguments[written].extent();
   for (size_t other = 0; other < arguments.size(); ++other) {
-    const auto [other_begin, other_end] = extent_of(arguments[other]);
+    const std::span<std::byte> theirs = arguments[other].extent();
     require<InputError>(
-        other == written || std::max(begin, other_begin) >= std::min(end, other_end),
+        other == written || std::max(ours.data(), theirs.data()) >= std::min(ours.data() + ours.size(), theirs.data() + theirs.size()),
         "argument '{}': expected memory of its own, because the model writes to it, "
         "got memory shared with '{}'",
         inputs[written].name, inputs[other].name);

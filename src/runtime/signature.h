@@ -16,13 +16,18 @@ struct Parameter {
 };
 
 struct Signature {
-  std::vector<Expr> sizes;  // each is by itself a dimension of some input
+  std::vector<Expr> sizes;
   std::vector<Parameter> inputs;
   std::vector<TensorType> outputs;
+  /// Dimensions inside the model that some sizes would make negative.
+  std::vector<Expr> extents;
+
+  /// The sizes that cannot be read off an input's shape, so that the caller has to give them.
+  std::vector<Expr> given_sizes() const;
 
   /// Reads the sizes off the arguments and checks these. Throws InputError, naming the argument,
   /// what was expected and what came.
-  Sizes bind(std::span<const TensorView> arguments) const;
+  Sizes bind(std::span<const TensorView> arguments, std::span<const int64_t> given = {}) const;
 
   /// For an input that the caller will overwrite with an output. Compiled code reads all its inputs
   /// before that, so another that overlaps it would miss the model's write. Throws InputError.

@@ -19,9 +19,6 @@ using loops::Value;
 
 int64_t ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/// The size of the equal parts, at most `most` each, that `total` is best cut into.
-int64_t even_share(int64_t total, int64_t most) { return ceiling(total, ceiling(total, most)); }
-
 struct Blocking {
   int64_t width;      // of a panel
   int64_t tile_rows;  // in registers
@@ -157,11 +154,7 @@ class ContractionKernel {
     const Expr rest = c_.rows % plan_.tile_rows;
     if (rest == 0) return;
     b_.when(b_.where_less(c_.rows - 1, (block + 1) * block_rows_), [&] {
-      if (rest.is_constant()) {
-        body(c_.rows - rest, rest.value());
-      } else {
-        b_.partial_loop(c_.rows, c_.rows - rest, c_.rows, [&](const Expr& row) { body(row, 1); });
-      }
+      for_each_remainder(b_, c_.rows, plan_.tile_rows, body);
     });
   }
 
@@ -193,13 +186,10 @@ class ContractionKernel {
   /// Each tile of a block fetches its share of the slab after this one, a little in every step.
   /// Weights lie in the order of their use, so after the last slab come the next layer's.
   void prefetch(const Expr& slab_start, const Expr& tile_number, const Expr& step) {
-    if (plan_.tiles == 1 || !weights_.is(graph::Op::Constant)) return;
+    if (plan_.tiles == 1 || weights_->known == graph::Known::WhenCalled) return;
     const Expr steps = plan_.run * plan_.runs_per_slab;
-    const int64_t share = ceiling(plan_.width, plan_.tiles);
-    const Expr at = slab_start + steps * plan_.width + (tile_number * steps + step) * share;
-    for (int64_t line = 0; line < share; line += kAlignment / size_of(dtype_)) {
-      b_.prefetch(panel_, at + line);
-    }
+    const Expr tiles = min(ceil_div(c_.rows, plan_.tile_rows), plan_.tiles);
+    prefetch_share(b_, b_.advance(panel_, slab_start + steps * plan_.width), plan_.width, tiles, tile_number * steps + step);
   }
 
   void finish(const Expr& row, int64_t vector, Value sum) {

@@ -40,6 +40,7 @@ Need need_of(Value node, size_t position) {
     case Op::SumPool:
     case Op::DepthwiseConv:
     case Op::Attention: return Need::Vectors;
+    case Op::WinogradConv: return position == 1 ? Need::Dense : Need::Vectors;
     case Op::PackedConv: return position == 1 || has_padding(node) ? Need::Dense : Need::Strided;
     case Op::PackedMatMul: return position == 1 ? Need::Dense : Need::Strided;
     default: return Need::Elements;
@@ -161,11 +162,8 @@ class Fuser {
 bool has_padding(Value convolution) {
   const graph::Attributes& a = convolution->attributes;
   for (size_t axis = 0; axis < a.window.size(); ++axis) {
-    const Expr reach =
-        (a.shape[axis] - 1) * a.steps[axis] + (a.window[axis] - 1) * a.dilations[axis];
-    if (a.starts[axis] != 0 || !always_lt(reach, convolution.operand(0).shape()[axis + 1])) {
-      return true;
-    }
+    const Expr& size = convolution.operand(0).shape()[axis + 1];
+    if (a.starts[axis] != 0 || !always_lt(window_reach(a, axis), size)) return true;
   }
   return false;
 }

@@ -17,12 +17,13 @@ void emit_normalize(Emitter& e);
 void emit_window(Emitter& e);
 
 void emit_scatter(Emitter& e);
-void emit_cumulative_sum(Emitter& e);
+void emit_scan(Emitter& e);
 void emit_argsort(Emitter& e);
 void emit_sample_sum(Emitter& e);
 
 void emit_matmul(Emitter& e);
 void emit_convolution(Emitter& e);
+void emit_winograd(Emitter& e);
 void emit_attention(Emitter& e);
 
 }  // namespace afterglow::schedule

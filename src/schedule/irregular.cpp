@@ -95,7 +95,7 @@ void emit_scatter(Emitter& e) {
         const Expr at = flatten(joined(chosen, inner), shape);
         const Value update = e.element(node.operand(1), joined(position, inner), mask);
         b.store(staged, at,
-                node.is(graph::Op::ScatterAdd) ? b.load(staged, at, mask) + update : update, mask);
+                node.is(graph::Op::Scatter) ? update : b.apply(graph::combiner(node->op), {b.load(staged, at, mask), update}), mask);
       });
     });
     for_each_element(shape, [&](const Index& at, const Mask& mask) {
@@ -105,20 +105,21 @@ void emit_scatter(Emitter& e) {
   e.describe(std::string(to_string(node->op)));
 }
 
-void emit_cumulative_sum(Emitter& e) {
+void emit_scan(Emitter& e) {
   Builder& b = e.builder();
   const graph::Value node = e.anchor();
+  const Fn fn = graph::combiner(node->op);
   const DType wide = is_float(node.dtype()) ? DType::F64 : node.dtype();  // as in PyTorch
   parallel_for_each(
       b, trimmed(node.shape(), 0, 1), node.size(-1) * b.target().lanes(), [&](const Index& row) {
-        const loops::Variable total = b.variable(b.literal(wide, 0));
+        const loops::Variable total = b.variable(loops::identity(b, fn, {wide}));
         b.loop(node.size(-1), [&](const Expr& i) {
           const Index at = joined(row, {i});
-          b.assign(total, b.read(total) + b.convert(e.element(node.operand(0), at), wide));
+          b.assign(total, b.apply(fn, {b.read(total), b.convert(e.element(node.operand(0), at), wide)}));
           e.finish(at, b.convert(b.read(total), node.dtype()));
         });
       });
-  e.describe("cumulative_sum");
+  e.describe(std::string(to_string(node->op)));
 }
 
 void emit_argsort(Emitter& e) {

@@ -30,12 +30,19 @@ void if_remainder(Builder& b, const Expr& extent, int width, const loops::Mask& 
 void for_each_tile(Builder& b, const Expr& extent, int64_t size,
                    const std::function<void(const Expr&, int64_t)>& body) {
   b.loop(extent / size, [&](const Expr& tile) { body(tile * size, size); });
+  for_each_remainder(b, extent, size, body);
+}
+
+void for_each_remainder(Builder& b, const Expr& extent, int64_t size,
+                        const std::function<void(const Expr&, int64_t)>& body) {
   const Expr rest = extent % size;
-  if (!rest.is_constant()) {
-    b.partial_loop(extent, extent - rest, extent, [&](const Expr& start) { body(start, 1); });
-  } else if (rest != 0) {
-    body(extent - rest, rest.value());
+  if (rest.is_constant()) {
+    if (rest != 0) body(extent - rest, rest.value());
+    return;
   }
+  // Pairs have enough sums to keep the multipliers busy, and one more size is little more code.
+  if (size > 2) b.loop(rest / 2, [&](const Expr& pair) { body(extent - rest + pair * 2, 2); });
+  b.when(b.where_less(0, rest % 2), [&] { body(extent - 1, 1); });
 }
 
 void for_each_vectors(Builder& b, const Expr& extent, int width, int64_t most,

@@ -15,10 +15,13 @@ struct Lanes {
   loops::Mask mask;
 };
 
-/// Covers `extent` with tiles: `body(start, size)`. A constant remainder is one smaller tile, and a
-/// symbolic one is tiles of size 1.
+/// Covers `extent` with tiles: `body(start, size)`. 
 void for_each_tile(loops::Builder& b, const Expr& extent, int64_t size,
                    const std::function<void(const Expr& start, int64_t size)>& body);
+
+/// Covers only what whole tiles leave: by one smaller tile, or if that is symbolic by tiles of 2 and 1.
+void for_each_remainder(loops::Builder& b, const Expr& extent, int64_t size,
+                        const std::function<void(const Expr& start, int64_t size)>& body);
 
 /// Covers `extent` with vectors, up to `most` at a time. The last may be masked.
 void for_each_vectors(loops::Builder& b, const Expr& extent, int width, int64_t most,

@@ -15,9 +15,14 @@ auto generator_for(graph::Value anchor) {
   switch (anchor->op) {
     case Op::Concat: return emit_concat;
     case Op::Scatter:
-    case Op::ScatterAdd: return emit_scatter;
+    case Op::ScatterAdd:
+    case Op::ScatterMul:
+    case Op::ScatterMax:
+    case Op::ScatterMin: return emit_scatter;
     case Op::SampleSum: return emit_sample_sum;
-    case Op::CumulativeSum: return emit_cumulative_sum;
+    case Op::CumulativeSum:
+    case Op::CumulativeProd:
+    case Op::CumulativeMax: return emit_scan;
     case Op::ArgSort: return emit_argsort;
     case Op::ReduceSum:
     case Op::ReduceProd:
@@ -29,6 +34,7 @@ auto generator_for(graph::Value anchor) {
     case Op::SumPool:
     case Op::DepthwiseConv: return emit_window;
     case Op::PackedConv: return emit_convolution;
+    case Op::WinogradConv: return emit_winograd;
     case Op::PackedMatMul: return emit_matmul;
     case Op::Attention: return emit_attention;
     case Op::Conv:

@@ -33,4 +33,8 @@ std::vector<Step> make_steps(const graph::Graph& graph, const loops::Target& tar
 /// The panel that suits the register tiles for a product with `columns` columns.
 int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns);
 
+/// For a plain 3x3 convolution, the points along each axis with which Winograd's method should be
+/// quickest, or none if the direct method should be.
+Ints winograd_points(const loops::Target& target, graph::Value convolution);
+
 }  // namespace afterglow::schedule

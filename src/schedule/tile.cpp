@@ -4,6 +4,7 @@
 
 #include "loops/math.h"
 #include "schedule/schedule.h"
+#include "base/buffer.h"
 
 namespace afterglow::schedule {
 
@@ -29,6 +30,14 @@ int64_t panel_width(const loops::Target& target, DType dtype, const Expr& column
     if (cost(vectors) < 0.98 * cost(best)) best = vectors;
   }
   return best * lanes;
+}
+
+int64_t even_share(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)).value(); }
+
+void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles, const Expr& step) {
+  const int64_t line = kAlignment / size_of(next.element);
+  const Expr share = tiles.is_constant() ? ceil_div(width, tiles) : min(ceil_div(width, max(tiles, 1)), line);
+  for (int64_t at = 0; at < share.range().high; at += line) b.prefetch(next, step * share + at);
 }
 
 Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors)

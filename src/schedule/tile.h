@@ -11,6 +11,13 @@ namespace afterglow::schedule {
 /// How many rows fit in registers beside each other when each holds `vectors` vectors.
 int64_t tile_rows(const loops::Target& target, int64_t vectors);
 
+/// The size of the equal parts, at most `most` each, that `total` is best cut into.
+int64_t even_share(int64_t total, int64_t most);
+
+/// One step's part in fetching the slab of weights at `next`, while `tiles` register tiles in turn
+/// walk the slab before it. `step` counts through all of them, and a step uses `width` weights.
+void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles, const Expr& step);
+
 /// A block of sums that lives in registers, and starts at zero.
 class Tile {
  public:

@@ -1,10 +1,5 @@
 # The bridge fits one build of PyTorch, so it is installed twice: as source, for `import torch_glow`
 # to build beside any PyTorch, and ready-made if the installing environment already has one.
-find_path(AFTERGLOW_JSON_INCLUDE nlohmann/json.hpp HINTS $ENV{CONDA_PREFIX}/include)
-if(NOT AFTERGLOW_JSON_INCLUDE)
-  message(FATAL_ERROR "Afterglow needs nlohmann/json. " ${install_hint})
-endif()
-
 set(root ${PROJECT_SOURCE_DIR}/src)
 install(DIRECTORY ${root}/aten ${root}/base ${root}/compiler ${root}/graph ${root}/runtime
         DESTINATION torch_glow/src FILES_MATCHING PATTERN *.h)

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <ranges>
 
 namespace afterglow::torchscript {
 
@@ -11,7 +12,9 @@ namespace afterglow::torchscript {
 template <typename Key, typename Code>
 class BoundedCache {
  public:
-  static constexpr size_t kCapacity = 32;
+  static constexpr size_t kMostEntries = 32;
+  /// Besides the newest entry. `Code::bytes()` counts weights that entries share for each of them.
+  static constexpr int64_t kMostBytes = int64_t{4} << 30;
 
   /// Calls `make()` if there is no entry, or if `is_stale` says so of the one there is.
   std::shared_ptr<const Code> get(const Key& key, const auto& make, const auto& is_stale) {
@@ -23,7 +26,12 @@ class BoundedCache {
     }
     if (found != entries_.end()) entries_.erase(found);
     entries_.emplace_front(key, make());
-    if (entries_.size() > kCapacity) entries_.pop_back();
+    int64_t bytes = 0;
+    size_t kept = 1;
+    for (const auto& [unused, code] : entries_ | std::views::drop(1)) {
+      if ((bytes += code->bytes()) <= kMostBytes && kept < kMostEntries) ++kept;
+    }
+    entries_.erase(std::next(entries_.begin(), kept), entries_.end());
     return entries_.front().second;
   }
 

@@ -22,6 +22,12 @@ class CompiledGraph {
   /// Writes to the inputs as the graph did, and returns its results.
   Tensors run(const Tensors& inputs, const Diagnostics::Reference& reference = {}) const;
 
+  /// The memory that it keeps.
+  int64_t bytes() const {
+    const compiler::Report& report = compiled_.report;
+    return report.code_bytes + report.constant_bytes + report.arena_bytes.value();
+  }
+
  private:
   Tensors execute(const Tensors& inputs, std::span<double> kernel_seconds) const;
 

@@ -67,6 +67,8 @@ struct Variant {
   std::optional<CompiledGraph> code;  // none if PyTorch has to run it
   Watch watch;
   bool needs_autograd = false;  // it is worth compiling once that is over
+
+  int64_t bytes() const { return code ? code->bytes() : 0; }
 };
 
 class FusedGroup {

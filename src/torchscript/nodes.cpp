@@ -31,12 +31,10 @@ bool has_unsupported_arguments(const jit::Node* node) {
   const auto is = [&](const char* name, const c10::IValue& value) {
     return constant_argument(node, name) == value;
   };
-  constexpr int64_t kMaxMode = 2;
   const bool is_random = node->isNondeterministic() && is("train", true) && !is("dropout", 0.0);
   return is_random || is("training", true) ||
          (kind_of(node) == "aten::embedding_bag" &&
-          (is("mode", kMaxMode) ||
-           std::ranges::any_of(node->outputs().slice(1), &jit::Value::hasUses))) ||
+          std::ranges::any_of(node->outputs().slice(1), &jit::Value::hasUses)) ||
          (kind_of(node) == "aten::where" && node->inputs().size() == 1);
 }
 

@@ -6,25 +6,12 @@
 #include <algorithm>
 #include <span>
 #include <string_view>
+#include "base/digest.h"
 
 namespace afterglow::torchscript {
 namespace {
 
 using c10::IValue;
-
-size_t digest_of_bytes(std::string_view bytes) {
-  constexpr size_t kMostReadWhole = size_t{32} << 10U;
-  constexpr size_t kSamples = 61;  // a prime, so that they do not all fall in one column
-  constexpr size_t kSampleBytes = 64;
-  const std::hash<std::string_view> hash;
-  if (bytes.size() <= kMostReadWhole) return hash(bytes);
-  size_t digest = 0;
-  for (size_t i = 0; i <= kSamples; ++i) {
-    digest = c10::hash_combine(
-        digest, hash(bytes.substr((bytes.size() - kSampleBytes) * i / kSamples, kSampleBytes)));
-  }
-  return digest;
-}
 
 size_t digest_of_tensor(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.is_cpu() || !tensor.has_storage()) return 0;
@@ -35,7 +22,7 @@ size_t digest_of_tensor(const at::Tensor& tensor) {
   return c10::get_hash(static_cast<const void*>(storage.data() + start),
                        tensor.is_inference() ? 0 : tensor._version(), tensor.scalar_type(),
                        tensor.sizes(), tensor.strides(),
-                       digest_of_bytes(storage.substr(start, length)));
+                       sampled_digest(std::as_bytes(std::span(storage.substr(start, length)))));
 }
 
 std::span<const IValue> items_of(const IValue& value) {

@@ -156,7 +156,7 @@ TEST(BatchNorm, LeavesNearMisses) {
 }
 
 void pack_by_four(graph::Graph& graph) {
-  pack_weights(graph, [](DType, const Expr&) { return 4; });
+  pack_weights(graph, {.panel_width = [](DType, const Expr&) { return 4; }});
 }
 
 TEST(Packing, AConstantWeightIsPackedAheadOfTime) {

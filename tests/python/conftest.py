@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -19,6 +21,24 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="run all of PyTorch's operator samples")
+    parser.addoption("--samples", type=int, help="the most samples of each operator")
+    dtypes = "float32,float64,float16,bfloat16,int64,int32,int16,int8,uint8,bool"
+    parser.addoption("--dtypes", default=dtypes, help="of the operator samples")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    reports = terminalreporter.getreports("passed") if config.getoption("--sweep") else []
+    outcomes = Counter(value for r in reports for key, value in r.user_properties if key == "native")
+    for dtype in sorted({dtype for dtype, _ in outcomes}):
+        native, total = outcomes[dtype, True], outcomes[dtype, True] + outcomes[dtype, False]
+        terminalreporter.write_line(f"{dtype}: {native} of {total} entries are wholly native")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_code_from_earlier_runs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AFTERGLOW_CACHE", "off")
+        yield
 
 
 @pytest.fixture(autouse=True)

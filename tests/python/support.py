@@ -4,6 +4,8 @@ import sys
 import textwrap
 
 import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import afterglow
 
@@ -24,6 +26,32 @@ class Net(torch.nn.Module):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5, equal_nan=True)
+
+
+def assert_same_memory(actual, expected, strides=True):
+    """The same tensors share storage, and axes longer than 1 have the same strides."""
+
+    def layout(tree):
+        tensors = [t for t in pytree.tree_leaves(tree) if isinstance(t, torch.Tensor) and t.numel()]
+        storages = [t.untyped_storage().data_ptr() for t in tensors]
+        steps = [[s for s, n in zip(t.stride(), t.shape, strict=True) if n > 1] for t in tensors]
+        return [storages.index(storage) for storage in storages], strides and steps
+
+    assert layout(actual) == layout(expected)
+
+
+def operators_run(function):
+    """The names of the operators that PyTorch runs."""
+    names = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            names.append(op._schema.name)
+            return op(*args, **(kwargs or {}))
+
+    with Recorder():
+        function()
+    return names
 
 
 def check(model, *inputs, backends=("cpu", "interpreter")):

@@ -1,5 +1,6 @@
 """`afterglow.compile`: its options, its checks and its messages."""
 
+import copy
 import gc
 import os
 import threading
@@ -135,15 +136,27 @@ def test_results_are_not_overwritten_by_later_calls(example):
     assert_same(first, model(image, gain))
 
 
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(3)])
-def test_training_mode_is_refused_where_it_matters(layer):
-    with pytest.raises(afterglow.Error, match=r"training mode: call model.eval\(\)"):
-        afterglow.compile(nn.Sequential(nn.Linear(3, 3), layer), (torch.randn(2, 3),))
+def test_training_mode_is_named_when_it_blocks():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Dropout())
+    with pytest.raises(afterglow.UnsupportedError, match=r"training mode: call model.eval\(\)"):
+        afterglow.compile(model, (torch.randn(2, 3),), fallback=False)
 
 
-def test_training_mode_elsewhere_is_a_warning():
+def test_training_mode_elsewhere_is_a_warning_and_buffers_stay_the_models():
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)), torch.randn(4, 3)
+    twin = copy.deepcopy(model)
     with pytest.warns(UserWarning, match="training mode"):
-        check(nn.Linear(3, 3), torch.randn(2, 3))
+        fast = afterglow.compile(model, (x,), fallback=False)
+    for _ in range(2):
+        assert_same((fast(x), model.state_dict()), (twin(x), twin.state_dict()))
+
+
+@pytest.mark.parametrize("convert", [torch.jit._script.script, None])
+def test_torchscript(convert):
+    model, inputs = Scaled(), (torch.randn(2, 3, 6, 5), torch.randn(1))
+    module = convert(model) if convert else torch.jit._trace.trace(model, inputs)
+    fast = afterglow.compile(module, inputs, fallback=False)
+    assert_same(fast(-inputs[0], gain=inputs[1]), model(-inputs[0], inputs[1]))
 
 
 def two_blockers(x):
@@ -217,12 +230,23 @@ def test_faults_at_run_time_raise_as_in_eager(backend):
         divide(ids, torch.tensor([1, 0]))
 
 
-def test_a_written_input_may_not_overlap_another():
-    fast = check(Net(lambda a, b: a.add_(1) + b), torch.randn(4), torch.randn(4))
-    x = torch.zeros(6)
-    with pytest.raises(afterglow.InputError, match="memory shared with"):
-        fast(x[:4], x[2:])
-    assert not x.any()
+def test_a_written_input_may_overlap_another():
+    def function(a, b):
+        a.add_(1)
+        return b * 2, b.mul_(3) + a
+
+    fast = check(Net(function), torch.randn(4), torch.randn(4))
+    ours, theirs = torch.arange(6.0), torch.arange(6.0)
+    assert_same((fast(ours[:4], ours[2:]), ours), (function(theirs[:4], theirs[2:]), theirs))
+
+
+def test_whether_a_reshape_is_a_view_follows_the_callers_strides():
+    def function(x):
+        return x.reshape(-1).add_(1) * 2
+
+    fast = check(Net(function), torch.randn(3, 3))
+    ours, theirs = torch.eye(3).t(), torch.eye(3).t()
+    assert_same((fast(ours), ours), (function(theirs), theirs))
 
 
 def test_threads_may_call_at_once(example):
@@ -245,13 +269,14 @@ def test_the_gil_is_released_while_running():
     assert "released" in run_python("""
         import sys, threading, torch, afterglow
         x = torch.randn(600, 600)
-        runner = afterglow.compile(lambda a: a @ a, (x,), fallback=False)._run
-        outputs, go, ran = runner.new_outputs(), threading.Event(), []
+        run = afterglow.compile(lambda a: a @ a, (x,), fallback=False)._plan.steps[0].work.run
+        go, ran = threading.Event(), []
+        run(x)
         sys.setswitchinterval(1000)
         threading.Thread(target=lambda: go.wait() and ran.append(1)).start()
         go.set()
         for _ in range(200):
-            runner.executable.run([x], outputs, 1, False)
+            run(x)
         print("released" if ran else "held")
     """)
 

@@ -1,115 +1,119 @@
-"""Every operator of the library against eager PyTorch, on PyTorch's own samples.
+"""PyTorch's own database of operators and samples, against eager PyTorch.
 
-The ATen calls that a sample makes are replayed one by one, without export. By default this takes
-a few samples of each operator. With --sweep it takes all, in six dtypes.
+By default this takes a seeded slice. With --sweep it takes every entry and sample, and ends with
+a count of the entries that are wholly native. --dtypes chooses the dtypes.
 """
 
 import random
+import warnings
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
-import afterglow
-from afterglow import _core, _dtypes, _fx
+from afterglow import _nodes
+from afterglow._partition import Options, partition
+from afterglow._program import from_module
 
-DEFINED = {name.removeprefix("aten::") for name in _core.operator_names()}
-SWEPT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool)
-# Eager rounds to bfloat16 between the steps of composite operators, and Afterglow only at the end.
+# Eager rounds to 16 bits between the steps of composite operators, and Afterglow only at the end.
 TOLERANCES = {
     torch.float32: (1e-4, 1e-4),
     torch.float64: (1e-7, 1e-7),
+    torch.float16: (1e-2, 1e-2),
     torch.bfloat16: (5e-2, 5e-2),
 }
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        def snapshot(tree):
-            return pytree.tree_map_only(torch.Tensor, torch.clone, tree)
-
-        arguments = snapshot((args, kwargs or {}))
-        result = op(*args, **(kwargs or {}))
-        self.calls.append((op, arguments, snapshot(result)))
-        return result
+def capture(function, tensors):
+    """The graph that export would give, in a fraction of the time. None if there is none."""
+    try:
+        with torch.inference_mode(False):
+            trace = make_fx(function, tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True)
+            return trace(*tensors)
+    except Exception:  # noqa: BLE001 - PyTorch cannot capture this sample
+        return None
 
 
-def replay(op, arguments, backend):
-    importer = _core.Importer(_core.DType.float32)
-    inputs = []
-
-    def as_input(tensor):
-        if tensor.layout is not torch.strided:
-            raise afterglow.UnsupportedError("sparse")
-        inputs.append(tensor)
-        return importer.input("x", _dtypes.from_torch(tensor.dtype), list(tensor.shape))
-
-    args, kwargs = pytree.tree_map_only(torch.Tensor, as_input, arguments)
-    results = importer.call(op._schema.name, _fx._by_schema(op, args, kwargs), "", "")
-    imported = importer.finish(pytree.tree_leaves(results))
-    executable = _core.compile(imported, backend)
-    outputs = [
-        torch.empty(shape, dtype=_dtypes.to_torch(dtype))
-        for dtype, shape in executable.output_types
-    ]
-    executable.run(inputs, outputs, 1, False)
-    return [(inputs if is_input else outputs)[i] for is_input, i in imported.results]
+def run(function, tensors):
+    torch.manual_seed(0)
+    copies = [copy_of(tensor) for tensor in tensors]
+    return [*function(*copies), *copies]
 
 
-def is_specified(op, arguments):
+def copy_of(tensor):
+    """With the same strides, and the same storage around it."""
+    if tensor.layout is not torch.strided:
+        return tensor.clone()
+    storage = tensor.untyped_storage().clone()
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def is_specified(graph, tensors):
     """PyTorch promises neither what `empty` holds nor the order of ties in an unstable sort."""
-    args, kwargs = arguments
-    if ("sort" in op.name() or "topk" in op.name()) and not kwargs.get("stable"):
-        return args[0].unique().numel() == args[0].numel()
-    return "empty" not in op.name()
+    for node in graph.graph.nodes:
+        name = _nodes.name_of(node)
+        if node.op == "call_function" and ("sort" in name or "topk" in name):
+            return node.kwargs.get("stable") or tensors[0].unique().numel() == tensors[0].numel()
+    return True
 
 
-def calls_of(info, sample):
-    # Inference mode hands composite operators to the recorder whole.
-    with torch.inference_mode(), Recorder() as recorder:
-        info(sample.input, *sample.args, **sample.kwargs)
-    return [call for call in recorder.calls if is_specified(*call[:2])]
+def check_sample(info, sample, backends):
+    """Returns the operators that fell back, or None if the sample cannot be captured."""
+    leaves, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
+    def function(*given):
+        rest = iter(given)
+        first, args, kwargs = spec.unflatten(
+            [next(rest) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        )
+        return pytree.tree_leaves(info(first, *args, **kwargs))
 
-def is_ours(info):
-    return (info.aten_name or info.name.rpartition(".")[2]) in DEFINED or "interpolate" in info.name
-
-
-@pytest.mark.parametrize("info", [i for i in op_db if is_ours(i)], ids=lambda i: i.formatted_name)
-def test_operator(info, request):
-    sweep = request.config.getoption("--sweep")
-    compared = 0
-    for dtype in [d for d in SWEPT_DTYPES if d in info.supported_dtypes("cpu")][
-        : None if sweep else 1
-    ]:
-        samples = list(info.sample_inputs("cpu", dtype))
-        random.Random(0).shuffle(samples)
-        calls = (call for sample in samples for call in calls_of(info, sample))
-        for op, arguments, expected in calls:
-            try:
-                results = [replay(op, arguments, backend) for backend in _core.Backend]
-            except afterglow.UnsupportedError:
+    expected = run(function, tensors)
+    graph = capture(function, [copy_of(tensor) for tensor in tensors])
+    if graph is None:
+        return None
+    has_values = "empty" not in info.name and "resize" not in info.name and is_specified(graph, tensors)
+    if has_values and info.op.__name__ == "<lambda>":  # it may set a seed, which no graph records
+        expected = run(graph, tensors)
+    for backend in backends:
+        plan = partition(from_module(graph), Options(backend))
+        for actual, wanted in zip(run(plan.run, tensors), expected, strict=True):
+            if not isinstance(wanted, torch.Tensor):
+                assert actual == wanted or wanted != wanted
                 continue
-            expected = pytree.tree_leaves(expected)
-            rtol, atol = TOLERANCES.get(expected[0].dtype, (0, 0)) if expected else (0, 0)
-            for backend, actual in zip(_core.Backend, results, strict=True):
-                where = f"{op} on {backend.name} with {arguments}"
+            assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), graph.code
+            if has_values:
+                rtol, atol = TOLERANCES.get(wanted.dtype.to_real(), (0, 0))
+                where = f"{backend}: {graph.code}{sample.summary()}"
                 torch.testing.assert_close(
-                    actual,
-                    expected,
-                    rtol=rtol,
-                    atol=atol,
-                    equal_nan=True,
-                    msg=lambda m, w=where: f"{m}\n{w}",
+                    actual, wanted, rtol=rtol, atol=atol, equal_nan=True, msg=lambda m, w=where: f"{m}\n{w}"
                 )
-            compared += 1
-            if compared >= 4 and not sweep:
-                return
-    if not compared:
-        pytest.skip("none of its samples makes a call that the library has")
+    return plan.fallbacks
+
+
+def pytest_generate_tests(metafunc):
+    sweep, dtypes = (metafunc.config.getoption(name) for name in ("--sweep", "--dtypes"))
+    cases = [
+        pytest.param(info, getattr(torch, dtype), id=f"{info.formatted_name}-{dtype}")
+        for dtype in dtypes.split(",")
+        for info in op_db
+        if getattr(torch, dtype) in info.supported_dtypes("cpu")
+    ]
+    metafunc.parametrize(("info", "dtype"), cases if sweep else random.Random(0).sample(cases, 400))
+
+
+def test_operator(info, dtype, request, record_property):
+    samples = list(info.sample_inputs("cpu", dtype))
+    random.Random(0).shuffle(samples)
+    most = request.config.getoption("--samples") or (None if request.config.getoption("--sweep") else 2)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        outcomes = [check_sample(info, sample, ("cpu", "interpreter")) for sample in samples[:most]]
+    if all(outcome is None for outcome in outcomes):
+        pytest.skip("PyTorch can capture none of its samples")
+    reasons = {f"{b.op}: {b.reason}" for outcome in outcomes for b in outcome or ()}
+    record_property("native", (str(dtype), not reasons and None not in outcomes))
+    print(*reasons, sep="\n")

@@ -1,10 +1,14 @@
 """Programs where a compiler is tempted to differ from eager PyTorch."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Net, check
+from support import Net, assert_same, assert_same_memory, check
 from torch import nn
+
+import afterglow
 
 NAN, INF = float("nan"), float("inf")
 
@@ -36,6 +40,25 @@ def write_through_reshape(x):
     return y
 
 
+def reshape_in_place(x):
+    y = x + 1
+    first = x[0]
+    x.t_()
+    return y.unsqueeze_(0).mul_(2), first + 1, x * 2
+
+
+def write_diagonal(x):
+    y = x.exp()
+    y.diagonal(1).zero_()
+    y.as_strided((2, 2), (1, 4), 1).add_(5)
+    return y, y.unfold(1, 2, 1).sum(2)
+
+
+def write_by_mask(x):
+    x[:, x[0] > 0] = 7.0
+    return x.masked_scatter(x < 0, torch.arange(12.0))
+
+
 def without_grad(x):
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         return x.cos() + 1
@@ -56,6 +79,26 @@ CASES = {
     "strided_writes": (write_strided, floats(3, 9)),
     "snapshot_before_write": (snapshot, floats(5)),
     "write_through_reshape": (write_through_reshape, floats(3, 4)),
+    "reshape_in_place": (reshape_in_place, floats(3, 4)),
+    "write_diagonal": (write_diagonal, floats(3, 4)),
+    "write_by_mask": (write_by_mask, floats(3, 4)),
+    "views_share_storage": (lambda x: (x[1:], (y := x + 1).t(), y[0].expand(2, 4), x * 1), floats(3, 4)),
+    "strides_follow_the_input": (
+        lambda x: (x + 1, x.flatten(1), x.contiguous(), F.max_pool2d(x, 2)),
+        floats(2, 5, 3, 4).contiguous(memory_format=torch.channels_last),
+    ),
+    "signed_zeros": (
+        lambda x: [y.signbit() for y in (x + 0, -x, x * -1, x.abs(), x.relu(), x.sum(1), x.round(), x - x)],
+        torch.tensor([[0.0], [-0.0], [-0.25]]),
+    ),
+    "nearest_overlooks_small_factors": (
+        lambda x: (F.interpolate(x, scale_factor=(1.1, 2.1)), F.interpolate(x, scale_factor=(1.1, 20))),
+        floats(1, 2, 6, 7),
+    ),
+    "pool_indices": (
+        lambda x: F.max_pool1d(x[None], 3, 2, 1, return_indices=True),
+        torch.tensor([-INF, -INF, 2, 2, NAN, NAN, 1]),
+    ),
     "grad_and_autocast_regions": (without_grad, floats(5)),
     "nan_survives": (
         lambda x: (x.relu(), x * 0, x - x, F.hardtanh(x), x.max(), x.argmax()),
@@ -116,10 +159,27 @@ CASES = {
 }
 
 
+def through_dynamo(model, inputs):
+    torch._dynamo.reset()
+    return torch.compile(model, backend="afterglow", options={"fallback": False})
+
+
+ROUTES = {
+    "cpu": lambda model, inputs: afterglow.compile(model, inputs, fallback=False),
+    "interpreter": lambda m, inputs: afterglow.compile(m, inputs, backend="interpreter", fallback=False),
+    "torch.compile": through_dynamo,
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", CASES)
-def test_matches_eager(name):
+def test_matches_eager(name, route):
     function, *inputs = CASES[name]
-    check(Net(function), *inputs)
+    ours, theirs = copy.deepcopy(inputs), copy.deepcopy(inputs)
+    actual = (ROUTES[route](Net(function), ours)(*ours), ours)
+    expected = (function(*theirs), theirs)
+    assert_same(actual, expected)
+    assert_same_memory(actual, expected)
 
 
 def test_a_shared_convolution_folds_for_each_use():

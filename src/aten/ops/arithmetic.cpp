@@ -20,6 +20,12 @@ Definition binary(Fn fn, TypeRule rule = common_type) {
   return binary([fn](Value a, Value b, const Call&) { return map(fn, {a, b}); }, rule);
 }
 
+Definition skipping_nan(Fn fn) {
+  return binary([fn](Value a, Value b, const Call&) {
+    return select(is_nan(a), b, select(is_nan(b), a, map(fn, {a, b})));
+  });
+}
+
 Value add(Value a, Value b) { return a.dtype() == DType::Bool ? a | b : a + b; }
 Value multiply(Value a, Value b) { return a.dtype() == DType::Bool ? a & b : a * b; }
 
@@ -144,6 +150,10 @@ void define_arithmetic(Library& library) {
   library.define("fmod", binary(Fn::Rem));
   library.define("pow", binary(power));
   library.define("atan2 arctan2", binary(Fn::Atan2, common_float_type));
+  library.define("hypot", binary(Fn::Hypot));
+  library.define("copysign", binary(Fn::CopySign, common_float_type));
+  library.define("fmax", skipping_nan(Fn::Max));
+  library.define("fmin", skipping_nan(Fn::Min));
   library.define("maximum", binary(Fn::Max));
   library.define("minimum", binary(Fn::Min));
 

@@ -58,7 +58,7 @@ Value spread(Value x, int64_t axis, int64_t step) {
 }
 
 /// A transposed convolution is a plain one of the spread-out input with the mirrored weight.
-Convolution transposed(Convolution conv, const Ints& output_padding) {
+Convolution transposed(Convolution conv, const Shape& output_padding) {
   const Shape w = conv.weight.shape();
   const Shape window = trimmed(w, 2, 0);
   require(w[0] % conv.groups == 0, "the weight does not divide into {} groups", conv.groups);
@@ -81,22 +81,26 @@ Convolution transposed(Convolution conv, const Ints& output_padding) {
   return conv;
 }
 
-Value convolution(const Call& c, bool is_transposed) {
-  c.ignore({"benchmark", "deterministic", "cudnn_enabled", "allow_tf32", "output_padding"});
+Convolution read_convolution(const Call& c, Value x) {
   const Value weight = c["weight"].value();
   const int64_t spatial_rank = weight.rank() - 2;
   require(spatial_rank >= 1, "the weight must have at least 3 dimensions");
-  require(weight.dtype() == c.self().dtype(), "the input is {}, but the weight is {}",
-          long_name(c.self().dtype()), long_name(weight.dtype()));
-  Convolution conv{.x = channels_last(widened(c.self()), spatial_rank),
+  require(weight.dtype() == x.dtype(), "the input is {}, but the weight is {}",
+          long_name(x.dtype()), long_name(weight.dtype()));
+  Convolution conv{.x = channels_last(widened(x), spatial_rank),
                    .weight = widened(weight),
                    .groups = c["groups"].integer(),
                    .steps = per_dimension(c["stride"], spatial_rank),
                    .dilations = per_dimension(c["dilation"], spatial_rank)};
   require(conv.groups > 0, "groups must be positive");
   read_padding(c["padding"], conv);
-  if (is_transposed) conv = transposed(conv, per_dimension(c["output_padding"], spatial_rank));
+  return conv;
+}
 
+Value convolution(const Call& c, bool is_transposed) {
+  c.ignore({"benchmark", "deterministic", "cudnn_enabled", "allow_tf32", "output_padding"});
+  Convolution conv = read_convolution(c, c.self());
+  if (is_transposed) conv = transposed(conv, to_shape(per_dimension(c["output_padding"], conv.spatial_rank())));
   Value y = conv.build();
   if (c["bias"]) {
     const Value bias = c["bias"].value();
@@ -104,7 +108,56 @@ Value convolution(const Call& c, bool is_transposed) {
             bias.shape(), y.size(-1));
     y = y + convert(bias, y.dtype());
   }
-  return channels_first(convert(y, weight.dtype()), c.self());
+  return channels_first(convert(y, c.self().dtype()), c.self());
+}
+
+/// The gradient of the weight of `conv`, whose result has the gradient `incoming`. That is the
+/// filter of another convolution, in which the batch and the channels have changed places.
+Value weight_gradient(const Convolution& conv, Value incoming) {
+  const Shape& shape = conv.weight.shape();
+  const int64_t last = conv.x.rank() - 1;
+  const Shape pixels = trimmed(conv.x.shape(), 1, 1);
+  const Value grouped = reshape(conv.x, joined(trimmed(conv.x.shape(), 0, 1), {conv.groups, shape[1]}));
+  Convolution swapped = conv;
+  swapped.x = reshape(swap_axes(grouped, 0, last + 1),
+                      joined(joined({shape[1]}, pixels), {conv.x.size(0) * conv.groups}));
+  swapped.weight = move_axis(incoming, last, 0);
+  std::swap(swapped.steps, swapped.dilations);
+  for (int64_t axis = 0; axis < conv.spatial_rank(); ++axis) {
+    swapped.after[axis] = swapped.reach(axis) + conv.reach(axis) + 1 - conv.before[axis] - pixels[axis];
+  }
+  return move_axis(swapped.build(), last, 0);
+}
+
+/// A transposed convolution's gradients are those of the plain one in the other direction.
+Argument::List convolution_backward(const Call& c) {
+  c.ignore({"bias_sizes", "output_padding"});
+  const Value input = c["input"].value();
+  const Convolution forward = read_convolution(c, input);
+  const Convolution backward = read_convolution(c, c["grad_output"].value());
+  Value of_input;
+  Value of_weight;
+  if (c["transposed"].flag()) {
+    of_input = backward.build();
+    for (int64_t axis = 1; axis <= forward.spatial_rank(); ++axis) of_input = slice(of_input, axis, 0, forward.x.size(axis));
+    of_weight = weight_gradient(backward, forward.x);
+  } else {
+    Shape unread;
+    for (int64_t axis = 0; axis < forward.spatial_rank(); ++axis) {
+      unread.push_back(forward.x.size(axis + 1) + forward.before[axis] * 2 - forward.reach(axis) - 1 -
+                       (backward.x.size(axis + 1) - 1) * forward.steps[axis]);
+    }
+    of_input = transposed(backward, unread).build();
+    of_weight = weight_gradient(forward, backward.x);
+  }
+  const Ints pixels = axis_range(0, backward.x.rank() - 1);
+  Argument::List gradients;
+  for (const Value gradient : {channels_first(of_input, input), of_weight, remove_axes(sum(backward.x, pixels), pixels)}) {
+    const bool is_wanted = c["output_mask"].list().at(gradients.size()).flag();
+    gradients.emplace_back();
+    if (is_wanted) gradients.back() = convert(gradient, input.dtype());
+  }
+  return gradients;
 }
 
 }  // namespace
@@ -114,6 +167,7 @@ void define_convolutions(Library& library) {
                  [](const Call& c) { return convolution(c, false); });
   library.define("conv_transpose1d conv_transpose2d conv_transpose3d",
                  [](const Call& c) { return convolution(c, true); });
+  library.define("convolution_backward", convolution_backward);
   library.define("convolution _convolution",
                  [](const Call& c) { return convolution(c, c["transposed"].flag()); });
 }

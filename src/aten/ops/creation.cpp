@@ -75,6 +75,10 @@ void define_creation(Library& library) {
   library.define("scalar_tensor", [](const Call& c) {
     return as_value(c, c[0], c["dtype"].dtype_or(c.default_float()));
   });
+  library.define("empty_strided empty_permuted", [](const Call& c) {
+    c.ignore({"stride", "physical_layout"});
+    return filled(c, {c["dtype"].dtype_or(c.default_float()), c["size"].sizes()}, Expr(0));
+  });
   library.define("arange", arange);
   library.define("eye", eye);
   library.define("_shape_as_tensor", [](const Call& c) {

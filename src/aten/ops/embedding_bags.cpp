@@ -5,14 +5,13 @@
 namespace afterglow::aten {
 namespace {
 
-enum Mode : uint8_t { kSum, kMean };
+enum Mode : uint8_t { kSum, kMean, kMax };
 
-/// Adds each of `rows` to the bag that the offsets put it in.
-Value pooled(const Call& c, Value rows, Value counts_toward_mean) {
+/// Folds each of `rows` that `counts` into the bag that the offsets put it in.
+Value pooled(const Call& c, Value rows, Value counts) {
   c.ignore({"scale_grad_by_freq", "sparse"});
   const int64_t mode = c["mode"].integer();
-  require<UnsupportedError>(mode == kSum || mode == kMean,
-                            "only the modes sum and mean are implemented");
+  require(kSum <= mode && mode <= kMax, "there is no mode {}", mode);
   Graph& graph = c.graph();
   const Value indices = c["indices"].value();
   const Expr entries = rows.size(0);
@@ -31,13 +30,15 @@ Value pooled(const Call& c, Value rows, Value counts_toward_mean) {
   const Value starts = scatter(Op::ScatterAdd, full(graph, {DType::I64, {entries + 1}}, 0),
                                {offsets}, scalar(graph, DType::I64, 1));
   const Value bag = slice(along_axis(Op::CumulativeSum, starts, 0), 0, 0, entries);
-  const auto per_bag = [&](Value terms) {
-    const Value zeros = full(graph, {terms.dtype(), {bags + 2, terms.size(1)}}, 0);
-    return slice(scatter(Op::ScatterAdd, zeros, {bag}, terms), 0, 1, bags);
+  const auto per_bag = [&](Op op, Value terms) {
+    const Scalar nothing = identity_of(combiner(op), terms.dtype());
+    const Value empty = full(graph, {terms.dtype(), {bags + 2, terms.size(1)}}, nothing);
+    return slice(scatter(op, empty, {bag}, select(counts, terms, nothing)), 0, 1, bags);
   };
-  if (mode == kSum) return per_bag(rows);
-  return per_bag(rows) /
-         maximum(per_bag(convert(with_rank(counts_toward_mean, 2), rows.dtype())), 1);
+  const Value sizes = per_bag(Op::ScatterAdd, full(graph, {rows.dtype(), {entries, 1}}, 1));
+  if (mode == kMax) return select(sizes > 0, per_bag(Op::ScatterMax, rows), 0);
+  const Value sums = per_bag(Op::ScatterAdd, rows);
+  return mode == kSum ? sums : sums / maximum(sizes, 1);
 }
 
 Value flat_indices(const Call& c) {
@@ -48,16 +49,15 @@ Value flat_indices(const Call& c) {
 }
 
 /// Its other three results exist only for the gradient, and are left out.
-Argument::List embedding_bag(const Call& c) {
-  const Value indices = flat_indices(c);
-  const Argument& padding = c["padding_idx"];
-  const Value counts = insert_axis(
-      not_equal(indices, padding
-                             ? size_value(c.graph(), DType::I64, padding.size() % c.self().size(0))
-                             : Operand(-1)),
-      1);
-  const Value rows = select(counts, floating(gather(c.self(), {indices})), 0);
-  return {convert(pooled(c, rows, counts), c.self().dtype()), {}, {}, {}};
+Definition embedding_bag(bool wraps_padding) {
+  return [wraps_padding](const Call& c) {
+    const Value indices = flat_indices(c);
+    Expr padding = -1;
+    if (const Argument& given = c["padding_idx"]) padding = wraps_padding ? given.size() % c.self().size(0) : given.size();
+    const Value counts = insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1);
+    const Value bags = pooled(c, floating(gather(c.self(), {indices})), counts);
+    return Argument::List{convert(bags, c.self().dtype()), {}, {}, {}};
+  };
 }
 
 /// The little-endian IEEE float in each row's bytes from `start` on. It is finite in any table
@@ -101,14 +101,15 @@ Definition rowwise_bag(int bits) {
     }
     const Value rows = convert(levels, DType::F32) * stored_float(bytes, used, float_size) +
                        stored_float(bytes, used + float_size, float_size);
-    return pooled(c, select(present, rows, 0), present);
+    return pooled(c, rows, present);
   };
 }
 
 }  // namespace
 
 void define_embedding_bags(Library& library) {
-  library.define("embedding_bag", embedding_bag);
+  library.define("embedding_bag", embedding_bag(true));
+  library.define("_embedding_bag _embedding_bag_forward_only", embedding_bag(false));
   library.define("quantized::embedding_bag_byte_rowwise_offsets", rowwise_bag(8));
   library.define("quantized::embedding_bag_4bit_rowwise_offsets", rowwise_bag(4));
 }

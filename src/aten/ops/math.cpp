@@ -44,9 +44,14 @@ Value sign(Value x) {
 void define_math(Library& library) {
   for (const Fn fn : {Fn::Sqrt, Fn::Exp,  Fn::Expm1, Fn::Log,  Fn::Log1p, Fn::Log2,  Fn::Log10,
                       Fn::Tanh, Fn::Erf,  Fn::Erfc,  Fn::Sin,  Fn::Cos,   Fn::Tan,   Fn::Asin,
-                      Fn::Acos, Fn::Atan, Fn::Sinh,  Fn::Cosh, Fn::Asinh, Fn::Acosh, Fn::Atanh}) {
+                      Fn::Acos, Fn::Atan, Fn::Sinh,  Fn::Cosh, Fn::Asinh, Fn::Acosh, Fn::Atanh, Fn::Lgamma}) {
     library.define(to_string(fn), to_float([fn](Value x) { return map(fn, {x}); }));
   }
+  library.define("signbit", [](const Call& c) {
+    const Value x = widened(c.self());
+    if (is_unsigned(x.dtype())) return full(c.graph(), {DType::Bool, x.shape()}, false);
+    return (is_float(x.dtype()) ? map(Fn::CopySign, {1, x}) : x) < 0;
+  });
   library.define("rsqrt", to_float([](Value x) { return 1 / sqrt(x); }));
   library.define("reciprocal", to_float([](Value x) { return 1 / x; }));
   library.define("exp2", to_float([](Value x) { return map(Fn::Pow, {2, x}); }));

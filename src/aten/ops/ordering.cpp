@@ -1,4 +1,4 @@
-// Running sums and sorting.
+// Scans and sorting.
 #include "aten/dims.h"
 #include "aten/indices.h"
 #include "aten/promotion.h"
@@ -6,12 +6,29 @@
 namespace afterglow::aten {
 namespace {
 
-Value cumsum(const Call& c) {
-  const DType dtype =
-      c["dtype"].dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::I64);
-  const Value x = at_least_1d(widened(c, c[0], dtype));
-  const Value sums = along_axis(Op::CumulativeSum, x, wrap_dim(c["dim"], x));
-  return reshape(convert(sums, dtype), c.self().shape());
+Definition running(Op op) {
+  return [op](const Call& c) {
+    const DType dtype = c["dtype"].dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::I64);
+    const Value x = at_least_1d(widened(c, c[0], dtype));
+    return reshape(convert(along_axis(op, x, wrap_dim(c["dim"], x)), dtype), c.self().shape());
+  };
+}
+
+/// The extreme so far, and the last position that had it or a NaN.
+Definition running_extreme(bool largest) {
+  return [largest](const Call& c) {
+    const DType dtype = c.self().dtype();
+    const auto ordered = [&](Value v) {
+      if (largest) return v;
+      return is_float(dtype) ? -v : ~v;
+    };
+    const Value x = ordered(at_least_1d(is_float(dtype) ? widened(c.self()) : convert(c.self(), DType::I64)));
+    const int64_t axis = wrap_dim(c["dim"], x);
+    const Value best = along_axis(Op::CumulativeMax, x, axis);
+    const Value records = select(equal(x, best) | is_nan(x), coordinates(c.graph(), x.shape(), axis), 0);
+    return Argument::List{reshape(convert(ordered(best), dtype), c.self().shape()),
+                          reshape(along_axis(Op::CumulativeMax, records, axis), c.self().shape())};
+  };
 }
 
 /// The first `count` values in order, or all of them, and their positions.
@@ -38,7 +55,10 @@ Argument::List sorted(const Call& c, bool descending, const Argument& count) {
 }  // namespace
 
 void define_ordering(Library& library) {
-  library.define("cumsum", cumsum);
+  library.define("cumsum", running(Op::CumulativeSum));
+  library.define("cumprod", running(Op::CumulativeProd));
+  library.define("cummax", running_extreme(true));
+  library.define("cummin", running_extreme(false));
   library.define("sort", [](const Call& c) { return sorted(c, c["descending"].flag(), {}); });
   library.define("argsort", [](const Call& c) { return sorted(c, c["descending"].flag(), {})[1]; });
   library.define("topk", [](const Call& c) { return sorted(c, c["largest"].flag(), c["k"]); });

@@ -53,32 +53,124 @@ Value window_sizes(Value x, const Attributes& a, bool count_padding) {
   return convert(sizes, x.dtype());
 }
 
+Value divisor_of(const Call& c, Value x, const Attributes& a) {
+  const Value sizes = window_sizes(x, a, c["count_include_pad"].flag());
+  const Argument& given = c["divisor_override"];
+  if (!given) return sizes;
+  require(given.size() != 0, "the divisor must not be zero");
+  return as_value(c, given, x.dtype());
+}
+
 Value average_pool(const Call& c, int64_t rank) {
   const Value x = channels_last(widened(c.self()), rank);
   const Attributes a = window_of(c, x);
-  Value divisor = window_sizes(x, a, c["count_include_pad"].flag());
-  if (const Argument& given = c["divisor_override"]) {
-    require(given.size() != 0, "the divisor must not be zero");
-    divisor = as_value(c, given, x.dtype());
-  }
-  return channels_first(convert(c.graph().add(Op::SumPool, {x}, a) / divisor, c.self().dtype()),
-                        c.self());
+  const Value y = c.graph().add(Op::SumPool, {x}, a) / divisor_of(c, x, a);
+  return channels_first(convert(y, c.self().dtype()), c.self());
 }
 
-/// Sums one spatial axis into `count` bins, which may overlap and differ in size by one, and
-/// multiplies `divisor` by their sizes.
-Value sum_bins(Value x, int64_t axis, int64_t count, Value& divisor) {
-  const int64_t size = x.size(axis + 1).value();
-  const Value bins = iota(x.graph(), count);
-  const Value start = bins * size / count;
-  const Value end = ((bins + 1) * size + (count - 1)) / count;
-  divisor = divisor * along(convert(end - start, x.dtype()), axis, x);
+/// The inputs of each window, listed: [window, member]. Windows need not be regular.
+struct Members {
+  Value positions;  // never out of range
+  Value is_member;
+};
 
-  const Value members = insert_axis(start, 1) + iota(x.graph(), ceil_div(size, count) + 1);
-  const Value inside = members < insert_axis(end, 1);
-  const Value picked = take(x, axis + 1, minimum(members, size - 1));
-  const Value mask = reshape(inside, joined(inside.shape(), Shape(x.rank() - axis - 2, 1)));
-  return remove_axes(sum(select(mask, picked, 0), {axis + 2}), {axis + 2});
+Members listed(Value positions, Value end, const Expr& size) {
+  const Value last = size_value(positions.graph(), DType::I64, size - 1);
+  return {clamp(positions, 0, last), (positions >= 0) & (positions < end)};
+}
+
+/// Of an adaptive pool along one axis. They may overlap, and differ in size by one.
+Members bins(Graph& graph, const Expr& size, int64_t count) {
+  const Value numbers = insert_axis(iota(graph, count), 1);
+  const Value length = size_value(graph, DType::I64, size);
+  return listed(numbers * length / count + iota(graph, ceil_div(size, count) + 1),
+                ((numbers + 1) * length + (count - 1)) / count, size);
+}
+
+/// All of a pool's windows over the channels-last `x`, with the pixels numbered row by row.
+struct Windows {
+  Windows(const Call& c, Value x, const Argument& adaptive_counts) {
+    Graph& graph = c.graph();
+    const int64_t rank = x.rank() - 2;
+    const Attributes a = adaptive_counts ? Attributes{.shape = to_shape(per_dimension(adaptive_counts, rank))} : window_of(c, x);
+    require<UnsupportedError>(numel(a.shape) != 0, "the output is empty");
+    counts = a.shape;
+    Value positions = scalar(graph, DType::I64, 0);
+    Value is_member = scalar(graph, DType::Bool, true);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      const Expr& size = x.size(axis + 1);
+      const Value length = size_value(graph, DType::I64, size);
+      const Members along =
+          adaptive_counts ? bins(graph, size, counts[axis].value())
+                          : listed(insert_axis(iota(graph, counts[axis]), 1) * a.steps[axis] - a.starts[axis].value() +
+                                       iota(graph, a.window[axis]) * a.dilations[axis], length, size);
+      const Shape shape = replaced(replaced(Shape(2 * rank, 1), axis, counts[axis]), rank + axis, along.positions.size(1));
+      positions = positions * length + reshape(along.positions, shape);
+      is_member = is_member & reshape(along.is_member, shape);
+    }
+    const Shape table{numel(counts), numel(trimmed(positions.shape(), rank, 0))};
+    members = {reshape(positions, table), reshape(is_member, table)};
+  }
+
+  Shape counts;
+  Members members;
+};
+
+/// [batch, pixel, channel]
+Value with_flat_pixels(Value x) { return reshape(x, {x.size(0), numel(trimmed(x.shape(), 1, 1)), x.size(-1)}); }
+
+/// The position is the first of the largest, or the last of the NaNs.
+Argument::List max_pool_with_indices(const Call& c, int64_t rank) {
+  const Value x = channels_last(widened(c.self()), rank);
+  const Windows windows(c, x, c["output_size"]);
+  const Value positions = insert_axis(windows.members.positions, 2);
+  const Value is_member = insert_axis(windows.members.is_member, 2);
+  const Value picked = select(is_member, take(with_flat_pixels(x), 1, windows.members.positions), Scalar::lowest(x.dtype()));
+  const Value largest = reduce(Op::ReduceMax, picked, {2});
+  const Value rank_of_member = select(is_nan(picked), ~positions,
+      select(is_member & equal(picked, largest), positions, Scalar::highest(DType::I64)));
+  const Value best = reduce(Op::ReduceMin, rank_of_member, {2});
+  const auto shaped = [&](Value y) {
+    return channels_first(reshape(y, joined(joined({x.size(0)}, windows.counts), {x.size(-1)})), c.self());
+  };
+  return {c["output_size"] ? convert(shaped(largest), c.self().dtype()) : max_pool(c, rank),
+          shaped(select(best < 0, ~best, best))};
+}
+
+Value max_pool_backward(const Call& c, int64_t rank) {
+  c.ignore({"kernel_size", "stride", "padding", "dilation", "ceil_mode"});
+  const auto flat = [&](Value v) {
+    return reshape(v, joined(trimmed(v.shape(), 0, rank), {numel(trimmed(v.shape(), v.rank() - rank, 0))}));
+  };
+  const Value x = c["self"].value();
+  const Argument sums = c.run("aten::scatter_add", {{"self", flat(full(c.graph(), x.type(), 0))},
+                                                    {"dim", Expr(-1)},
+                                                    {"index", flat(c["indices"].value())},
+                                                    {"src", flat(c["grad_output"].value())}});
+  return reshape(sums.value(), x.shape());
+}
+
+Value average_pool_backward(const Call& c, int64_t rank) {
+  const Value x = channels_last(widened(c["self"].value()), rank);
+  Value incoming = channels_last(widened(c["grad_output"].value()), rank);
+  const Shape counts = trimmed(incoming.shape(), 1, 1);
+  const bool adapts = !c.has("kernel_size");
+  const auto [positions, is_member] = Windows(c, x, adapts ? Argument::List(counts.begin(), counts.end()) : Argument()).members;
+  const Value divisor = adapts ? reshape(sum(convert(is_member, x.dtype()), {1}), joined(counts, {1}))
+                               : divisor_of(c, x, window_of(c, x));
+  incoming = swap_axes(with_flat_pixels(incoming / divisor), 0, 1);
+  const Value shares = select(insert_axis(insert_axis(is_member, 2), 3), insert_axis(incoming, 1), 0);
+  const Value zeros = full(c.graph(), swap_axes(with_flat_pixels(x), 0, 1).type(), 0);
+  const Value sums = swap_axes(scatter(Op::ScatterAdd, zeros, {positions}, shares), 0, 1);
+  return channels_first(convert(reshape(sums, x.shape()), c.self().dtype()), c.self());
+}
+
+/// Sums one spatial axis into `count` bins, and multiplies `divisor` by their sizes.
+Value sum_bins(Value x, int64_t axis, int64_t count, Value& divisor) {
+  const auto [positions, is_member] = bins(x.graph(), x.size(axis + 1), count);
+  divisor = divisor * along(sum(convert(is_member, x.dtype()), {1}), axis, x);
+  const Value mask = reshape(is_member, joined(is_member.shape(), Shape(x.rank() - axis - 2, 1)));
+  return remove_axes(sum(select(mask, take(x, axis + 1, positions), 0), {axis + 2}), {axis + 2});
 }
 
 Value adaptive_average_pool(const Call& c, int64_t rank) {
@@ -91,7 +183,8 @@ Value adaptive_average_pool(const Call& c, int64_t rank) {
   }
   Value divisor = scalar_like(x, 1);
   for (int64_t axis = 0; axis < rank; ++axis) {
-    if (x.size(axis + 1) % counts[axis] != 0) x = sum_bins(x, axis, counts[axis], divisor);
+    const Expr size = x.size(axis + 1);
+    if (!size.is_constant() || size % counts[axis] != 0) x = sum_bins(x, axis, counts[axis], divisor);
     even.window.push_back(x.size(axis + 1).value() / counts[axis]);
   }
   even.steps = even.window;
@@ -104,12 +197,17 @@ Value adaptive_average_pool(const Call& c, int64_t rank) {
 
 void define_pooling(Library& library) {
   for (const int64_t rank : {1, 2, 3}) {
-    library.define(fmt::format("max_pool{}d", rank),
-                   [rank](const Call& c) { return max_pool(c, rank); });
-    library.define(fmt::format("avg_pool{}d", rank),
-                   [rank](const Call& c) { return average_pool(c, rank); });
-    library.define(fmt::format("adaptive_avg_pool{0}d _adaptive_avg_pool{0}d", rank),
-                   [rank](const Call& c) { return adaptive_average_pool(c, rank); });
+    const auto define = [&](std::string_view names, auto body) {
+      library.define(fmt::format(fmt::runtime(names), rank), [=](const Call& c) { return body(c, rank); });
+    };
+    define("max_pool{0}d", max_pool);
+    define("max_pool{0}d_with_indices adaptive_max_pool{0}d", max_pool_with_indices);
+    define("avg_pool{0}d", average_pool);
+    define("adaptive_avg_pool{0}d", adaptive_average_pool);
+    if (rank == 1) continue;  // PyTorch has the rest only for 2 and 3 dimensions
+    define("_adaptive_avg_pool{0}d", adaptive_average_pool);
+    define("max_pool{0}d_with_indices_backward adaptive_max_pool{0}d_backward", max_pool_backward);
+    define("avg_pool{0}d_backward _adaptive_avg_pool{0}d_backward", average_pool_backward);
   }
 }
 

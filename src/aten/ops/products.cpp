@@ -1,4 +1,4 @@
-// Matrix products and attention.
+// Matrix products and distances between rows.
 #include "aten/promotion.h"
 
 namespace afterglow::aten {
@@ -51,50 +51,23 @@ Value linear(const Call& c) {
   return convert(c["bias"] ? y + convert(c["bias"].value(), y.dtype()) : y, c.self().dtype());
 }
 
-Value additive(Value mask, DType dtype) {
-  if (mask.dtype() != DType::Bool) return convert(mask, dtype);
-  return select(mask, scalar(mask.graph(), dtype, 0), Scalar::lowest(dtype));
+Value distances(const Call& c, Value a, Value b) {
+  const Argument norms = c.run("aten::norm", {{"self", a - b}, {"p", c["p"]}, {"dim", Expr(-1)}});
+  return convert(norms.value(), c.self().dtype());
 }
 
-/// Repeats each head, for grouped-query attention.
-Value with_heads(Value x, const Expr& heads) {
-  const int64_t axis = x.rank() - 3;
-  const Value opened = insert_axis(x, axis + 1);
-  return reshape(broadcast(opened, replaced(opened.shape(), axis + 1, heads / x.size(axis))),
-                 replaced(x.shape(), axis, heads));
-}
-
-Value attention(const Call& c) {
-  require<UnsupportedError>(c["dropout_p"].number() == 0,
-                            "dropout is random in training mode; call model.eval() first");
-  std::vector<Value> operands;
-  Shape batch;
-  for (const int position : {0, 1, 2}) {
-    require_same_dtype(c.self(), c[position].value());
-    Value x = floating(c[position].value());
-    require(x.rank() >= 2, "query, key and value need at least 2 dimensions");
-    if (c["enable_gqa"].flag() && x.rank() >= 3 && c.self().rank() >= 3)
-      x = with_heads(x, c.self().size(-3));
-    batch = broadcast_shapes(batch, trimmed(x.shape(), 0, 2));
-    operands.push_back(x);
+Value pairwise_distances(const Call& c) {
+  const Value x = floating(c.self());
+  Ints firsts;
+  Ints seconds;
+  for (int64_t row = 0; row < x.size(0).value(); ++row) {
+    seconds = joined(std::move(seconds), axis_range(row + 1, x.size(0).value()));
+    firsts.resize(seconds.size(), row);
   }
-  for (Value& x : operands) x = broadcast(x, joined(batch, {x.size(-2), x.size(-1)}));
-
-  const Value q = operands[0];
-  const Value usual_scale = 1 / sqrt(size_value(c.graph(), DType::F64, max(q.size(-1), 1)));
-  operands.push_back(c["scale"] ? scalar_like(q, c["scale"].number())
-                                : convert(usual_scale, q.dtype()));
-
-  Value bias;
-  if (c["attn_mask"]) bias = additive(c["attn_mask"].value(), q.dtype());
-  if (c["is_causal"].flag()) {
-    const Shape scores{q.size(-2), operands[1].size(-2)};
-    const Value causal =
-        additive(coordinates(c.graph(), scores, 1) <= coordinates(c.graph(), scores, 0), q.dtype());
-    bias = bias ? bias + causal : causal;
-  }
-  if (bias) operands.push_back(swap_axes(with_rank(bias, q.rank()), q.rank() - 2, q.rank() - 1));
-  return convert(c.graph().add(Op::Attention, std::move(operands)), c.self().dtype());
+  const auto rows = [&](const Ints& numbers) {
+    return gather(x, {c.graph().add_constant(Array::from(DType::I64, {std::ssize(numbers)}, numbers))});
+  };
+  return distances(c, rows(firsts), rows(seconds));
 }
 
 }  // namespace
@@ -111,7 +84,13 @@ void define_products(Library& library) {
   library.define("addmm", with_addend(2, 2));
   library.define("baddbmm", with_addend(3, 3));
   library.define("linear", linear);
-  library.define("scaled_dot_product_attention", attention);
+  library.define("_cdist_forward", [](const Call& c) {
+    c.ignore({"compute_mode"});
+    const Value a = floating(c.self());
+    const Value b = floating(c[1].value());
+    return distances(c, insert_axis(a, a.rank() - 1), insert_axis(b, b.rank() - 2));
+  });
+  library.define("_pdist_forward", pairwise_distances);
 }
 
 }  // namespace afterglow::aten

@@ -4,6 +4,7 @@
 
 #include "aten/dims.h"
 #include "aten/promotion.h"
+#include <cmath>
 
 namespace afterglow::aten {
 namespace {
@@ -27,6 +28,16 @@ struct Axis {
   }
 };
 
+/// Rounded down. For a size that varies, the factor has to be a fraction that floats hold exactly.
+Expr scaled(const Expr& size, double factor) {
+  constexpr int64_t kDenominator = 1024;
+  const double numerator = factor * kDenominator;
+  if (!size.is_constant() && numerator == std::floor(numerator) && numerator < 0x1p30) {
+    return size * static_cast<int64_t>(numerator) / kDenominator;
+  }
+  return static_cast<int64_t>(static_cast<double>(size.value()) * factor);
+}
+
 std::vector<Axis> read_axes(const Call& c, Value x) {
   const int64_t rank = x.rank() - 2;
   const Shape sizes = c["output_size"].sizes();
@@ -43,9 +54,7 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
         factors ? factors.list()[i] : c[rank == 1 ? "scales" : kFactorNames.at(3 - rank + i)];
     if (factor) axis.factor = factor.number();
     axis.from = x.size(i + 1);
-    axis.to = factors
-                  ? static_cast<int64_t>(static_cast<double>(axis.from.value()) * factor.number())
-                  : sizes[i];
+    axis.to = factors ? scaled(axis.from, factor.number()) : sizes[i];
     require(!always_le(axis.from, 0) && !always_le(axis.to, 0), "sizes must be greater than 0");
     grid.push_back(axis.to);
   }
@@ -55,10 +64,27 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
 
 Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape(), 0, 1), 0); }
 
+/// One of PyTorch's kernels overlooks a scale factor that keeps or doubles the size. It serves small
+/// images, and channels-last ones with more than 3 channels.
+bool overlooks_factor(const Axis& axis, const std::vector<Axis>& axes, const Expr& channels) {
+  constexpr int64_t kSmall = 128;
+  const double factor = axis.factor.value_or(1);
+  const bool can_differ = (1 < factor && factor < 2) || (2 < factor && factor < 3);
+  if (!can_differ || axes.size() == 1) return false;
+  const Expr whole = axis.from * static_cast<int64_t>(factor);
+  if (always_lt(whole, axis.to)) return false;
+  require<UnsupportedError>(whole == axis.to, "which pixels it picks depends on the size");
+  if (axes.size() == 2 && (axes[0].to + axes[1].to).value() <= kSmall) return true;
+  require<UnsupportedError>(always_le(channels, 3), "which pixels it picks depends on the strides");
+  return false;
+}
+
 Value nearest(const Call& c, int64_t rank, double offset) {
   const Value x = channels_last(c.self(), rank);
+  const std::vector<Axis> axes = read_axes(c, x);
   std::vector<Value> indices{batch_coordinates(x)};
-  for (const Axis& axis : read_axes(c, x)) {
+  for (Axis axis : axes) {
+    if (offset == 0 && overlooks_factor(axis, axes, x.size(-1))) axis.factor.reset();
     const Value source = (convert(axis.positions, DType::F32) + offset) * axis.ratio(DType::F32);
     indices.push_back(minimum(convert(source, DType::I64), axis.last()));
   }

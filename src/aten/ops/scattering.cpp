@@ -2,17 +2,47 @@
 #include "aten/dims.h"
 #include "aten/indices.h"
 #include "aten/promotion.h"
+#include <algorithm>
+#include <map>
 
 namespace afterglow::aten {
 namespace {
 
-Value updated(Value data, const std::vector<Value>& indices, Value updates, bool accumulate) {
+/// How updates meet what is already there.
+struct Meeting {
+  Op op = Op::Scatter;
+  bool includes_self = true;
+  bool averages = false;
+};
+
+Meeting read_meeting(const Call& c, Op otherwise) {
+  if (!c["reduce"]) return {otherwise};
+  static const std::map<std::string, Op> kOps{
+      {"sum", Op::ScatterAdd},  {"add", Op::ScatterAdd},      {"mean", Op::ScatterAdd},
+      {"prod", Op::ScatterMul}, {"multiply", Op::ScatterMul}, {"amax", Op::ScatterMax},
+      {"amin", Op::ScatterMin}};
+  const std::string& name = c["reduce"].text();
+  require<UnsupportedError>(kOps.contains(name), "the reduction '{}' is not implemented", name);
+  return {kOps.at(name), !c.has("include_self") || c["include_self"].flag(), name == "mean"};
+}
+
+Value updated(const Call& c, Value data, const std::vector<Value>& indices, Value updates, Meeting how) {
   require(updates.dtype() == data.dtype(), "the source is {}, but the destination is {}",
           long_name(updates.dtype()), long_name(data.dtype()));
-  if (!accumulate) return scatter(Op::Scatter, data, indices, updates);
-  const DType sums = data.dtype() == DType::Bool ? DType::I64 : compute_type(data.dtype());
-  return convert(scatter(Op::ScatterAdd, convert(data, sums), indices, convert(updates, sums)),
-                 data.dtype());
+  if (how.op == Op::Scatter) return scatter(how.op, data, indices, updates);
+  const DType wide = data.dtype() == DType::Bool ? DType::I64 : compute_type(data.dtype());
+  Value totals = convert(data, wide);
+  if (!how.includes_self) {
+    totals = scatter(Op::Scatter, totals, indices, scalar_like(totals, identity_of(combiner(how.op), wide)));
+  }
+  totals = scatter(how.op, totals, indices, convert(updates, wide));
+  if (how.averages) {
+    const Value before = full(c.graph(), totals.type(), how.includes_self ? 1 : 0);
+    const Value counts = maximum(scatter(Op::ScatterAdd, before, indices, scalar_like(totals, 1)), 1);
+    totals = is_float(wide) ? totals / counts
+                            : c.run("aten::floor_divide", {{"self", totals}, {"other", counts}}).value();
+  }
+  return convert(totals, data.dtype());
 }
 
 /// Drops leading axes of size 1 down to `rank`, as assignment does.
@@ -33,36 +63,54 @@ Value dealt(Value values, Value mask) {
                 {reshape(select(counts_agree, rows, -1), mask.shape())});  // or the call fails
 }
 
+/// For a mask on the axes from `first` on, and no other index.
+Value put_by_mask(const Call& c, Value mask, int64_t first) {
+  const Value x = c.self();
+  const int64_t after = x.rank() - first - mask.rank();
+  require<IndexError>(after >= 0 && mask.shape() == trimmed(x.shape(), first, after),
+                      "a mask of shape {} does not fit a tensor of shape {}", mask.shape(), x.shape());
+  const int64_t rank = first + 1 + after;
+  const Value values = with_rank(fitted(convert(c["values"].value(), x.dtype()), rank), rank);
+  const Ints to_front = joined(joined(axis_range(first, x.rank() - after), axis_range(0, first)),
+                               axis_range(x.rank() - after, x.rank()));
+  const Value fill = transpose(broadcast(dealt(move_axis(values, first, 0), mask), pick(x.shape(), to_front)),
+                               inverse_permutation(to_front));
+  return select(reshape(mask, joined(mask.shape(), Shape(after, 1))),
+                c["accumulate"].flag() ? c.run("aten::add", {{"self", x}, {"other", fill}}).value() : fill, x);
+}
+
 Value index_put(const Call& c) {
   c.ignore({"unsafe"});
-  const Value x = c.self();
-  const Value values = c["values"].value();
-  const bool accumulate = c["accumulate"].flag();
   const Argument::List& given = c["indices"].list();
-  if (given.size() == 1 && given[0] && is_unsigned(given[0].value().dtype())) {
-    const Value mask = convert(given[0].value(), DType::Bool);
-    const int64_t missing = x.rank() - mask.rank();
-    require<IndexError>(missing >= 0 && mask.shape() == trimmed(x.shape(), 0, missing),
-                        "a mask of shape {} does not fit a tensor of shape {}", mask.shape(),
-                        x.shape());
-    const Value fill = broadcast(
-        dealt(with_rank(fitted(convert(values, x.dtype()), missing + 1), missing + 1), mask),
-        x.shape());
-    return select(reshape(mask, joined(mask.shape(), Shape(missing, 1))),
-                  accumulate ? c.run("aten::add", {{"self", x}, {"other", fill}}).value() : fill,
-                  x);
+  const auto is_given = [](const Argument& index) { return static_cast<bool>(index); };
+  if (const auto only = std::ranges::find_if(given, is_given);
+      std::ranges::count_if(given, is_given) == 1 && is_unsigned(only->value().dtype())) {
+    return put_by_mask(c, convert(only->value(), DType::Bool), only - given.begin());
   }
+  const Value x = c.self();
   const AdvancedIndex index(x, given);
   const int64_t rank = std::ssize(index.to_result);
-  const Value updates =
-      transpose(with_rank(fitted(values, rank), rank), inverse_permutation(index.to_result));
-  return transpose(updated(transpose(x, index.to_front), index.indices, updates, accumulate),
+  const Value updates = transpose(with_rank(fitted(c["values"].value(), rank), rank), inverse_permutation(index.to_result));
+  const Meeting how{c["accumulate"].flag() ? Op::ScatterAdd : Op::Scatter};
+  return transpose(updated(c, transpose(x, index.to_front), index.indices, updates, how),
                    inverse_permutation(index.to_front));
 }
 
-/// index_add, index_copy and index_fill.
-Definition along_one_axis(bool accumulate) {
-  return [accumulate](const Call& c) {
+Value masked_scatter(const Call& c) {
+  const Value source = c["source"].value();
+  require(c["mask"].value().dtype() == DType::Bool && source.dtype() == c.self().dtype(),
+          "expected a bool mask, and a source with the input's dtype");
+  const Shape shape = broadcast_shapes(c.self().shape(), c["mask"].value().shape());
+  const Value mask = reshape(broadcast(c["mask"].value(), shape), {numel(shape)});
+  // Row 0 is a spare, so that there is one to read where the mask is off.
+  const Value rows = pad(reshape(source, {numel(source.shape())}), {1}, {0});
+  const Value picked = gather(rows, {along_axis(Op::CumulativeSum, convert(mask, DType::I64), 0)});
+  return select(reshape(mask, shape), reshape(picked, shape), c.self());
+}
+
+/// index_add, index_reduce, index_copy and index_fill.
+Definition along_one_axis(Op op) {
+  return [op](const Call& c) {
     const Value x = at_least_1d(c.self());
     const int64_t axis = wrap_dim(c["dim"], x);
     Value index = at_least_1d(index_tensor(c["index"]));
@@ -83,13 +131,14 @@ Definition along_one_axis(bool accumulate) {
       updates = as_value(c, c["value"], x.dtype());
       index = wrapped(index, x.size(axis));
     }
-    return reshape(move_axis(updated(move_axis(x, axis, 0), {index}, updates, accumulate), 0, axis),
+    return reshape(move_axis(updated(c, move_axis(x, axis, 0), {index}, updates, read_meeting(c, op)), 0, axis),
                    c.self().shape());
   };
 }
 
-Definition scatter_along(bool accumulate) {
-  return [accumulate](const Call& c) {
+Definition scatter_along(Op op) {
+  return [op](const Call& c) {
+ const Meeting how = read_meeting(c, op);
     const Value x = at_least_1d(c.self());
     const int64_t along = wrap_dim(c["dim"], x);
     Value updates =
@@ -100,7 +149,7 @@ Definition scatter_along(bool accumulate) {
             "the source must have as many dimensions as the index");
     for (int64_t axis = 0; axis < updates.rank(); ++axis)
       updates = slice(updates, axis, 0, index.size(axis));
-    return reshape(updated(x, indices_along(x, along, index), updates, accumulate),
+    return reshape(updated(c, x, indices_along(x, along, index), updates, how),
                    c.self().shape());
   };
 }
@@ -108,11 +157,12 @@ Definition scatter_along(bool accumulate) {
 }  // namespace
 
 void define_scattering(Library& library) {
-  library.define("index_put _index_put_impl", index_put);
-  library.define("index_add", along_one_axis(true));
-  library.define("index_copy index_fill", along_one_axis(false));
-  library.define("scatter", scatter_along(false));
-  library.define("scatter_add", scatter_along(true));
+  library.define("index_put _index_put_impl _unsafe_index_put", index_put);
+  library.define("index_add", along_one_axis(Op::ScatterAdd));
+  library.define("index_copy index_fill index_reduce", along_one_axis(Op::Scatter));
+  library.define("scatter scatter_reduce", scatter_along(Op::Scatter));
+  library.define("scatter_add", scatter_along(Op::ScatterAdd));
+  library.define("masked_scatter", masked_scatter);
 }
 
 }  // namespace afterglow::aten

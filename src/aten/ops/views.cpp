@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "aten/dims.h"
+#include "aten/indices.h"
 
 namespace afterglow::aten {
 namespace {
@@ -72,7 +73,11 @@ Tensor unflatten(const Call& c) {
 Tensor squeeze(const Call& c) {
   const Value x = c.self();
   Ints axes = c.has("dim") ? wrap_dims(c["dim"], x) : axis_range(0, x.rank());
-  std::erase_if(axes, [&](int64_t axis) { return x.size(axis) != 1; });
+  std::erase_if(axes, [&](int64_t axis) {
+    const Expr& size = x.size(axis);
+    require<UnsupportedError>(size.is_constant() || always_lt(1, size), "whether it removes dimension {} depends on the size", axis);
+    return size != 1;
+  });
   return reshaped_view(c[0].tensor(), remove_axes(x, axes).shape());
 }
 
@@ -115,6 +120,11 @@ int64_t sliced_axis(const Call& c) {
   return wrap_dim(c["dim"], c.self());
 }
 
+/// Counts a negative position from the end, even if its sign shows only at run time.
+Expr from_start(const Expr& position, const Expr& size) {
+  return position + size * min(max(-position, 0), 1);
+}
+
 Tensor selected(const Tensor& x, const Span& span) {
   const Tensor part = sliced_view(x, span);
   return reshaped_view(part, remove_axes(part.value(), {span.axis}).shape());
@@ -124,8 +134,11 @@ Tensor narrow(const Call& c) {
   const int64_t axis = sliced_axis(c);
   const Expr size = c.self().size(axis);
   const Expr length = c["length"].size();
-  Expr start = c["start"].size();
-  if (always_lt(start, 0)) start += size;
+  if (c["start"].is<Tensor>()) {
+    const Value first = wrapped(reshape(index_tensor(c["start"]), {}), size);
+    return c[0].tensor().view_or_copy(take(c.self(), axis, first + iota(c.graph(), length)));
+  }
+  const Expr start = from_start(c["start"].size(), size);
   require<IndexError>(!always_lt(start, 0) && !always_lt(size, start), "start {} is out of range",
                       c["start"].size());
   require(!always_lt(size, start + length), "start ({}) + length ({}) exceeds dimension size ({})",
@@ -183,7 +196,7 @@ Span slice_span(const Call& c) {
     const Expr at = given.size();
     if (at.range().low >= Range::kInfinity) return size;  // how an open end is spelled
     if (at.range().high <= -Range::kInfinity) return Expr(0);
-    return always_lt(at, 0) ? max(at + size, 0) : min(at, size);
+    return always_lt(at, 0) ? max(at + size, 0) : min(max(from_start(at, size), 0), size);
   };
   const Expr start = bound(c["start"], 0);
   const Expr extent = max(bound(c["end"], size) - start, 0);
@@ -196,7 +209,7 @@ Span select_span(const Call& c) {
   const Expr index = c["index"].size();
   require<IndexError>(!always_lt(index, -size) && !always_le(size, index),
                       "index {} is out of range for dimension {} of size {}", index, axis, size);
-  return {axis, always_lt(index, 0) ? index + size : index, 1};
+  return {axis, from_start(index, size), 1};
 }
 
 Value with_slice(Value whole, const Span& span, Value part) {

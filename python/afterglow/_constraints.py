@@ -1,0 +1,127 @@
+"""The sizes for which an exported program holds."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from afterglow._errors import InputError, UnsupportedError
+from afterglow._sizes import Ranges, as_linear, expression_of, limits_of
+
+#: A tensor's shape, a varying integer as a shape of one, or None for any other argument.
+Shapes = tuple[tuple[Any, ...] | None, ...]
+
+
+def _shape_of(value: Any, varies: bool = True) -> tuple[Any, ...] | None:
+    if isinstance(value, torch.Tensor):
+        return tuple(value.shape)
+    return (value,) if varies and isinstance(value, int | torch.SymInt) else None
+
+
+class Constraints:
+    def __init__(self, program: ExportedProgram, names: Sequence[str]) -> None:
+        specs = zip(program.graph_signature.input_specs, program.graph.nodes, strict=False)
+        traced = [node.meta.get("val") for spec, node in specs if spec.kind.name == "USER_INPUT"]
+        self._names = names
+        self._is_tensor = [isinstance(value, torch.Tensor) for value in traced]
+        self._shapes = {
+            position: [expression_of(size) for size in shape]
+            for position, value in enumerate(traced)
+            if (shape := _shape_of(value, isinstance(value, torch.SymInt))) is not None
+        }
+        #: The positions of the arguments whose sizes vary.
+        self.varying = [
+            position
+            for position, shape in self._shapes.items()
+            if not all(isinstance(size, int) for size in shape)
+        ]
+        self.ranges: dict[sympy.Symbol, ValueRanges[Any]] = {}
+        for position in self.varying:
+            for size in self._shapes[position]:
+                if parts := as_linear(size):
+                    self.ranges[parts[0]] = self._range_of(program, size, self._is_tensor[position])
+        self._guards = [self._compile(guard) for guard in program._guards_code if self.varying]
+        self._solve_cached = functools.lru_cache(maxsize=256)(self._solve)
+
+    @staticmethod
+    def _range_of(program: ExportedProgram, size: sympy.Expr, is_dimension: bool) -> ValueRanges[Any]:
+        symbol = next(iter(size.free_symbols))
+        allowed: ValueRanges[Any] = program.range_constraints[symbol]
+        # Export traces as if sizes were 2 or more, and promises that the graph also holds for 1.
+        if is_dimension and allowed.lower <= (2 if size == symbol else 0):
+            return ValueRanges(1 if size.subs(symbol, 0) <= 0 else allowed.lower, allowed.upper)
+        return allowed
+
+    def _compile(self, guard: str) -> tuple[str, CodeType]:
+        """Export writes conditions on `L`, the arguments by name."""
+        code = readable = guard.replace("L['kwargs']", "L")
+        for position, name in sorted(enumerate(self._names), key=lambda pair: -len(pair[1])):
+            source = re.sub(r"^\w+", r"L['\g<0>']", name)
+            code = code.replace(source, f"leaves[{position}]").replace(f"L['flat_args'][{position}]", f"leaves[{position}]")
+            readable = readable.replace(source, name)
+        if "L[" in code:
+            raise UnsupportedError(f"cannot check the program's condition on its sizes: {guard}")
+        return readable, compile(code, "<guard>", "eval")
+
+    def check(self, leaves: Sequence[Any]) -> None:
+        """Raises InputError."""
+        self._solve_cached(tuple(map(_shape_of, leaves)))
+
+    def fixed_at(self, leaves: Sequence[Any]) -> Ranges:
+        """The ranges that allow only these arguments' sizes."""
+        values = self._solve(tuple(map(_shape_of, leaves)))
+        return {symbol: ValueRanges(value, value) for symbol, value in values.items()}
+
+    def _solve(self, shapes: Shapes) -> dict[sympy.Symbol, int]:
+        values: dict[sympy.Symbol, int] = {}
+        for position in self.varying:
+            expected, got = self._shapes[position], shapes[position] or ()
+            problem = "" if len(expected) != len(got) else _bind(expected, got, values, self.ranges)
+            if problem is not None:
+                raise InputError(
+                    f"argument '{self._names[position]}': expected shape "
+                    f"({', '.join(map(str, expected))}){problem}, got {got}"
+                )
+        scope = {**SYMPY_INTERP, "math": math, "inf": math.inf}
+        scope["leaves"] = [self._stand_in(i, shape) for i, shape in enumerate(shapes)]
+        for text, code in self._guards:
+            if not eval(code, scope):
+                got = ", ".join(f"{self._names[i]} {shapes[i]}" for i in self.varying)
+                raise InputError(f"the model was captured for sizes with {text}, but got {got}")
+        return values
+
+    def _stand_in(self, position: int, shape: tuple[int, ...] | None) -> Any:
+        """For the guards, which take a varying size of 1 for 2, as tracing did."""
+        if shape is None or not self._is_tensor[position]:
+            return shape and shape[0]
+        sizes = zip(shape, self._shapes[position], strict=True)
+        return torch.empty([n if isinstance(e, int) else max(n, 2) for n, e in sizes], device="meta")
+
+
+def _bind(
+    expected: list[Any], got: tuple[int, ...], values: dict[sympy.Symbol, int], ranges: Ranges
+) -> str | None:
+    """Adds to `values`. If the shapes do not fit, returns the condition that fails."""
+    for size, actual in zip(expected, got, strict=True):
+        if isinstance(size, int) and size != actual:
+            return ""
+        if parts := as_linear(size):
+            symbol, factor, constant = parts
+            is_new = symbol not in values
+            value = values.setdefault(symbol, (actual - constant) // factor)
+            low, high = limits_of(ranges[symbol])
+            if value * factor + constant != actual:
+                return "" if is_new else f" with {symbol} = {value}"
+            if not low <= value <= high:
+                return f" with {symbol} " + (f"from {low} to {high}" if high < 2**62 else f"at least {low}")
+    return None

@@ -1,0 +1,75 @@
+"""The back end of `torch.compile(model, backend="afterglow")`."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from afterglow._errors import FallbackWarning, list_blockers
+from afterglow._partition import Options, partition
+from afterglow._program import from_module
+from afterglow._progress import Progress
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are `afterglow.compile`'s `backend`, `fallback` and `winograd`.
+
+    `mode` chooses among Inductor's ways of tuning, and has no meaning here.
+    """
+    from torch._dynamo.backends.common import aot_autograd
+
+    known = [field.name for field in dataclasses.fields(Options)]
+    if unknown := sorted(set(options or ()) - set(known)):
+        raise ValueError(f"unknown options {unknown}; Afterglow's are {known}")
+    settings = Options(**(options or {}))
+    writes_uncounted = [isinstance(x, torch.Tensor) and x.is_inference() for x in example_inputs]
+
+    def for_training(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        return _compile(graph, [], settings)  # each step changes the weights
+
+    def for_inference(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        return _compile(graph, _lasting_inputs(example_inputs, writes_uncounted), settings)
+
+    return aot_autograd(
+        fw_compiler=for_training, bw_compiler=for_training, inference_compiler=for_inference
+    )(module, example_inputs)
+
+
+def _lasting_inputs(examples: Sequence[Any], writes_uncounted: list[bool]) -> list[int]:
+    """The parameters and buffers that the graph does not write to, and whose changes would show."""
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    if metadata is None or len(metadata.input_info) != len(examples):
+        return []
+    return [
+        position
+        for position in metadata.static_input_indices
+        if position < len(examples)
+        and not metadata.input_info[position].mutates_data
+        and (isinstance(examples[position], torch.nn.Parameter) or not writes_uncounted[position])
+    ]
+
+
+def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
+    with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
+        plan = partition(from_module(graph, weights), options)
+    if plan.fallbacks:
+        message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+    run = plan.run
+
+    def call(arguments: list[Any]) -> list[Any]:
+        return run(*arguments)
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call

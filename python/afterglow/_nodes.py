@@ -1,0 +1,160 @@
+"""Facts about the nodes of an FX graph of ATen operators."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+_TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+#: Whether these give a view or a copy depends on their input's strides.
+_RESHAPES = {
+    f"aten::{name}" for name in ("contiguous", "flatten", "ravel", "reshape", "reshape_as", "to")
+}
+
+
+def traced(value: Any) -> Any:
+    """What stood for a node's result, or for each node in a structure, during capture."""
+    return fx.node.map_arg(value, lambda node: node.meta.get("val"))
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def name_of(node: fx.Node) -> str:
+    if isinstance(node.target, OpOverload):
+        return node.target._schema.name
+    return getattr(node.target, "__name__", str(node.target))
+
+
+def layer_of(node: fx.Node) -> str:
+    stack = list(node.meta.get("nn_module_stack", {}).values())
+    return str(stack[-1][0]) if stack else ""
+
+
+def source_of(node: fx.Node) -> str:
+    """The innermost line that is not PyTorch's own, if there is one."""
+    return _innermost_line(node.stack_trace or "")
+
+
+@functools.lru_cache(maxsize=256)
+def _innermost_line(stack_trace: str) -> str:
+    frames = _FRAME.findall(stack_trace)
+    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    return "{}:{}".format(*frames[-1]) if frames else ""
+
+
+def by_schema(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of a call under its name, with the defaults."""
+    return {
+        name: args[i] if i < len(args) else kwargs.get(name, default)
+        for i, (name, default) in enumerate(_formals(op))
+    }
+
+
+@functools.cache
+def _formals(op: OpOverload) -> list[tuple[str, Any]]:
+    return [(formal.name, formal.default_value) for formal in op._schema.arguments]
+
+
+@functools.cache
+def is_composite(op: OpOverload) -> bool:
+    """Whether eager PyTorch itself runs `op` as other operators, aliasing and all."""
+    return op._can_decompose()
+
+
+@functools.cache
+def may_alias(op: OpOverload) -> bool:
+    return any(returned.alias_info for returned in op._schema.returns)
+
+
+def has_tag(node: fx.Node, tag: torch.Tag) -> bool:
+    return isinstance(node.target, OpOverload) and tag in node.target.tags
+
+
+def is_number(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), _NUMBERS)
+
+
+def is_item(node: fx.Node) -> bool:
+    """Whether it picks one of an operator's several results."""
+    return node.target is operator.getitem and isinstance(traced(node.args[0]), list | tuple)
+
+
+def is_reshape(node: fx.Node) -> bool:
+    return name_of(node) in _RESHAPES
+
+
+def is_assertion(node: fx.Node) -> bool:
+    return name_of(node).startswith(("aten::_assert_", "aten::sym_constrain_range"))
+
+
+def written_by(node: fx.Node) -> list[fx.Node]:
+    """The arguments whose elements or shape it may change."""
+    op = node.target
+    if not isinstance(op, OpOverload):
+        return node.all_input_nodes if node.meta.get("has_writes") else []
+    names = _written_names(op)
+    if not names:
+        return []
+    arguments = by_schema(op, node.args, node.kwargs)
+    if not op._schema.is_mutable and not (
+        arguments.get("training") or arguments.get("use_input_stats")
+    ):
+        return []
+    found: list[fx.Node] = []
+    fx.node.map_arg([arguments[name] for name in names], found.append)
+    return found
+
+
+@functools.cache
+def _written_names(op: OpOverload) -> list[str]:
+    # The norms' schemas do not admit that training updates the statistics.
+    hides_writes = op._schema.name in (
+        "aten::batch_norm",
+        "aten::instance_norm",
+        "aten::native_batch_norm",
+    )
+    return [
+        formal.name
+        for formal in op._schema.arguments
+        if (formal.alias_info and formal.alias_info.is_write)
+        or (hides_writes and formal.name.startswith("running_"))
+    ]
+
+
+def viewed_by(node: fx.Node) -> fx.Node | None:
+    """The argument whose memory the result shares, if the node computes nothing."""
+    op = node.target
+    if not isinstance(op, OpOverload) or op._schema.is_mutable:
+        return None
+    if not is_composite(op):
+        return node.all_input_nodes[0] if may_alias(op) else None
+    found = _sharing(node, node.meta.get("val"))
+    if found is None and may_alias(op):
+        # In a program that was saved and loaded, no two stand-ins share memory.
+        with contextlib.suppress(Exception):
+            found = _sharing(node, op(*traced(node.args), **traced(node.kwargs)))
+    return found
+
+
+def _sharing(node: fx.Node, result: Any) -> fx.Node | None:
+    ours = storages_of(result)
+    return next((n for n in node.all_input_nodes if ours & storages_of(n.meta.get("val"))), None)
+
+
+def storages_of(value: Any) -> set[int]:
+    return {t.untyped_storage()._cdata for t in tensors_in(value) if t.layout is torch.strided}

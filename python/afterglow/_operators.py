@@ -1,0 +1,201 @@
+"""Hands one node at a time to the compiler's operator library."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from afterglow import _core, _dtypes, _nodes
+from afterglow._decompose import Decomposer
+from afterglow._errors import Error, InternalError, UnsupportedError
+from afterglow._sizes import ImportedSizes, memory_order
+
+#: What decompositions call some operators that the library has under another name.
+_LIBRARY_NAMES = {
+    "prims::convert_element_type": "aten::_to_copy",
+}
+
+
+def require_plain(traced: torch.Tensor) -> None:
+    """Raises UnsupportedError unless the tensor's elements lie in memory as compiled code needs."""
+    _dtypes.from_torch(traced.dtype)
+    if traced.layout is not torch.strided or traced.is_nested:
+        raise UnsupportedError("only strided tensors are supported")
+    if not traced.is_cpu and traced.device.type != "cpu":
+        raise UnsupportedError(f"device {traced.device} is not the CPU")
+    if traced.is_neg():
+        raise UnsupportedError("a tensor is lazily negated")
+
+
+def _convert(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_convert(item) for item in value]
+    if isinstance(value, torch.dtype):
+        return _dtypes.from_torch(value)
+    if isinstance(value, torch.device):
+        return value.type
+    if isinstance(value, torch.layout | torch.memory_format):
+        return 0 if value is torch.strided else str(value)
+    return value
+
+
+def _check_type(ours: Any, theirs: Any) -> None:
+    """A disagreement with PyTorch's own inference must not become a wrong answer."""
+    if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+        for pair in zip(ours, theirs, strict=False):
+            _check_type(*pair)
+    elif isinstance(ours, _core.Tensor) and isinstance(theirs, torch.Tensor):
+        dtype, shape = _dtypes.to_torch(ours.dtype), ours.shape
+        sizes = zip(shape, theirs.shape, strict=False)
+        if (
+            dtype != theirs.dtype
+            or len(shape) != theirs.ndim
+            or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
+        ):
+            raise UnsupportedError(
+                f"Afterglow infers {dtype} [{', '.join(map(str, shape))}], "
+                f"but PyTorch {theirs.dtype} {list(theirs.shape)}"
+            )
+
+
+class Operators:
+    def __init__(self, importer: _core.Importer, sizes: ImportedSizes, decomposer: Decomposer) -> None:
+        self._importer = importer
+        self._sizes = sizes
+        self._decomposer = decomposer
+        self._decomposing: list[Any] = []
+        self._where = ("", "")  # the layer and source line of the node at hand
+        self._borrowed: list[torch.Tensor] = []
+
+    def apply(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+        """The result of a node, given those of others. Raises UnsupportedError."""
+        for argument in node.all_input_nodes:  # first, as that may apply other nodes
+            value_of(argument)
+        self._where = (_nodes.layer_of(node), _nodes.source_of(node))
+        return self._evaluate(node, value_of)
+
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        try:
+            return self._importer.call(name, arguments, *self._where)
+        except (InternalError, UnsupportedError):
+            raise
+        except Error as error:  # PyTorch can say best whether the call is really wrong
+            raise UnsupportedError(str(error).partition(": ")[2]) from None
+
+    def permute(self, tensor: _core.Tensor, order: list[int]) -> _core.Tensor:
+        return tensor if order == sorted(order) else self.call("aten::permute", self=tensor, dims=order)
+
+    def constant(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
+        require_plain(tensor)
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise UnsupportedError(f"{name} is of the subclass {type(tensor).__name__}")
+        self._borrowed.append(tensor)
+        return self._importer.weight(tensor, name)
+
+    def number(self, traced: Any) -> Any:
+        if isinstance(traced, torch.SymFloat | torch.SymBool):
+            raise UnsupportedError("a number that is not an integer varies from call to call")
+        return self._sizes(traced) if isinstance(traced, torch.SymInt) else traced
+
+    def _evaluate(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), value_of)
+        op = node.target
+        if _nodes.is_item(node):
+            return args[0][args[1]]
+        if not isinstance(op, OpOverload):
+            raise UnsupportedError("only ATen operators are compiled")
+        arguments = {k: _convert(v) for k, v in _nodes.by_schema(op, args, kwargs).items()}
+        try:
+            result = self._from_library(node, op, arguments)
+        except UnsupportedError:
+            result = self._from_decomposition(node, op, value_of)
+            if result is NotImplemented:
+                raise  # the first reason is the better one
+        _check_type(result, node.meta.get("val"))
+        return result
+
+    def _from_library(self, node: fx.Node, op: OpOverload, arguments: dict[str, Any]) -> Any:
+        name = op._schema.name
+        if "quantize" in name:
+            raise UnsupportedError("quantized tensors are compiled only by torch_glow")
+        if name == "aten::as_strided":
+            return self._strided_view(node, arguments)
+        if _nodes.has_tag(node, torch.Tag.nondeterministic_seeded) and not _core.is_defined(name):
+            raise UnsupportedError("it is random")
+        result = self.call(_LIBRARY_NAMES.get(name, name), **arguments)
+        for user in node.users:
+            if user.target is operator.getitem and user.users and result[user.args[1]] is None:
+                if user.meta.get("val") is not None:
+                    raise UnsupportedError(f"its result {user.args[1]} is not implemented")
+        return result
+
+    def _strided_view(self, node: fx.Node, arguments: dict[str, Any]) -> Any:
+        """Only of a tensor that is a whole storage, and one whose strides the graph decides."""
+        source = node.all_input_nodes[0]
+        traced = source.meta["val"]
+        is_ours = source.op == "call_function" and not _nodes.viewed_by(source)
+        if not (is_ours or self._decomposing) or not _is_dense(traced):
+            raise UnsupportedError("it depends on the strides of the caller's tensor")
+        ordered = self.permute(arguments["self"], memory_order(traced))
+        return self.call(
+            "afterglow::strided_view",
+            self=self.call("aten::view", self=ordered, size=[-1]),
+            size=arguments["size"],
+            stride=arguments["stride"],
+            storage_offset=arguments["storage_offset"] or 0,
+        )
+
+    def _from_decomposition(self, node: fx.Node, op: OpOverload, value_of: Callable[[fx.Node], Any]) -> Any:
+        # A decomposition has the right values, but may give a view for a copy, or the reverse.
+        keeps_aliasing = _nodes.is_composite(op) or op._schema.is_mutable
+        is_view = not keeps_aliasing and _nodes.may_alias(op)
+        if op in self._decomposing or (is_view and not self._decomposing):
+            return NotImplemented
+        if not (found := self._decomposer(node)):
+            return NotImplemented
+        self._decomposing.append(op)
+        try:
+            with contextlib.suppress(UnsupportedError):
+                result = self._run(found[0], [value_of(argument) for argument in found[1]])
+                if is_view:
+                    return _map_tensors(value_of(found[1][0]).view_or_copy, result)
+                return result if keeps_aliasing else _map_tensors(_core.Tensor.copy, result)
+            return NotImplemented
+        finally:
+            self._decomposing.pop()
+
+    def _run(self, module: fx.GraphModule, inputs: list[Any]) -> Any:
+        values: dict[fx.Node, Any] = {}
+        next_input = iter(inputs)
+
+        def value_of(node: fx.Node) -> Any:
+            return values[node] if node in values else self.number(node.meta["val"])
+
+        for node in module.graph.nodes:
+            if node.op == "output":
+                return fx.node.map_arg(node.args[0], value_of)
+            if node.op == "placeholder":
+                values[node] = next(next_input)
+            elif node.op == "get_attr":
+                values[node] = self.constant(getattr(module, str(node.target)), node.name)
+            elif not _nodes.is_number(node):
+                values[node] = self._evaluate(node, value_of)
+        raise AssertionError("a graph ends with its output")
+
+
+def _is_dense(traced: torch.Tensor) -> bool:
+    from torch._prims_common import is_non_overlapping_and_dense_or_false
+
+    return bool(is_non_overlapping_and_dense_or_false(traced))
+
+
+def _map_tensors(function: Callable[[_core.Tensor], _core.Tensor], result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return [_map_tensors(function, item) for item in result]
+    return function(result) if isinstance(result, _core.Tensor) else result

@@ -1,0 +1,278 @@
+"""Splits a program into compiled stages and the operators that stay in PyTorch.
+
+Each stage behaves as its nodes would in eager PyTorch, so any sequence of them does too. For that,
+only tensors that own their memory pass between steps, with eager's strides. A view is taken again
+wherever it is needed: as an index map inside a stage, or by PyTorch, which copies nothing.
+"""
+
+from __future__ import annotations
+
+import copy
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from afterglow import _core, _nodes
+from afterglow._aliases import Aliases
+from afterglow._decompose import Decomposer
+from afterglow._errors import Blocker, UnsupportedError, list_blockers
+from afterglow._plan import Plan, PlanBuilder
+from afterglow._program import Program
+from afterglow._sizes import Symbols, expression_of
+from afterglow._stage import Stage
+
+#: These can take a varying number as a tensor.
+_ARITHMETIC = {f"aten::{name}" for name in ("add", "sub", "mul", "div", "full", "scalar_tensor")}
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "cpu"
+    fallback: bool = True
+    winograd: bool = True
+
+    def __post_init__(self) -> None:
+        if self.backend not in _core.Backend.__members__:
+            raise ValueError(f"unknown backend {self.backend!r}; expected 'cpu' or 'interpreter'")
+
+
+def partition(program: Program, options: Options) -> Plan:
+    """Raises UnsupportedError with every blocker, if the options allow no fallback."""
+    return _Partitioner(program, options).run()
+
+
+class _Partitioner:
+    def __init__(self, program: Program, options: Options) -> None:
+        self._program = program
+        self._options = options
+        self._aliases = Aliases(program)
+        self._symbols = Symbols(program.placeholders, program.ranges)
+        self._decomposer = Decomposer()
+        self._plan = PlanBuilder([node.name for node in program.placeholders])
+        self._stage = Stage(self._symbols, self._decomposer)
+        #: The plan's node for each value that exists outside stages.
+        self._real: dict[fx.Node, Any] = dict(zip(program.placeholders, self._plan.placeholders, strict=True))
+        #: The views that are taken again wherever they are needed, with their parents.
+        self._lazy: dict[fx.Node, fx.Node] = {}
+        self._done: set[fx.Node] = set()
+        #: The tensors whose very rank is not known until the call.
+        self._unshaped: set[fx.Node] = set()
+        self._blockers: list[Blocker] = []
+
+    def run(self) -> Plan:
+        *nodes, output = self._program.graph.nodes
+        for node in nodes:
+            if node.op not in ("placeholder", "get_attr") and node not in self._done:
+                self._place(node)
+            self._done.add(node)
+        self._close_stage()
+        if self._is_refused():
+            blockers = list(dict.fromkeys(self._blockers))
+            raise UnsupportedError(f"cannot compile:{list_blockers(blockers)}", blockers)
+        return self._plan.finish(fx.node.map_arg(output.args[0], self._result))
+
+    def _is_refused(self) -> bool:
+        return bool(self._blockers) and not self._options.fallback
+
+    def _place(self, node: fx.Node) -> None:
+        if self._is_size(node):
+            return
+        if _nodes.is_item(node) and node.all_input_nodes[0] not in self._lazy:
+            self._run_in_pytorch(node, None)
+        elif _nodes.is_assertion(node) or self._aliases.depends_on_callers_strides(node):
+            self._run_in_pytorch(node, None)
+        elif self._changes_layout(node):
+            self._fix_views()
+            only_relabels = _nodes.has_tag(node, torch.Tag.inplace_view)
+            self._run_in_pytorch(node, None if only_relabels else "it resizes its out= argument")
+        else:
+            try:
+                self._compile(node)
+            except UnsupportedError as error:
+                only_numbers = all(map(_nodes.is_number, [node, *node.all_input_nodes]))
+                computes = node not in self._aliases.parents and not only_numbers
+                self._run_in_pytorch(node, str(error) if computes else None)
+
+    def _is_size(self, node: fx.Node) -> bool:
+        """Whether it is a number that follows from the sizes of the arguments."""
+        return (
+            _nodes.is_number(node)
+            and self._symbols.determine(node.meta["val"])
+            and self._unshaped.isdisjoint(node.all_input_nodes)
+        )
+
+    @staticmethod
+    def _changes_layout(node: fx.Node) -> bool:
+        op: Any = node.target
+        returns_written = bool(node.users) and hasattr(op, "_schema") and op._schema.is_mutable and _nodes.may_alias(op)
+        return returns_written or _nodes.has_tag(node, torch.Tag.inplace_view)
+
+    # Inside stages.
+
+    def _compile(self, node: fx.Node) -> None:
+        if not self._unshaped.isdisjoint(node.all_input_nodes):
+            raise UnsupportedError("an earlier squeeze leaves the number of dimensions open")
+        if _nodes.is_number(node):
+            raise UnsupportedError("it turns a tensor into a Python number")
+        if not self._symbols.determine(node.meta.get("val")):
+            raise UnsupportedError("the shape of its result depends on the data")
+        if parent := self._aliases.parents.get(node):
+            self._stage.values[node] = self._view(node)
+            self._lazy[node] = parent
+            return
+
+        if self._stage.written and self._outside_roots(node.all_input_nodes) - {self._stage.written}:
+            self._close_stage()
+        written = self._outside_roots(_nodes.written_by(node))
+        result = self._stage.operators.apply(node, lambda argument: self._argument(node, argument))
+        self._stage.written = next(iter(written), self._stage.written)
+        self._add_made(node, result.copy() if _nodes.is_reshape(node) else result)
+        if len(written) > 1:
+            self._done.add(node)
+            self._close_stage()
+
+    def _add_made(self, node: fx.Node, result: Any) -> None:
+        self._stage.values[node] = result
+        if isinstance(result, _core.Tensor):
+            self._stage.made[node] = None
+        elif result is None:
+            self._real[node] = None
+        else:
+            for item in node.users:
+                self._done.add(item)
+                self._add_made(item, result[item.args[1]])
+
+    def _root_of(self, node: fx.Node) -> fx.Node:
+        while node in self._lazy:
+            node = self._lazy[node]
+        return node
+
+    def _is_constant(self, node: fx.Node) -> bool:
+        return node.op == "get_attr" and node not in self._aliases.state
+
+    def _outside_roots(self, nodes: list[fx.Node]) -> set[fx.Node]:
+        """The stage's inputs behind `nodes`. Any two of these may overlap."""
+        roots = {self._root_of(node) for node in nodes if not _nodes.is_number(node)}
+        return {n for n in roots if n not in self._stage.made and not self._is_constant(n)}
+
+    def _view(self, node: fx.Node) -> Any:
+        operators = self._stage.operators
+        result = operators.apply(node, self._value)
+        if _nodes.is_reshape(node):  # the library cannot tell that this one is a view
+            source = self._value(node.all_input_nodes[0])
+            return operators.call("aten::view", self=source, size=result.shape)
+        return result
+
+    def _argument(self, user: fx.Node, node: fx.Node) -> Any:
+        traced = node.meta.get("val")
+        is_integer = isinstance(traced, torch.SymInt) and self._is_size(node)
+        if not isinstance(traced, torch.SymInt | torch.SymFloat) or is_integer:
+            return self._value(node)
+        # As a tensor it would be rounded to a 16-bit dtype, which a number is not.
+        if _nodes.name_of(user) not in _ARITHMETIC or user.meta["val"].dtype.itemsize == 2:
+            raise UnsupportedError("a number that it takes varies from call to call")
+        if node not in self._stage.inputs:
+            boxed = torch.empty((), dtype=_box_type(node), device="cpu")
+            self._stage.values[node] = self._stage.add_input(node, boxed, is_weight=False)
+        return self._stage.values[node]
+
+    def _value(self, node: fx.Node) -> Any:
+        stage, traced = self._stage, node.meta.get("val")
+        if _nodes.is_number(node):
+            if not self._is_size(node):
+                raise UnsupportedError("a number that it takes depends on the data")
+            return stage.operators.number(traced)
+        if node not in stage.values:
+            if node in self._lazy:
+                stage.values[node] = self._view(node)
+            elif not isinstance(traced, torch.Tensor):
+                if traced is not None and not isinstance(traced, str) or node.op != "placeholder":
+                    raise UnsupportedError("only ATen operators on tensors are compiled")
+                return traced
+            elif self._is_constant(node):
+                name = str(node.target)
+                stage.values[node] = stage.operators.constant(self._program.attributes[name], name)
+            else:
+                stage.values[node] = stage.add_input(node, traced, is_weight=node in self._program.weights)
+        return stage.values[node]
+
+    def _is_needed_later(self, node: fx.Node) -> bool:
+        return any(
+            self._is_needed_later(user) if user in self._lazy else not self._is_size(user)
+            for user in node.users
+            if user in self._lazy or user not in self._done
+        )
+
+    def _close_stage(self) -> None:
+        stage, self._stage = self._stage, Stage(self._symbols, self._decomposer)
+        results = [node for node in stage.made if self._is_needed_later(node)]
+        if self._is_refused() or not (results or stage.written):
+            self._real |= dict.fromkeys(results)
+            return
+        options = self._options
+        compiled = stage.compile(results, _core.Backend[options.backend], options.winograd)
+        inputs = [self._stage_input(node) for node in stage.inputs]
+        sizes = [self._symbols.compute(e, self._plan.placeholders) for e in compiled.given_sizes]
+        self._real |= zip(results, self._plan.add_stage(compiled, inputs, sizes), strict=True)
+
+    def _stage_input(self, node: fx.Node) -> Any:
+        if not _nodes.is_number(node):
+            return self._realize(node)
+        options = {"dtype": _box_type(node), "device": "cpu"}
+        return self._plan.call(torch.scalar_tensor, (self._realize(node),), options)
+
+    # Outside stages.
+
+    def _run_in_pytorch(self, node: fx.Node, reason: str | None) -> None:
+        """Without a reason it computes nothing. If it can, it runs ahead of the open stage."""
+        blocker = None
+        if reason is not None:
+            blocker = Blocker(_nodes.name_of(node), reason, _nodes.layer_of(node), _nodes.source_of(node))
+            self._blockers.append(blocker)
+        if self._stage.written or _nodes.written_by(node):
+            self._close_stage()
+        self._real[node] = self._repeat(node, blocker)
+        if _nodes.name_of(node) == "aten::squeeze" or self._unshaped & set(node.all_input_nodes):
+            self._unshaped.add(node)
+
+    def _repeat(self, node: fx.Node, blocker: Blocker | None = None) -> fx.Node:
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._realize)
+        target: Any = node.target
+        if node.op == "call_method":
+            target, args = operator.call, (self._plan.call(getattr, (args[0], target), {}), *args[1:])
+        return self._plan.call(target, args, kwargs, blocker)
+
+    def _realize(self, node: fx.Node) -> Any:
+        if node in self._stage.made:
+            self._close_stage()
+        if node not in self._real:
+            if node.op == "get_attr":
+                value = self._program.attributes[str(node.target)]
+                if isinstance(value, torch.Tensor) and self._is_constant(node):
+                    value = copy.deepcopy(value.detach())  # it is captured now, like the rest
+                self._real[node] = self._plan.hold(value)
+            elif node in self._lazy:
+                self._real[node] = self._repeat(node)
+            else:
+                expression = expression_of(node.meta["val"])
+                self._real[node] = self._symbols.compute(expression, self._plan.placeholders)
+        return self._real[node]
+
+    def _fix_views(self) -> None:
+        """Takes the views now, before their parents' shapes change under them."""
+        self._close_stage()
+        for view in [view for view in self._lazy if self._is_needed_later(view)]:
+            self._realize(view)
+        self._lazy.clear()
+
+    def _result(self, node: fx.Node) -> Any:
+        if self._is_constant(self._aliases.root_of(node)):  # the caller might write to it
+            return self._plan.call(torch.clone, (self._realize(node),), {})
+        return self._realize(node)
+
+
+def _box_type(node: fx.Node) -> torch.dtype:
+    return torch.float64 if isinstance(node.meta["val"], torch.SymFloat) else torch.int64

@@ -1,0 +1,187 @@
+"""One plain form for the graphs that torch.export and torch.compile capture."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from afterglow import _nodes
+from afterglow._sizes import Ranges
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Program:
+    """A flat graph that returns a list.
+
+    Its placeholders are a call's arguments, and its attributes are the model's tensors and the
+    branches of control flow. A node that writes to a tensor has no users: they use that tensor.
+    """
+
+    graph: fx.Graph = field(default_factory=fx.Graph)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    #: The placeholders that seldom change.
+    weights: set[fx.Node] = field(default_factory=set)
+    ranges: Ranges = field(default_factory=dict)
+
+    @property
+    def placeholders(self) -> list[fx.Node]:
+        return list(self.graph.find_nodes(op="placeholder"))
+
+    def as_module(self) -> fx.GraphModule:
+        """Runs in PyTorch."""
+        graph = fx.Graph()
+        graph.output(graph.graph_copy(self.graph, {}))
+        return fx.GraphModule(self.attributes, graph)
+
+
+def from_export(exported: ExportedProgram, names: Sequence[str], ranges: Ranges) -> Program:
+    """`names` are what messages call the arguments."""
+    builder = _Builder(ranges)
+    state = {**exported.state_dict, **exported.constants}
+    next_name = iter(names)
+    inputs: list[fx.Node] = []
+    by_target: dict[str, fx.Node] = {}
+    for spec, node in zip(exported.graph_signature.input_specs, exported.graph.nodes, strict=False):
+        if spec.kind == InputKind.USER_INPUT:
+            inputs.append(builder.placeholder(node, next(next_name)))
+        else:
+            value = torch.empty(0) if spec.kind == InputKind.TOKEN else state[spec.target or ""]
+            inputs.append(builder.attribute(node, value))
+        by_target[spec.target or node.name] = inputs[-1]
+
+    results = []
+    outputs = builder.inline(exported.graph_module, inputs)
+    for output, value in zip(exported.graph_signature.output_specs, outputs, strict=True):
+        if output.kind == OutputKind.USER_OUTPUT:
+            results.append(value)
+        elif output.kind.name.endswith("_MUTATION"):
+            builder.write(by_target[str(output.target)], value)
+    return builder.finish(results)
+
+
+def from_module(module: fx.GraphModule, weights: Sequence[int] = ()) -> Program:
+    """`weights` are positions among the placeholders."""
+    builder = _Builder({})
+    inputs = [builder.placeholder(n, n.name) for n in module.graph.find_nodes(op="placeholder")]
+    program = builder.finish(builder.inline(module, inputs))
+    program.weights = {inputs[position] for position in weights}
+    return program
+
+
+class _Builder:
+    def __init__(self, ranges: Ranges) -> None:
+        self._program = Program(ranges=ranges)
+        self._graph = self._program.graph
+        self._attributes: dict[int, fx.Node] = {}
+
+    def placeholder(self, original: fx.Node, name: str) -> fx.Node:
+        node = self._graph.placeholder(f"{original.name}_")
+        node.meta = {"val": original.meta.get("val"), "argument": name}
+        return node
+
+    def attribute(self, original: fx.Node, value: Any) -> fx.Node:
+        if id(value) not in self._attributes:
+            name = f"{original.name}_{len(self._attributes)}"
+            self._program.attributes[name] = value
+            node = self._attributes[id(value)] = self._graph.create_node("get_attr", name)
+            node.meta["val"] = original.meta.get("val", value)
+        return self._attributes[id(value)]
+
+    def write(self, target: fx.Node, value: fx.Node) -> None:
+        self._graph.call_function(aten.copy_.default, (target, value)).meta = dict(target.meta)
+
+    def inline(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        values: dict[fx.Node, Any] = {}
+        next_input = iter(inputs)
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                values[node] = next(next_input)
+            elif node.op == "get_attr":
+                values[node] = self.attribute(node, operator.attrgetter(str(node.target))(module))
+            else:
+                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                if node.op == "output":
+                    return args[0]
+                values[node] = self._call(node, args, kwargs)
+        raise AssertionError("a graph ends with its output")
+
+    def _call(self, original: fx.Node, args: Any, kwargs: Mapping[str, Any]) -> Any:
+        name, target = _nodes.name_of(original), original.target
+        if name == "wrap_with_set_grad_enabled":
+            return self.inline(self._program.attributes[args[1].target], args[2:])
+        if name == "wrap_with_autocast" and not (args[0] == "cpu" and args[2]):
+            return self.inline(self._program.attributes[args[4].target], args[5:])
+        if target is operator.getitem and isinstance(args[0], list | tuple):
+            return args[0][args[1]]
+        if name == "aten::_assert_tensor_metadata":  # it speaks of the traced example
+            return None
+        if _nodes.has_tag(original, torch.Tag.inplace_view):
+            target = _view_for(original, args[0]) or target
+
+        node = self._graph.create_node(original.op, target, args, dict(kwargs), original.name)
+        node.meta = dict(original.meta)
+        if not isinstance(target, OpOverload):
+            node.meta["has_writes"] = any(map(self._has_writes, node.all_input_nodes))
+        return _result_of(node)
+
+    def _has_writes(self, node: fx.Node) -> bool:
+        branch = self._program.attributes.get(str(node.target))
+        return isinstance(branch, fx.GraphModule) and any(
+            _nodes.written_by(inner)
+            for module in branch.modules()
+            for inner in getattr(module, "graph", fx.Graph()).nodes
+        )
+
+    def finish(self, results: Sequence[Any]) -> Program:
+        self._graph.output(list(results))
+        for node in reversed(self._graph.nodes):
+            if not node.users and _is_pure(node):
+                self._graph.erase_node(node)
+        return self._program
+
+
+def _view_for(node: fx.Node, subject: fx.Node) -> OpOverload | None:
+    """`transpose` for `transpose_`, unless the caller could tell the difference."""
+    name = _nodes.name_of(node).removeprefix("aten::").removesuffix("_")
+    if name not in ("detach", "squeeze", "t", "transpose", "unsqueeze"):
+        return None
+    if name != "detach" and subject.op != "call_function":
+        return None
+    view: OpOverload = getattr(getattr(aten, name), getattr(node.target, "_overloadname", ""))
+    return view
+
+
+def _result_of(node: fx.Node) -> fx.Node:
+    """The argument that an in-place or out= operator returns, or else the node."""
+    op = node.target
+    if isinstance(op, OpOverload) and op._schema.is_mutable and _nodes.may_alias(op):
+        written = _nodes.written_by(node)
+        layouts = {repr((t.shape, t.stride())) for t in _nodes.tensors_in(_nodes.traced([node, *written]))}
+        if len(written) == len(layouts) == 1 and not _nodes.has_tag(node, torch.Tag.inplace_view):
+            return written[0]
+    return node
+
+
+def _is_pure(node: fx.Node) -> bool:
+    if node.op == "get_attr" or node.target is operator.getitem:
+        return True
+    if node.op != "call_function" or _nodes.is_assertion(node):
+        return False
+    if not isinstance(node.target, OpOverload):
+        return _nodes.is_number(node)
+    return (
+        node.target.namespace == "aten"
+        and node.meta.get("val") is not None
+        and not _nodes.has_tag(node, torch.Tag.nondeterministic_seeded)
+        and not _nodes.written_by(node)
+    )

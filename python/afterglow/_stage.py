@@ -1,0 +1,91 @@
+"""A stretch of a program that becomes one piece of compiled code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+
+from afterglow import _core, _dtypes
+from afterglow._decompose import Decomposer
+from afterglow._operators import Operators, require_plain
+from afterglow._sizes import ImportedSizes, Symbols, memory_order
+
+
+@dataclass(frozen=True)
+class CompiledStage:
+    executable: _core.Executable
+    #: The values of these follow the inputs in a call.
+    given_sizes: list[sympy.Expr]
+    #: Pairs of an input and the output to copy into it.
+    write_backs: list[tuple[int, int]]
+    #: For each result, whether it is an input or else an output, and which.
+    results: list[tuple[bool, int]]
+
+
+def _allocator(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
+    # Inductor's skips the dispatcher, which takes a microsecond.
+    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+    if quick is None:
+        return functools.partial(torch.empty_strided, dtype=dtype, device="cpu")
+    return lambda shape, strides: quick(shape, strides, dtype)
+
+
+class Stage:
+    """It owns what its imported graph borrows."""
+
+    def __init__(self, symbols: Symbols, decomposer: Decomposer) -> None:
+        self._importer = _core.Importer(_dtypes.from_torch(torch.get_default_dtype()))
+        self._sizes = ImportedSizes(symbols, self._importer)
+        self._layouts: list[tuple[list[int], torch.dtype]] = []
+        self.operators = Operators(self._importer, self._sizes, decomposer)
+        #: The imported results of the nodes that it has seen.
+        self.values: dict[fx.Node, Any] = {}
+        self.inputs: list[fx.Node] = []
+        #: The tensors that it makes, in order.
+        self.made: dict[fx.Node, None] = {}
+        #: The input that it writes to. There is at most one, since others might overlap it.
+        self.written: fx.Node | None = None
+
+    def add_input(self, node: fx.Node, traced: torch.Tensor, *, is_weight: bool) -> _core.Tensor:
+        """The code is fastest for `traced`'s order of axes in memory, but takes any."""
+        require_plain(traced)
+        order = memory_order(traced)
+        long_axes = [axis for axis in order if str(traced.shape[axis]) != "1"]
+        order = sorted(order) if long_axes == sorted(long_axes) else order
+        shape = [self._sizes(traced.shape[axis]) for axis in order]
+        is_weight = is_weight and all(isinstance(size, int) for size in shape)
+        declare = self._importer.changing_weight if is_weight else self._importer.input
+        base = declare(node.meta.get("argument", node.name), _dtypes.from_torch(traced.dtype), shape)
+        self.inputs.append(node)
+        self._layouts.append((order, traced.dtype))
+        return self.operators.permute(base, sorted(range(len(order)), key=order.__getitem__))
+
+    def compile(self, results: list[fx.Node], backend: _core.Backend, winograd: bool) -> CompiledStage:
+        """The results get the strides that they have in eager PyTorch."""
+        wanted = [(memory_order(node.meta["val"]), node.meta["val"].dtype) for node in results]
+        imported = self._importer.finish(
+            [
+                self.operators.permute(self.values[node], order)
+                for node, (order, _) in zip(results, wanted, strict=True)
+            ]
+        )
+        write_backs, places = imported.write_backs, imported.results
+        layouts = {output: self._layouts[written] for written, output in write_backs}
+        layouts |= {i: layout for (is_input, i), layout in zip(places, wanted, strict=True) if not is_input}
+        outputs = [layouts[i] for i in range(len(layouts))]
+        executable = _core.Executable(
+            imported,
+            backend,
+            winograd,
+            [order for order, _ in self._layouts],
+            [order for order, _ in outputs],
+            [_allocator(dtype) for _, dtype in outputs],
+        )
+        given = [self._sizes.meanings[str(size)] for size in executable.given_sizes]
+        return CompiledStage(executable, given, write_backs, places)

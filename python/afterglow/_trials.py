@@ -1,0 +1,95 @@
+"""Runs of one program that start from the same state, and their comparison."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from afterglow._aliases import Aliases
+from afterglow._partition import Options, partition
+from afterglow._program import Program
+
+_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
+_USUAL_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Route:
+    options: Options
+    spreads_inputs: bool = False
+
+
+def _copy(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+def spread(value: Any) -> Any:
+    """A copy with a gap after each element."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    strides = [2 * stride for stride in torch.empty_like(value).stride()]
+    return value.new_empty_strided(value.shape, strides).copy_(value.detach())
+
+
+def error_of(actual: Any, expected: Any) -> float:
+    if not isinstance(expected, torch.Tensor) or not isinstance(actual, torch.Tensor):
+        return 0.0 if repr(actual) == repr(expected) else math.inf
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return math.inf
+    actual, expected = actual.to_dense(), expected.to_dense()
+    if not (expected.is_floating_point() or expected.is_complex()):
+        return 0.0 if torch.equal(actual, expected) else math.inf
+    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
+    if not differs.any():
+        return 0.0
+    wide = torch.promote_types(expected.dtype, torch.float64)
+    scale = expected.to(wide).abs().nan_to_num(0, 0, 0).max()
+    error = float((actual[differs].to(wide) - expected[differs].to(wide)).abs().max() / scale)
+    return math.inf if math.isnan(error) else error
+
+
+class Trials:
+    def __init__(self, program: Program, arguments: Sequence[Any], tolerance: float | None) -> None:
+        self._arguments = arguments
+        self._tolerance = tolerance
+        attributes = program.attributes
+        self._state = [attributes[str(node.target)] for node in Aliases(program).state]
+
+    def for_other(self, program: Program, arguments: Sequence[Any]) -> Trials:
+        return Trials(program, arguments, self._tolerance)
+
+    def run(self, function: Callable[..., Any], copy: Callable[[Any], Any] = _copy) -> list[Any]:
+        """The results, and then the arguments and the model's state as the call leaves them."""
+        arguments = [copy(value) for value in self._arguments]
+        before = [_copy(tensor) for tensor in self._state]
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            try:
+                results = function(*arguments)
+                return [_copy(x) for x in pytree.tree_leaves([results, arguments, self._state])]
+            finally:
+                for tensor, value in zip(self._state, before, strict=True):
+                    tensor.copy_(value)
+
+    def run_program(self, program: Program, route: Route | None) -> list[Any]:
+        """Without a route, in PyTorch."""
+        if route is None:
+            return self.run(program.as_module())
+        return self.run(partition(program, route.options).run, spread if route.spreads_inputs else _copy)
+
+    def tolerance_for(self, value: Any) -> float:
+        if self._tolerance is not None:
+            return self._tolerance
+        return _TOLERANCES.get(getattr(value, "dtype", torch.float32), _USUAL_TOLERANCE)
+
+    def compare(self, actual: Sequence[Any], expected: Sequence[Any]) -> tuple[float, bool]:
+        """The largest error, and whether all are small enough."""
+        if len(actual) != len(expected):
+            return math.inf, False
+        errors = list(map(error_of, actual, expected))
+        allowed = map(self.tolerance_for, expected)
+        return max(errors, default=0.0), all(e <= most for e, most in zip(errors, allowed, strict=True))

@@ -1,0 +1,51 @@
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "base/buffer.h"
+#include "compiler/compiler.h"
+
+namespace afterglow::compiler {
+namespace {
+
+/// A block with the same bytes that is already in use, or else `block`.
+Buffer shared(Buffer block, int64_t bytes) {
+  constexpr int64_t kLeastWorthSharing = int64_t{1} << 16;
+  if (bytes < kLeastWorthSharing) return block;
+  static std::mutex mutex;
+  static std::multimap<int64_t, std::weak_ptr<std::byte>> blocks;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(blocks, [](const auto& entry) { return entry.second.expired(); });
+  for (auto [entry, end] = blocks.equal_range(bytes); entry != end; ++entry) {
+    Buffer other = entry->second.lock();
+    if (other && std::memcmp(other.get(), block.get(), bytes) == 0) return other;
+  }
+  blocks.emplace(bytes, block);
+  return block;
+}
+
+}  // namespace
+
+std::vector<Array> prepare(const runtime::Executable& preparation,
+                           std::span<const TensorView> weights, runtime::Team team) {
+  const std::vector<TensorType>& types = preparation.signature().outputs;
+  Ints offsets{0};
+  for (const TensorType& type : types) offsets.push_back(offsets.back() + aligned(byte_size(type).value()));
+  Buffer block = allocate(offsets.back());
+  std::vector<std::byte*> places;
+  for (size_t i = 0; i < types.size(); ++i) {
+    places.push_back(block.get() + offsets[i]);
+    std::fill(places[i] + byte_size(types[i]).value(), block.get() + offsets[i + 1], std::byte{});
+  }
+  preparation.run({.inputs = weights, .outputs = places, .team = team});
+  block = shared(std::move(block), offsets.back());
+
+  std::vector<Array> outputs;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const Ints shape = to_ints(types[i].shape);
+    outputs.emplace_back(TensorView{types[i].dtype, block.get() + offsets[i], shape, contiguous_strides(shape)}, block);
+  }
+  return outputs;
+}
+
+}  // namespace afterglow::compiler

@@ -1,0 +1,284 @@
+// Fused Winograd convolution. A task is one block of tiles against one panel of output channels:
+//
+//   1. transform the block's inputs into scratch, unless the thread's last task has done so;
+//   2. for each point, multiply [tile, channel] by the panel's [channel, column], into scratch;
+//   3. transform those products back, and hand each output to the epilogue.
+//
+// So nothing but the input and the result leaves the core's cache.
+#include "graph/winograd.h"
+
+#include <algorithm>
+
+#include "schedule/generators.h"
+#include "schedule/iteration.h"
+#include "schedule/tile.h"
+#include <optional>
+#include "schedule/schedule.h"
+#include "base/buffer.h"
+#include "base/error.h"
+
+namespace afterglow::schedule {
+namespace {
+
+using loops::Value;
+using Line = std::vector<Value>;
+
+Value scaled_sum(Value x, double factor, Value addend) {
+  if (factor == 1) return addend + x;
+  return factor == -1 ? addend - x : mul_add(x, factor, addend);
+}
+
+/// Applies the product of (x^2 - p^2) over `roots`, as a filter, to every other input from `first`.
+Value even_filter(const Line& inputs, size_t first, const std::vector<double>& roots) {
+  std::vector<double> taps{1};  // from the highest power down
+  for (const double p : roots) {
+    taps.push_back(0);
+    for (size_t i = taps.size() - 1; i > 0; --i) taps[i] -= p * p * taps[i - 1];
+  }
+  Value sum = inputs[first + (2 * roots.size())];
+  for (size_t i = 1; i < taps.size(); ++i) sum = scaled_sum(inputs[first + (2 * (roots.size() - i))], taps[i], sum);
+  return sum;
+}
+
+/// A point's row is the product of (x - q) over the other finite points q. The rows of p and -p
+/// share their even and odd halves.
+Line to_points(const Line& inputs) {
+  const std::vector<double> pairs = graph::winograd_pairs(std::ssize(inputs));
+  Line points{even_filter(inputs, 0, pairs)};
+  for (const double p : pairs) {
+    std::vector<double> others = pairs;
+    std::erase(others, p);
+    const Value odd = even_filter(inputs, 1, others);
+    const Value even = even_filter(inputs, 2, others);
+    points.insert(points.end(), {scaled_sum(odd, p, even), scaled_sum(odd, -p, even)});
+  }
+  points.push_back(even_filter(inputs, 1, pairs));
+  return points;
+}
+
+/// Output k is the sum of p^k times the product at p.
+Line from_points(const Line& points) {
+  const std::vector<double> pairs = graph::winograd_pairs(std::ssize(points));
+  std::vector<std::optional<Value>> sums(points.size() - 2);
+  sums.front() = points.front();
+  sums.back() = points.back();
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    const std::array halves{points[(2 * i) + 1] + points[(2 * i) + 2], points[(2 * i) + 1] - points[(2 * i) + 2]};
+    double power = 1;
+    for (size_t k = 0; k < sums.size(); ++k, power *= pairs[i]) {
+      sums[k] = sums[k] ? scaled_sum(halves.at(k % 2), power, *sums[k]) : halves.at(k % 2) * power;
+    }
+  }
+  Line outputs;
+  for (const std::optional<Value>& sum : sums) outputs.push_back(sum.value_or(Value()));
+  return outputs;
+}
+
+/// Applies `transform` along both axes of a grid. Each row that results goes to `use` at once, to
+/// free its registers.
+void transform_grid(int64_t rows, int64_t columns, Line (*transform)(const Line&),
+                    const std::function<Value(int64_t row, int64_t column)>& read,
+                    const std::function<void(int64_t row, const Line&)>& use) {
+  std::vector<Line> halfway;
+  for (int64_t column = 0; column < columns; ++column) {
+    Line line;
+    for (int64_t row = 0; row < rows; ++row) line.push_back(read(row, column));
+    line = transform(line);
+    halfway.resize(line.size());
+    for (size_t row = 0; row < line.size(); ++row) halfway[row].push_back(line[row]);
+  }
+  for (int64_t row = 0; row < std::ssize(halfway); ++row) use(row, transform(halfway[row]));
+}
+
+class WinogradKernel {
+ public:
+  explicit WinogradKernel(Emitter& e)
+      : e_(e),
+        b_(e.builder()),
+        node_(e.anchor()),
+        weights_(node_.operand(1)),
+        dtype_(node_.dtype()),
+        lanes_(b_.target().lanes(dtype_)),
+        down_(weights_.size(1).value()),
+        across_(weights_.size(2).value()),
+        channels_(weights_.size(3).value()),
+        width_(weights_.size(4).value()),
+        grid_{node_.size(0), ceil_div(node_.size(1), down_ - 2), ceil_div(node_.size(2), across_ - 2)},
+        tiles_(numel(grid_)),
+        block_(choose_block()),
+        row_stride_(round_up(channels_, lanes_).value()),
+        lane_(b_.lane(lanes_, lanes_)),
+        // An odd number of lines between points keeps them out of each other's cache sets.
+        input_stride_(odd_lines(block_ * row_stride_)),
+        product_stride_(odd_lines(block_ * width_)),
+        inputs_(b_.scratch(dtype_, down_ * across_ * input_stride_)),
+        products_(b_.scratch(dtype_, down_ * across_ * product_stride_)) {}
+
+  void emit() {
+    const Expr& panels = weights_.size(0);
+    b_.tasks(ceil_div(tiles_, block_) * panels, [&](const Expr& task) {
+      const Expr block = task / panels;
+      const Expr first = block * block_;
+      const Expr count = min(tiles_ - first, block_);
+      const loops::Pointer memo = b_.memo();
+      b_.when(~equal(b_.load(memo, 0), b_.index(block + 1)), [&] {
+        b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_input(first, tile); });
+        b_.store(memo, 0, b_.index(block + 1));
+      });
+      multiply(task % panels, count);
+      b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_output(first, tile, task % panels); });
+    });
+    e_.describe("winograd conv 3x3", fmt::format("F({}x{}), tile {}x{}, blocks of {} tiles", down_ - 2, across_ - 2,
+                                                 rows_of(block_), width_, block_));
+  }
+
+ private:
+  int64_t odd_lines(int64_t elements) const {
+    const int64_t line = kAlignment / size_of(dtype_);
+    return (ceil_div(elements, line).value() | 1) * line;
+  }
+
+  int64_t rows_of(int64_t tiles) const { return even_share(tiles, tile_rows(b_.target(), width_ / lanes_)); }
+
+  /// Weights that stay in L2 want a small block beside them, and others a block that is large
+  /// enough to repay their streaming.
+  int64_t choose_block() const {
+    const int64_t point_bytes = down_ * across_ * size_of(dtype_);
+    const int64_t weight_bytes = byte_size(weights_.type()).value();
+    const int64_t l2 = b_.target().l2_bytes;
+    const int64_t rows = tile_rows(b_.target(), width_ / lanes_);
+    const int64_t fitting = l2 / 2 / (point_bytes * (channels_ + width_));
+    const int64_t most = weight_bytes <= l2 * 5 / 8 ? 2 * rows : std::max<int64_t>(fitting, 32);
+    return even_share(std::max<int64_t>(estimate(tiles_), 1), most);
+  }
+
+  /// The image, and the row and column of the tile's first output.
+  Index corner_of(const Expr& tile) {
+    Index corner = unflatten(tile, grid_);
+    corner[1] *= down_ - 2;
+    corner[2] *= across_ - 2;
+    return corner;
+  }
+
+  void transform_input(const Expr& first, const Expr& tile) {
+    const graph::Value x = node_.operand(0);
+    const Index corner = corner_of(first + tile);
+    // Padding reads the nearest pixel, and then counts as 0.
+    const auto along = [&](int64_t axis, int64_t count) {
+      std::vector<Lanes> positions;
+      for (int64_t i = 0; i < count; ++i) {
+        const Expr at = corner[axis] + i - node_->attributes.starts[axis - 1];
+        positions.push_back({min(max(at, 0), x.size(axis) - 1), b_.where_inside(at, x.size(axis))});
+      }
+      return positions;
+    };
+    const std::vector<Lanes> rows = along(1, down_);
+    const std::vector<Lanes> columns = along(2, across_);
+    for_each_vector(b_, channels_, lanes_, [&](const Lanes& channel) {
+      const auto read = [&](int64_t row, int64_t column) {
+        const Index at{corner[0], rows[row].position, columns[column].position, channel.position};
+        return blend(both(rows[row].mask, columns[column].mask), e_.element(x, at, channel.mask), 0);
+      };
+      transform_grid(down_, across_, to_points, read, [&](int64_t row, const Line& line) {
+        for (int64_t column = 0; column < across_; ++column) {
+          b_.store(inputs_, ((row * across_) + column) * input_stride_ + tile * row_stride_ + channel.position, line[column]);
+        }
+      });
+    });
+  }
+
+  /// The last register tile of a short block also multiplies stale rows, which nothing reads.
+  void multiply(const Expr& panel, const Expr& count) {
+    const int64_t vectors = width_ / lanes_;
+    const int64_t rows = rows_of(block_);
+    const int64_t slab = channels_ * width_;
+    b_.loop(down_ * across_, [&](const Expr& point) {
+      const loops::Pointer weights = b_.advance(e_.dense(weights_), (panel * down_ * across_ + point) * slab);
+      for_each_tile(b_, block_, rows, [&](const Expr& start, int64_t size) {
+        b_.when(b_.where_less(start, count), [&] {
+          Tile tile(b_, dtype_, size, vectors);
+          tile.accumulate(
+              channels_,
+              [&](int64_t r, const Expr& k) { return b_.load(inputs_, point * input_stride_ + (start + r) * row_stride_ + k); },
+              [&](int64_t v, const Expr& k) { return b_.load(weights, k * width_ + v * lanes_ + lane_); },
+              [&](const Expr& k) {
+                prefetch_share(b_, b_.advance(weights, slab), width_, ceil_div(block_, rows), start / rows * channels_ + k);
+              });
+          tile.for_each([&](int64_t r, int64_t v, Value sum) {
+            b_.store(products_, point * product_stride_ + (start + r) * width_ + v * lanes_ + lane_, sum);
+          });
+        });
+      });
+    });
+  }
+
+  void transform_output(const Expr& first, const Expr& tile, const Expr& panel) {
+    const Index corner = corner_of(first + tile);
+    b_.loop(width_ / lanes_, [&](const Expr& v) {
+      const Lanes channel = node_.size(3) % width_ == 0 ? Lanes{panel * width_ + v * lanes_ + lane_, {}}
+                                                        : vector_at(b_, panel * width_ + v * lanes_, node_.size(3), lanes_);
+      const auto read = [&](int64_t row, int64_t column) {
+        return b_.load(products_, ((row * across_) + column) * product_stride_ + tile * width_ + v * lanes_ + lane_);
+      };
+      transform_grid(down_, across_, from_points, read, [&](int64_t row, const Line& line) {
+        b_.when(b_.where_less(corner[1] + row, node_.size(1)), [&] {
+          for (int64_t column = 0; column < std::ssize(line); ++column) {
+            b_.when(b_.where_less(corner[2] + column, node_.size(2)), [&] {
+              e_.finish({corner[0], corner[1] + row, corner[2] + column, channel.position}, line[column], channel.mask);
+            });
+          }
+        });
+      });
+    });
+  }
+
+  Emitter& e_;
+  loops::Builder& b_;
+  graph::Value node_;
+  graph::Value weights_;
+  DType dtype_;
+  int lanes_;
+  int64_t down_;  // points
+  int64_t across_;
+  int64_t channels_;
+  int64_t width_;  // of a panel
+  Shape grid_;     // of tiles: [image, down, across]
+  Expr tiles_;
+  int64_t block_;  // tiles in a task
+  int64_t row_stride_;
+  Expr lane_;
+  int64_t input_stride_;
+  int64_t product_stride_;
+  loops::Pointer inputs_;    // [point, tile, channel]
+  loops::Pointer products_;  // [point, tile, column]
+};
+
+}  // namespace
+
+// Costs are in the time of one vector multiply-add, for one pair of an input channel and a vector
+// of output channels. Weights are taken to come from memory, as they do in any but a small model.
+Ints winograd_points(const loops::Target& target, graph::Value convolution) {
+  constexpr double kTransformPerPoint = 12;  // vector operations, with the loads and stores
+  constexpr double kLeastGain = 1.15;        // that repays the larger weights and rounding errors
+  const auto size = [](const Expr& e) { return static_cast<double>(estimate(e)); };
+  const double inputs = size(convolution.operand(0).size(-1));
+  const double outputs = size(convolution.size(-1));
+  const double fetch = static_cast<double>(target.vector_bytes) / target.memory_bytes_per_multiply_add;
+  const auto overlapped = [](double a, double b) { return std::max(a, b) + (std::min(a, b) / 4); };
+  if (std::min(inputs, outputs) < 16) return {};
+
+  Ints best;
+  double least = overlapped(9 * size(numel(trimmed(convolution.shape(), 0, 1))), 9 * fetch) / kLeastGain;
+  for (const Ints& points : {Ints{4, 4}, Ints{4, 6}, Ints{6, 4}, Ints{6, 6}}) {
+    const double count = size(points[0] * points[1]);
+    const double products = count * size(convolution.size(0) * ceil_div(convolution.size(1), points[0] - 2) *
+                                         ceil_div(convolution.size(2), points[1] - 2));
+    const double cost = overlapped(products, count * fetch) + (products * kTransformPerPoint * ((1 / inputs) + (1 / outputs)));
+    if (cost < least) std::tie(least, best) = std::pair(cost, points);
+  }
+  return best;
+}
+
+void emit_winograd(Emitter& e) { WinogradKernel(e).emit(); }
+
+}  // namespace afterglow::schedule

@@ -1,0 +1,187 @@
+"""`torch.compile(model, backend="afterglow")`."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from support import Net, assert_same, run_python
+from torch import nn
+
+import afterglow
+from afterglow import _weights
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+
+
+def strictly(model, **options):
+    return torch.compile(model, backend="afterglow", options={"fallback": False}, **options)
+
+
+def graphs_compiled():
+    return torch._dynamo.utils.counters["aot_autograd"]["total"]
+
+
+def cnn():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(8, 12, 3, stride=2, groups=2),
+        nn.GroupNorm(3, 12),
+        nn.SiLU(),
+        nn.ConvTranspose2d(12, 6, 2, stride=2),
+        nn.AvgPool2d(2, 1),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(24, 5),
+    )
+
+
+def transformer():
+    layer = nn.TransformerEncoderLayer(16, 2, 24, 0.0, "gelu", batch_first=True)
+    return nn.Sequential(nn.Embedding(20, 16), layer, copy.deepcopy(layer), nn.Flatten(), nn.Linear(96, 5))
+
+
+def test_the_entry_point_needs_no_import():
+    run_python("""
+        import sys, torch
+        x = torch.randn(5)
+        torch.testing.assert_close(torch.compile(lambda a: a.sin(), backend="afterglow")(x), x.sin())
+        assert "afterglow._dynamo" in sys.modules
+    """)
+
+
+def test_graph_breaks_and_writes_to_inputs_and_buffers():
+    def forward(m, x):
+        x.mul_(2)
+        m.norm.running_mean.add_(1)
+        y = m.norm(x)
+        return y.exp() if y.sum() > -20 else y.abs()
+
+    model = Net(forward, norm=nn.BatchNorm1d(3))
+    twin, fast = copy.deepcopy(model), strictly(model)
+    with torch.no_grad():
+        for _ in range(4):
+            ours = torch.randn(4, 3)
+            theirs = ours.clone()
+            assert_same((fast(ours), ours, model.state_dict()), (twin(theirs), theirs, twin.state_dict()))
+
+
+def test_dynamic_shapes_compile_once():
+    model = cnn().eval()
+    fast = strictly(model, dynamic=True)
+    with torch.no_grad():
+        for batch, size in ((2, 24), (5, 31), (4, 40)):
+            x = torch.randn(batch, 3, size, size + 3)
+            assert_same(fast(x), model(x))
+    assert graphs_compiled() == 1
+
+
+def test_varying_numbers():
+    def function(x, start, gain):
+        return x[start:] * gain + start
+
+    fast, x = strictly(function), torch.randn(9)
+    for start, gain in ((2, 0.5), (3, 1.5), (0, -2.0), (-2, 4.0), (1, 0.0), (12, 1.0)):
+        assert_same(fast(x, start, gain), function(x, start, gain))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: m[0].weight.mul_(2),
+        lambda m: m[0].weight[1, 1, 1, 1].add_(5),
+        lambda m: m[0].weight.data.mul_(2),
+        lambda m: setattr(m[-1].weight, "data", torch.randn(5, 24)),
+        lambda m: setattr(m[-1], "weight", nn.Parameter(torch.randn(5, 24))),
+        lambda m: m[1].running_var.add_(1),
+        lambda m: m.load_state_dict(cnn().state_dict()),
+    ],
+)
+def test_changed_weights_are_noticed_and_packed_once(change, monkeypatch):
+    model, x = cnn().eval(), torch.randn(1, 3, 12, 12)
+    fast, packings, entry = strictly(model), [], _weights._Entry
+    monkeypatch.setattr(_weights, "_Entry", lambda *a: packings.append(1) or entry(*a))
+    with torch.no_grad():
+        for _ in range(2):
+            for _ in range(3):
+                assert_same(fast(x), model(x))
+            change(model)
+    assert (len(packings), graphs_compiled()) == (2, 1)
+
+
+def test_one_graph_serves_many_layers_and_keeps_none_alive():
+    call, x = strictly(lambda layer, x: layer(x)), torch.randn(2, 70)
+    layers = [nn.Linear(70, 70) for _ in range(3)]
+    with torch.inference_mode():
+        for layer in layers * 2:
+            assert_same(call(layer, x), layer(x))
+    assert graphs_compiled() == 1
+    last = weakref.ref(layer.weight)
+    del layers, layer
+    gc.collect()
+    assert last() is None
+
+
+@pytest.mark.parametrize(
+    ("make", "batch"),
+    [(cnn, lambda: torch.randn(4, 3, 14, 15)), (transformer, lambda: torch.randint(20, (4, 6)))],
+)
+def test_ten_training_steps_match_eager(make, batch):
+    model = make()
+    twin = copy.deepcopy(model)
+    runs = [(run, torch.optim.SGD(m.parameters(), 0.03, 0.5)) for run, m in ((strictly(model), model), (twin, twin))]
+    for _ in range(10):
+        x, labels, losses = batch(), torch.randint(5, (4,)), []
+        for run, optimizer in runs:
+            optimizer.zero_grad()
+            losses.append(F.cross_entropy(run(x), labels))
+            losses[-1].backward()
+            optimizer.step()
+        assert_same(*losses)
+    assert_same(model.state_dict(), twin.state_dict())
+    assert graphs_compiled() == 1
+
+
+def test_dropout_falls_back_with_eagers_numbers():
+    model, x = nn.Sequential(nn.Linear(6, 6), nn.Dropout(), nn.Tanh()), torch.randn(5, 6)
+    outcomes = []
+    with pytest.warns(afterglow.FallbackWarning, match="random"):
+        for run in (torch.compile(model, backend="afterglow"), model):
+            torch.manual_seed(1)
+            y = run(x)
+            outcomes.append((y, torch.autograd.grad(y.sum(), model[0].weight), torch.rand(1)))
+    assert_same(*outcomes)
+
+
+def test_strict_mode_and_bad_options():
+    x = torch.randn(3, 3)
+    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedError.*linalg_inv.*test_torch_compile.py"):
+        strictly(lambda a: torch.linalg.inv(a))(x)
+    with pytest.raises(RuntimeError, match=r"unknown options \['speed'\]"):
+        torch.compile(lambda a: a + 1, backend="afterglow", options={"speed": 11})(x)
+
+
+def test_generate_gives_eagers_tokens_with_few_compilations():
+    config = transformers.GPT2Config(n_layer=2, n_embd=32, n_head=2, vocab_size=300, initializer_range=0.3)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    prompt = torch.randint(300, (1, 5))
+
+    def generate(count):
+        return model.generate(prompt, max_new_tokens=count, do_sample=False, pad_token_id=0)
+
+    expected = generate(40)
+    model.forward = strictly(model.forward)
+    generate(6)
+    early = graphs_compiled()
+    assert torch.equal(generate(40), expected)
+    assert graphs_compiled() == early
