@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable
+import itertools
+import threading
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from afterglow._errors import Error
+from afterglow._nodes import TORCH_FOLDER
+
+_PATCHING = threading.RLock()
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     """torch.export takes only modules. This one has the function's parameters."""
 
     def forward(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        if not _is_scripted(function):
+            return function(*args, **kwargs)
+        # Export's Python hooks cannot enter TorchScript, but its dispatcher sees every operator.
+        with torch._C.DisableTorchFunction():
+            return getattr(function, "forward", function)(*args, **kwargs)
 
     if (parameters := parameters_of(function)) is not None:
         itself = inspect.Parameter("__module", inspect.Parameter.POSITIONAL_ONLY)
@@ -62,10 +74,30 @@ def capture(
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         args, kwargs = _examples_to_trace(module, args, kwargs, dynamic_shapes)
         # TorchScript's optimiser would fuse operators out of the tracer's sight.
-        with torch.no_grad(), torch.jit.optimized_execution(False):
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        with torch.no_grad(), torch.jit.optimized_execution(False), _noting_lines():
+            export = functools.partial(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+            try:
+                return export()
+            except torch._dynamo.exc.UserError:
+                # Conditions on sizes that it cannot prove for the whole range are checked in calls.
+                return export(prefer_deferred_runtime_asserts_over_guards=True)
     except Exception as error:
         raise Error(f"torch.export could not capture the model: {_cause(error)}") from error
+
+
+@contextlib.contextmanager
+def _noting_lines() -> Iterator[None]:
+    """By itself export notes only the lines of methods that are called `forward`."""
+    from torch.fx.experimental.proxy_tensor import _ModuleStackTracer as Tracer
+
+    def innermost(_: object, frames: traceback.StackSummary) -> traceback.StackSummary:
+        inside = itertools.takewhile(lambda frame: frame.filename != __file__, reversed(frames))
+        own = (frame for frame in inside if not frame.filename.startswith((TORCH_FOLDER, "<")))
+        layers = (frame for frame in reversed(frames) if frame.name == "forward")
+        return traceback.StackSummary.from_list(list(itertools.islice(itertools.chain(own, layers), 1)))
+
+    with _PATCHING, mock.patch.object(Tracer, "_filter_traceback_frames", innermost, create=True):
+        yield
 
 
 def _cause(error: Exception) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -88,7 +87,9 @@ def _plan(
     """With `may_fix_sizes`, fixes dynamic sizes at the example's if that avoids an error."""
     names = [leaf.name for leaf in signature.leaves]
     constraints = Constraints(exported, names)
-    if constraints.varying:
+    if not constraints.are_checkable and not may_fix_sizes:
+        raise Error("the model has conditions on its dynamic sizes that cannot be checked")
+    if constraints.varying and constraints.are_checkable:
         tolerated = (UnsupportedError,) if may_fix_sizes else ()
         with contextlib.suppress(*tolerated):
             plan = partition(from_export(exported, names, constraints.ranges), options)

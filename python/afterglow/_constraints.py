@@ -51,6 +51,8 @@ class Constraints:
                 if parts := as_linear(size):
                     self.ranges[parts[0]] = self._range_of(program, size, self._is_tensor[position])
         self._guards = [self._compile(guard) for guard in program._guards_code if self.varying]
+        #: Whether `check` knows all the conditions on the sizes.
+        self.are_checkable = not any("L[" in text for text, _ in self._guards)
         self._solve_cached = functools.lru_cache(maxsize=256)(self._solve)
 
     @staticmethod
@@ -66,11 +68,12 @@ class Constraints:
         """Export writes conditions on `L`, the arguments by name."""
         code = readable = guard.replace("L['kwargs']", "L")
         for position, name in sorted(enumerate(self._names), key=lambda pair: -len(pair[1])):
-            source = re.sub(r"^\w+", r"L['\g<0>']", name)
-            code = code.replace(source, f"leaves[{position}]").replace(f"L['flat_args'][{position}]", f"leaves[{position}]")
-            readable = readable.replace(source, name)
-        if "L[" in code:
-            raise UnsupportedError(f"cannot check the program's condition on its sizes: {guard}")
+            spellings = [f"L['flat_args'][{position}]"]
+            for form in (name, re.sub(r"^(\w+)_(\d+)", r"\1[\2]", name)):  # the second, of *args
+                spellings.append(re.sub(r"^\w+", r"L['\g<0>']", form))
+            for source in spellings:
+                code = code.replace(source, f"leaves[{position}]")
+                readable = readable.replace(source, name)
         return readable, compile(code, "<guard>", "eval")
 
     def check(self, leaves: Sequence[Any]) -> None:
@@ -92,20 +95,22 @@ class Constraints:
                     f"argument '{self._names[position]}': expected shape "
                     f"({', '.join(map(str, expected))}){problem}, got {got}"
                 )
-        scope = {**SYMPY_INTERP, "math": math, "inf": math.inf}
-        scope["leaves"] = [self._stand_in(i, shape) for i, shape in enumerate(shapes)]
-        for text, code in self._guards:
-            if not eval(code, scope):
+        # Tracing took every size for at least 2, so a guard may be false for 1 and not mean it.
+        scopes = [
+            {**SYMPY_INTERP, "math": math, "inf": math.inf, "leaves": [self._stand_in(i, shape, least) for i, shape in enumerate(shapes)]}
+            for least in (1, 2)
+        ]
+        for text, code in self._guards if self.are_checkable else ():
+            if not any(eval(code, scope) for scope in scopes):
                 got = ", ".join(f"{self._names[i]} {shapes[i]}" for i in self.varying)
                 raise InputError(f"the model was captured for sizes with {text}, but got {got}")
         return values
 
-    def _stand_in(self, position: int, shape: tuple[int, ...] | None) -> Any:
-        """For the guards, which take a varying size of 1 for 2, as tracing did."""
+    def _stand_in(self, position: int, shape: tuple[int, ...] | None, least: int) -> Any:
         if shape is None or not self._is_tensor[position]:
             return shape and shape[0]
         sizes = zip(shape, self._shapes[position], strict=True)
-        return torch.empty([n if isinstance(e, int) else max(n, 2) for n, e in sizes], device="meta")
+        return torch.empty([n if isinstance(e, int) else max(n, least) for n, e in sizes], device="meta")
 
 
 def _bind(

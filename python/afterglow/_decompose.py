@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,11 +16,19 @@ from afterglow import _nodes
 _STAND_INS = (torch.Tensor, torch.SymInt, torch.SymFloat)
 
 
-@functools.cache
-def _table() -> dict[Any, Callable[..., Any]]:
+def _candidates(op: OpOverload) -> Iterator[Callable[..., Any]]:
     from torch import _decomp
 
-    return {**_decomp.decomposition_table, **dict(_decomp.core_aten_decompositions().items())}
+    if _nodes.is_composite(op):
+        yield op.decompose
+    for table in (_decomp.decomposition_table, _core_table()):
+        if op in table:
+            yield table[op]
+
+
+@functools.cache
+def _core_table() -> dict[Any, Callable[..., Any]]:
+    return dict(torch._decomp.core_aten_decompositions().items())
 
 
 def _describe(leaf: Any) -> str:
@@ -43,26 +51,27 @@ class Decomposer:
         key = (node.target, spec, *map(_describe, values))
         if key not in self._known:
             assert isinstance(node.target, OpOverload)
-            self._known[key] = _trace(node.target, values, spec, positions)
+            graphs = (_trace(f, values, spec, positions) for f in _candidates(node.target))
+            self._known[key] = next(
+                (g for g in graphs if g and not g.graph.find_nodes(op="call_function", target=node.target)), None
+            )
         graph = self._known[key]
         return None if graph is None else (graph, [leaves[i] for i in positions])
 
 
 def _trace(
-    op: OpOverload, values: list[Any], spec: pytree.TreeSpec, positions: list[int]
+    function: Callable[..., Any], values: list[Any], spec: pytree.TreeSpec, positions: list[int]
 ) -> fx.GraphModule | None:
     from torch._guards import detect_fake_mode
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    function = op.decompose if _nodes.is_composite(op) else _table().get(op)
-    if function is None:
-        return None
-
     def call(*stand_ins: Any) -> Any:
         given = dict(zip(positions, stand_ins, strict=True))
         args, kwargs = spec.unflatten([given.get(i, value) for i, value in enumerate(values)])
-        return function(*args, **kwargs)
+        # Some decompositions change their lists, and FX's are immutable.
+        result = function(*(list(a) if isinstance(a, list) else a for a in args), **kwargs)
+        return tuple(result) if isinstance(result, tuple) else result  # not a named one
 
     def stand_in(value: Any) -> Any:
         # Each is a new tensor, so that one which comes twice stays two inputs.

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from afterglow import _nodes
 from afterglow._errors import FallbackWarning, list_blockers
 from afterglow._partition import Options, partition
 from afterglow._program import from_module
@@ -60,7 +61,22 @@ def _lasting_inputs(examples: Sequence[Any], writes_uncounted: list[bool]) -> li
     ]
 
 
+def _equate_attention_sizes(graph: fx.GraphModule) -> None:
+    """PyTorch's kernel needs these equal, but its shape function does not say so. Comparing
+    symbolic sizes makes Dynamo guard on the outcome."""
+    op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+    for node in graph.graph.find_nodes(op="call_function", target=op):
+        query, key, value = _nodes.traced(node.args[:3])
+        pairs = [*zip(key.shape[:3], value.shape[:3], strict=True), (query.shape[0], key.shape[0])]
+        if (mask := _nodes.traced(node.kwargs.get("attn_mask"))) is not None:
+            pairs += zip(reversed(mask.shape), (key.shape[2], *reversed(query.shape[:3])), strict=False)
+        for a, b in pairs:
+            if isinstance(a, torch.SymInt) and isinstance(b, torch.SymInt):
+                bool(a == b)
+
+
 def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
+    _equate_attention_sizes(graph)
     with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
         plan = partition(from_module(graph, weights), options)
     if plan.fallbacks:

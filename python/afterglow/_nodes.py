@@ -14,7 +14,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-_TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
+TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 #: Whether these give a view or a copy depends on their input's strides.
@@ -42,7 +42,7 @@ def name_of(node: fx.Node) -> str:
 
 def layer_of(node: fx.Node) -> str:
     stack = list(node.meta.get("nn_module_stack", {}).values())
-    return str(stack[-1][0]) if stack else ""
+    return re.sub(r"^L\['self'\]\.?", "", str(stack[-1][0])) if stack else ""
 
 
 def source_of(node: fx.Node) -> str:
@@ -53,7 +53,7 @@ def source_of(node: fx.Node) -> str:
 @functools.lru_cache(maxsize=256)
 def _innermost_line(stack_trace: str) -> str:
     frames = _FRAME.findall(stack_trace)
-    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    frames = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
     return "{}:{}".format(*frames[-1]) if frames else ""
 
 

@@ -125,7 +125,14 @@ class Operators:
         if "quantize" in name:
             raise UnsupportedError("quantized tensors are compiled only by torch_glow")
         if name == "aten::as_strided":
-            return self._strided_view(node, arguments)
+            source = node.all_input_nodes[0]
+            if not self._decomposing and (source.op != "call_function" or _nodes.viewed_by(source)):
+                raise UnsupportedError("it depends on the storage of the caller's tensor")
+            return self._strided_view(node, arguments["self"], arguments)
+        if name == "aten::as_strided_scatter":
+            whole = arguments["self"].copy()
+            self.call("aten::copy_", self=self._strided_view(node, whole, arguments), src=arguments["src"])
+            return whole
         if _nodes.has_tag(node, torch.Tag.nondeterministic_seeded) and not _core.is_defined(name):
             raise UnsupportedError("it is random")
         result = self.call(_LIBRARY_NAMES.get(name, name), **arguments)
@@ -135,14 +142,11 @@ class Operators:
                     raise UnsupportedError(f"its result {user.args[1]} is not implemented")
         return result
 
-    def _strided_view(self, node: fx.Node, arguments: dict[str, Any]) -> Any:
-        """Only of a tensor that is a whole storage, and one whose strides the graph decides."""
-        source = node.all_input_nodes[0]
-        traced = source.meta["val"]
-        is_ours = source.op == "call_function" and not _nodes.viewed_by(source)
-        if not (is_ours or self._decomposing) or not _is_dense(traced):
-            raise UnsupportedError("it depends on the strides of the caller's tensor")
-        ordered = self.permute(arguments["self"], memory_order(traced))
+    def _strided_view(self, node: fx.Node, whole: _core.Tensor, arguments: dict[str, Any]) -> Any:
+        traced = node.all_input_nodes[0].meta["val"]
+        if not _is_dense(traced) or str(traced.storage_offset()) != "0":
+            raise UnsupportedError("its input is only a part of a storage")
+        ordered = self.permute(whole, memory_order(traced))
         return self.call(
             "afterglow::strided_view",
             self=self.call("aten::view", self=ordered, size=[-1]),

@@ -92,7 +92,7 @@ class _Partitioner:
             try:
                 self._compile(node)
             except UnsupportedError as error:
-                only_numbers = all(map(_nodes.is_number, [node, *node.all_input_nodes]))
+                only_numbers = _nodes.is_number(node) and not _nodes.has_tag(node, torch.Tag.data_dependent_output)
                 computes = node not in self._aliases.parents and not only_numbers
                 self._run_in_pytorch(node, str(error) if computes else None)
 

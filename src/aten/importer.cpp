@@ -38,7 +38,7 @@ void write_result(const Tensor& target, Value result) {
   target.write(convert(result, type.dtype));
 }
 
-Argument dispatch(std::string_view name, const Call& call) {
+Argument dispatch(std::string_view name, const Call& call, bool has_out) {
   const auto& entries = Library::instance().entries();
   auto entry = entries.find(name);
   const bool in_place = entry == entries.end();
@@ -54,7 +54,7 @@ Argument dispatch(std::string_view name, const Call& call) {
   Argument result = definition(call);
   const Argument& target = in_place ? call[0] : call["out"];
   call.require_all_read();
-  if (!target) return result;
+  if (!target || !(in_place || has_out)) return result;
 
   // Only now, so that a call that is refused has changed nothing.
   if (!target.tensor().is(result.tensor())) {
@@ -88,7 +88,9 @@ Argument Importer::call(std::string_view name, std::span<const NamedArgument> ar
   const auto shared = std::make_shared<const Origin>(std::move(origin));
   graph_.set_origin(shared);
   try {
-    return dispatch(name, Call(graph_, default_float_, arguments));
+    // An earlier argument of that name is a forward pass's result, given to its backward.
+    const bool has_out = !arguments.empty() && arguments.back().name == "out";
+    return dispatch(name, Call(graph_, default_float_, arguments), has_out);
   } catch (const UnsupportedError&) {
     throw;  // front ends collect these, and add the origin themselves
   } catch (const IndexError& error) {

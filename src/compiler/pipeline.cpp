@@ -16,6 +16,7 @@ void optimize(graph::Graph& graph, const loops::Target& target, const Options& o
       {"simplified", simplify},
       {"folded", fold_constants},
       {"shared", eliminate_common_subexpressions},
+      {"attention", match_attention},
       {"layouts", propagate_layouts},
       {"folded", fold_constants},  // per-channel constants have followed the layout
       {"batch-norms", fold_batch_norms},

@@ -263,10 +263,10 @@ TensorType attention(Types in, const Attributes& /*unused*/) {
   require(trimmed(q, 0, 2) == trimmed(k, 0, 2) && q.back() == k.back() &&
               trimmed(k, 0, 1) == trimmed(v, 0, 1),
           "the queries, keys and values do not fit each other");
-  require(in[3].shape.empty(), "the scale must have rank 0");
-  if (in.size() == 5) {
+  require(in[3].shape.empty() && in[4].shape.empty(), "the scale and the masked weight must have rank 0");
+  if (in.size() == 6) {
     const Shape scores = joined(trimmed(k, 0, 1), {q[q.size() - 2]});
-    require(in[4].shape.size() == q.size() && broadcast_shapes(scores, in[4].shape) == scores,
+    require(in[5].shape.size() == q.size() && broadcast_shapes(scores, in[5].shape) == scores,
             "the bias does not fit the scores");
   }
   return {in[0].dtype, joined(trimmed(q, 0, 1), {v.back()})};
@@ -322,7 +322,7 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::WinogradConv, "winograd_conv", Anchor, 2, 2, winograd_conv},
     {Op::MatMul, "matmul", Anchor, 2, 2, matmul},
     {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
-    {Op::Attention, "attention", Anchor, 4, 5, attention},
+    {Op::Attention, "attention", Anchor, 5, 6, attention},
 });
 
 const Row& row(Op op) { return kTable.at(static_cast<size_t>(op)); }

@@ -82,9 +82,9 @@ enum class Op : uint8_t {
   MatMul,
   /// (a, b[batch..., panel, k, column of the panel]), with n = `columns`.
   PackedMatMul,
-  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, bias[batch..., s, l]):
+  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, bias[batch..., s, l]):
   /// softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose scores
-  /// are all -inf gives zeros.
+  /// are all -inf has the weights `masked`, which is 0 or NaN.
   Attention,
 };
 

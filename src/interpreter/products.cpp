@@ -53,16 +53,16 @@ Array attention(const Step& step) {
 
   const double scale = step.in[3].item().to_double();
   for (double& score : scores) score *= scale;
-  if (step.in.size() == 5) {
+  if (step.in.size() == 6) {
     const Ints shape = joined(trimmed(step.shape, 0, 1), {keys});
-    const auto bias = swap_matrix_axes(step.in[4]).broadcast_to(shape).values<double>();
+    const auto bias = swap_matrix_axes(step.in[5]).broadcast_to(shape).values<double>();
     add_scaled<double>(scores, 1, bias.data());
   }
 
   for (size_t start = 0; start < scores.size(); start += keys) {
     const std::span<double> row = std::span(scores).subspan(start, keys);
     if (std::ranges::all_of(row, [](double score) { return std::isinf(score) && score < 0; })) {
-      std::ranges::fill(row, 0);
+      std::ranges::fill(row, step.in[4].item().to_double());
     } else {
       softmax_row(row);
     }

@@ -40,13 +40,16 @@ Value scale(Value x, Value n) {
   return x * power(half) * power(whole - half);
 }
 
-/// exp(x) = 2^n exp(r), with |r| <= ln(2) / 2.
+/// exp(x) / 2^n, where n is x / ln 2 rounded.
+Value exp_of_rest(Value x, Value n) {
+  const Value r = mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
+  return polynomial(r, {1, 1, 0.49999994, 0.1666652, 0.041668393, 0.008368756, 0.0013814517});
+}
+
 Value exp(Value x) {
   x = minimum(maximum(x, -104), 89);  // beyond these the result is 0 or infinity anyway
   const Value n = mul_add(x, std::numbers::log2e, 0x1.8p23) - 0x1.8p23;
-  const Value r = mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x));
-  return scale(polynomial(r, {1, 1, 0.49999994, 0.1666652, 0.041668393, 0.008368756, 0.0013814517}),
-               n);
+  return scale(exp_of_rest(x, n), n);
 }
 
 /// log(x) = n ln 2 + log(1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
@@ -73,7 +76,7 @@ Value tanh(Value x) {
   const Value near =
       x * polynomial(square, {1, -0.33333284, 0.13331491, -0.053743497, 0.020650588, -0.005717045});
   const Value size = apply(Fn::Abs, {x});
-  const Value far = 1 - (2 / (exp(size + size) + 1));
+  const Value far = 1 - (2 / (normal_exp(size + size) + 1));
   return select(size < 0.625, near, select(x < 0, -far, far));
 }
 
@@ -104,6 +107,15 @@ Value compute(Fn fn, const std::vector<Value>& operands) {
     if (fn == Fn::Erf) return erf(x);
   }
   return x.builder->apply(fn, operands);
+}
+
+Value normal_exp(Value x) {
+  if (x.type.element != DType::F32) return compute(Fn::Exp, {x});
+  Builder& b = *x.builder;
+  constexpr double kShifter = 0x1.8p23 + kExponentBias;  // leaves n's exponent field in the low bits
+  x = minimum(maximum(x, -88), 89);                      // n from -127, for 0, to 128, for infinity
+  const Value shifted = mul_add(x, std::numbers::log2e, kShifter);
+  return exp_of_rest(x, shifted - kShifter) * b.bits(b.bits(shifted, DType::I32) << kMantissaBits, DType::F32);
 }
 
 Value fold_lanes(Fn fn, Value vector) {

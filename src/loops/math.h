@@ -12,6 +12,10 @@ namespace afterglow::loops {
 /// infinities and NaN as the C library does. Other transcendental functions call it lane by lane.
 Value compute(Fn fn, const std::vector<Value>& operands);
 
+/// exp(x) for where it is added to 1 or more, or divided by such a sum. In float32, results below
+/// the normal range may be 0 and those in its last octave infinite, which saves a third of the work.
+Value normal_exp(Value x);
+
 /// Folds a vector's lanes into one scalar.
 Value fold_lanes(Fn fn, Value vector);
 

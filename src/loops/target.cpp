@@ -50,6 +50,16 @@ constexpr auto kTargets = std::to_array<Target>({
      .has_ldexp = false,
      .l2_bytes = 256 * kKiB,
      .runs_here = [] { return true; }},
+    // Never the default. It lets a CPU without AVX-512 test that target's schedules.
+    {.name = "avx512-on-avx2",
+     .llvm_cpu = "x86-64-v3",
+     .vector_bytes = 64,
+     .vector_registers = 32,
+     .spare_registers = 1,
+     .tile_vectors = 4,
+     .has_ldexp = false,
+     .l2_bytes = 1024 * kKiB,
+     .runs_here = [] { return has_avx2() && !has_avx512(); }},
 });
 
 }  // namespace

@@ -24,6 +24,10 @@ void fold_constants(graph::Graph& graph);
 /// primitive reads or makes a tensor that is known to be empty.
 void simplify(graph::Graph& graph);
 
+/// Finds attention that a model spells out, so that its scores are never stored. Needs a simplified
+/// graph, before layouts are propagated.
+void match_attention(graph::Graph& graph);
+
 /// Moves transposes toward the outputs, so that those around neighbouring convolutions cancel and
 /// everything between them works channels-last.
 void propagate_layouts(graph::Graph& graph);

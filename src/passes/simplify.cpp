@@ -73,7 +73,8 @@ Value remove_neutral_arithmetic(Value node) {
 Value remove_trivial_reduction(Value node) {
   const bool reduces = node.is(Op::ReduceSum) || node.is(Op::ReduceProd) ||
                        node.is(Op::ReduceMax) || node.is(Op::ReduceMin);
-  return reduces && node.type() == node.operand(0).type() ? node.operand(0) : Value();
+  if (!reduces || node.type() != node.operand(0).type()) return {};
+  return node.is(Op::ReduceSum) ? node.operand(0) + 0 : node.operand(0);  // a sum is never -0
 }
 
 }  // namespace

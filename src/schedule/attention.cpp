@@ -1,8 +1,7 @@
 // A task is one head and one block of queries, whose scores never leave the thread's scratch.
 //
-// The scores are computed transposed, with the queries in the lanes. Then keys and values are read
-// where they lie, only the block's own queries need packing, and the softmax needs no sums across
-// lanes.
+// The scores are computed transposed, with the queries in the lanes. Then the keys need no
+// transposing, and the softmax no sums across lanes.
 #include <limits>
 
 #include "base/format.h"
@@ -33,13 +32,19 @@ class AttentionKernel {
         lane_(b_.lane(lanes_, lanes_)),
         packed_(b_.scratch(dtype_, round_up(depth_, lanes_) * width_)),
         scores_(b_.scratch(dtype_, keys_ * width_)),
-        scales_(b_.scratch(dtype_, width_)) {}
+        scales_(b_.scratch(dtype_, width_)),
+        value_width_(panel_width(b_.target(), dtype_, node_.size(-1))) {
+    if (estimate(queries_) > tile_rows(b_.target(), value_width_ / lanes_)) {
+      values_ = b_.scratch(dtype_, round_up(node_.size(-1), value_width_) * keys_);
+    }
+  }
 
   void emit() {
     const Shape grid = joined(trimmed(node_.shape(), 0, 2), {ceil_div(queries_, width_)});
     parallel_for_each(b_, grid, keys_ * width_ * 4, [&](const Index& task) {
       head_ = trimmed(task, 0, 1);
       first_ = task.back() * width_;
+      if (values_) pack_values();
       pack_queries();
       score();
       exponentiate();
@@ -51,6 +56,38 @@ class AttentionKernel {
  private:
   Expr slot(const Expr& row, const Expr& vector) const {
     return row * width_ + vector * lanes_ + lane_;
+  }
+
+  /// A head's values lie far apart, and often in the same cache sets. They are copied together once
+  /// for all the blocks that this thread does of that head.
+  void pack_values() {
+    const loops::Pointer memo = b_.memo();
+    const Value number = b_.index(flatten(head_, trimmed(node_.shape(), 0, 2)) + 1);
+    b_.when(~equal(b_.load(memo, 0), number), [&] {
+      b_.store(memo, 0, number);
+      for_each_index(b_, {keys_, ceil_div(node_.size(-1), value_width_)}, [&](const Index& at) {
+        const std::vector<Lanes> columns = value_columns(at[1]);
+        for (int64_t v = 0; v < std::ssize(columns); ++v) {
+          b_.store(*values_, value_slot(at[1], at[0], v), given_value(at[0], columns[v]));
+        }
+      });
+    });
+  }
+
+  std::vector<Lanes> value_columns(const Expr& panel) {
+    std::vector<Lanes> columns;
+    for (int64_t start = 0; start < value_width_; start += lanes_) {
+      columns.push_back(vector_at(b_, panel * value_width_ + start, node_.size(-1), lanes_));
+    }
+    return columns;
+  }
+
+  Value given_value(const Expr& key, const Lanes& column) {
+    return e_.element(node_.operand(2), joined(head_, {key, column.position}), column.mask);
+  }
+
+  Expr value_slot(const Expr& panel, const Expr& key, int64_t vector) const {
+    return (panel * keys_ + key) * value_width_ + vector * lanes_ + lane_;
   }
 
   /// Past the last query it repeats that one, and those results are never used.
@@ -91,8 +128,8 @@ class AttentionKernel {
   }
 
   Value with_bias(Value score, const Expr& key, const Lanes& queries) {
-    if (node_->operands.size() < 5) return score;
-    const graph::Value bias = node_.operand(4);
+    if (node_->operands.size() < 6) return score;
+    const graph::Value bias = node_.operand(5);
     const Index at = broadcast_index(joined(head_, {key, queries.position}), bias.shape());
     return score + e_.element(bias, at, queries.mask);
   }
@@ -115,37 +152,31 @@ class AttentionKernel {
   void exponentiate() {
     std::vector<Value> largest =
         fold_keys(Fn::Max, [&](const Expr& at, int64_t /*v*/) { return b_.load(scores_, at); });
-    // A query with every key masked gets weights of 0, not NaN.
+    // A query with every key masked gets weights of 0, and so a sum of 0.
     for (Value& x : largest) x = select(equal(x, -std::numeric_limits<double>::infinity()), 0, x);
     const std::vector<Value> sums = fold_keys(Fn::Add, [&](const Expr& at, int64_t v) {
-      const Value weight = loops::compute(Fn::Exp, {b_.load(scores_, at) - largest[v]});
+      const Value weight = loops::normal_exp(b_.load(scores_, at) - largest[v]);
       b_.store(scores_, at, weight);
       return weight;
     });
     for (int64_t v = 0; v < vectors_; ++v) {
-      b_.store(scales_, slot(0, v), select(equal(sums[v], 0), 0, 1 / sums[v]));
+      b_.store(scales_, slot(0, v), select(equal(sums[v], 0), e_.element(node_.operand(4), {}), 1 / sums[v]));
     }
   }
 
   void weigh_values() {
-    const Expr& features = node_.size(-1);
-    const int64_t width = panel_width(b_.target(), dtype_, features);
-    const int64_t vectors = width / lanes_;
-    const int64_t rows = tile_rows(b_.target(), vectors);
+    const int64_t vectors = value_width_ / lanes_;
+    const int64_t rows = even_share(width_, tile_rows(b_.target(), vectors));
     const Expr count = min(width_, queries_ - first_);
-    b_.loop(ceil_div(features, width), [&](const Expr& panel) {
-      std::vector<Lanes> columns(vectors);
-      for (int64_t v = 0; v < vectors; ++v) {
-        columns[v] = vector_at(b_, panel * width + v * lanes_, features, lanes_);
-      }
+    b_.loop(ceil_div(node_.size(-1), value_width_), [&](const Expr& panel) {
+      const std::vector<Lanes> columns = value_columns(panel);
       for_each_query_tile(count, rows, [&](const Expr& query, int64_t size) {
         Tile tile(b_, dtype_, size, vectors);
         tile.accumulate(
             keys_,
             [&](int64_t r, const Expr& key) { return b_.load(scores_, key * width_ + query + r); },
             [&](int64_t v, const Expr& key) {
-              return e_.element(node_.operand(2), joined(head_, {key, columns[v].position}),
-                                columns[v].mask);
+              return values_ ? b_.load(*values_, value_slot(panel, key, v)) : given_value(key, columns[v]);
             });
         tile.for_each([&](int64_t r, int64_t v, Value sum) {
           e_.finish(joined(head_, {first_ + query + r, columns[v].position}),
@@ -182,6 +213,8 @@ class AttentionKernel {
   loops::Pointer packed_;  // [feature, query]
   loops::Pointer scores_;  // [key, query]
   loops::Pointer scales_;  // [query]
+  int64_t value_width_;
+  std::optional<loops::Pointer> values_;  // [panel, key, feature]; none for a few queries
 
   // Of the task being written.
   Index head_;

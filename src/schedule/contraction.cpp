@@ -1,6 +1,6 @@
-// A task is one panel of weights against one block of rows. The panel streams from L2 through the
-// register tiles while the next is prefetched from memory. A panel too deep for L2 is taken in
-// slabs, with the partial sums kept in scratch.
+// A task is one group of panels of weights against one block of rows. The panels stream from L2
+// through the register tiles while the next are prefetched from memory. A group too deep for L2 is
+// taken in slabs, with the partial sums kept in scratch.
 #include "schedule/contraction.h"
 
 #include <algorithm>
@@ -21,6 +21,7 @@ int64_t ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct Blocking {
   int64_t width;      // of a panel
+  int64_t group;  // panels in a task
   int64_t tile_rows;  // in registers
   int64_t tiles;      // in a block of rows
   Expr run;           // steps of k in one inner loop; a tap is a whole number of runs
@@ -39,17 +40,6 @@ Blocking choose_blocking(const Contraction& c, const loops::Target& target, DTyp
   plan.tile_rows =
       c.rows.is_constant() && rows < 4 * most_rows ? even_share(rows, most_rows) : most_rows;
 
-  // A slab and the prefetched next one take half of L2.
-  const int64_t slab_depth =
-      std::min<int64_t>(target.l2_bytes / 4 / (width * size_of(dtype)), 1024);
-  if (depth > slab_depth) {
-    plan.run = even_share(depth, slab_depth);
-    plan.runs_per_tap = ceil_div(c.depth, plan.run);
-  } else {
-    plan.runs_per_slab = even_share(c.taps, slab_depth / depth);
-  }
-  plan.slabs = ceil_div(plan.runs_per_tap * c.taps, plan.runs_per_slab);
-
   // Each thread gets a contiguous share of the tasks, so the outer loop decides whether threads
   // split the weights or the rows. They split whichever is larger, and all read the other.
   const int64_t panels = ceiling(std::max<int64_t>(estimate(c.columns), 1), width);
@@ -61,13 +51,27 @@ Blocking choose_blocking(const Contraction& c, const loops::Target& target, DTyp
   constexpr int64_t kTallBlock = 256;
   constexpr int64_t kShortBlock = 48;
   constexpr int64_t kFewestTasks = 8;
+  const int64_t batches = std::max<int64_t>(estimate(numel(c.batch)), 1);
   const int64_t tiles = ceiling(rows, plan.tile_rows);
-  const int64_t blocks_wanted =
-      ceiling(kFewestTasks, panels * std::max<int64_t>(estimate(numel(c.batch)), 1));
+  const int64_t blocks_wanted = ceiling(kFewestTasks, panels * batches);
   const int64_t block_rows = weights_stay_cached
                                  ? kShortBlock
                                  : std::clamp(rows / blocks_wanted, +kShortBlock, +kTallBlock);
   plan.tiles = even_share(tiles, ceiling(block_rows, plan.tile_rows));
+  plan.group = panels_per_task(panels, width, batches * ceiling(tiles, plan.tiles));
+
+  // A slab and the prefetched next one take half of L2.
+  const int64_t slab_depth =
+      std::min<int64_t>(target.l2_bytes / 4 / (plan.group * width * size_of(dtype)), 1024);
+  if (plan.tiles == 1 && c.rows.is_constant()) {
+    plan.runs_per_slab = c.taps;  // nothing is read twice
+  } else if (depth > slab_depth) {
+    plan.run = even_share(depth, slab_depth);
+    plan.runs_per_tap = ceil_div(c.depth, plan.run);
+  } else {
+    plan.runs_per_slab = even_share(c.taps, slab_depth / depth);
+  }
+  plan.slabs = ceil_div(plan.runs_per_tap * c.taps, plan.runs_per_slab);
   return plan;
 }
 
@@ -86,12 +90,13 @@ class ContractionKernel {
         panels_(ceil_div(c.columns, plan_.width)) {}
 
   void emit() {
-    if (plan_.slabs != 1) partial_sums_ = b_.scratch(dtype_, block_rows_ * plan_.width);
+    if (plan_.slabs != 1) partial_sums_ = b_.scratch(dtype_, block_rows_ * plan_.group * plan_.width);
+    const Expr groups = ceil_div(panels_, plan_.group);
     const Expr blocks = ceil_div(c_.rows, block_rows_);
-    const Shape grid = plan_.panels_outermost ? Shape{panels_, blocks} : Shape{blocks, panels_};
+    const Shape grid = plan_.panels_outermost ? Shape{groups, blocks} : Shape{blocks, groups};
     // A core does about this many multiply-adds in the time of one elementwise element.
     constexpr int64_t kProductsPerElement = 32;
-    const Expr cost = min(c_.rows, block_rows_) * plan_.width * c_.taps * c_.depth;
+    const Expr cost = min(c_.rows, block_rows_) * plan_.group * plan_.width * c_.taps * c_.depth;
     parallel_for_each(b_, joined(c_.batch, grid), cost / kProductsPerElement,
                       [&](const Index& task) {
                         batch_ = trimmed(task, 0, 2);
@@ -102,49 +107,61 @@ class ContractionKernel {
   }
 
   std::string decisions() const {
-    return fmt::format("tile {}x{}, blocks of {} rows{}", plan_.tile_rows, plan_.width, block_rows_,
+    return fmt::format("tile {}x{}, blocks of {}x{}{}", plan_.tile_rows, plan_.width, block_rows_, plan_.group * plan_.width,
                        plan_.slabs == 1 ? "" : fmt::format(", {} slabs", plan_.slabs));
   }
 
  private:
-  void emit_task(const Expr& block, const Expr& panel) {
-    const Shape weight_batch = trimmed(weights_.shape(), 0, weights_.rank() - std::ssize(batch_));
-    const Expr panel_number =
-        flatten(broadcast_index(batch_, weight_batch), weight_batch) * panels_ + panel;
-    panel_ = b_.advance(e_.dense(weights_), panel_number * c_.taps * c_.depth * plan_.width);
+  void emit_task(const Expr& block, const Expr& group) {
     lane_ = b_.lane(lanes_, lanes_);
-    columns_.clear();
-    for (int64_t v = 0; v < vectors_; ++v) {
-      columns_.push_back(vector_at(b_, panel * plan_.width + v * lanes_, c_.columns, lanes_));
-    }
-
     if (plan_.slabs == 1) {
       for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
-        multiply(block, row, rows, 0).for_each([&](int64_t r, int64_t v, Value sum) {
-          finish(row + r, v, sum);
+        for_each_panel(group, [&](const Expr&) {
+          multiply(block, row, rows, 0).for_each([&](int64_t r, int64_t v, Value sum) { finish(row + r, v, sum); });
         });
       });
       return;
     }
+
     const Expr first = block * block_rows_;
-    const auto slot = [&](const Expr& row, int64_t v) {
-      return (row - first) * plan_.width + v * lanes_ + lane_;
+    const auto slot = [&](const Expr& row, const Expr& panel, int64_t v) {
+      return ((row - first - group) * plan_.group + panel) * plan_.width + v * lanes_ + lane_;
     };
-    b_.loop(block_rows_ * vectors_, [&](const Expr& i) {
+    b_.loop(partial_sums_.size / lanes_, [&](const Expr& i) {
       b_.store(partial_sums_, i * lanes_ + lane_, b_.literal(dtype_, 0));
     });
     b_.loop(plan_.slabs, [&](const Expr& slab) {
       for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
-        multiply(block, row, rows, slab).for_each([&](int64_t r, int64_t v, Value sum) {
-          const Expr at = slot(row + r, v);
-          b_.store(partial_sums_, at, b_.load(partial_sums_, at) + sum);
+        for_each_panel(group, [&](const Expr& panel) {
+          multiply(block, row, rows, slab).for_each([&](int64_t r, int64_t v, Value sum) {
+            const Expr at = slot(row + r, panel, v);
+            b_.store(partial_sums_, at, b_.load(partial_sums_, at) + sum);
+          });
         });
       });
     });
     b_.partial_loop(c_.rows, first, min(first + block_rows_, c_.rows), [&](const Expr& row) {
-      for (int64_t v = 0; v < vectors_; ++v) finish(row, v, b_.load(partial_sums_, slot(row, v)));
+      for_each_panel(group, [&](const Expr& panel) {
+        for (int64_t v = 0; v < vectors_; ++v) finish(row, v, b_.load(partial_sums_, slot(row, panel, v)));
+      });
     });
   }
+
+  /// Innermost, so that a tile's rows stay in L1 and its results lie side by side.
+  void for_each_panel(const Expr& group, const loops::Builder::Body& body) {
+    for_each_in_group(b_, panels_, plan_.group, group, [&](const Expr& panel) {
+      const Shape batch = trimmed(weights_.shape(), 0, weights_.rank() - std::ssize(batch_));
+      const Expr number = flatten(broadcast_index(batch_, batch), batch) * panels_ + panel;
+      panel_ = b_.advance(e_.dense(weights_), number * panel_size());
+      columns_.clear();
+      for (int64_t v = 0; v < vectors_; ++v) {
+        columns_.push_back(vector_at(b_, panel * plan_.width + v * lanes_, c_.columns, lanes_));
+      }
+      body(panel);
+    });
+  }
+
+  Expr panel_size() const { return c_.depth * c_.taps * plan_.width; }
 
   /// The block's whole tiles. The last block also takes the rows that are left over.
   void for_each_row_tile(const Expr& block, const std::function<void(const Expr&, int64_t)>& body) {
@@ -177,19 +194,26 @@ class ContractionKernel {
           },
           [&](const Expr& k) {
             const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
-            prefetch(base - i * plan_.run * plan_.width, tile_number, i * plan_.run + k);
-          });
+            prefetch(slab, base - i * plan_.run * plan_.width, tile_number, i * plan_.run + k);
+          }, c_.is_unrolled);
     });
     return tile;
   }
 
   /// Each tile of a block fetches its share of the slab after this one, a little in every step.
   /// Weights lie in the order of their use, so after the last slab come the next layer's.
-  void prefetch(const Expr& slab_start, const Expr& tile_number, const Expr& step) {
-    if (plan_.tiles == 1 || weights_->known == graph::Known::WhenCalled) return;
+  void prefetch(const Expr& slab, const Expr& slab_start, const Expr& tile_number, const Expr& step) {
+    if (weights_->known == graph::Known::WhenCalled || c_.is_unrolled) return;
+    if (plan_.tiles == 1) {  // each weight is used once, so it need only be on its way
+      constexpr int64_t kStepsAhead = 64;
+      prefetch_share(b_, b_.advance(panel_, slab_start + kStepsAhead * plan_.width), plan_.width, 1, step);
+      return;
+    }
     const Expr steps = plan_.run * plan_.runs_per_slab;
+    const Expr is_last = (slab + 1) / plan_.slabs;
+    const Expr next = is_last * plan_.group * panel_size() + (1 - is_last) * (slab_start + steps * plan_.width);
     const Expr tiles = min(ceil_div(c_.rows, plan_.tile_rows), plan_.tiles);
-    prefetch_share(b_, b_.advance(panel_, slab_start + steps * plan_.width), plan_.width, tiles, tile_number * steps + step);
+    prefetch_share(b_, b_.advance(panel_, next), plan_.width, tiles, tile_number * steps + step);
   }
 
   void finish(const Expr& row, int64_t vector, Value sum) {

@@ -18,6 +18,8 @@ struct Contraction {
   Expr columns;
   int64_t taps;
   Expr depth;
+  /// Whether `k` has to be a constant for `left` to be quick.
+  bool is_unrolled = false;
   std::function<RowReader(const Index& batch, const Expr& row, const Expr& tap)> left;
   std::function<Index(const Index& batch, const Expr& row, const Expr& column)> result_index;
 };

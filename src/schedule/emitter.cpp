@@ -11,6 +11,13 @@ namespace afterglow::schedule {
 
 using graph::Op;
 
+/// The denominator of a sigmoid.
+static bool is_one_plus_exp(graph::Value node) {
+  if (!node.is(Fn::Add) || node.operand(0).rank() != 0 || !node.operand(1).is(Fn::Exp)) return false;
+  const std::optional<Scalar> addend = graph::as_scalar(node.operand(0));
+  return addend && addend->to_double() == 1;
+}
+
 Emitter::Emitter(const Group& group, const loops::Target& target)
     : group_(&group),
       builder_(target, group.root.graph().sizes()),
@@ -93,6 +100,9 @@ loops::Value Emitter::compute(graph::Value node, const Index& index, const Mask&
 }
 
 loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mask) {
+  if (const graph::Value power = node->operands.back(); is_one_plus_exp(node) && computes(power)) {
+    return 1 + loops::normal_exp(visit(power.operand(0), index, mask));
+  }
   std::vector<loops::Value> operands;
   for (const graph::Value operand : node->operands) {
     operands.push_back(visit(operand, broadcast_index(index, operand.shape()), mask));

@@ -67,6 +67,14 @@ Lanes vector_at(Builder& b, const Expr& start, const Expr& extent, int width) {
   return {start + b.lane(width, count.is_constant() ? count : width), b.first_lanes(width, count)};
 }
 
+void for_each_in_group(Builder& b, const Expr& extent, int64_t size, const Expr& number, const Builder::Body& body) {
+  if (size == 1) {
+    body(number);
+  } else {
+    b.partial_loop(extent, number * size, min((number + 1) * size, extent), body);
+  }
+}
+
 void for_each_index(Builder& b, const Shape& shape, const std::function<void(const Index&)>& body) {
   if (shape.empty()) {
     body({});

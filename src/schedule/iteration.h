@@ -32,6 +32,9 @@ void for_each_vector(loops::Builder& b, const Expr& extent, int width,
 /// The vector at `start`, masked if it may reach past `extent`.
 Lanes vector_at(loops::Builder& b, const Expr& start, const Expr& extent, int width);
 
+/// The positions below `extent` in the `number`th group of `size`.
+void for_each_in_group(loops::Builder& b, const Expr& extent, int64_t size, const Expr& number, const loops::Builder::Body& body);
+
 /// One loop for each axis.
 void for_each_index(loops::Builder& b, const Shape& shape,
                     const std::function<void(const Index&)>& body);

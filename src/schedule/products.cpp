@@ -40,6 +40,12 @@ void emit_convolution(Emitter& e) {
   const Expr& groups = node.operand(1).size(0);
   const Expr& depth = node.operand(1).size(-2);
 
+  // With few channels, such as an image's, one tap is a whole row of the window.
+  constexpr int64_t kLongestUnrolled = 32;
+  const bool by_rows = !has_padding(node) && depth.value() < b.target().lanes() &&
+                       depth.value() * a.window.back() <= kLongestUnrolled;
+  const int64_t merged = by_rows ? a.window.back() : 1;
+
   loops::Pointer zeros;
   if (has_padding(node)) {
     zeros = b.scratch(node.dtype(), depth);
@@ -50,7 +56,7 @@ void emit_convolution(Emitter& e) {
 
   const auto left = [&](const Index& group, const Expr& row,
                         const Expr& tap) -> Contraction::RowReader {
-    const Index offset = unflatten(tap, window);
+    const Index offset = unflatten(tap * merged, window);
     const Expr channel = group[0] * depth;
     Index source = unflatten(row, pixels);
     for (size_t axis = 0; axis < window.size(); ++axis) {
@@ -58,7 +64,12 @@ void emit_convolution(Emitter& e) {
           source[axis + 1] * a.steps[axis] + offset[axis] * a.dilations[axis] - a.starts[axis];
     }
     if (!has_padding(node)) {
-      return [=, &e](const Expr& k) { return e.element(x, joined(source, {channel + k})); };
+      return [=, &e, &a](const Expr& k) {
+        const Expr along = by_rows ? k / depth : 0;
+        Index at = joined(source, {channel + k - along * depth});
+        at[window.size()] += along * a.dilations.back();
+        return e.element(x, at);
+      };
     }
     Mask inside;
     for (size_t axis = 1; axis <= window.size(); ++axis) {
@@ -75,8 +86,8 @@ void emit_convolution(Emitter& e) {
                    {.batch = {groups},
                     .rows = numel(pixels),
                     .columns = a.columns,
-                    .taps = numel(window).value(),
-                    .depth = depth,
+                    .taps = numel(window).value() / merged,
+                    .depth = depth * merged, .is_unrolled = by_rows,
                     .left = left,
                     .result_index = result_index},
                    fmt::format("{}conv {}", groups == 1 ? "" : "grouped ", fmt::join(window, "x")));

@@ -34,6 +34,19 @@ int64_t panel_width(const loops::Target& target, DType dtype, const Expr& column
 
 int64_t even_share(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)).value(); }
 
+int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks) {
+  // With fewer columns, fetching the left operand starts to show.
+  constexpr int64_t kColumns = 64;
+  constexpr int64_t kFewestTasks = 8;
+  int64_t group = even_share(panels, std::max<int64_t>(kColumns / width, 1));
+  const auto is_balanced = [&] {
+    const int64_t tasks = other_tasks * ceil_div(panels, group).value();
+    return tasks >= 4 * kFewestTasks || (tasks >= kFewestTasks && tasks % 2 == 0);
+  };
+  while (group > 1 && !is_balanced()) --group;
+  return group;
+}
+
 void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles, const Expr& step) {
   const int64_t line = kAlignment / size_of(next.element);
   const Expr share = tiles.is_constant() ? ceil_div(width, tiles) : min(ceil_div(width, max(tiles, 1)), line);
@@ -47,7 +60,7 @@ Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors)
 }
 
 void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right,
-                      const loops::Builder::Body& also) {
+                      const loops::Builder::Body& also, bool unroll) {
   const auto step = [&](const Expr& k) {
     std::vector<loops::Value> columns(vectors_);
     for (int64_t vector = 0; vector < vectors_; ++vector) columns[vector] = right(vector, k);
@@ -61,7 +74,7 @@ void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right
     }
   };
   constexpr int64_t kMostUnrolled = 4;
-  if (depth.is_constant() && depth.value() <= kMostUnrolled) {
+  if (depth.is_constant() && (unroll || depth.value() <= kMostUnrolled)) {
     for (int64_t k = 0; k < depth.value(); ++k) step(k);
   } else {
     b_->loop(depth, step);

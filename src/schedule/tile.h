@@ -14,6 +14,9 @@ int64_t tile_rows(const loops::Target& target, int64_t vectors);
 /// The size of the equal parts, at most `most` each, that `total` is best cut into.
 int64_t even_share(int64_t total, int64_t most);
 
+/// How many panels one task takes, if the rest of the work comes in `other_tasks` parts.
+int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks);
+
 /// One step's part in fetching the slab of weights at `next`, while `tiles` register tiles in turn
 /// walk the slab before it. `step` counts through all of them, and a step uses `width` weights.
 void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles, const Expr& step);
@@ -28,7 +31,7 @@ class Tile {
 
   /// Adds `depth` outer products. `also` runs once in each step.
   void accumulate(const Expr& depth, const Reader& left, const Reader& right,
-                  const loops::Builder::Body& also = {});
+                  const loops::Builder::Body& also = {}, bool unroll = false);
 
   void for_each(const std::function<void(int64_t row, int64_t vector, loops::Value sum)>& visit);
 

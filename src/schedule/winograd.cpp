@@ -1,7 +1,7 @@
-// Fused Winograd convolution. A task is one block of tiles against one panel of output channels:
+// Fused Winograd convolution. A task is one block of tiles against one group of panels of output channels:
 //
 //   1. transform the block's inputs into scratch, unless the thread's last task has done so;
-//   2. for each point, multiply [tile, channel] by the panel's [channel, column], into scratch;
+//   2. for each point, multiply [tile, channel] by each panel's [channel, column], into scratch;
 //   3. transform those products back, and hand each output to the epilogue.
 //
 // So nothing but the input and the result leaves the core's cache.
@@ -106,18 +106,19 @@ class WinogradKernel {
         grid_{node_.size(0), ceil_div(node_.size(1), down_ - 2), ceil_div(node_.size(2), across_ - 2)},
         tiles_(numel(grid_)),
         block_(choose_block()),
+        group_(panels_per_task(weights_.size(0).value(), width_, estimate(ceil_div(tiles_, block_)) * 2)),
         row_stride_(round_up(channels_, lanes_).value()),
         lane_(b_.lane(lanes_, lanes_)),
         // An odd number of lines between points keeps them out of each other's cache sets.
         input_stride_(odd_lines(block_ * row_stride_)),
-        product_stride_(odd_lines(block_ * width_)),
+        product_stride_(odd_lines(block_ * group_ * width_)),
         inputs_(b_.scratch(dtype_, down_ * across_ * input_stride_)),
         products_(b_.scratch(dtype_, down_ * across_ * product_stride_)) {}
 
   void emit() {
-    const Expr& panels = weights_.size(0);
-    b_.tasks(ceil_div(tiles_, block_) * panels, [&](const Expr& task) {
-      const Expr block = task / panels;
+    const Expr groups = ceil_div(weights_.size(0), group_);
+    b_.tasks(ceil_div(tiles_, block_) * groups, [&](const Expr& task) {
+      const Expr block = task / groups;
       const Expr first = block * block_;
       const Expr count = min(tiles_ - first, block_);
       const loops::Pointer memo = b_.memo();
@@ -125,11 +126,11 @@ class WinogradKernel {
         b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_input(first, tile); });
         b_.store(memo, 0, b_.index(block + 1));
       });
-      multiply(task % panels, count);
-      b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_output(first, tile, task % panels); });
+      multiply(task % groups, count);
+      b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_output(first, tile, task % groups); });
     });
-    e_.describe("winograd conv 3x3", fmt::format("F({}x{}), tile {}x{}, blocks of {} tiles", down_ - 2, across_ - 2,
-                                                 rows_of(block_), width_, block_));
+    e_.describe("winograd conv 3x3", fmt::format("F({}x{}), tile {}x{}, blocks of {}x{}", down_ - 2, across_ - 2,
+                                                 rows_of(block_), width_, block_, group_ * width_));
   }
 
  private:
@@ -188,37 +189,43 @@ class WinogradKernel {
   }
 
   /// The last register tile of a short block also multiplies stale rows, which nothing reads.
-  void multiply(const Expr& panel, const Expr& count) {
-    const int64_t vectors = width_ / lanes_;
+  void multiply(const Expr& group, const Expr& count) {
+    const int64_t points = down_ * across_;
     const int64_t rows = rows_of(block_);
     const int64_t slab = channels_ * width_;
-    b_.loop(down_ * across_, [&](const Expr& point) {
-      const loops::Pointer weights = b_.advance(e_.dense(weights_), (panel * down_ * across_ + point) * slab);
+    b_.loop(points, [&](const Expr& point) {
       for_each_tile(b_, block_, rows, [&](const Expr& start, int64_t size) {
-        b_.when(b_.where_less(start, count), [&] {
-          Tile tile(b_, dtype_, size, vectors);
+        const auto times_panel = [&](const Expr& panel) {
+          const loops::Pointer weights = b_.advance(e_.dense(weights_), (panel * points + point) * slab);
+          const loops::Pointer next = b_.advance(weights, (1 + (point + 1) / points * points * (group_ - 1)) * slab);
+          const Expr first = point * input_stride_ + start * row_stride_;
+          Tile tile(b_, dtype_, size, width_ / lanes_);
           tile.accumulate(
               channels_,
-              [&](int64_t r, const Expr& k) { return b_.load(inputs_, point * input_stride_ + (start + r) * row_stride_ + k); },
+              [&](int64_t r, const Expr& k) { return b_.load(inputs_, first + r * row_stride_ + k); },
               [&](int64_t v, const Expr& k) { return b_.load(weights, k * width_ + v * lanes_ + lane_); },
-              [&](const Expr& k) {
-                prefetch_share(b_, b_.advance(weights, slab), width_, ceil_div(block_, rows), start / rows * channels_ + k);
-              });
+              [&](const Expr& k) { prefetch_share(b_, next, width_, ceil_div(block_, rows), start / rows * channels_ + k); });
           tile.for_each([&](int64_t r, int64_t v, Value sum) {
-            b_.store(products_, point * product_stride_ + (start + r) * width_ + v * lanes_ + lane_, sum);
+            const Expr column = (panel - group * group_) * width_ + v * lanes_;
+            b_.store(products_, product_at(point, start + r, column), sum);
           });
-        });
+        };
+        b_.when(b_.where_less(start, count), [&] { for_each_in_group(b_, weights_.size(0), group_, group, times_panel); });
       });
     });
   }
 
-  void transform_output(const Expr& first, const Expr& tile, const Expr& panel) {
+  Expr product_at(const Expr& point, const Expr& tile, const Expr& column) const {
+    return point * product_stride_ + tile * group_ * width_ + column + lane_;
+  }
+
+  void transform_output(const Expr& first, const Expr& tile, const Expr& group) {
     const Index corner = corner_of(first + tile);
-    b_.loop(width_ / lanes_, [&](const Expr& v) {
-      const Lanes channel = node_.size(3) % width_ == 0 ? Lanes{panel * width_ + v * lanes_ + lane_, {}}
-                                                        : vector_at(b_, panel * width_ + v * lanes_, node_.size(3), lanes_);
+    const Expr& columns = node_.size(3);
+    for_each_in_group(b_, ceil_div(columns, lanes_), group_ * width_ / lanes_, group, [&](const Expr& vector) {
+      const Lanes channel = vector_at(b_, vector * lanes_, columns, lanes_);
       const auto read = [&](int64_t row, int64_t column) {
-        return b_.load(products_, ((row * across_) + column) * product_stride_ + tile * width_ + v * lanes_ + lane_);
+        return b_.load(products_, product_at((row * across_) + column, tile, vector * lanes_ - group * group_ * width_));
       };
       transform_grid(down_, across_, from_points, read, [&](int64_t row, const Line& line) {
         b_.when(b_.where_less(corner[1] + row, node_.size(1)), [&] {
@@ -245,6 +252,7 @@ class WinogradKernel {
   Shape grid_;     // of tiles: [image, down, across]
   Expr tiles_;
   int64_t block_;  // tiles in a task
+  int64_t group_;  // panels in a task
   int64_t row_stride_;
   Expr lane_;
   int64_t input_stride_;

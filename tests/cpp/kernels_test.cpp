@@ -44,7 +44,8 @@ std::string attention(std::string_view queries, std::string_view keys, int depth
     %scale = constant [0.4] : f32[]
     %never = constant [-inf] : f32[]
     %bias = select %mask, %scale, %never
-    %y = attention %q, %k, %v, %scale, %bias
+    %zero = constant [0] : f32[]
+    %y = attention %q, %k, %v, %scale, %zero, %bias
     %z = transpose %y axes=[1, 0, 2]
     return %z)",
                      queries, keys, depth, features, bias);

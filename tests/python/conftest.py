@@ -50,9 +50,7 @@ def _same_start_for_every_test():
     _compat.select_legacy_executor()
 
 
-@pytest.fixture(params=["avx512", "avx2", "baseline"])
+@pytest.fixture(params=_core.runnable_targets())
 def target(request, monkeypatch):
-    if request.param not in _core.runnable_targets():
-        pytest.skip(f"this CPU cannot run {request.param}")
     monkeypatch.setenv("AFTERGLOW_TARGET", request.param)
     return request.param

@@ -145,12 +145,15 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("route", ["afterglow.compile", "torch.compile"][: 2 if sweep else 1])
 
 
-def with_live_norms(model):
-    """Fresh norms are the identity or zero, which would hide mistakes."""
+def enlivened(model):
+    """Fresh norms are the identity and some weights are zero, which would hide mistakes."""
     for norm in model.modules():
         if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
             nn.init.uniform_(norm.weight, 0.5, 1.0)
             nn.init.uniform_(norm.running_mean, -0.1, 0.1)
+    for parameter in model.parameters():
+        if not parameter.any():
+            nn.init.normal_(parameter, std=0.02)
     return model.eval()
 
 
@@ -158,7 +161,7 @@ def with_live_norms(model):
 def test_matches_eager(name, route):
     model, args, kwargs = ARCHITECTURES[name]()
     with torch.no_grad():
-        expected = with_live_norms(model)(*args, **kwargs)
+        expected = enlivened(model)(*args, **kwargs)
         if route == "torch.compile":
             torch._dynamo.reset()
             fast = torch.compile(model, backend="afterglow", options={"fallback": False})

@@ -38,7 +38,7 @@ def test_every_size_in_range(name, backend):
     function = PROGRAMS[name]
     shapes = ({0: Dim.DYNAMIC},)
     fast = afterglow.compile(function, (torch.randn(5, 6),), dynamic_shapes=shapes, backend=backend, fallback=False)
-    for size in (1, 2, 7, 64, 131):
+    for size in (1, 3, 7, 64, 131):
         x = torch.randn(size, 6)
         assert_same(fast(x), function(x))
 

@@ -100,7 +100,7 @@ def pytest_generate_tests(metafunc):
         pytest.param(info, getattr(torch, dtype), id=f"{info.formatted_name}-{dtype}")
         for dtype in dtypes.split(",")
         for info in op_db
-        if getattr(torch, dtype) in info.supported_dtypes("cpu")
+        if getattr(torch, dtype) in info.supported_dtypes("cpu") and "jiterator" not in info.name  # CUDA only
     ]
     metafunc.parametrize(("info", "dtype"), cases if sweep else random.Random(0).sample(cases, 400))
 

@@ -26,7 +26,7 @@ def strictly(model, **options):
 
 
 def graphs_compiled():
-    return torch._dynamo.utils.counters["aot_autograd"]["total"]
+    return torch._dynamo.utils.counters["aot_autograd"]["ok"]
 
 
 def cnn():

@@ -45,7 +45,7 @@ struct Attention {
   }
 
   Value result() const {
-    std::vector<Value> operands{query, key, value, scale};
+    std::vector<Value> operands{query, key, value, scale, scalar_like(query, 0)};
     if (bias) operands.push_back(transposed(with_rank(bias, query.rank())));
     return convert(query.graph().add(Op::Attention, std::move(operands)), dtype);
   }

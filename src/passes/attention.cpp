@@ -1,0 +1,99 @@
+// softmax(scale * q k' + bias) v, written out with matmuls, becomes one primitive.
+#include <limits>
+
+#include "graph/builders.h"
+#include "passes/passes.h"
+#include <cmath>
+
+namespace afterglow::passes {
+namespace {
+
+using namespace graph;
+
+/// Whether reshaping `from` to `to` regroups only the batch axes.
+bool keeps_matrices(const Shape& from, const Shape& to) {
+  return from.size() >= 2 && to.size() >= 2 &&
+         trimmed(from, std::ssize(from) - 2, 0) == trimmed(to, std::ssize(to) - 2, 0);
+}
+
+/// Goes down the chain from a softmax's input to a product. Nothing else may use any of it.
+class Scores {
+ public:
+  explicit Scores(Value top) : shape_(top.shape()), at_(top) {
+    while (at_->uses == 1 && (take_reshape() || take_bias() || take_scale())) continue;
+  }
+
+  bool end_in_product() const { return at_.is(Op::MatMul) && at_->uses == 1; }
+  Value product() const { return at_; }
+
+  Value scale() const {
+    const Value one = scalar_like(at_, 1);
+    return scaling_ ? map(scaling_->attributes.fn, {one, reshape(scaling_.operand(1), {})}) : one;
+  }
+
+  /// Null if there is none.
+  Value bias() const { return bias_; }
+
+ private:
+  bool take_reshape() {
+    if (!at_.is(Op::Reshape) || !keeps_matrices(at_.shape(), at_.operand(0).shape())) return false;
+    at_ = at_.operand(0);
+    return true;
+  }
+
+  /// Only one, since adding two to each other first would round them otherwise.
+  bool take_bias() {
+    if (!at_.is(Fn::Add) || scaling_ || bias_ || at_.shape() != shape_) return false;
+    if (at_.operand(0).shape() != shape_) return false;
+    bias_ = at_.operand(1);
+    at_ = at_.operand(0);
+    return true;
+  }
+
+  /// Only one, and by a factor that is far from overflowing.
+  bool take_scale() {
+    if ((!at_.is(Fn::Mul) && !at_.is(Fn::Div)) || scaling_) return false;
+    const std::optional<Scalar> factor = as_scalar(at_.operand(1));
+    if (!factor || !std::isnormal(static_cast<float>(1 / factor->to_double()))) return false;
+    if (at_.operand(0).shape() != at_.shape()) return false;
+    scaling_ = at_;
+    at_ = at_.operand(0);
+    return true;
+  }
+
+  Shape shape_;
+  Value at_;
+  Value scaling_;
+  Value bias_;
+};
+
+Value transposed(Value matrices) { return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1); }
+
+Value match(Value node) {
+  if (!node.is(Op::MatMul) || node->known != Known::WhenCalled) return {};
+  Value weights = node.operand(0);
+  if (trimmed(weights.shape(), 0, 2) != trimmed(node.shape(), 0, 2)) return {};
+  while (weights.is(Op::Reshape) && weights->uses == 1 && keeps_matrices(weights.shape(), weights.operand(0).shape())) {
+    weights = weights.operand(0);
+  }
+  if (!weights.is(Op::Softmax) || weights->uses != 1) return {};
+  const Scores scores(weights.operand(0));
+  if (!scores.end_in_product()) return {};
+
+  const Shape batch = trimmed(weights.shape(), 0, 2);
+  const auto batched = [&](Value product, size_t position) {
+    const Value x = product.operand(position);
+    const Shape matrix{x.size(-2), x.size(-1)};
+    return reshape(broadcast(x, joined(trimmed(product.shape(), 0, 2), matrix)), joined(batch, matrix));
+  };
+  std::vector<Value> operands{batched(scores.product(), 0), transposed(batched(scores.product(), 1)), batched(node, 1),
+                              scores.scale(), scalar_like(node, std::numeric_limits<double>::quiet_NaN())};
+  if (const Value bias = scores.bias()) operands.push_back(transposed(with_rank(bias, weights.rank())));
+  return reshape(node.graph().add(Op::Attention, std::move(operands)), node.shape());
+}
+
+}  // namespace
+
+void match_attention(Graph& graph) { graph.rewrite(match); }
+
+}  // namespace afterglow::passes
