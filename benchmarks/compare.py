@@ -18,7 +18,7 @@ from tabulate import tabulate
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import models
+from benchmarks import chart, models
 from benchmarks.engines import ENGINES, PEERS
 from benchmarks.peak import Peak
 from benchmarks.worker import EngineError, Job, Worker
@@ -35,6 +35,8 @@ class Result:
     errors: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     peaks: list[float] = field(default_factory=list)
+    #: Of each engine's whole process, which also holds PyTorch and the model.
+    resident_bytes: dict[str, int] = field(default_factory=dict)
 
     def ratio(self) -> float | None:
         """Afterglow's time over the fastest peer's, as the median over the rounds."""
@@ -44,14 +46,30 @@ class Result:
         rounds = zip(self.seconds["afterglow"], min(peers, key=median), strict=True)
         return median(ours / theirs for ours, theirs in rounds)
 
+    def memory_ratio(self) -> float | None:
+        """Afterglow's resident size over the smallest of a peer that compiles."""
+        peers = [
+            size
+            for engine, size in self.resident_bytes.items()
+            if engine in PEERS.keys() - {"eager"}
+        ]
+        return self.resident_bytes["afterglow"] / min(peers) if peers else None
+
+    def speeds(self) -> dict[str, float]:
+        best = min(
+            (median(times) for engine, times in self.seconds.items() if engine in PEERS),
+            default=1.0,
+        )
+        return {engine: best / median(times) for engine, times in self.seconds.items()}
+
     def row(self, engines: list[str]) -> list[str]:
         times = [
-            f"{median(self.seconds[e]) * 1e3:.2f}" if e in self.seconds else "failed"
+            f"{median(self.seconds[e]) * 1e3:.4g}" if e in self.seconds else "failed"
             for e in engines
         ]
         if "afterglow" not in self.seconds:
             return [self.model, *times]
-        peak, ratio = median(self.peaks), self.ratio()
+        peak, ratio, memory = median(self.peaks), self.ratio(), self.memory_ratio()
         share = self.flops / median(self.seconds["afterglow"]) / peak
         return [
             self.model,
@@ -60,6 +78,7 @@ class Result:
             f"{peak / 1e9:.0f}",
             f"{share:.0%}",
             f"{self.errors['afterglow']:.0e}",
+            f"{memory:.2f}" if memory else "",
         ]
 
 
@@ -96,6 +115,7 @@ def measure(job: Job, engines: list[str], rounds: int, peak: Peak) -> Result:
             for engine, worker in turns:
                 result.seconds.setdefault(engine, []).append(median(worker.time(_SECONDS_PER_TURN)))
             turns = turns[1:] + turns[:1]
+        result.resident_bytes = {engine: worker.resident_bytes() for engine, worker in turns}
     return result
 
 
@@ -114,6 +134,7 @@ def report(results: list[Result], options: argparse.Namespace) -> None:
         "peak GFLOP/s",
         "share of peak",
         "error",
+        "memory / least peer's",
     ]
     print(
         tabulate(
@@ -129,7 +150,8 @@ def report(results: list[Result], options: argparse.Namespace) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=models.NAMES, default=list(models.NAMES))
+    known = (*models.NAMES, *models.OTHERS, "mlp")
+    parser.add_argument("--models", nargs="+", choices=known, default=list(models.NAMES))
     parser.add_argument(
         "--engines", nargs="+", choices=list(ENGINES), default=["afterglow", *PEERS]
     )
@@ -137,6 +159,7 @@ def main() -> int:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--json", type=Path, help="also write every round's figures here")
+    parser.add_argument("--chart", type=Path, help="also draw the speeds into this SVG file")
     options = parser.parse_args()
     if min(options.threads, options.batch, options.rounds) < 1:
         parser.error("--threads, --batch and --rounds must be at least 1")
@@ -148,6 +171,9 @@ def main() -> int:
     report(results, options)
     if options.json:
         options.json.write_text(json.dumps([asdict(result) for result in results], indent=1))
+    if options.chart:
+        title = f"float32, batch {options.batch}, {options.threads} threads"
+        chart.draw({result.model: result.speeds() for result in results}, title, options.chart)
     return 1 if any(result.failures for result in results) else 0
 
 

@@ -45,7 +45,7 @@ def _hub_has(repository: str) -> bool:
     return True
 
 
-def _download(repository: str, load: Callable[[], torch.nn.Module]) -> torch.nn.Module | None:
+def download(repository: str, load: Callable[[], torch.nn.Module]) -> torch.nn.Module | None:
     if _hub_has(repository):
         with contextlib.suppress(OSError, RuntimeError):
             return load()
@@ -69,7 +69,7 @@ def _image_model(name: str, batch: int, pretrained: bool) -> Workload:
     repository = f"timm/{name}"
     model = None
     if pretrained:
-        model = _download(
+        model = download(
             repository, lambda: timm.create_model(f"hf-hub:{repository}", pretrained=True)
         )
     downloaded = model is not None
@@ -88,7 +88,7 @@ def _text_model(
     transformers.logging.disable_progress_bar()
     encoder = None
     if pretrained:
-        encoder = _download(repository, lambda: transformers.BertModel.from_pretrained(repository))
+        encoder = download(repository, lambda: transformers.BertModel.from_pretrained(repository))
     downloaded = encoder is not None
     if encoder is None:
         encoder = transformers.BertModel(transformers.BertConfig(**config))
@@ -111,14 +111,31 @@ _TEXT_MODELS = {
     "bert-base": ("google-bert/bert-base-uncased", 128, {}),
 }
 NAMES = (*_IMAGE_MODELS, *_TEXT_MODELS)
+#: Other families, so that tuning for the table would show.
+OTHERS = (
+    "densenet121",
+    "convnext_atto",
+    "regnety_008",
+    "mobilenetv3_large_100",
+    "swin_tiny_patch4_window7_224",
+)
 
 
 def load(name: str, *, batch: int = 1, pretrained: bool = False) -> Workload:
     """The same in every process. Weights that cannot be downloaded are seeded."""
     torch.manual_seed(0)
-    if name in _IMAGE_MODELS:
-        return _image_model(_IMAGE_MODELS[name], batch, pretrained)
-    return _text_model(*_TEXT_MODELS[name], batch, pretrained)
+    if name == "mlp":
+        layers = (
+            torch.nn.Linear(32, 64),
+            torch.nn.ReLU(),
+            torch.nn.Linear(64, 64),
+            torch.nn.ReLU(),
+        )
+        model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 8))
+        return Workload(model.eval(), (torch.randn(batch, 32),), pretrained=False)
+    if name in _TEXT_MODELS:
+        return _text_model(*_TEXT_MODELS[name], batch, pretrained)
+    return _image_model(_IMAGE_MODELS.get(name, name), batch, pretrained)
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:

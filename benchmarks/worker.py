@@ -19,7 +19,7 @@ import torch
 from benchmarks import models
 from benchmarks.engines import ENGINES, Run
 
-_WARM_UP_CALLS = 3
+_WARM_UP_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,18 @@ class EngineError(Exception):
     pass
 
 
+def resident_bytes(pid: int | str = "self") -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
 def time_calls(run: Run, seconds: float) -> list[float]:
     """The duration of each of the calls that fill `seconds`, after some to warm the caches."""
-    for _ in range(_WARM_UP_CALLS):
+    deadline = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < deadline:
         run()
     durations: list[float] = []
-    while len(durations) < 3 or sum(durations) < seconds:
+    deadline = time.perf_counter() + seconds
+    while len(durations) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         run()
         durations.append(time.perf_counter() - start)
@@ -75,6 +81,9 @@ class Worker:
         self._signal(signal.SIGCONT)
         self._pipe.send(seconds)
         return list(self._receive())
+
+    def resident_bytes(self) -> int:
+        return resident_bytes(str(self._process.pid))
 
     def close(self) -> None:
         if self._process.is_alive():

@@ -19,7 +19,9 @@ class Aliases:
                 self.parents[node] = parent
 
         self._written = {
-            self.root_of(target) for node in program.graph.nodes for target in _nodes.written_by(node)
+            self.root_of(target)
+            for node in program.graph.nodes
+            for target in _nodes.written_by(node)
         }
         storages = {
             node: _nodes.storages_of(program.attributes[str(node.target)])

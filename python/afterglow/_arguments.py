@@ -139,8 +139,10 @@ class Signature:
         """Leaves the sizes of these leaves to `check_sizes`, which gets all leaves."""
         for position in positions:
             leaf = self.leaves[position]
-            is_tensor = isinstance(leaf, TensorLeaf)
-            self.leaves[position] = replace(leaf, shape=None) if is_tensor else IntegerLeaf(leaf.name)
+            if isinstance(leaf, TensorLeaf):
+                self.leaves[position] = replace(leaf, shape=None)
+            else:
+                self.leaves[position] = IntegerLeaf(leaf.name)
         self._checks = [leaf.check for leaf in self.leaves]
         self._check_sizes = check_sizes
 

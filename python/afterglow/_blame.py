@@ -66,7 +66,10 @@ def _holds_tensor(node: fx.Node) -> bool:
 
 
 def _excerpt(
-    program: Program, inputs: Sequence[fx.Node], nodes: Sequence[fx.Node], results: Sequence[fx.Node]
+    program: Program,
+    inputs: Sequence[fx.Node],
+    nodes: Sequence[fx.Node],
+    results: Sequence[fx.Node],
 ) -> Program:
     excerpt = replace(program, graph=fx.Graph(), attributes={})
     copies = {node: excerpt.graph.placeholder(node.name) for node in inputs}
@@ -107,7 +110,9 @@ def first_wrong(trials: Trials, program: Program, route: Route) -> fx.Node | Non
     def is_wrong(count: int) -> bool:
         taken = _with_items(nodes, count)
         start = _excerpt(program, program.placeholders, taken, _alive_after(taken))
-        return not trials.compare(trials.run_program(start, route), trials.run_program(start, None))[1]
+        return not trials.compare(
+            trials.run_program(start, route), trials.run_program(start, None)
+        )[1]
 
     position = bisect.bisect_left(range(1, len(nodes) + 1), True, key=is_wrong)
     return nodes[position] if position < len(nodes) else None
@@ -115,7 +120,7 @@ def first_wrong(trials: Trials, program: Program, route: Route) -> fx.Node | Non
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.by_size: dict[int, list[torch.Tensor]] = defaultdict(list)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -125,7 +130,9 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def first_unlike_eager(trials: Trials, program: Program, eager: Callable[..., Any]) -> fx.Node | None:
+def first_unlike_eager(
+    trials: Trials, program: Program, eager: Callable[..., Any]
+) -> fx.Node | None:
     """The first node whose result, in PyTorch, is nothing that the model itself computes."""
     recorder, strangers = _Recorder(), []
 
@@ -167,7 +174,9 @@ def write_reproducer(
         excerpt = _excerpt(program, inputs, window, _alive_after(window))
         attempts.append((excerpt, arguments))
         alone = trials.for_other(excerpt, arguments)
-        if not alone.compare(alone.run_program(excerpt, route), alone.run_program(excerpt, None))[1]:
+        if not alone.compare(alone.run_program(excerpt, route), alone.run_program(excerpt, None))[
+            1
+        ]:
             break
     else:
         del attempts[1:]  # nothing shows it, so the culprit alone says the most

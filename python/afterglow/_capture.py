@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
+from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
 
 from afterglow._errors import Error
@@ -25,12 +26,12 @@ _PATCHING = threading.RLock()
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     """torch.export takes only modules. This one has the function's parameters."""
 
+    # Export cannot follow the call of a scripted module, but only of its compiled method.
+    is_scripted = isinstance(function, torch.jit.ScriptModule)
+    target = function._c._get_method("forward") if is_scripted else function  # type: ignore[attr-defined]
+
     def forward(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if not _is_scripted(function):
-            return function(*args, **kwargs)
-        # Export's Python hooks cannot enter TorchScript, but its dispatcher sees every operator.
-        with torch._C.DisableTorchFunction():
-            return getattr(function, "forward", function)(*args, **kwargs)
+        return target(*args, **kwargs)
 
     if (parameters := parameters_of(function)) is not None:
         itself = inspect.Parameter("__module", inspect.Parameter.POSITIONAL_ONLY)
@@ -68,14 +69,25 @@ def capture(
         raise TypeError(
             f"expected an nn.Module, an ExportedProgram or a function, got {type(model).__name__}"
         )
-    module = model if isinstance(model, torch.nn.Module) and not _is_scripted(model) else _as_module(model)
+    module = (
+        model
+        if isinstance(model, torch.nn.Module) and not _is_scripted(model)
+        else _as_module(model)
+    )
     try:
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # a collection that goes by the tensors
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         args, kwargs = _examples_to_trace(module, args, kwargs, dynamic_shapes)
         # TorchScript's optimiser would fuse operators out of the tracer's sight.
-        with torch.no_grad(), torch.jit.optimized_execution(False), _noting_lines():
-            export = functools.partial(torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        with torch.no_grad(), optimized_execution(False), _noting_lines():
+            export = functools.partial(
+                torch.export.export,
+                module,
+                args,
+                kwargs,
+                dynamic_shapes=dynamic_shapes,
+                strict=False,
+            )
             try:
                 return export()
             except torch._dynamo.exc.UserError:
@@ -94,7 +106,9 @@ def _noting_lines() -> Iterator[None]:
         inside = itertools.takewhile(lambda frame: frame.filename != __file__, reversed(frames))
         own = (frame for frame in inside if not frame.filename.startswith((TORCH_FOLDER, "<")))
         layers = (frame for frame in reversed(frames) if frame.name == "forward")
-        return traceback.StackSummary.from_list(list(itertools.islice(itertools.chain(own, layers), 1)))
+        return traceback.StackSummary.from_list(
+            list(itertools.islice(itertools.chain(own, layers), 1))
+        )
 
     with _PATCHING, mock.patch.object(Tracer, "_filter_traceback_frames", innermost, create=True):
         yield
@@ -106,7 +120,9 @@ def _cause(error: Exception) -> str:
         return text
     line = text.partition("\n")[0]
     if "data-dependent" in text.lower():
-        line += '. torch.compile(model, backend="afterglow") can run control flow that depends on data'
+        line += (
+            '. torch.compile(model, backend="afterglow") can run control flow that depends on data'
+        )
     return line
 
 
@@ -141,11 +157,17 @@ def _dynamic_axes(
             axes[id(value)] = [
                 axis
                 for axis, dim in dims
-                if not isinstance(dim, fixed) and dim != torch.export.Dim.STATIC and _may_be_doubled(dim)
+                if not isinstance(dim, fixed)
+                and dim != torch.export.Dim.STATIC
+                and _may_be_doubled(dim)
             ]
 
     named = _combine_args(module, args, kwargs)
-    named |= named.pop("kwargs", {}) if isinstance(dynamic_shapes, dict) and "kwargs" not in dynamic_shapes else {}
+    named |= (
+        named.pop("kwargs", {})
+        if isinstance(dynamic_shapes, dict) and "kwargs" not in dynamic_shapes
+        else {}
+    )
     given = named if isinstance(dynamic_shapes, dict) else type(dynamic_shapes)(named.values())
     with contextlib.suppress(Exception):  # export explains best what is wrong with them
         _tree_map_with_path(note, given, dynamic_shapes)

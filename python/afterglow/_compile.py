@@ -82,7 +82,11 @@ def compile(
 
 
 def _plan(
-    exported: ExportedProgram, signature: Signature, example: list[Any], options: Options, may_fix_sizes: bool
+    exported: ExportedProgram,
+    signature: Signature,
+    example: list[Any],
+    options: Options,
+    may_fix_sizes: bool,
 ) -> Plan:
     """With `may_fix_sizes`, fixes dynamic sizes at the example's if that avoids an error."""
     names = [leaf.name for leaf in signature.leaves]
@@ -109,7 +113,9 @@ def read_example(
             "keyword arguments go in example_kwargs"
         )
     args, kwargs = tuple(inputs), dict(keywords or {})
-    return args, _fit_to_program(model, args, kwargs) if isinstance(model, ExportedProgram) else kwargs
+    return args, _fit_to_program(model, args, kwargs) if isinstance(
+        model, ExportedProgram
+    ) else kwargs
 
 
 def _fit_to_program(

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from afterglow._errors import InputError, UnsupportedError
+from afterglow._errors import InputError
 from afterglow._sizes import Ranges, as_linear, expression_of, limits_of
 
 #: A tensor's shape, a varying integer as a shape of one, or None for any other argument.
@@ -56,7 +56,9 @@ class Constraints:
         self._solve_cached = functools.lru_cache(maxsize=256)(self._solve)
 
     @staticmethod
-    def _range_of(program: ExportedProgram, size: sympy.Expr, is_dimension: bool) -> ValueRanges[Any]:
+    def _range_of(
+        program: ExportedProgram, size: sympy.Expr, is_dimension: bool
+    ) -> ValueRanges[Any]:
         symbol = next(iter(size.free_symbols))
         allowed: ValueRanges[Any] = program.range_constraints[symbol]
         # Export traces as if sizes were 2 or more, and promises that the graph also holds for 1.
@@ -97,20 +99,27 @@ class Constraints:
                 )
         # Tracing took every size for at least 2, so a guard may be false for 1 and not mean it.
         scopes = [
-            {**SYMPY_INTERP, "math": math, "inf": math.inf, "leaves": [self._stand_in(i, shape, least) for i, shape in enumerate(shapes)]}
+            {
+                **SYMPY_INTERP,
+                "math": math,
+                "inf": math.inf,
+                "leaves": [self._stand_in(i, shape, least) for i, shape in enumerate(shapes)],
+            }
             for least in (1, 2)
         ]
         for text, code in self._guards if self.are_checkable else ():
             if not any(eval(code, scope) for scope in scopes):
-                got = ", ".join(f"{self._names[i]} {shapes[i]}" for i in self.varying)
-                raise InputError(f"the model was captured for sizes with {text}, but got {got}")
+                given = ", ".join(f"{self._names[i]} {shapes[i]}" for i in self.varying)
+                raise InputError(f"the model was captured for sizes with {text}, but got {given}")
         return values
 
     def _stand_in(self, position: int, shape: tuple[int, ...] | None, least: int) -> Any:
         if shape is None or not self._is_tensor[position]:
             return shape and shape[0]
         sizes = zip(shape, self._shapes[position], strict=True)
-        return torch.empty([n if isinstance(e, int) else max(n, least) for n, e in sizes], device="meta")
+        return torch.empty(
+            [n if isinstance(e, int) else max(n, least) for n, e in sizes], device="meta"
+        )
 
 
 def _bind(
@@ -128,5 +137,7 @@ def _bind(
             if value * factor + constant != actual:
                 return "" if is_new else f" with {symbol} = {value}"
             if not low <= value <= high:
-                return f" with {symbol} " + (f"from {low} to {high}" if high < 2**62 else f"at least {low}")
+                return f" with {symbol} " + (
+                    f"from {low} to {high}" if high < 2**62 else f"at least {low}"
+                )
     return None

@@ -53,7 +53,12 @@ class Decomposer:
             assert isinstance(node.target, OpOverload)
             graphs = (_trace(f, values, spec, positions) for f in _candidates(node.target))
             self._known[key] = next(
-                (g for g in graphs if g and not g.graph.find_nodes(op="call_function", target=node.target)), None
+                (
+                    g
+                    for g in graphs
+                    if g and not g.graph.find_nodes(op="call_function", target=node.target)
+                ),
+                None,
             )
         graph = self._known[key]
         return None if graph is None else (graph, [leaves[i] for i in positions])

@@ -69,7 +69,9 @@ def _equate_attention_sizes(graph: fx.GraphModule) -> None:
         query, key, value = _nodes.traced(node.args[:3])
         pairs = [*zip(key.shape[:3], value.shape[:3], strict=True), (query.shape[0], key.shape[0])]
         if (mask := _nodes.traced(node.kwargs.get("attn_mask"))) is not None:
-            pairs += zip(reversed(mask.shape), (key.shape[2], *reversed(query.shape[:3])), strict=False)
+            pairs += zip(
+                reversed(mask.shape), (key.shape[2], *reversed(query.shape[:3])), strict=False
+            )
         for a, b in pairs:
             if isinstance(a, torch.SymInt) and isinstance(b, torch.SymInt):
                 bool(a == b)

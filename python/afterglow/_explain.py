@@ -75,7 +75,9 @@ def kernels_of(work: _core.Executable | Blocker) -> list[Kernel]:
         Kernel(
             kind=kernel.kind,
             result=kernel.result,
-            operators=tuple(dict.fromkeys(o.op.removeprefix("aten::") for o in kernel.origins if o.op)),
+            operators=tuple(
+                dict.fromkeys(o.op.removeprefix("aten::") for o in kernel.origins if o.op)
+            ),
             layers=tuple(dict.fromkeys(o.layer for o in kernel.origins if o.layer)),
             schedule=kernel.decisions,
         )

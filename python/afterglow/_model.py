@@ -43,9 +43,13 @@ class CompiledModel:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Calls the model several times with these arguments, and times each kernel."""
-        return profile_plan(self._plan, self._signature.flatten(args, kwargs), self._explanation.target)
+        return profile_plan(
+            self._plan, self._signature.flatten(args, kwargs), self._explanation.target
+        )
 
     def __repr__(self) -> str:
         summary = self._explanation
         rest = f", {len(summary.fallbacks)} operators in PyTorch" if summary.fallbacks else ""
-        return f"<afterglow.CompiledModel: {len(summary.kernels)} kernels for {summary.target}{rest}>"
+        return (
+            f"<afterglow.CompiledModel: {len(summary.kernels)} kernels for {summary.target}{rest}>"
+        )

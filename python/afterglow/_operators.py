@@ -65,7 +65,9 @@ def _check_type(ours: Any, theirs: Any) -> None:
 
 
 class Operators:
-    def __init__(self, importer: _core.Importer, sizes: ImportedSizes, decomposer: Decomposer) -> None:
+    def __init__(
+        self, importer: _core.Importer, sizes: ImportedSizes, decomposer: Decomposer
+    ) -> None:
         self._importer = importer
         self._sizes = sizes
         self._decomposer = decomposer
@@ -89,7 +91,11 @@ class Operators:
             raise UnsupportedError(str(error).partition(": ")[2]) from None
 
     def permute(self, tensor: _core.Tensor, order: list[int]) -> _core.Tensor:
-        return tensor if order == sorted(order) else self.call("aten::permute", self=tensor, dims=order)
+        return (
+            tensor
+            if order == sorted(order)
+            else self.call("aten::permute", self=tensor, dims=order)
+        )
 
     def constant(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
         require_plain(tensor)
@@ -104,6 +110,7 @@ class Operators:
         return self._sizes(traced) if isinstance(traced, torch.SymInt) else traced
 
     def _evaluate(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+        args: Any
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), value_of)
         op = node.target
         if _nodes.is_item(node):
@@ -131,15 +138,17 @@ class Operators:
             return self._strided_view(node, arguments["self"], arguments)
         if name == "aten::as_strided_scatter":
             whole = arguments["self"].copy()
-            self.call("aten::copy_", self=self._strided_view(node, whole, arguments), src=arguments["src"])
+            self.call(
+                "aten::copy_", self=self._strided_view(node, whole, arguments), src=arguments["src"]
+            )
             return whole
         if _nodes.has_tag(node, torch.Tag.nondeterministic_seeded) and not _core.is_defined(name):
             raise UnsupportedError("it is random")
         result = self.call(_LIBRARY_NAMES.get(name, name), **arguments)
         for user in node.users:
-            if user.target is operator.getitem and user.users and result[user.args[1]] is None:
-                if user.meta.get("val") is not None:
-                    raise UnsupportedError(f"its result {user.args[1]} is not implemented")
+            is_wanted = user.target is operator.getitem and user.meta.get("val") is not None
+            if is_wanted and result[user.args[1]] is None:
+                raise UnsupportedError(f"its result {user.args[1]} is not implemented")
         return result
 
     def _strided_view(self, node: fx.Node, whole: _core.Tensor, arguments: dict[str, Any]) -> Any:
@@ -155,7 +164,9 @@ class Operators:
             storage_offset=arguments["storage_offset"] or 0,
         )
 
-    def _from_decomposition(self, node: fx.Node, op: OpOverload, value_of: Callable[[fx.Node], Any]) -> Any:
+    def _from_decomposition(
+        self, node: fx.Node, op: OpOverload, value_of: Callable[[fx.Node], Any]
+    ) -> Any:
         # A decomposition has the right values, but may give a view for a copy, or the reverse.
         keeps_aliasing = _nodes.is_composite(op) or op._schema.is_mutable
         is_view = not keeps_aliasing and _nodes.may_alias(op)

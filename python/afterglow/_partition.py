@@ -54,7 +54,9 @@ class _Partitioner:
         self._plan = PlanBuilder([node.name for node in program.placeholders])
         self._stage = Stage(self._symbols, self._decomposer)
         #: The plan's node for each value that exists outside stages.
-        self._real: dict[fx.Node, Any] = dict(zip(program.placeholders, self._plan.placeholders, strict=True))
+        self._real: dict[fx.Node, Any] = dict(
+            zip(program.placeholders, self._plan.placeholders, strict=True)
+        )
         #: The views that are taken again wherever they are needed, with their parents.
         self._lazy: dict[fx.Node, fx.Node] = {}
         self._done: set[fx.Node] = set()
@@ -80,9 +82,11 @@ class _Partitioner:
     def _place(self, node: fx.Node) -> None:
         if self._is_size(node):
             return
-        if _nodes.is_item(node) and node.all_input_nodes[0] not in self._lazy:
-            self._run_in_pytorch(node, None)
-        elif _nodes.is_assertion(node) or self._aliases.depends_on_callers_strides(node):
+        if (
+            (_nodes.is_item(node) and node.all_input_nodes[0] not in self._lazy)
+            or _nodes.is_assertion(node)
+            or self._aliases.depends_on_callers_strides(node)
+        ):
             self._run_in_pytorch(node, None)
         elif self._changes_layout(node):
             self._fix_views()
@@ -92,7 +96,9 @@ class _Partitioner:
             try:
                 self._compile(node)
             except UnsupportedError as error:
-                only_numbers = _nodes.is_number(node) and not _nodes.has_tag(node, torch.Tag.data_dependent_output)
+                only_numbers = _nodes.is_number(node) and not _nodes.has_tag(
+                    node, torch.Tag.data_dependent_output
+                )
                 computes = node not in self._aliases.parents and not only_numbers
                 self._run_in_pytorch(node, str(error) if computes else None)
 
@@ -107,7 +113,12 @@ class _Partitioner:
     @staticmethod
     def _changes_layout(node: fx.Node) -> bool:
         op: Any = node.target
-        returns_written = bool(node.users) and hasattr(op, "_schema") and op._schema.is_mutable and _nodes.may_alias(op)
+        returns_written = (
+            bool(node.users)
+            and hasattr(op, "_schema")
+            and op._schema.is_mutable
+            and _nodes.may_alias(op)
+        )
         return returns_written or _nodes.has_tag(node, torch.Tag.inplace_view)
 
     # Inside stages.
@@ -124,7 +135,9 @@ class _Partitioner:
             self._lazy[node] = parent
             return
 
-        if self._stage.written and self._outside_roots(node.all_input_nodes) - {self._stage.written}:
+        if self._stage.written and self._outside_roots(node.all_input_nodes) - {
+            self._stage.written
+        }:
             self._close_stage()
         written = self._outside_roots(_nodes.written_by(node))
         result = self._stage.operators.apply(node, lambda argument: self._argument(node, argument))
@@ -189,14 +202,16 @@ class _Partitioner:
             if node in self._lazy:
                 stage.values[node] = self._view(node)
             elif not isinstance(traced, torch.Tensor):
-                if traced is not None and not isinstance(traced, str) or node.op != "placeholder":
+                if (traced is not None and not isinstance(traced, str)) or node.op != "placeholder":
                     raise UnsupportedError("only ATen operators on tensors are compiled")
                 return traced
             elif self._is_constant(node):
                 name = str(node.target)
                 stage.values[node] = stage.operators.constant(self._program.attributes[name], name)
             else:
-                stage.values[node] = stage.add_input(node, traced, is_weight=node in self._program.weights)
+                stage.values[node] = stage.add_input(
+                    node, traced, is_weight=node in self._program.weights
+                )
         return stage.values[node]
 
     def _is_needed_later(self, node: fx.Node) -> bool:
@@ -230,7 +245,9 @@ class _Partitioner:
         """Without a reason it computes nothing. If it can, it runs ahead of the open stage."""
         blocker = None
         if reason is not None:
-            blocker = Blocker(_nodes.name_of(node), reason, _nodes.layer_of(node), _nodes.source_of(node))
+            blocker = Blocker(
+                _nodes.name_of(node), reason, _nodes.layer_of(node), _nodes.source_of(node)
+            )
             self._blockers.append(blocker)
         if self._stage.written or _nodes.written_by(node):
             self._close_stage()
@@ -242,7 +259,10 @@ class _Partitioner:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._realize)
         target: Any = node.target
         if node.op == "call_method":
-            target, args = operator.call, (self._plan.call(getattr, (args[0], target), {}), *args[1:])
+            target, args = (
+                operator.call,
+                (self._plan.call(getattr, (args[0], target), {}), *args[1:]),
+            )
         return self._plan.call(target, args, kwargs, blocker)
 
     def _realize(self, node: fx.Node) -> Any:

@@ -40,7 +40,9 @@ class Timing:
 class Plan:
     """Its code is a straight Python function, which finds steps and constants in a namespace."""
 
-    def __init__(self, code: Callable[..., list[Any]], held: dict[str, Any], steps: list[Step]) -> None:
+    def __init__(
+        self, code: Callable[..., list[Any]], held: dict[str, Any], steps: list[Step]
+    ) -> None:
         self._code = code
         self._held = held
         self.steps = steps
@@ -106,12 +108,18 @@ class PlanBuilder:
             self._reads_outside = True
         return node
 
-    def add_stage(self, stage: CompiledStage, inputs: list[fx.Node], sizes: list[Any]) -> list[fx.Node]:
+    def add_stage(
+        self, stage: CompiledStage, inputs: list[fx.Node], sizes: list[Any]
+    ) -> list[fx.Node]:
         """Returns its results."""
         executable, arguments = stage.executable, [*inputs, *sizes]
         if executable.needs_preparation:
             weights = [inputs[position] for position in executable.prepared_from]
-            arguments.append(self.call(PreparedWeights.get, (self.hold(PreparedWeights(executable)), weights), {}))
+            arguments.append(
+                self.call(
+                    PreparedWeights.get, (self.hold(PreparedWeights(executable)), weights), {}
+                )
+            )
         outputs = self._add_step(executable, executable.run, arguments, {})
 
         def output(position: int) -> fx.Node:

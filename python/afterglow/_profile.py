@@ -34,7 +34,7 @@ class KernelTime:
 
 @dataclass(frozen=True, repr=False)
 class Profile(Report):
-    """Prints as a summary and a table, with the kernels and fallbacks in the order that they run."""
+    """Prints as a summary and a table, with kernels and fallbacks in the order that they run."""
 
     kernels: tuple[KernelTime, ...]
     calls: int
@@ -73,7 +73,8 @@ class Profile(Report):
         share = self._share_of_peak(sum(row.flops for row in self.kernels), self.seconds) or "0%"
         return (
             f"{self.seconds * 1e3:.3f} ms a call on {self.threads} threads, the median of "
-            f"{self.calls} calls: {share} of a peak of {self.peak_flops_per_second / 1e9:.0f} GFLOP/s."
+            f"{self.calls} calls: {share} of a peak of "
+            f"{self.peak_flops_per_second / 1e9:.0f} GFLOP/s."
         )
 
     def _table(self) -> tuple[Sequence[str], Sequence[Sequence[object]]]:

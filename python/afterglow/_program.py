@@ -166,7 +166,9 @@ def _result_of(node: fx.Node) -> fx.Node:
     op = node.target
     if isinstance(op, OpOverload) and op._schema.is_mutable and _nodes.may_alias(op):
         written = _nodes.written_by(node)
-        layouts = {repr((t.shape, t.stride())) for t in _nodes.tensors_in(_nodes.traced([node, *written]))}
+        layouts = {
+            repr((t.shape, t.stride())) for t in _nodes.tensors_in(_nodes.traced([node, *written]))
+        }
         if len(written) == len(layouts) == 1 and not _nodes.has_tag(node, torch.Tag.inplace_view):
             return written[0]
     return node

@@ -33,7 +33,7 @@ def expression_of(number: Any) -> Any:
 
 
 def _example(size: int | torch.SymInt) -> int:
-    return size if isinstance(size, int) else size.node.hint or 2
+    return size if isinstance(size, int) else int(size.node.hint or 2)
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
@@ -84,7 +84,7 @@ class Symbols:
         if isinstance(size, int) or not (parts := as_linear(size.node.expr)):
             return
         symbol, factor, constant = parts
-        environment = size.node.shape_env
+        environment: Any = size.node.shape_env
         if symbol in self._sources or environment.is_unbacked_symint(symbol):
             return
         self._sources[symbol] = (position, axis, factor, constant)

@@ -61,12 +61,16 @@ class Stage:
         shape = [self._sizes(traced.shape[axis]) for axis in order]
         is_weight = is_weight and all(isinstance(size, int) for size in shape)
         declare = self._importer.changing_weight if is_weight else self._importer.input
-        base = declare(node.meta.get("argument", node.name), _dtypes.from_torch(traced.dtype), shape)
+        base = declare(
+            node.meta.get("argument", node.name), _dtypes.from_torch(traced.dtype), shape
+        )
         self.inputs.append(node)
         self._layouts.append((order, traced.dtype))
         return self.operators.permute(base, sorted(range(len(order)), key=order.__getitem__))
 
-    def compile(self, results: list[fx.Node], backend: _core.Backend, winograd: bool) -> CompiledStage:
+    def compile(
+        self, results: list[fx.Node], backend: _core.Backend, winograd: bool
+    ) -> CompiledStage:
         """The results get the strides that they have in eager PyTorch."""
         wanted = [(memory_order(node.meta["val"]), node.meta["val"].dtype) for node in results]
         imported = self._importer.finish(
@@ -77,7 +81,9 @@ class Stage:
         )
         write_backs, places = imported.write_backs, imported.results
         layouts = {output: self._layouts[written] for written, output in write_backs}
-        layouts |= {i: layout for (is_input, i), layout in zip(places, wanted, strict=True) if not is_input}
+        layouts |= {
+            i: layout for (is_input, i), layout in zip(places, wanted, strict=True) if not is_input
+        }
         outputs = [layouts[i] for i in range(len(layouts))]
         executable = _core.Executable(
             imported,

@@ -79,7 +79,9 @@ class Trials:
         """Without a route, in PyTorch."""
         if route is None:
             return self.run(program.as_module())
-        return self.run(partition(program, route.options).run, spread if route.spreads_inputs else _copy)
+        return self.run(
+            partition(program, route.options).run, spread if route.spreads_inputs else _copy
+        )
 
     def tolerance_for(self, value: Any) -> float:
         if self._tolerance is not None:
@@ -92,4 +94,6 @@ class Trials:
             return math.inf, False
         errors = list(map(error_of, actual, expected))
         allowed = map(self.tolerance_for, expected)
-        return max(errors, default=0.0), all(e <= most for e, most in zip(errors, allowed, strict=True))
+        return max(errors, default=0.0), all(
+            e <= most for e, most in zip(errors, allowed, strict=True)
+        )

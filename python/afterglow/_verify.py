@@ -113,18 +113,32 @@ def verify(
         results = []
         for name, route in _ROUTES.items():
             progress.activity = f"checking {name}"
-            results.append(RouteResult(name, *trials.compare(trials.run_program(program, route), expected)))
+            results.append(
+                RouteResult(name, *trials.compare(trials.run_program(program, route), expected))
+            )
         failed = next((result.route for result in results if not result.ok), None)
         if failed is None:
             return Verification(tuple(results))
 
         progress.activity = "looking for the first operator that differs"
         route = _ROUTES[failed]
-        node = first_wrong(trials, program, route) if route else first_unlike_eager(trials, program, eager)
+        node = (
+            first_wrong(trials, program, route)
+            if route
+            else first_unlike_eager(trials, program, eager)
+        )
         if node is None:
             return Verification(tuple(results))
-        reason = f"it is wrong by the route '{failed}'" if route else "the captured graph has another result here than eager PyTorch"
-        mismatch = Blocker(_nodes.name_of(node), reason, _nodes.layer_of(node), _nodes.source_of(node))
+        reason = (
+            f"it is wrong by the route '{failed}'"
+            if route
+            else "the captured graph has another result here than eager PyTorch"
+        )
+        mismatch = Blocker(
+            _nodes.name_of(node), reason, _nodes.layer_of(node), _nodes.source_of(node)
+        )
         place = Path(folder or tempfile.mkdtemp(prefix="afterglow-verify-"))
-        script = write_reproducer(trials, program, node, route or Route(Options()), str(mismatch), place)
+        script = write_reproducer(
+            trials, program, node, route or Route(Options()), str(mismatch), place
+        )
         return Verification(tuple(results), mismatch, script)

@@ -274,7 +274,7 @@ class Translator {
 
   /// The same mask, of which LLVM knows nothing.
   Value* opaque(Value* mask) {
-    llvm::Type* word = ir_.getInt32Ty();
+    llvm::Type* word = ir_.getInt64Ty();
     llvm::Type* bits = ir_.getIntNTy(mask->getType()->getPrimitiveSizeInBits());
     auto* identity =
         llvm::InlineAsm::get(llvm::FunctionType::get(word, {word}, false), "", "=r,0", false);

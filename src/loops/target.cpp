@@ -38,6 +38,7 @@ constexpr auto kTargets = std::to_array<Target>({
      .vector_registers = 16,
      .spare_registers = 1,
      .tile_vectors = 2,
+     .unrolled_steps = 4,
      .has_ldexp = false,
      .l2_bytes = 512 * kKiB,
      .runs_here = has_avx2},

@@ -18,6 +18,9 @@ struct Target {
   int64_t spare_registers;
   /// The most vectors in one row of a register tile.
   int64_t tile_vectors;
+  /// Steps of a register tile in one iteration. A 6x16 step is so short that the loop's own
+  /// instructions show: on Zen 3, 4 steps were about 5% quicker than 1.
+  int64_t unrolled_steps = 1;
   /// Whether one instruction multiplies a vector by powers of two.
   bool has_ldexp;
   /// The L2 cache that one core can count on.

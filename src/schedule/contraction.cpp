@@ -21,7 +21,7 @@ int64_t ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct Blocking {
   int64_t width;      // of a panel
-  int64_t group;  // panels in a task
+  int64_t group;      // panels in a task
   int64_t tile_rows;  // in registers
   int64_t tiles;      // in a block of rows
   Expr run;           // steps of k in one inner loop; a tap is a whole number of runs
@@ -90,24 +90,32 @@ class ContractionKernel {
         panels_(ceil_div(c.columns, plan_.width)) {}
 
   void emit() {
-    if (plan_.slabs != 1) partial_sums_ = b_.scratch(dtype_, block_rows_ * plan_.group * plan_.width);
+    if (plan_.slabs != 1)
+      partial_sums_ = b_.scratch(dtype_, block_rows_ * plan_.group * plan_.width);
     const Expr groups = ceil_div(panels_, plan_.group);
     const Expr blocks = ceil_div(c_.rows, block_rows_);
-    const Shape grid = plan_.panels_outermost ? Shape{groups, blocks} : Shape{blocks, groups};
+    // [batch..., block, group], with the block moved to its place among the loops.
+    Ints order = axis_range(0, std::ssize(c_.batch) + 2);
+    const auto block_axis = order.end() - 2;
+    if (plan_.panels_outermost) {
+      std::iter_swap(block_axis, block_axis + 1);
+    } else if (c_.is_interleaved) {
+      std::rotate(order.begin(), block_axis, block_axis + 1);
+    }
     // A core does about this many multiply-adds in the time of one elementwise element.
     constexpr int64_t kProductsPerElement = 32;
     const Expr cost = min(c_.rows, block_rows_) * plan_.group * plan_.width * c_.taps * c_.depth;
-    parallel_for_each(b_, joined(c_.batch, grid), cost / kProductsPerElement,
-                      [&](const Index& task) {
-                        batch_ = trimmed(task, 0, 2);
-                        const Expr& outer = task[task.size() - 2];
-                        emit_task(plan_.panels_outermost ? task.back() : outer,
-                                  plan_.panels_outermost ? outer : task.back());
-                      });
+    const Shape grid = pick(joined(c_.batch, {blocks, groups}), order);
+    parallel_for_each(b_, grid, cost / kProductsPerElement, [&](const Index& at) {
+      const Index task = pick(at, inverse_permutation(order));
+      batch_ = trimmed(task, 0, 2);
+      emit_task(task[task.size() - 2], task.back());
+    });
   }
 
   std::string decisions() const {
-    return fmt::format("tile {}x{}, blocks of {}x{}{}", plan_.tile_rows, plan_.width, block_rows_, plan_.group * plan_.width,
+    return fmt::format("tile {}x{}, blocks of {}x{}{}", plan_.tile_rows, plan_.width, block_rows_,
+                       plan_.group * plan_.width,
                        plan_.slabs == 1 ? "" : fmt::format(", {} slabs", plan_.slabs));
   }
 
@@ -117,7 +125,9 @@ class ContractionKernel {
     if (plan_.slabs == 1) {
       for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
         for_each_panel(group, [&](const Expr&) {
-          multiply(block, row, rows, 0).for_each([&](int64_t r, int64_t v, Value sum) { finish(row + r, v, sum); });
+          multiply(block, row, rows, 0).for_each([&](int64_t r, int64_t v, Value sum) {
+            finish(row + r, v, sum);
+          });
         });
       });
       return;
@@ -142,7 +152,8 @@ class ContractionKernel {
     });
     b_.partial_loop(c_.rows, first, min(first + block_rows_, c_.rows), [&](const Expr& row) {
       for_each_panel(group, [&](const Expr& panel) {
-        for (int64_t v = 0; v < vectors_; ++v) finish(row, v, b_.load(partial_sums_, slot(row, panel, v)));
+        for (int64_t v = 0; v < vectors_; ++v)
+          finish(row, v, b_.load(partial_sums_, slot(row, panel, v)));
       });
     });
   }
@@ -170,9 +181,8 @@ class ContractionKernel {
                     [&](const Expr& tile) { body(tile * plan_.tile_rows, plan_.tile_rows); });
     const Expr rest = c_.rows % plan_.tile_rows;
     if (rest == 0) return;
-    b_.when(b_.where_less(c_.rows - 1, (block + 1) * block_rows_), [&] {
-      for_each_remainder(b_, c_.rows, plan_.tile_rows, body);
-    });
+    b_.when(b_.where_less(c_.rows - 1, (block + 1) * block_rows_),
+            [&] { for_each_remainder(b_, c_.rows, plan_.tile_rows, body); });
   }
 
   Tile multiply(const Expr& block, const Expr& row, int64_t rows, const Expr& slab) {
@@ -192,28 +202,34 @@ class ContractionKernel {
           [&](int64_t v, const Expr& k) {
             return b_.load(panel_, base + k * plan_.width + v * lanes_ + lane_);
           },
-          [&](const Expr& k) {
+          [&](const Expr& k, int64_t count) {
             const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
-            prefetch(slab, base - i * plan_.run * plan_.width, tile_number, i * plan_.run + k);
-          }, c_.is_unrolled);
+            prefetch(slab, base - i * plan_.run * plan_.width, tile_number, i * plan_.run + k,
+                     count);
+          },
+          c_.unroll);
     });
     return tile;
   }
 
   /// Each tile of a block fetches its share of the slab after this one, a little in every step.
   /// Weights lie in the order of their use, so after the last slab come the next layer's.
-  void prefetch(const Expr& slab, const Expr& slab_start, const Expr& tile_number, const Expr& step) {
-    if (weights_->known == graph::Known::WhenCalled || c_.is_unrolled) return;
+  void prefetch(const Expr& slab, const Expr& slab_start, const Expr& tile_number, const Expr& step,
+                int64_t count) {
+    if (weights_->known == graph::Known::WhenCalled) return;
     if (plan_.tiles == 1) {  // each weight is used once, so it need only be on its way
       constexpr int64_t kStepsAhead = 64;
-      prefetch_share(b_, b_.advance(panel_, slab_start + kStepsAhead * plan_.width), plan_.width, 1, step);
+      prefetch_share(b_, b_.advance(panel_, slab_start + kStepsAhead * plan_.width), plan_.width, 1,
+                     step, count);
       return;
     }
     const Expr steps = plan_.run * plan_.runs_per_slab;
     const Expr is_last = (slab + 1) / plan_.slabs;
-    const Expr next = is_last * plan_.group * panel_size() + (1 - is_last) * (slab_start + steps * plan_.width);
+    const Expr next =
+        is_last * plan_.group * panel_size() + (1 - is_last) * (slab_start + steps * plan_.width);
     const Expr tiles = min(ceil_div(c_.rows, plan_.tile_rows), plan_.tiles);
-    prefetch_share(b_, b_.advance(panel_, next), plan_.width, tiles, tile_number * steps + step);
+    prefetch_share(b_, b_.advance(panel_, next), plan_.width, tiles, tile_number * steps + step,
+                   count);
   }
 
   void finish(const Expr& row, int64_t vector, Value sum) {

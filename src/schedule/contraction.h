@@ -14,12 +14,14 @@ struct Contraction {
   using RowReader = std::function<loops::Value(const Expr& k)>;
 
   Shape batch;
+  /// Whether the batch's members lie side by side in each row, as the groups of a convolution do.
+  bool is_interleaved = false;
   Expr rows;
   Expr columns;
   int64_t taps;
   Expr depth;
-  /// Whether `k` has to be a constant for `left` to be quick.
-  bool is_unrolled = false;
+  /// If not 0, `left` is quick only if this many steps of `k` are unrolled.
+  int64_t unroll = 0;
   std::function<RowReader(const Index& batch, const Expr& row, const Expr& tap)> left;
   std::function<Index(const Index& batch, const Expr& row, const Expr& column)> result_index;
 };

@@ -41,9 +41,8 @@ void emit_convolution(Emitter& e) {
   const Expr& depth = node.operand(1).size(-2);
 
   // With few channels, such as an image's, one tap is a whole row of the window.
-  constexpr int64_t kLongestUnrolled = 32;
-  const bool by_rows = !has_padding(node) && depth.value() < b.target().lanes() &&
-                       depth.value() * a.window.back() <= kLongestUnrolled;
+  constexpr int64_t kFewChannels = 4;
+  const bool by_rows = !has_padding(node) && depth.value() <= kFewChannels;
   const int64_t merged = by_rows ? a.window.back() : 1;
 
   loops::Pointer zeros;
@@ -84,10 +83,12 @@ void emit_convolution(Emitter& e) {
   };
   emit_contraction(e,
                    {.batch = {groups},
+                    .is_interleaved = true,
                     .rows = numel(pixels),
                     .columns = a.columns,
                     .taps = numel(window).value() / merged,
-                    .depth = depth * merged, .is_unrolled = by_rows,
+                    .depth = depth * merged,
+                    .unroll = by_rows ? depth.value() : 0,
                     .left = left,
                     .result_index = result_index},
                    fmt::format("{}conv {}", groups == 1 ? "" : "grouped ", fmt::join(window, "x")));

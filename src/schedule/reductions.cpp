@@ -136,7 +136,10 @@ void emit_reduction(Emitter& e) {
                }));
     });
   } else {
-    const loops::Type type{accumulator_type(fn, x.dtype(), numel(terms)), b.target().lanes()};
+    // Several vectors at once use whole cache lines, and hide the folding instruction's latency.
+    int lanes = b.target().lanes() * kAccumulators;
+    while (lanes > b.target().lanes() && results.back() % (int64_t{2} * lanes) != 0) lanes /= 2;
+    const loops::Type type{accumulator_type(fn, x.dtype(), numel(terms)), lanes};
     parallel_for_each_vector(
         b, results, type.lanes, numel(terms), [&](const Index& at, const Mask& mask) {
           const loops::Variable total = b.variable(loops::identity(b, fn, type));

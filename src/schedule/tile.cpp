@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/buffer.h"
 #include "loops/math.h"
 #include "schedule/schedule.h"
-#include "base/buffer.h"
 
 namespace afterglow::schedule {
 
@@ -32,7 +32,9 @@ int64_t panel_width(const loops::Target& target, DType dtype, const Expr& column
   return best * lanes;
 }
 
-int64_t even_share(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)).value(); }
+int64_t even_share(int64_t total, int64_t most) {
+  return ceil_div(total, ceil_div(total, most)).value();
+}
 
 int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks) {
   // With fewer columns, fetching the left operand starts to show.
@@ -47,10 +49,13 @@ int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks) {
   return group;
 }
 
-void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles, const Expr& step) {
+void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles,
+                    const Expr& step, int64_t count) {
   const int64_t line = kAlignment / size_of(next.element);
-  const Expr share = tiles.is_constant() ? ceil_div(width, tiles) : min(ceil_div(width, max(tiles, 1)), line);
-  for (int64_t at = 0; at < share.range().high; at += line) b.prefetch(next, step * share + at);
+  const Expr share =
+      tiles.is_constant() ? ceil_div(width, tiles) : min(ceil_div(width, max(tiles, 1)), line);
+  for (int64_t at = 0; at < share.range().high * count; at += line)
+    b.prefetch(next, step * share + at);
 }
 
 Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors)
@@ -59,12 +64,11 @@ Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors)
   for (loops::Variable& sum : sums_) sum = b.variable(zero);
 }
 
-void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right,
-                      const loops::Builder::Body& also, bool unroll) {
+void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right, const Extra& also,
+                      int64_t unroll) {
   const auto step = [&](const Expr& k) {
     std::vector<loops::Value> columns(vectors_);
     for (int64_t vector = 0; vector < vectors_; ++vector) columns[vector] = right(vector, k);
-    if (also) also(k);
     for (int64_t row = 0; row < rows_; ++row) {
       const loops::Value factor = b_->splat(left(row, k), sums_[0].type.lanes);
       for (int64_t vector = 0; vector < vectors_; ++vector) {
@@ -73,12 +77,16 @@ void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right
       }
     }
   };
+  const auto steps = [&](const Expr& first, int64_t count) {
+    if (also) also(first, count);
+    for (int64_t k = 0; k < count; ++k) step(first + k);
+  };
   constexpr int64_t kMostUnrolled = 4;
-  if (depth.is_constant() && (unroll || depth.value() <= kMostUnrolled)) {
-    for (int64_t k = 0; k < depth.value(); ++k) step(k);
-  } else {
-    b_->loop(depth, step);
-  }
+  if (unroll == 0)
+    unroll = depth.is_constant() && depth.value() <= kMostUnrolled ? depth.value()
+                                                                   : b_->target().unrolled_steps;
+  while (unroll > 1 && depth % unroll != 0) unroll /= 2;
+  if (depth != 0) b_->loop(depth / unroll, [&](const Expr& i) { steps(i * unroll, unroll); });
 }
 
 void Tile::for_each(const std::function<void(int64_t, int64_t, loops::Value)>& visit) {

@@ -17,9 +17,11 @@ int64_t even_share(int64_t total, int64_t most);
 /// How many panels one task takes, if the rest of the work comes in `other_tasks` parts.
 int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks);
 
-/// One step's part in fetching the slab of weights at `next`, while `tiles` register tiles in turn
-/// walk the slab before it. `step` counts through all of them, and a step uses `width` weights.
-void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles, const Expr& step);
+/// The part of `count` steps in fetching the slab of weights at `next`, while `tiles` register
+/// tiles in turn walk the slab before it. `step` counts through all of them, and each uses `width`
+/// weights.
+void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles,
+                    const Expr& step, int64_t count);
 
 /// A block of sums that lives in registers, and starts at zero.
 class Tile {
@@ -29,10 +31,12 @@ class Tile {
 
   Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors);
 
-  /// Adds `depth` outer products. `also` runs once in each step.
-  void accumulate(const Expr& depth, const Reader& left, const Reader& right,
-                  const loops::Builder::Body& also = {}, bool unroll = false);
+  /// Runs once for each `count` steps from `first`.
+  using Extra = std::function<void(const Expr& first, int64_t count)>;
 
+  /// Adds `depth` outer products, `unroll` in each iteration, or for 0 as many as suit the target.
+  void accumulate(const Expr& depth, const Reader& left, const Reader& right,
+                  const Extra& also = {}, int64_t unroll = 0);
   void for_each(const std::function<void(int64_t row, int64_t vector, loops::Value sum)>& visit);
 
  private:

@@ -1,4 +1,5 @@
-// Fused Winograd convolution. A task is one block of tiles against one group of panels of output channels:
+// Fused Winograd convolution. A task is one block of tiles against one group of panels of output
+// channels:
 //
 //   1. transform the block's inputs into scratch, unless the thread's last task has done so;
 //   2. for each point, multiply [tile, channel] by each panel's [channel, column], into scratch;
@@ -8,14 +9,14 @@
 #include "graph/winograd.h"
 
 #include <algorithm>
-
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
-#include "schedule/tile.h"
 #include <optional>
-#include "schedule/schedule.h"
+
 #include "base/buffer.h"
 #include "base/error.h"
+#include "schedule/generators.h"
+#include "schedule/iteration.h"
+#include "schedule/schedule.h"
+#include "schedule/tile.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -36,7 +37,8 @@ Value even_filter(const Line& inputs, size_t first, const std::vector<double>& r
     for (size_t i = taps.size() - 1; i > 0; --i) taps[i] -= p * p * taps[i - 1];
   }
   Value sum = inputs[first + (2 * roots.size())];
-  for (size_t i = 1; i < taps.size(); ++i) sum = scaled_sum(inputs[first + (2 * (roots.size() - i))], taps[i], sum);
+  for (size_t i = 1; i < taps.size(); ++i)
+    sum = scaled_sum(inputs[first + (2 * (roots.size() - i))], taps[i], sum);
   return sum;
 }
 
@@ -63,7 +65,8 @@ Line from_points(const Line& points) {
   sums.front() = points.front();
   sums.back() = points.back();
   for (size_t i = 0; i < pairs.size(); ++i) {
-    const std::array halves{points[(2 * i) + 1] + points[(2 * i) + 2], points[(2 * i) + 1] - points[(2 * i) + 2]};
+    const std::array halves{points[(2 * i) + 1] + points[(2 * i) + 2],
+                            points[(2 * i) + 1] - points[(2 * i) + 2]};
     double power = 1;
     for (size_t k = 0; k < sums.size(); ++k, power *= pairs[i]) {
       sums[k] = sums[k] ? scaled_sum(halves.at(k % 2), power, *sums[k]) : halves.at(k % 2) * power;
@@ -103,10 +106,12 @@ class WinogradKernel {
         across_(weights_.size(2).value()),
         channels_(weights_.size(3).value()),
         width_(weights_.size(4).value()),
-        grid_{node_.size(0), ceil_div(node_.size(1), down_ - 2), ceil_div(node_.size(2), across_ - 2)},
+        grid_{node_.size(0), ceil_div(node_.size(1), down_ - 2),
+              ceil_div(node_.size(2), across_ - 2)},
         tiles_(numel(grid_)),
         block_(choose_block()),
-        group_(panels_per_task(weights_.size(0).value(), width_, estimate(ceil_div(tiles_, block_)) * 2)),
+        group_(panels_per_task(weights_.size(0).value(), width_,
+                               estimate(ceil_div(tiles_, block_)) * 2)),
         row_stride_(round_up(channels_, lanes_).value()),
         lane_(b_.lane(lanes_, lanes_)),
         // An odd number of lines between points keeps them out of each other's cache sets.
@@ -127,10 +132,12 @@ class WinogradKernel {
         b_.store(memo, 0, b_.index(block + 1));
       });
       multiply(task % groups, count);
-      b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_output(first, tile, task % groups); });
+      b_.partial_loop(block_, 0, count,
+                      [&](const Expr& tile) { transform_output(first, tile, task % groups); });
     });
-    e_.describe("winograd conv 3x3", fmt::format("F({}x{}), tile {}x{}, blocks of {}x{}", down_ - 2, across_ - 2,
-                                                 rows_of(block_), width_, block_, group_ * width_));
+    e_.describe("winograd conv 3x3",
+                fmt::format("F({}x{}), tile {}x{}, blocks of {}x{}", down_ - 2, across_ - 2,
+                            rows_of(block_), width_, block_, group_ * width_));
   }
 
  private:
@@ -139,7 +146,9 @@ class WinogradKernel {
     return (ceil_div(elements, line).value() | 1) * line;
   }
 
-  int64_t rows_of(int64_t tiles) const { return even_share(tiles, tile_rows(b_.target(), width_ / lanes_)); }
+  int64_t rows_of(int64_t tiles) const {
+    return even_share(tiles, tile_rows(b_.target(), width_ / lanes_));
+  }
 
   /// Weights that stay in L2 want a small block beside them, and others a block that is large
   /// enough to repay their streaming.
@@ -178,11 +187,15 @@ class WinogradKernel {
     for_each_vector(b_, channels_, lanes_, [&](const Lanes& channel) {
       const auto read = [&](int64_t row, int64_t column) {
         const Index at{corner[0], rows[row].position, columns[column].position, channel.position};
-        return blend(both(rows[row].mask, columns[column].mask), e_.element(x, at, channel.mask), 0);
+        return blend(both(rows[row].mask, columns[column].mask), e_.element(x, at, channel.mask),
+                     0);
       };
       transform_grid(down_, across_, to_points, read, [&](int64_t row, const Line& line) {
         for (int64_t column = 0; column < across_; ++column) {
-          b_.store(inputs_, ((row * across_) + column) * input_stride_ + tile * row_stride_ + channel.position, line[column]);
+          b_.store(
+              inputs_,
+              ((row * across_) + column) * input_stride_ + tile * row_stride_ + channel.position,
+              line[column]);
         }
       });
     });
@@ -196,21 +209,31 @@ class WinogradKernel {
     b_.loop(points, [&](const Expr& point) {
       for_each_tile(b_, block_, rows, [&](const Expr& start, int64_t size) {
         const auto times_panel = [&](const Expr& panel) {
-          const loops::Pointer weights = b_.advance(e_.dense(weights_), (panel * points + point) * slab);
-          const loops::Pointer next = b_.advance(weights, (1 + (point + 1) / points * points * (group_ - 1)) * slab);
+          const loops::Pointer weights =
+              b_.advance(e_.dense(weights_), (panel * points + point) * slab);
+          const loops::Pointer next =
+              b_.advance(weights, (1 + (point + 1) / points * points * (group_ - 1)) * slab);
           const Expr first = point * input_stride_ + start * row_stride_;
           Tile tile(b_, dtype_, size, width_ / lanes_);
           tile.accumulate(
               channels_,
-              [&](int64_t r, const Expr& k) { return b_.load(inputs_, first + r * row_stride_ + k); },
-              [&](int64_t v, const Expr& k) { return b_.load(weights, k * width_ + v * lanes_ + lane_); },
-              [&](const Expr& k) { prefetch_share(b_, next, width_, ceil_div(block_, rows), start / rows * channels_ + k); });
+              [&](int64_t r, const Expr& k) {
+                return b_.load(inputs_, first + r * row_stride_ + k);
+              },
+              [&](int64_t v, const Expr& k) {
+                return b_.load(weights, k * width_ + v * lanes_ + lane_);
+              },
+              [&](const Expr& k, int64_t steps) {
+                prefetch_share(b_, next, width_, ceil_div(block_, rows),
+                               start / rows * channels_ + k, steps);
+              });
           tile.for_each([&](int64_t r, int64_t v, Value sum) {
             const Expr column = (panel - group * group_) * width_ + v * lanes_;
             b_.store(products_, product_at(point, start + r, column), sum);
           });
         };
-        b_.when(b_.where_less(start, count), [&] { for_each_in_group(b_, weights_.size(0), group_, group, times_panel); });
+        b_.when(b_.where_less(start, count),
+                [&] { for_each_in_group(b_, weights_.size(0), group_, group, times_panel); });
       });
     });
   }
@@ -222,21 +245,24 @@ class WinogradKernel {
   void transform_output(const Expr& first, const Expr& tile, const Expr& group) {
     const Index corner = corner_of(first + tile);
     const Expr& columns = node_.size(3);
-    for_each_in_group(b_, ceil_div(columns, lanes_), group_ * width_ / lanes_, group, [&](const Expr& vector) {
-      const Lanes channel = vector_at(b_, vector * lanes_, columns, lanes_);
-      const auto read = [&](int64_t row, int64_t column) {
-        return b_.load(products_, product_at((row * across_) + column, tile, vector * lanes_ - group * group_ * width_));
-      };
-      transform_grid(down_, across_, from_points, read, [&](int64_t row, const Line& line) {
-        b_.when(b_.where_less(corner[1] + row, node_.size(1)), [&] {
-          for (int64_t column = 0; column < std::ssize(line); ++column) {
-            b_.when(b_.where_less(corner[2] + column, node_.size(2)), [&] {
-              e_.finish({corner[0], corner[1] + row, corner[2] + column, channel.position}, line[column], channel.mask);
+    for_each_in_group(
+        b_, ceil_div(columns, lanes_), group_ * width_ / lanes_, group, [&](const Expr& vector) {
+          const Lanes channel = vector_at(b_, vector * lanes_, columns, lanes_);
+          const auto read = [&](int64_t row, int64_t column) {
+            return b_.load(products_, product_at((row * across_) + column, tile,
+                                                 vector * lanes_ - group * group_ * width_));
+          };
+          transform_grid(down_, across_, from_points, read, [&](int64_t row, const Line& line) {
+            b_.when(b_.where_less(corner[1] + row, node_.size(1)), [&] {
+              for (int64_t column = 0; column < std::ssize(line); ++column) {
+                b_.when(b_.where_less(corner[2] + column, node_.size(2)), [&] {
+                  e_.finish({corner[0], corner[1] + row, corner[2] + column, channel.position},
+                            line[column], channel.mask);
+                });
+              }
             });
-          }
+          });
         });
-      });
-    });
   }
 
   Emitter& e_;
@@ -271,17 +297,21 @@ Ints winograd_points(const loops::Target& target, graph::Value convolution) {
   const auto size = [](const Expr& e) { return static_cast<double>(estimate(e)); };
   const double inputs = size(convolution.operand(0).size(-1));
   const double outputs = size(convolution.size(-1));
-  const double fetch = static_cast<double>(target.vector_bytes) / target.memory_bytes_per_multiply_add;
+  const double fetch =
+      static_cast<double>(target.vector_bytes) / target.memory_bytes_per_multiply_add;
   const auto overlapped = [](double a, double b) { return std::max(a, b) + (std::min(a, b) / 4); };
   if (std::min(inputs, outputs) < 16) return {};
 
   Ints best;
-  double least = overlapped(9 * size(numel(trimmed(convolution.shape(), 0, 1))), 9 * fetch) / kLeastGain;
+  double least =
+      overlapped(9 * size(numel(trimmed(convolution.shape(), 0, 1))), 9 * fetch) / kLeastGain;
   for (const Ints& points : {Ints{4, 4}, Ints{4, 6}, Ints{6, 4}, Ints{6, 6}}) {
     const double count = size(points[0] * points[1]);
-    const double products = count * size(convolution.size(0) * ceil_div(convolution.size(1), points[0] - 2) *
-                                         ceil_div(convolution.size(2), points[1] - 2));
-    const double cost = overlapped(products, count * fetch) + (products * kTransformPerPoint * ((1 / inputs) + (1 / outputs)));
+    const double products =
+        count * size(convolution.size(0) * ceil_div(convolution.size(1), points[0] - 2) *
+                     ceil_div(convolution.size(2), points[1] - 2));
+    const double cost = overlapped(products, count * fetch) +
+                        (products * kTransformPerPoint * ((1 / inputs) + (1 / outputs)));
     if (cost < least) std::tie(least, best) = std::pair(cost, points);
   }
   return best;

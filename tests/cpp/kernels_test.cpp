@@ -96,6 +96,8 @@ std::vector<Case> cases() {
                        "window=[2, 3, 1]")},
       with_n("conv_symbolic", conv("2, 3, n, 16", "5, 16, 3, 3", "shape=[3, n] " + same3)),
 
+      {"conv_groups_of_few_channels", conv("1, 9, 7, 12", "15, 4, 3, 3", "shape=[9, 7] " + same3)},
+      {"matmul_groups_and_slabs", matmul("20, 700", "700, 530")},
       {"depthwise", conv("2, 4, 29, 19", "19, 1, 3, 3", "shape=[4, 29] " + same3)},
       {"depthwise_multiplier",
        conv("1, 9, 9, 3", "6, 1, 5, 5",
@@ -110,6 +112,7 @@ std::vector<Case> cases() {
 
       {"reduce_inner", unary("f32[3, 5, 150]", "reduce_max", "axes=[0, 2]")},
       {"reduce_outer", unary("f32[300, 2, 19]", "reduce_sum", "axes=[0]")},
+      {"reduce_outer_wide", unary("f32[5, 256]", "reduce_max", "axes=[0]")},
       {"reduce_long", unary("f32[40001]", "reduce_sum", "axes=[0]")},
       {"reduce_bool", unary("bool[4, 3]", "reduce_min", "axes=[1]")},
       {"reduce_prod", unary("i64[5, 7]", "reduce_prod", "axes=[1]")},
@@ -136,7 +139,10 @@ std::vector<Case> cases() {
         %set = scatter %x, %rows, %i
         %added = scatter_add %set, %rows, %i
         %y = neg %added
-        return %set, %y)"),
+        %multiplied = scatter_mul %x, %rows, %i
+        %most = scatter_max %x, %rows, %i
+        %least = scatter_min %x, %rows, %i
+        return %set, %y, %multiplied, %most, %least)"),
       with_n("sums_and_sorting", R"(
         %x = input : i32[3, n]
         %sums = cumulative_sum %x
@@ -144,7 +150,9 @@ std::vector<Case> cases() {
         %y = input : f32[2, n]
         %logs = log %y
         %with_nans = argsort %logs
-        return %sums, %order, %with_nans)"),
+        %products = cumulative_prod %y
+        %records = cumulative_max %logs
+        return %sums, %order, %with_nans, %products, %records)"),
       {"sample_sum", R"(
         %x = input : f32[5, 3, 2, 19]
         %plan = input : i64[40, 3]

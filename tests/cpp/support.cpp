@@ -115,9 +115,9 @@ void expect_compiled_matches(const std::string& text, const std::vector<Ints>& s
   for (const Ints& values : size_values) {
     const std::vector<Array> inputs = random_inputs(graph, values);
     const std::vector<Array> expected = interpreter::run(graph, inputs, {graph.sizes(), values});
-    for (const auto& [executable, report] : compiled) {
-      SCOPED_TRACE(fmt::format("target {}, sizes {}", report.target, values));
-      expect_close(run(*executable, inputs), expected);
+    for (const compiler::Compiled& model : compiled) {
+      SCOPED_TRACE(fmt::format("target {}, sizes {}", model.report.target, values));
+      expect_close(run(*model.executable, inputs), expected);
     }
   }
 }

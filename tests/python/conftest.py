@@ -28,7 +28,9 @@ def pytest_addoption(parser):
 
 def pytest_terminal_summary(terminalreporter, config):
     reports = terminalreporter.getreports("passed") if config.getoption("--sweep") else []
-    outcomes = Counter(value for r in reports for key, value in r.user_properties if key == "native")
+    outcomes = Counter(
+        value for r in reports for key, value in r.user_properties if key == "native"
+    )
     for dtype in sorted({dtype for dtype, _ in outcomes}):
         native, total = outcomes[dtype, True], outcomes[dtype, True] + outcomes[dtype, False]
         terminalreporter.write_line(f"{dtype}: {native} of {total} entries are wholly native")

@@ -43,8 +43,12 @@ def translation():
 
 
 SMALL = {
-    **dict.fromkeys(("num_hidden_layers", "encoder_layers", "decoder_layers", "num_key_value_heads"), 2),
-    **dict.fromkeys(("num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"), 4),
+    **dict.fromkeys(
+        ("num_hidden_layers", "encoder_layers", "decoder_layers", "num_key_value_heads"), 2
+    ),
+    **dict.fromkeys(
+        ("num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"), 4
+    ),
     **dict.fromkeys(("intermediate_size", "encoder_ffn_dim", "decoder_ffn_dim", "d_ff"), 48),
     "hidden_size": 32,
     "vocab_size": 99,
@@ -57,13 +61,21 @@ def from_transformers(name, inputs=text, **options):
     def make():
         defaults = hf.AutoConfig.for_model(name)
         small = {key: value for key, value in SMALL.items() if hasattr(defaults, key)}
-        return hf.AutoModel.from_config(hf.AutoConfig.for_model(name, **small | options)), (), inputs()
+        return (
+            hf.AutoModel.from_config(hf.AutoConfig.for_model(name, **small | options)),
+            (),
+            inputs(),
+        )
 
     return make
 
 
 def recurrent(layer):
-    return lambda: (layer(9, 12, 2, batch_first=True, bidirectional=True), (torch.randn(2, 5, 9),), {})
+    return lambda: (
+        layer(9, 12, 2, batch_first=True, bidirectional=True),
+        (torch.randn(2, 5, 9),),
+        {},
+    )
 
 
 def recommender():
@@ -123,9 +135,13 @@ ARCHITECTURES = {
         lambda: {"input_features": torch.randn(2, 80, 60), "decoder_input_ids": tokens(5)},
         max_source_positions=30,
     ),
-    "deberta": from_transformers("deberta-v2", relative_attention=True, pos_att_type=["p2c", "c2p"]),
+    "deberta": from_transformers(
+        "deberta-v2", relative_attention=True, pos_att_type=["p2c", "c2p"]
+    ),
     "modernbert": from_transformers("modernbert"),
-    "wav2vec2": from_transformers("wav2vec2", lambda: {"input_values": torch.randn(1, 4000)}, conv_dim=(16,) * 7),
+    "wav2vec2": from_transformers(
+        "wav2vec2", lambda: {"input_values": torch.randn(1, 4000)}, conv_dim=(16,) * 7
+    ),
     "gpt2": from_transformers("gpt2"),
     "qwen3": from_transformers("qwen3"),
     "bart": from_transformers("bart", translation),
@@ -135,7 +151,11 @@ ARCHITECTURES = {
     "bloom": from_transformers("bloom"),
     "clip_text": from_transformers("clip_text_model"),
     "dinov2": from_transformers("dinov2", pixels(56)),
-    "segformer": lambda: (hf.SegformerForSemanticSegmentation(hf.SegformerConfig()), (), pixels(64)()),
+    "segformer": lambda: (
+        hf.SegformerForSemanticSegmentation(hf.SegformerConfig()),
+        (),
+        pixels(64)(),
+    ),
 }
 
 

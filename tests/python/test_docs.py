@@ -1,6 +1,7 @@
 """The examples in the README and the docs run as they are printed."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -18,3 +19,8 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert_close" in EXAMPLES[page]
     exec(EXAMPLES[page], {"__name__": "example"})
+
+
+def test_the_operator_table_is_current():
+    page = runpy.run_path(str(ROOT / "scripts/operator_table.py"))["page"]()
+    assert page == (ROOT / "docs/operators.md").read_text()

@@ -28,7 +28,9 @@ PROGRAMS = {
     "square": lambda x: (x @ x.t()).tril().flatten(),
     "slices_and_writes": shifted,
     "joined": lambda x: F.pad(torch.cat([x, x.flip(0)]), (0, 0, 2, 1)),
-    "attention": lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=True),
+    "attention": lambda x: F.scaled_dot_product_attention(
+        x[None], x[None], x[None], is_causal=True
+    ),
 }
 
 
@@ -37,7 +39,9 @@ PROGRAMS = {
 def test_every_size_in_range(name, backend):
     function = PROGRAMS[name]
     shapes = ({0: Dim.DYNAMIC},)
-    fast = afterglow.compile(function, (torch.randn(5, 6),), dynamic_shapes=shapes, backend=backend, fallback=False)
+    fast = afterglow.compile(
+        function, (torch.randn(5, 6),), dynamic_shapes=shapes, backend=backend, fallback=False
+    )
     for size in (1, 3, 7, 64, 131):
         x = torch.randn(size, 6)
         assert_same(fast(x), function(x))
@@ -54,7 +58,9 @@ def test_bert_from_an_example_of_batch_1():
 
     axes = {0: Dim("batch", max=64), 1: Dim("length", min=1, max=512)}
     example = batch(1, 8)
-    fast = afterglow.compile(model, (), example, dynamic_shapes=dict.fromkeys(example, axes), fallback=False)
+    fast = afterglow.compile(
+        model, (), example, dynamic_shapes=dict.fromkeys(example, axes), fallback=False
+    )
     for given in (batch(1, 1), batch(3, 1), batch(1, 512), batch(2, 67)):
         assert_same(dict(fast(**given)), dict(model(**given)))
     with pytest.raises(afterglow.InputError, match=r"'input_ids'.* from 1 to 512, got \(1, 513\)"):
@@ -66,8 +72,12 @@ def test_bert_from_an_example_of_batch_1():
 @pytest.mark.parametrize("name", ["resnet10t", "mobilenetv3_small_050"])
 def test_image_sizes(name):
     model = timm.create_model(name).eval()
-    shapes = ({0: Dim("batch"), 2: Dim("height", min=64, max=512), 3: Dim("width", min=64, max=512)},)
-    fast = afterglow.compile(model, (torch.randn(1, 3, 96, 80),), dynamic_shapes=shapes, fallback=False)
+    shapes = (
+        {0: Dim("batch"), 2: Dim("height", min=64, max=512), 3: Dim("width", min=64, max=512)},
+    )
+    fast = afterglow.compile(
+        model, (torch.randn(1, 3, 96, 80),), dynamic_shapes=shapes, fallback=False
+    )
     for shape in ((1, 3, 64, 64), (2, 3, 75, 130)):
         x = torch.randn(shape)
         assert_same(fast(x), model(x))
@@ -78,7 +88,9 @@ def test_derived_sizes():
         return a.view(-1, 2).sum(1) + b[1:]
 
     shapes = ({0: 2 * N}, {0: N + 1})
-    fast = afterglow.compile(function, (torch.randn(8), torch.randn(5)), dynamic_shapes=shapes, fallback=False)
+    fast = afterglow.compile(
+        function, (torch.randn(8), torch.randn(5)), dynamic_shapes=shapes, fallback=False
+    )
     a, b = torch.randn(22), torch.randn(12)
     assert_same(fast(a, b), function(a, b))
     with pytest.raises(afterglow.InputError, match="argument 'a'"):
@@ -121,6 +133,8 @@ def test_squeeze_at_size_1_is_eagers():
 
 
 def test_a_dynamic_program_that_needs_fixed_sizes_gets_the_examples():
-    program = torch.export.export(Net(torch.pdist), (torch.randn(4, 3),), dynamic_shapes=(({0: Dim.AUTO},),))
+    program = torch.export.export(
+        Net(torch.pdist), (torch.randn(4, 3),), dynamic_shapes=(({0: Dim.AUTO},),)
+    )
     x = torch.randn(5, 3)
     assert_same(afterglow.compile(program, (x,), fallback=False)(x), torch.pdist(x))

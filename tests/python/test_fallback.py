@@ -88,7 +88,9 @@ def test_the_warning_and_explain_give_the_reason_and_the_line():
 
 
 def test_nothing_is_copied_around_a_fallback():
-    model = Net(lambda m, x: m.last(doubled(m.first(x).t())), first=nn.Linear(4, 3), last=nn.Linear(2, 5))
+    model = Net(
+        lambda m, x: m.last(doubled(m.first(x).t())), first=nn.Linear(4, 3), last=nn.Linear(2, 5)
+    )
     x = torch.randn(2, 4)
     fast = afterglow.compile(model, (x,))
     assert operators_run(lambda: fast(x)) == ["aten::t", "afterglow_tests::doubled"]

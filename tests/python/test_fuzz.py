@@ -49,7 +49,11 @@ class Program:
         return self.random.randrange(n) == 0
 
     def size(self, most):
-        return self.random.randint(1, most) if self.one_in(2) else self.random.choice((1, 2, 3, 8, 16, 17))
+        return (
+            self.random.randint(1, most)
+            if self.one_in(2)
+            else self.random.choice((1, 2, 3, 8, 16, 17))
+        )
 
     def tensor(self, *shape):
         seed = self.random.getrandbits(31)
@@ -63,10 +67,14 @@ class Program:
         return self.tensor(*(size if self.one_in(2) else 1 for size in x.shape))
 
     def unary(self, x, axis):
-        return self.random.choice((torch.relu, torch.tanh, F.gelu, F.silu, F.hardswish, torch.neg))(x)
+        return self.random.choice((torch.relu, torch.tanh, F.gelu, F.silu, F.hardswish, torch.neg))(
+            x
+        )
 
     def binary(self, x, axis):
-        return self.random.choice((torch.add, torch.sub, torch.mul, torch.maximum))(x, self.partner(x))
+        return self.random.choice((torch.add, torch.sub, torch.mul, torch.maximum))(
+            x, self.partner(x)
+        )
 
     def view(self, x, axis):
         start = self.random.randrange(x.shape[axis])
@@ -109,7 +117,9 @@ class Program:
     def linear(self, x, axis):
         columns = self.size(100)
         ys = [
-            F.linear(x, self.tensor(columns, x.shape[-1]) / x.shape[-1] ** 0.5, self.tensor(columns))
+            F.linear(
+                x, self.tensor(columns, x.shape[-1]) / x.shape[-1] ** 0.5, self.tensor(columns)
+            )
             for _ in range(self.random.choice((1, 1, 3)))
         ]
         self.values += ys[1:] if ys[0].numel() < MOST_ELEMENTS else []
@@ -122,9 +132,15 @@ class Program:
         groups = self.random.choice((1, 1, 1, channels))
         outputs = groups * self.size(40 if groups == 1 else 2)
         kernel = self.random.choice((1, 3, 3, 3, 5))
-        weight = self.tensor(outputs, channels // groups, kernel, kernel) / kernel / (channels // groups) ** 0.5
+        weight = (
+            self.tensor(outputs, channels // groups, kernel, kernel)
+            / kernel
+            / (channels // groups) ** 0.5
+        )
         stride, dilation = (self.random.choice((1, 1, 1, 2)) for _ in range(2))
-        y = F.conv2d(x, weight, None, stride, dilation * (kernel // 2) + self.one_in(5), dilation, groups)
+        y = F.conv2d(
+            x, weight, None, stride, dilation * (kernel // 2) + self.one_in(5), dilation, groups
+        )
         if self.one_in(2):
             mean, variance, scale, shift = (self.tensor(outputs) for _ in range(4))
             y = F.batch_norm(y, mean, variance + 2, scale, shift)
@@ -156,7 +172,20 @@ class Program:
             self.values.append(weights)
         return (weights.mT if self.one_in(5) else weights) @ x
 
-    STEPS = (unary, binary, view, view, write, move, reduce, linear, convolution, convolution, pool, attention)
+    STEPS = (
+        unary,
+        binary,
+        view,
+        view,
+        write,
+        move,
+        reduce,
+        linear,
+        convolution,
+        convolution,
+        pool,
+        attention,
+    )
 
 
 def check(seed, monkeypatch):
@@ -167,10 +196,14 @@ def check(seed, monkeypatch):
         return [*function(*inputs), *inputs]
 
     expected = outcome(program)
-    graph = make_fx(lambda x: program(x), tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True)(*program.inputs())
+    graph = make_fx(
+        lambda x: program(x), tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True
+    )(*program.inputs())
     for target in ["", *_core.runnable_targets()]:
         monkeypatch.setenv("AFTERGLOW_TARGET", target)
-        plan = partition(from_module(graph), Options("cpu" if target else "interpreter", fallback=False))
+        plan = partition(
+            from_module(graph), Options("cpu" if target else "interpreter", fallback=False)
+        )
         actual = outcome(plan.run)
         for ours, theirs in zip(actual, expected, strict=True):
             # Values are near 1, so a small result has come from cancellation.

@@ -1,10 +1,14 @@
 """Layers with drawn shapes and options, on every target."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, strategies as st
-from support import Net, check
+from support import Net, assert_same, check
 from torch import nn
+
+import afterglow
+import torch_glow
 
 
 def pairs(low, high):
@@ -65,3 +69,66 @@ def test_pooling(target, kernel, stride, padding, ceil, size):
         )
 
     check_cpu(Net(pools), torch.randn(1, 19, *size))
+
+
+def by_hand(q, mask, axis=-1):
+    return ((q @ q.mT / 3 + mask).softmax(axis) @ q).transpose(1, 2)
+
+
+@pytest.mark.parametrize(("axis", "is_attention"), [(-1, True), (-2, False)])
+def test_attention_by_hand_is_fused_and_keeps_its_nans(axis, is_attention):
+    mask = torch.zeros(5, 5).index_fill(0, torch.tensor([3]), -torch.inf)
+    fast = check(
+        Net(lambda q, m: by_hand(q, m, axis)), torch.randn(2, 3, 5, 4), mask, backends=["cpu"]
+    )
+    assert ("attention" in [kernel.kind for kernel in fast.explain().kernels]) == is_attention
+
+
+def test_without_winograd_a_nan_stays_in_its_window():
+    model, x = nn.Conv2d(64, 64, 3, padding=1).eval(), torch.randn(1, 64, 24, 24)
+    assert "winograd" in check(model, x, backends=["cpu"]).explain()
+    x[0, 0, 9, 9] = torch.nan
+    exact, quick = (
+        afterglow.compile(model, (x,), winograd=flag)(x).isnan()[0, 0] for flag in (False, True)
+    )
+    assert exact.sum() == 9
+    assert quick[exact].all()
+    assert quick.sum() == quick[4:15, 4:15].sum()
+
+
+def test_a_packed_sequence():
+    def forward(m, data, batch_sizes):
+        state = (torch.zeros(4, 3, 6), torch.zeros(4, 3, 6))
+        return torch.lstm(data, batch_sizes, state, m.lstm._flat_weights, True, 2, 0.0, False, True)
+
+    model = Net(forward, lstm=nn.LSTM(5, 6, 2, bidirectional=True))
+    inputs = (torch.randn(8, 5), torch.tensor([3, 2, 2, 1]))
+    assert_same(torch_glow.lower(model, inputs, "CPU")(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv1d(4, 6, 3, stride=3, dilation=2, padding=1, groups=2),
+        nn.Conv2d(4, 4, (2, 3), stride=(3, 1), padding=(2, 0), groups=4),
+        nn.ConvTranspose2d(4, 6, (3, 2), stride=(2, 3), padding=1, output_padding=1, groups=2),
+        nn.ConvTranspose1d(4, 2, 3, stride=2, dilation=3, output_padding=2),
+        nn.Conv3d(4, 3, 2, stride=2),
+        nn.MaxPool2d(3, 2, 1, ceil_mode=True),
+        nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
+        nn.AdaptiveAvgPool2d((3, 4)),
+        nn.AdaptiveMaxPool2d((3, 4)),
+    ],
+    ids=repr,
+)
+def test_gradients(layer):
+    torch._dynamo.reset()
+    rank = int(type(layer).__name__[-2])
+    x = torch.randn(2, 4, *(7, 8, 5)[:rank], requires_grad=True)
+    fast = torch.compile(layer, backend="afterglow", options={"fallback": False})
+    assert_same(
+        *(
+            torch.autograd.grad(run(x).sin().sum(), [x, *layer.parameters()])
+            for run in (fast, layer)
+        )
+    )

@@ -30,7 +30,9 @@ def capture(function, tensors):
     """The graph that export would give, in a fraction of the time. None if there is none."""
     try:
         with torch.inference_mode(False):
-            trace = make_fx(function, tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True)
+            trace = make_fx(
+                function, tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True
+            )
             return trace(*tensors)
     except Exception:  # noqa: BLE001 - PyTorch cannot capture this sample
         return None
@@ -75,7 +77,9 @@ def check_sample(info, sample, backends):
     graph = capture(function, [copy_of(tensor) for tensor in tensors])
     if graph is None:
         return None
-    has_values = "empty" not in info.name and "resize" not in info.name and is_specified(graph, tensors)
+    has_values = (
+        "empty" not in info.name and "resize" not in info.name and is_specified(graph, tensors)
+    )
     if has_values and info.op.__name__ == "<lambda>":  # it may set a seed, which no graph records
         expected = run(graph, tensors)
     for backend in backends:
@@ -89,7 +93,12 @@ def check_sample(info, sample, backends):
                 rtol, atol = TOLERANCES.get(wanted.dtype.to_real(), (0, 0))
                 where = f"{backend}: {graph.code}{sample.summary()}"
                 torch.testing.assert_close(
-                    actual, wanted, rtol=rtol, atol=atol, equal_nan=True, msg=lambda m, w=where: f"{m}\n{w}"
+                    actual,
+                    wanted,
+                    rtol=rtol,
+                    atol=atol,
+                    equal_nan=True,
+                    msg=lambda m, w=where: f"{m}\n{w}",
                 )
     return plan.fallbacks
 
@@ -100,7 +109,8 @@ def pytest_generate_tests(metafunc):
         pytest.param(info, getattr(torch, dtype), id=f"{info.formatted_name}-{dtype}")
         for dtype in dtypes.split(",")
         for info in op_db
-        if getattr(torch, dtype) in info.supported_dtypes("cpu") and "jiterator" not in info.name  # CUDA only
+        if getattr(torch, dtype) in info.supported_dtypes("cpu")
+        and "jiterator" not in info.name  # CUDA only
     ]
     metafunc.parametrize(("info", "dtype"), cases if sweep else random.Random(0).sample(cases, 400))
 
@@ -108,7 +118,9 @@ def pytest_generate_tests(metafunc):
 def test_operator(info, dtype, request, record_property):
     samples = list(info.sample_inputs("cpu", dtype))
     random.Random(0).shuffle(samples)
-    most = request.config.getoption("--samples") or (None if request.config.getoption("--sweep") else 2)
+    most = request.config.getoption("--samples") or (
+        None if request.config.getoption("--sweep") else 2
+    )
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         outcomes = [check_sample(info, sample, ("cpu", "interpreter")) for sample in samples[:most]]

@@ -82,17 +82,25 @@ CASES = {
     "reshape_in_place": (reshape_in_place, floats(3, 4)),
     "write_diagonal": (write_diagonal, floats(3, 4)),
     "write_by_mask": (write_by_mask, floats(3, 4)),
-    "views_share_storage": (lambda x: (x[1:], (y := x + 1).t(), y[0].expand(2, 4), x * 1), floats(3, 4)),
+    "views_share_storage": (
+        lambda x: (x[1:], (y := x + 1).t(), y[0].expand(2, 4), x * 1),
+        floats(3, 4),
+    ),
     "strides_follow_the_input": (
         lambda x: (x + 1, x.flatten(1), x.contiguous(), F.max_pool2d(x, 2)),
         floats(2, 5, 3, 4).contiguous(memory_format=torch.channels_last),
     ),
     "signed_zeros": (
-        lambda x: [y.signbit() for y in (x + 0, -x, x * -1, x.abs(), x.relu(), x.sum(1), x.round(), x - x)],
+        lambda x: [
+            y.signbit() for y in (x + 0, -x, x * -1, x.abs(), x.relu(), x.sum(1), x.round(), x - x)
+        ],
         torch.tensor([[0.0], [-0.0], [-0.25]]),
     ),
     "nearest_overlooks_small_factors": (
-        lambda x: (F.interpolate(x, scale_factor=(1.1, 2.1)), F.interpolate(x, scale_factor=(1.1, 20))),
+        lambda x: (
+            F.interpolate(x, scale_factor=(1.1, 2.1)),
+            F.interpolate(x, scale_factor=(1.1, 20)),
+        ),
         floats(1, 2, 6, 7),
     ),
     "pool_indices": (
@@ -166,7 +174,9 @@ def through_dynamo(model, inputs):
 
 ROUTES = {
     "cpu": lambda model, inputs: afterglow.compile(model, inputs, fallback=False),
-    "interpreter": lambda m, inputs: afterglow.compile(m, inputs, backend="interpreter", fallback=False),
+    "interpreter": lambda m, inputs: afterglow.compile(
+        m, inputs, backend="interpreter", fallback=False
+    ),
     "torch.compile": through_dynamo,
 }
 

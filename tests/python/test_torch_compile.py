@@ -48,14 +48,17 @@ def cnn():
 
 def transformer():
     layer = nn.TransformerEncoderLayer(16, 2, 24, 0.0, "gelu", batch_first=True)
-    return nn.Sequential(nn.Embedding(20, 16), layer, copy.deepcopy(layer), nn.Flatten(), nn.Linear(96, 5))
+    return nn.Sequential(
+        nn.Embedding(20, 16), layer, copy.deepcopy(layer), nn.Flatten(), nn.Linear(96, 5)
+    )
 
 
 def test_the_entry_point_needs_no_import():
     run_python("""
         import sys, torch
         x = torch.randn(5)
-        torch.testing.assert_close(torch.compile(lambda a: a.sin(), backend="afterglow")(x), x.sin())
+        fast = torch.compile(lambda a: a.sin(), backend="afterglow")
+        torch.testing.assert_close(fast(x), x.sin())
         assert "afterglow._dynamo" in sys.modules
     """)
 
@@ -73,7 +76,9 @@ def test_graph_breaks_and_writes_to_inputs_and_buffers():
         for _ in range(4):
             ours = torch.randn(4, 3)
             theirs = ours.clone()
-            assert_same((fast(ours), ours, model.state_dict()), (twin(theirs), theirs, twin.state_dict()))
+            assert_same(
+                (fast(ours), ours, model.state_dict()), (twin(theirs), theirs, twin.state_dict())
+            )
 
 
 def test_dynamic_shapes_compile_once():
@@ -139,7 +144,10 @@ def test_one_graph_serves_many_layers_and_keeps_none_alive():
 def test_ten_training_steps_match_eager(make, batch):
     model = make()
     twin = copy.deepcopy(model)
-    runs = [(run, torch.optim.SGD(m.parameters(), 0.03, 0.5)) for run, m in ((strictly(model), model), (twin, twin))]
+    runs = [
+        (run, torch.optim.SGD(m.parameters(), 0.03, 0.5))
+        for run, m in ((strictly(model), model), (twin, twin))
+    ]
     for _ in range(10):
         x, labels, losses = batch(), torch.randint(5, (4,)), []
         for run, optimizer in runs:
@@ -154,25 +162,31 @@ def test_ten_training_steps_match_eager(make, batch):
 
 def test_dropout_falls_back_with_eagers_numbers():
     model, x = nn.Sequential(nn.Linear(6, 6), nn.Dropout(), nn.Tanh()), torch.randn(5, 6)
-    outcomes = []
+
+    def outcome(run):
+        torch.manual_seed(1)
+        y = run(x)
+        return y, torch.autograd.grad(y.sum(), model[0].weight), torch.rand(1)
+
     with pytest.warns(afterglow.FallbackWarning, match="random"):
-        for run in (torch.compile(model, backend="afterglow"), model):
-            torch.manual_seed(1)
-            y = run(x)
-            outcomes.append((y, torch.autograd.grad(y.sum(), model[0].weight), torch.rand(1)))
-    assert_same(*outcomes)
+        actual = outcome(torch.compile(model, backend="afterglow"))
+    assert_same(actual, outcome(model))
 
 
 def test_strict_mode_and_bad_options():
     x = torch.randn(3, 3)
-    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedError.*linalg_inv.*test_torch_compile.py"):
+    with pytest.raises(
+        RuntimeError, match=r"(?s)UnsupportedError.*linalg_inv.*test_torch_compile.py"
+    ):
         strictly(lambda a: torch.linalg.inv(a))(x)
     with pytest.raises(RuntimeError, match=r"unknown options \['speed'\]"):
         torch.compile(lambda a: a + 1, backend="afterglow", options={"speed": 11})(x)
 
 
 def test_generate_gives_eagers_tokens_with_few_compilations():
-    config = transformers.GPT2Config(n_layer=2, n_embd=32, n_head=2, vocab_size=300, initializer_range=0.3)
+    config = transformers.GPT2Config(
+        n_layer=2, n_embd=32, n_head=2, vocab_size=300, initializer_range=0.3
+    )
     model = transformers.GPT2LMHeadModel(config).eval()
     prompt = torch.randint(300, (1, 5))
 

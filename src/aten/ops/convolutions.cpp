@@ -57,29 +57,85 @@ Value spread(Value x, int64_t axis, int64_t step) {
                  replaced(x.shape(), axis, x.size(axis) * step));
 }
 
-/// A transposed convolution is a plain one of the spread-out input with the mirrored weight.
-Convolution transposed(Convolution conv, const Shape& output_padding) {
-  const Shape w = conv.weight.shape();
-  const Shape window = trimmed(w, 2, 0);
-  require(w[0] % conv.groups == 0, "the weight does not divide into {} groups", conv.groups);
-  const Value grouped =
-      reshape(conv.weight, joined({conv.groups, w[0] / conv.groups, w[1]}, window));
-  conv.weight =
-      reshape(swap_axes(grouped, 1, 2), joined({w[1] * conv.groups, w[0] / conv.groups}, window));
-
-  for (int64_t axis = 0; axis < conv.spatial_rank(); ++axis) {
-    const int64_t step = std::exchange(conv.steps[axis], 1);
-    require(step > 0, "the stride must be positive");
-    conv.weight = slice(conv.weight, axis + 2, window[axis] - 1, window[axis], -1);
-    const Expr margin = conv.reach(axis) - conv.before[axis];
-    const Expr crop = max(-margin, 0);
-    conv.x = spread(conv.x, axis + 1, step);
-    conv.x = slice(conv.x, axis + 1, crop, conv.x.size(axis + 1) - crop);
-    conv.before[axis] = max(margin, 0);
-    conv.after[axis] = margin + output_padding[axis] - (step - 1);
+/// A transposed convolution with stride s deals its outputs into s phases. Each phase is a plain
+/// convolution with every s-th tap, mirrored, and phases with equally many taps make one together.
+class Transposed {
+ public:
+  Transposed(Convolution conv, const Shape& output_padding)
+      : conv_(std::move(conv)), rank_(conv_.spatial_rank()) {
+    const Shape w = conv_.weight.shape();
+    require(w[0] % conv_.groups == 0, "the weight does not divide into {} groups", conv_.groups);
+    require<UnsupportedError>(numel(w) != 0, "the weight is empty");
+    conv_.weight =
+        reshape(conv_.weight, joined({conv_.groups, w[0] / conv_.groups}, trimmed(w, 1, 0)));
+    for (int64_t axis = 0; axis < rank_; ++axis) {
+      const int64_t step = conv_.steps[axis];
+      require(step > 0 && conv_.dilations[axis] > 0, "the stride and dilation must be positive");
+      const Expr reach = (w[axis + 2] - 1) * conv_.dilations[axis];
+      sizes_.push_back((conv_.x.size(axis + 1) - 1) * step + reach + 1 + output_padding[axis] -
+                       conv_.before[axis] * 2);
+      if (conv_.dilations[axis] == 1 || step == 1) continue;
+      conv_.x = spread(conv_.x, axis + 1,
+                       std::exchange(conv_.steps[axis], 1));  // phases would be irregular
+    }
   }
-  return conv;
-}
+
+  Value build() const {
+    // [batch, position..., group, phase..., channel]
+    const Value phases = from_axis(0, conv_.weight);
+    Ints order{0};
+    Shape merged{phases.size(0)};
+    for (int64_t axis = 0; axis < rank_; ++axis) {
+      order.insert(order.end(), {axis + 1, rank_ + axis + 2});
+      merged.push_back(phases.size(axis + 1) * conv_.steps[axis]);
+    }
+    Value y = reshape(transpose(phases, joined(order, {rank_ + 1, phases.rank() - 1})),
+                      joined(merged, {phases.size(-1) * conv_.groups}));
+    for (int64_t axis = 0; axis < rank_; ++axis)
+      y = slice(y, axis + 1, conv_.before[axis], sizes_[axis]);
+    return y;
+  }
+
+ private:
+  /// `weight` is [group, phase for each earlier axis..., input, output, tap...].
+  Value from_axis(int64_t axis, Value weight) const {
+    if (axis == rank_) return convolve(weight);
+    const int64_t at = (2 * axis) + 3;
+    const int64_t step = conv_.steps[axis];
+    const int64_t taps = weight.size(at).value();
+    std::vector<Value> parts;
+    for (const auto& [first, end] : {std::pair(int64_t{0}, taps % step), {taps % step, step}}) {
+      if (first == end) continue;
+      const Expr count = ceil_div(taps - first, step);
+      const Value picks =
+          insert_axis(iota(weight.graph(), end - first, first), 1) +
+          (size_value(weight.graph(), DType::I64, count - 1) - iota(weight.graph(), count)) * step;
+      parts.push_back(from_axis(axis + 1, move_axis(take(weight, at, picks), at, axis + 1)));
+    }
+    return concat(std::move(parts), rank_ + axis + 2);
+  }
+
+  Value convolve(Value weight) const {
+    weight = swap_axes(weight, rank_ + 1, rank_ + 2);
+    const Shape outputs = trimmed(weight.shape(), 0, rank_ + 1);
+    Convolution plain = conv_;
+    plain.weight = reshape(weight, joined({numel(outputs)}, trimmed(weight.shape(), rank_ + 2, 0)));
+    Shape pixels{conv_.x.size(0)};
+    for (int64_t axis = 0; axis < rank_; ++axis) {
+      pixels.push_back(
+          ceil_div(conv_.before[axis] + sizes_[axis], std::exchange(plain.steps[axis], 1)));
+      plain.before[axis] = plain.reach(axis);
+      plain.after[axis] = pixels.back() - conv_.x.size(axis + 1);
+    }
+    const Shape shape = joined(pixels, outputs);
+    if (numel(weight.shape()) == 0) return full(weight.graph(), {weight.dtype(), shape}, 0);
+    return reshape(plain.build(), shape);
+  }
+
+  Convolution conv_;
+  int64_t rank_;
+  Shape sizes_;  // of the result
+};
 
 Convolution read_convolution(const Call& c, Value x) {
   const Value weight = c["weight"].value();
@@ -99,9 +155,12 @@ Convolution read_convolution(const Call& c, Value x) {
 
 Value convolution(const Call& c, bool is_transposed) {
   c.ignore({"benchmark", "deterministic", "cudnn_enabled", "allow_tf32", "output_padding"});
-  Convolution conv = read_convolution(c, c.self());
-  if (is_transposed) conv = transposed(conv, to_shape(per_dimension(c["output_padding"], conv.spatial_rank())));
-  Value y = conv.build();
+  const Convolution conv = read_convolution(c, c.self());
+  Value y =
+      is_transposed
+          ? Transposed(conv, to_shape(per_dimension(c["output_padding"], conv.spatial_rank())))
+                .build()
+          : conv.build();
   if (c["bias"]) {
     const Value bias = c["bias"].value();
     require(bias.shape() == Shape{y.size(-1)}, "a bias of shape {} does not fit {} channels",
@@ -117,14 +176,16 @@ Value weight_gradient(const Convolution& conv, Value incoming) {
   const Shape& shape = conv.weight.shape();
   const int64_t last = conv.x.rank() - 1;
   const Shape pixels = trimmed(conv.x.shape(), 1, 1);
-  const Value grouped = reshape(conv.x, joined(trimmed(conv.x.shape(), 0, 1), {conv.groups, shape[1]}));
+  const Value grouped =
+      reshape(conv.x, joined(trimmed(conv.x.shape(), 0, 1), {conv.groups, shape[1]}));
   Convolution swapped = conv;
   swapped.x = reshape(swap_axes(grouped, 0, last + 1),
                       joined(joined({shape[1]}, pixels), {conv.x.size(0) * conv.groups}));
   swapped.weight = move_axis(incoming, last, 0);
   std::swap(swapped.steps, swapped.dilations);
   for (int64_t axis = 0; axis < conv.spatial_rank(); ++axis) {
-    swapped.after[axis] = swapped.reach(axis) + conv.reach(axis) + 1 - conv.before[axis] - pixels[axis];
+    swapped.after[axis] =
+        swapped.reach(axis) + conv.reach(axis) + 1 - conv.before[axis] - pixels[axis];
   }
   return move_axis(swapped.build(), last, 0);
 }
@@ -139,20 +200,22 @@ Argument::List convolution_backward(const Call& c) {
   Value of_weight;
   if (c["transposed"].flag()) {
     of_input = backward.build();
-    for (int64_t axis = 1; axis <= forward.spatial_rank(); ++axis) of_input = slice(of_input, axis, 0, forward.x.size(axis));
+    for (int64_t axis = 1; axis <= forward.spatial_rank(); ++axis)
+      of_input = slice(of_input, axis, 0, forward.x.size(axis));
     of_weight = weight_gradient(backward, forward.x);
   } else {
     Shape unread;
     for (int64_t axis = 0; axis < forward.spatial_rank(); ++axis) {
-      unread.push_back(forward.x.size(axis + 1) + forward.before[axis] * 2 - forward.reach(axis) - 1 -
-                       (backward.x.size(axis + 1) - 1) * forward.steps[axis]);
+      unread.push_back(forward.x.size(axis + 1) + forward.before[axis] * 2 - forward.reach(axis) -
+                       1 - (backward.x.size(axis + 1) - 1) * forward.steps[axis]);
     }
-    of_input = transposed(backward, unread).build();
+    of_input = Transposed(backward, unread).build();
     of_weight = weight_gradient(forward, backward.x);
   }
   const Ints pixels = axis_range(0, backward.x.rank() - 1);
   Argument::List gradients;
-  for (const Value gradient : {channels_first(of_input, input), of_weight, remove_axes(sum(backward.x, pixels), pixels)}) {
+  for (const Value gradient :
+       {channels_first(of_input, input), of_weight, remove_axes(sum(backward.x, pixels), pixels)}) {
     const bool is_wanted = c["output_mask"].list().at(gradients.size()).flag();
     gradients.emplace_back();
     if (is_wanted) gradients.back() = convert(gradient, input.dtype());

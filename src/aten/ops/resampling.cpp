@@ -1,10 +1,10 @@
 // torch.nn.functional.interpolate. Source positions are worked out in PyTorch's precision and
 // order, because another rounding picks another pixel.
 #include <array>
+#include <cmath>
 
 #include "aten/dims.h"
 #include "aten/promotion.h"
-#include <cmath>
 
 namespace afterglow::aten {
 namespace {
@@ -64,8 +64,8 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
 
 Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape(), 0, 1), 0); }
 
-/// One of PyTorch's kernels overlooks a scale factor that keeps or doubles the size. It serves small
-/// images, and channels-last ones with more than 3 channels.
+/// One of PyTorch's kernels overlooks a scale factor that keeps or doubles the size. It serves
+/// small images, and channels-last ones with more than 3 channels.
 bool overlooks_factor(const Axis& axis, const std::vector<Axis>& axes, const Expr& channels) {
   constexpr int64_t kSmall = 128;
   const double factor = axis.factor.value_or(1);
@@ -121,12 +121,15 @@ std::vector<Tap> cubic_taps(const Axis& axis, Value source) {
   return {{at(-1), far(t + 1)}, {at(0), near(t)}, {at(1), near(1 - t)}, {at(2), far(2 - t)}};
 }
 
-Value blend(Value x, const std::vector<Value>& chosen, std::span<const std::vector<Tap>> axes) {
-  if (axes.empty()) return gather(x, chosen);
+Value blend(Value x, int64_t axis, const std::vector<Tap>& taps) {
   Value total;
-  for (const auto& [index, weight] : axes.front()) {
-    const Value term =
-        blend(x, joined(chosen, {index}), axes.subspan(1)) * insert_axis(weight, weight.rank());
+  for (const auto& [index, weight] : taps) {
+    // Each other axis is gathered at its own positions, which keeps the axes in their order.
+    std::vector<Value> indices;
+    for (int64_t before = 0; before < axis; ++before)
+      indices.push_back(coordinates(x.graph(), trimmed(x.shape(), 0, x.rank() - axis - 1), before));
+    indices.push_back(reshape(index, {numel(index.shape())}));
+    const Value term = gather(x, indices) * insert_axis(weight, weight.rank());
     total = total ? total + term : term;
   }
   return total;
@@ -135,13 +138,13 @@ Value blend(Value x, const std::vector<Value>& chosen, std::span<const std::vect
 Definition interpolation(int64_t rank, std::vector<Tap> (*taps_of)(const Axis&, Value)) {
   return [=](const Call& c) {
     require<UnsupportedError>(is_float(c.self().dtype()), "only floating tensors are interpolated");
-    const Value x = channels_last(widened(c.self()), rank);
-    std::vector<std::vector<Tap>> taps;
-    for (const Axis& axis : read_axes(c, x)) {
-      taps.push_back(taps_of(axis, source_position(axis, x.dtype(), c["align_corners"].flag())));
+    Value x = channels_last(widened(c.self()), rank);
+    const std::vector<Axis> axes = read_axes(c, x);
+    for (int64_t i = rank - 1; i >= 0; --i) {  // one axis at a time, from the last, as PyTorch sums
+      x = blend(x, i + 1,
+                taps_of(axes[i], source_position(axes[i], x.dtype(), c["align_corners"].flag())));
     }
-    return channels_first(convert(blend(x, {batch_coordinates(x)}, taps), c.self().dtype()),
-                          c.self());
+    return channels_first(convert(x, c.self().dtype()), c.self());
   };
 }
 

@@ -1,0 +1,187 @@
+"""Measures what is not a plain call of a fixed model: python -m benchmarks.limits"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import prod
+from statistics import median
+from typing import Any
+
+import torch
+from torch.export import Dim
+
+import afterglow
+from benchmarks import models
+from benchmarks.worker import resident_bytes, time_calls
+
+
+def _ratio(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int = 9) -> float:
+    """The median over interleaved rounds."""
+    return median(
+        median(time_calls(ours, 0.1)) / median(time_calls(theirs, 0.1)) for _ in range(rounds)
+    )
+
+
+def _seconds(action: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _cold_and_cached(model: torch.nn.Module, inputs: models.Inputs) -> tuple[float, float]:
+    program = torch.export.export(model, inputs)
+    pairs = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["AFTERGLOW_CACHE"] = folder
+            pairs.append([_seconds(partial(afterglow.compile, program, inputs)) for _ in range(2)])
+    os.environ["AFTERGLOW_CACHE"] = "off"
+    cold, cached = map(median, zip(*pairs, strict=True))
+    return cold, cached
+
+
+def compiling() -> Iterator[str]:
+    for name in ("resnet50", "bert-base"):
+        work = models.load(name)
+        cold, cached = _cold_and_cached(work.model, work.inputs)
+        yield f"{name}: {cold:.2f} s cold and {cached:.2f} s from the cache, after capture"
+    for count in (12, 120):
+        layers = [
+            torch.nn.TransformerEncoderLayer(192, 4, 384, batch_first=True) for _ in range(count)
+        ]
+        cold, _ = _cold_and_cached(torch.nn.Sequential(*layers).eval(), (torch.randn(1, 32, 192),))
+        yield f"{count} transformer layers: {cold:.2f} s cold"
+
+
+def _live_peak(fast: afterglow.CompiledModel) -> int:
+    """The most bytes of intermediate results that any kernel needs to exist."""
+    (step,) = fast._plan.steps
+    assert not isinstance(step.work, afterglow.Blocker)
+    kernels = step.work.report.kernels
+    last_use = {source: i for i, kernel in enumerate(kernels) for source in kernel.sources}
+
+    def size(result: str) -> int:
+        bits, *shape = map(int, re.findall(r"\d+", result.replace("bool", "8")))
+        return bits // 8 * prod(shape)
+
+    return max(
+        sum(size(kernels[i].result) for i, end in last_use.items() if i <= now <= end)
+        for now in range(len(kernels))
+    )
+
+
+def arena() -> Iterator[str]:
+    for name in models.NAMES:
+        work = models.load(name)
+        fast = afterglow.compile(work.model, work.inputs, fallback=False)
+        ratio = fast.explain().arena_bytes / _live_peak(fast)
+        yield f"{name}: the arena is {ratio:.2f} of the live peak"
+
+
+def _with_any_length(
+    name: str, batch: Any = None
+) -> tuple[torch.nn.Module, afterglow.CompiledModel]:
+    work = models.load(name)
+    shapes = [{0: batch, 1: Dim("length", min=1, max=512)}] * 2
+    return work.model, afterglow.compile(
+        work.model, work.inputs, dynamic_shapes=shapes, fallback=False
+    )
+
+
+def _text(batch: int, length: int) -> models.Inputs:
+    return torch.randint(1000, 30000, (batch, length)), torch.ones(batch, length, dtype=torch.long)
+
+
+def symbolic() -> Iterator[str]:
+    model, dynamic = _with_any_length("bert-base")
+    for length in (32, 128, 384):
+        inputs = _text(1, length)
+        static = afterglow.compile(model, inputs, fallback=False)
+        ratio = _ratio(partial(dynamic, *inputs), partial(static, *inputs), rounds=7)
+        yield f"bert-base for any length, at {length}: {ratio:.2f} of the static compilation's time"
+
+
+def many_shapes() -> Iterator[str]:
+    import transformers
+
+    config = transformers.BertConfig(hidden_size=48, num_hidden_layers=1, intermediate_size=96)
+    names, axes = (
+        ("input_ids", "attention_mask"),
+        {0: Dim("batch", max=8), 1: Dim("length", max=512)},
+    )
+    example = dict(zip(names, _text(2, 9), strict=True))
+    model = transformers.BertModel(config).eval()
+    fast = afterglow.compile(model, (), example, dynamic_shapes=dict.fromkeys(names, axes))
+    sizes = []
+    for step in range(2001):  # from the largest down, so that the arena has its full size at once
+        fast(**dict(zip(names, _text(8 - step % 8, 512 - step // 8), strict=True)))
+        sizes.append(resident_bytes() // 10**6)
+    yield f"after 100, 1,000 and 2,000 shapes: {sizes[100]}, {sizes[1000]}, {sizes[-1]} MB"
+
+
+def generating() -> Iterator[str]:
+    import transformers
+
+    name = "openai-community/gpt2"
+    model = models.download(name, lambda: transformers.GPT2LMHeadModel.from_pretrained(name))
+    kind = "pretrained" if model else "seeded"
+    gpt2: Any = (model or transformers.GPT2LMHeadModel(transformers.GPT2Config())).eval()
+    eager = gpt2.forward
+    compiled = torch.compile(eager, backend="afterglow", options={"fallback": False})
+
+    def generate(forward: Callable[..., Any], count: int) -> torch.Tensor:
+        gpt2.forward = forward
+        prompt = torch.tensor([[464, 3139, 286, 4881, 318, 257, 1748]])
+        options = {"min_new_tokens": count, "max_new_tokens": count, "pad_token_id": 0}
+        tokens: torch.Tensor = gpt2.generate(prompt, do_sample=False, **options)
+        return tokens
+
+    graphs = []
+    for count in (8, 64):
+        same = torch.equal(generate(compiled, count), generate(eager, count))
+        graphs.append(torch._dynamo.utils.counters["aot_autograd"]["ok"])
+    pairs = [[_seconds(partial(generate, f, 32)) for f in (compiled, eager)] for _ in range(5)]
+    yield f"GPT-2, {kind}: {'the same' if same else 'OTHER'} tokens as eager"
+    yield f"GPT-2: {graphs[0]} graphs after 8 tokens, and {graphs[1]} after 64"
+    yield f"GPT-2: {median(b / a for a, b in pairs):.2f} times eager's tokens a second"
+
+
+def scaling() -> Iterator[str]:
+    for name in ("resnet50", "bert-base"):
+        work = models.load(name)
+        fast = partial(afterglow.compile(work.model, work.inputs, fallback=False), *work.inputs)
+
+        def on(threads: int, call: Callable[[], Any] = fast) -> None:
+            torch.set_num_threads(threads)
+            call()
+
+        ratio = _ratio(partial(on, 1), partial(on, 2))
+        yield f"{name}: 2 threads are {ratio:.2f} times as fast as 1"
+        crowd = 4 * len(os.sched_getaffinity(0))
+        ratio = _ratio(partial(on, crowd), partial(on, crowd // 4), rounds=5)
+        yield f"{name}: 4 threads for each core take {ratio:.2f} of the time of 1 for each"
+
+
+_PARTS = {f.__name__: f for f in (compiling, arena, symbolic, many_shapes, generating, scaling)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=list(_PARTS), default=list(_PARTS))
+    parts = parser.parse_args().parts
+    warnings.simplefilter("ignore")
+    with torch.no_grad():
+        for part in parts:
+            for line in _PARTS[part]():
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

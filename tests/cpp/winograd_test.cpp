@@ -1,0 +1,76 @@
+// Every form of Winograd's convolution against the interpreter's direct one.
+#include "graph/builders.h"
+#include "interpreter/interpreter.h"
+#include "passes/passes.h"
+#include "schedule/schedule.h"
+#include "support.h"
+
+namespace afterglow::test {
+namespace {
+
+using namespace graph;
+
+Graph convolution(Random& random, bool is_symbolic, int64_t channels, int64_t columns,
+                  int64_t side) {
+  Graph graph;
+  const Expr height = is_symbolic ? graph.add_size("h", {3, 40}) : Expr(side);
+  const Expr width = random.between(3, side + 3);
+  const Index padding{random.between(0, 2), random.between(0, 2)};
+  const Value x =
+      graph.add_input("x", {DType::F32, {random.between(1, 2), height, width, channels}});
+  const Value y = graph.add(
+      Op::Conv, {x, graph.add_constant(random.array(DType::F32, {columns, channels, 3, 3}))},
+      {.shape = {height + padding[0] * 2 - 2, width + padding[1] * 2 - 2},
+       .starts = padding,
+       .steps = {1, 1},
+       .dilations = {1, 1},
+       .window = {3, 3}});
+  graph.add_output(maximum(y, 0));
+  return graph;
+}
+
+bool uses_winograd(const compiler::Compiled& compiled) {
+  return compiled.report.kernels.back().kind.starts_with("winograd");
+}
+
+TEST(Winograd, MatchesTheDirectMethod) {
+  for (int seed = 0; seed < 8; ++seed) {
+    const Ints points{seed % 2 == 0 ? 4 : 6, seed / 2 % 2 == 0 ? 4 : 6};
+    const Ints sizes = seed >= 4 ? Ints{3 + (seed * 2)} : Ints{};
+    const auto make = [&] {
+      Random random(seed);
+      const int64_t channels = random.between(1, 20);
+      return convolution(random, !sizes.empty(), channels, random.between(1, 80),
+                         3 + (5 * (seed % 4)));
+    };
+    const Graph direct = make();
+    const std::vector<Array> inputs = random_inputs(direct, sizes);
+    const std::vector<Array> expected = interpreter::run(direct, inputs, {direct.sizes(), sizes});
+    for (const std::string& target : targets()) {
+      SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
+      Graph graph = make();
+      passes::pack_weights(
+          graph, {.panel_width = std::bind_front(schedule::panel_width, loops::host_target(target)),
+                  .winograd_points = [&](Value) { return Ints(points); }});
+      if (target == "baseline")
+        expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);
+      const compiler::Compiled compiled = compiler::compile(std::move(graph), {.target = target});
+      EXPECT_TRUE(uses_winograd(compiled));
+      expect_close(run(*compiled.executable, inputs), expected);
+    }
+  }
+}
+
+TEST(Winograd, IsChosenWhereItPaysAndMayBeSwitchedOff) {
+  const auto is_chosen = [](int64_t channels, int64_t side, bool allowed) {
+    Random random(0);
+    return uses_winograd(
+        compiler::compile(convolution(random, false, channels, 64, side), {.winograd = allowed}));
+  };
+  EXPECT_TRUE(is_chosen(64, 28, true));
+  EXPECT_FALSE(is_chosen(64, 28, false));
+  EXPECT_FALSE(is_chosen(3, 28, true));
+}
+
+}  // namespace
+}  // namespace afterglow::test
