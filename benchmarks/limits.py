@@ -86,7 +86,7 @@ def arena() -> Iterator[str]:
 
 
 def _with_any_length(
-    name: str, batch: Any = None
+    name: str, batch: Any = Dim.STATIC
 ) -> tuple[torch.nn.Module, afterglow.CompiledModel]:
     work = models.load(name)
     shapes = [{0: batch, 1: Dim("length", min=1, max=512)}] * 2

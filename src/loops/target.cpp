@@ -52,7 +52,7 @@ constexpr auto kTargets = std::to_array<Target>({
      .l2_bytes = 256 * kKiB,
      .runs_here = [] { return true; }},
     // Never the default. It lets a CPU without AVX-512 test that target's schedules.
-    {.name = "avx512-on-avx2",
+    {.name = "avx512_on_avx2",
      .llvm_cpu = "x86-64-v3",
      .vector_bytes = 64,
      .vector_registers = 32,

@@ -159,7 +159,9 @@ class WinogradKernel {
     const int64_t rows = tile_rows(b_.target(), width_ / lanes_);
     const int64_t fitting = l2 / 2 / (point_bytes * (channels_ + width_));
     const int64_t most = weight_bytes <= l2 * 5 / 8 ? 2 * rows : std::max<int64_t>(fitting, 32);
-    return even_share(std::max<int64_t>(estimate(tiles_), 1), most);
+    const int64_t tiles = std::max<int64_t>(estimate(tiles_), 1);
+    const Expr blocks = ceil_div(tiles, most);
+    return ceil_div(tiles, blocks == 1 ? 1 : round_up(blocks, 2)).value();  // for pairs of threads
   }
 
   /// The image, and the row and column of the tile's first output.

@@ -94,6 +94,7 @@ TEST(Code, TheInnerLoopOfAProductIsVectorArithmeticWithoutSpills) {
       {"avx2", {"vfmadd", "%ymm", 12}},
       {"baseline", {"mulps", "%xmm", 10}}};
   for (const loops::Target& target : loops::all_targets()) {
+    if (target.name == "avx512_on_avx2") continue;  // it has too few registers on purpose
     const auto& [instruction, registers, count] = expected.at(target.name);
     const std::string loop =
         inner_loop(codegen::assembly(Scheduled(kDenseLayer, target).steps.back().kernel, target));

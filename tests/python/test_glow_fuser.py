@@ -259,6 +259,13 @@ def test_the_profiling_executor_agrees_with_itself(backend):
                 assert_same(actual, (x + torch.rand_like(x)).relu() * x + 1)
         testing.assert_fused(function.graph_for(X), "aten::relu")
 
+        # Today's executor guards by type checks, so it may well have no bailout to request.
+        code = next(iter(function.get_debug_state().execution_plans.values())).code
+        for bailout in range(code.num_bailouts() + 1):
+            code.request_bailout(bailout)
+            with testing.freeze_rng_state():
+                assert_same(function(X), actual)
+
 
 def test_what_cannot_be_compiled_runs_in_pytorch_and_says_so():
     with fusing(), pytest.warns(UserWarning, match="ComplexFloat is not supported"):
