@@ -45,6 +45,8 @@ class Decomposer:
 
     def __call__(self, node: fx.Node) -> tuple[fx.GraphModule, list[fx.Node]] | None:
         """A graph that computes `node` from simpler operators, and the nodes that it takes."""
+        if "upsample" in _nodes.name_of(node) and not node.meta["val"].is_floating_point():
+            return None  # eager resizes integers in fixed point, and the decompositions do not
         leaves, spec = pytree.tree_flatten((node.args, node.kwargs))
         values = list(_nodes.traced(leaves))
         positions = [i for i, value in enumerate(values) if isinstance(value, _STAND_INS)]

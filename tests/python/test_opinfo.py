@@ -61,6 +61,23 @@ def is_specified(graph, tensors):
     return True
 
 
+def is_half(tensor):
+    return tensor.dtype in (torch.float16, torch.bfloat16)
+
+
+def type_of(value):
+    return (value.dtype, value.shape) if isinstance(value, torch.Tensor) else repr(value)
+
+
+def assert_values(actual, expected, where):
+    for ours, theirs in zip(actual, expected, strict=True):
+        if isinstance(theirs, torch.Tensor):
+            rtol, atol = TOLERANCES.get(theirs.dtype.to_real(), (0, 0))
+            torch.testing.assert_close(
+                ours, theirs, rtol=rtol, atol=atol, equal_nan=True, msg=lambda m: f"{m}\n{where}"
+            )
+
+
 def check_sample(info, sample, backends):
     """Returns the operators that fell back, or None if the sample cannot be captured."""
     leaves, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
@@ -84,22 +101,19 @@ def check_sample(info, sample, backends):
         expected = run(graph, tensors)
     for backend in backends:
         plan = partition(from_module(graph), Options(backend))
-        for actual, wanted in zip(run(plan.run, tensors), expected, strict=True):
-            if not isinstance(wanted, torch.Tensor):
-                assert actual == wanted or wanted != wanted
-                continue
-            assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), graph.code
-            if has_values:
-                rtol, atol = TOLERANCES.get(wanted.dtype.to_real(), (0, 0))
-                where = f"{backend}: {graph.code}{sample.summary()}"
-                torch.testing.assert_close(
-                    actual,
-                    wanted,
-                    rtol=rtol,
-                    atol=atol,
-                    equal_nan=True,
-                    msg=lambda m, w=where: f"{m}\n{w}",
-                )
+        actual = run(plan.run, tensors)
+        where = f"{backend}: {graph.code}{sample.summary()}"
+        assert list(map(type_of, actual)) == list(map(type_of, expected)), where
+        if not has_values:
+            continue
+        try:
+            assert_values(actual, expected, where)
+        except AssertionError:
+            # Some of eager's 16-bit kernels round inside, and are further than we are from this.
+            if not any(map(is_half, tensors)):
+                raise
+            wide = run(function, [t.float() if is_half(t) else t for t in tensors])
+            assert_values(actual, [w.to(a.dtype) for w, a in zip(wide, actual, strict=True)], where)
     return plan.fallbacks
 
 

@@ -52,6 +52,21 @@ Value arange(const Call& c) {
   return convert(counts * as_value(c, step, exact) + as_value(c, start, exact), dtype);
 }
 
+/// The ends are first rounded to the dtype, and each half is counted from its own.
+Value linspace(const Call& c) {
+  const DType dtype = c["dtype"].dtype_or(c["out"] ? c["out"].value().dtype() : c.default_float());
+  const DType exact = is_float(dtype) ? compute_type(dtype) : DType::F64;
+  const Expr steps = c["steps"].size();
+  const Value start = convert(as_value(c, c["start"], dtype), exact);
+  const Value end = convert(as_value(c, c["end"], dtype), exact);
+  const Value last = size_value(c.graph(), exact, max(steps - 1, 1));
+  const Value step = (end - start) / last;
+  const Value i = convert(iota(c.graph(), steps), exact);
+  return convert(select(i < size_value(c.graph(), exact, max(steps / 2, 1)),
+                        map(Fn::MulAdd, {step, i, start}), map(Fn::MulAdd, {step, i - last, end})),
+                 dtype);
+}
+
 Value eye(const Call& c) {
   const Shape shape{c["n"].size(), c[c.has("m") ? "m" : "n"].size()};
   return convert(equal(coordinates(c.graph(), shape, 0), coordinates(c.graph(), shape, 1)),
@@ -80,6 +95,7 @@ void define_creation(Library& library) {
     return filled(c, {c["dtype"].dtype_or(c.default_float()), c["size"].sizes()}, Expr(0));
   });
   library.define("arange", arange);
+  library.define("linspace", linspace);
   library.define("eye", eye);
   library.define("_shape_as_tensor", [](const Call& c) {
     return c.graph().add_constant(

@@ -135,14 +135,31 @@ Value blend(Value x, int64_t axis, const std::vector<Tap>& taps) {
   return total;
 }
 
+/// PyTorch resizes bytes in fixed point, with as many bits as the largest weight leaves in 16.
+Value blend_bytes(Value x, int64_t axis, std::vector<Tap> taps) {
+  if (taps.size() == 1) return x;
+  const Value t = select(equal(taps[0].index, taps[1].index), 0, taps[1].weight);
+  const Value largest = reduce(Op::ReduceMax, maximum(t, 1 - t), axis_range(0, t.rank()));
+  const Value unit = select(largest * 0x1p15 + 0.5 >= 0x1p15, scalar_like(t, 0x1p14), 0x1p15);
+  taps[0].weight = convert((1 - t) * unit + 0.5, DType::I32);
+  taps[1].weight = convert(t * unit + 0.5, DType::I32);
+  const Value one = reshape(convert(unit, DType::I32), {});
+  return convert(minimum((blend(convert(x, DType::I32), axis, taps) + one / 2) / one, 255),
+                 DType::U8);
+}
+
 Definition interpolation(int64_t rank, std::vector<Tap> (*taps_of)(const Axis&, Value)) {
   return [=](const Call& c) {
-    require<UnsupportedError>(is_float(c.self().dtype()), "only floating tensors are interpolated");
+    const bool is_bytes = c.self().dtype() == DType::U8 && rank == 2 && taps_of == linear_taps;
+    require<UnsupportedError>(is_bytes || is_float(c.self().dtype()),
+                              "integers are interpolated only bilinearly");
     Value x = channels_last(widened(c.self()), rank);
     const std::vector<Axis> axes = read_axes(c, x);
     for (int64_t i = rank - 1; i >= 0; --i) {  // one axis at a time, from the last, as PyTorch sums
-      x = blend(x, i + 1,
-                taps_of(axes[i], source_position(axes[i], x.dtype(), c["align_corners"].flag())));
+      const Value source =
+          source_position(axes[i], is_bytes ? DType::F64 : x.dtype(), c["align_corners"].flag());
+      x = is_bytes ? blend_bytes(x, i + 1, taps_of(axes[i], source))
+                   : blend(x, i + 1, taps_of(axes[i], source));
     }
     return channels_first(convert(x, c.self().dtype()), c.self());
   };
