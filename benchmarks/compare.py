@@ -21,9 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import chart, models
 from benchmarks.engines import ENGINES, PEERS
 from benchmarks.peak import Peak
-from benchmarks.worker import EngineError, Job, Worker
-
-_SECONDS_PER_TURN = 0.25
+from benchmarks.worker import EngineError, Job, Worker, median_ratio, take_turns
 
 
 @dataclass
@@ -43,8 +41,7 @@ class Result:
         peers = [times for engine, times in self.seconds.items() if engine in PEERS]
         if not peers or "afterglow" not in self.seconds:
             return None
-        rounds = zip(self.seconds["afterglow"], min(peers, key=median), strict=True)
-        return median(ours / theirs for ours, theirs in rounds)
+        return median_ratio(self.seconds["afterglow"], min(peers, key=median))
 
     def memory_ratio(self) -> float | None:
         """Afterglow's resident size over the smallest of a peer that compiles."""
@@ -109,13 +106,10 @@ def measure(job: Job, engines: list[str], rounds: int, peak: Peak) -> Result:
             else:
                 result.failures[engine] = f"its output is off by {result.errors[engine]:.1e}"
 
-        turns = list(workers.items())
-        for _ in range(rounds):
-            result.peaks.append(peak.flops_per_second(job.threads))
-            for engine, worker in turns:
-                result.seconds.setdefault(engine, []).append(median(worker.time(_SECONDS_PER_TURN)))
-            turns = turns[1:] + turns[:1]
-        result.resident_bytes = {engine: worker.resident_bytes() for engine, worker in turns}
+        result.seconds = take_turns(
+            workers, rounds, lambda: result.peaks.append(peak.flops_per_second(job.threads))
+        )
+        result.resident_bytes = {name: worker.resident_bytes() for name, worker in workers.items()}
     return result
 
 

@@ -1,10 +1,12 @@
-"""Each engine as its users would set it up for float32 inference at the lowest latency."""
+"""Each engine as its users would set it up for inference at the lowest latency."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,7 +24,14 @@ def eager(work: Workload, threads: int, folder: Path) -> Run:
 def afterglow(work: Workload, threads: int, folder: Path) -> Run:
     import afterglow
 
-    compiled = afterglow.compile(work.model, work.inputs, fallback=False)
+    precision: Any = work.precision
+    compiled = afterglow.compile(
+        work.model,
+        work.inputs,
+        precision=precision,
+        calibration=work.calibration or None,
+        fallback=False,
+    )
     return lambda: compiled(*work.inputs)
 
 
@@ -50,12 +59,48 @@ def inductor(work: Workload, threads: int, folder: Path) -> Run:
     return lambda: compiled(*work.inputs)
 
 
+def _is_transformer(work: Workload) -> bool:
+    return any(isinstance(layer, torch.nn.LayerNorm) for layer in work.model.modules())
+
+
+def _quantize_onnx(work: Workload, path: Path) -> Path:
+    """As its manual advises: transformers dynamically, and 7-bit weights where sums could saturate."""
+    import onnx
+    from onnxruntime import quantization
+
+    model, result = onnx.load(path), path.with_name("int8.onnx")
+    del model.graph.value_info[:]
+    options = {"per_channel": True, "reduce_range": "vnni" not in Path("/proc/cpuinfo").read_text()}
+    if _is_transformer(work):
+        quantization.quantize_dynamic(model, result, op_types_to_quantize=["MatMul"], **options)
+        return result
+    feeds = ({model.graph.input[0].name: x.numpy()} for (x,) in work.calibration)
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    quantization.quantize_static(
+        model, result, reader, activation_type=quantization.QuantType.QUInt8, **options
+    )
+    return result
+
+
+def _quantize_openvino(work: Workload, model: Any) -> Any:
+    os.environ["NNCF_CI"] = "1"  # or it sends usage data
+    import nncf
+
+    data = nncf.Dataset([[x.numpy() for x in inputs] for inputs in work.calibration])
+    kind = nncf.ModelType.TRANSFORMER if _is_transformer(work) else None
+    return nncf.quantize(model, data, model_type=kind, subset_size=len(work.calibration))
+
+
 def onnxruntime(work: Workload, threads: int, folder: Path) -> Run:
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
     path = folder / "model.onnx"
     torch.onnx.export(work.model, work.inputs, path, verbose=False)
+    if work.precision == "int8":
+        path = _quantize_onnx(work, path)
+    elif work.precision != "float32":
+        raise NotImplementedError(f"ONNX Runtime has no {work.precision} on the CPU")
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -70,12 +115,18 @@ def openvino(work: Workload, threads: int, folder: Path) -> Run:
 
     model = ov.convert_model(torch.export.export(work.model, work.inputs))
     model.reshape({i: list(x.shape) for i, x in enumerate(work.inputs)})
+    if work.precision == "int8":
+        model = _quantize_openvino(work, model)
+    hint = {"bfloat16": "bf16", "float16": "f16"}.get(work.precision, "f32")
     options = {
-        "INFERENCE_PRECISION_HINT": "f32",  # or it picks bfloat16 wherever the CPU has it
+        "INFERENCE_PRECISION_HINT": hint,  # or it picks bfloat16 wherever the CPU has it
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }
-    request = ov.Core().compile_model(model, "CPU", options).create_infer_request()
+    compiled = ov.Core().compile_model(model, "CPU", options)
+    if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != hint:
+        raise NotImplementedError(f"OpenVINO has no {work.precision} on this CPU")
+    request = compiled.create_infer_request()
     feed = [x.numpy() for x in work.inputs]
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 

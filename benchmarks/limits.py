@@ -6,7 +6,6 @@ import argparse
 import os
 import re
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,7 +18,9 @@ from torch.export import Dim
 
 import afterglow
 from benchmarks import models
-from benchmarks.worker import resident_bytes, time_calls
+from benchmarks.decoding import generating, small_weights
+from benchmarks.shipping import bundling, deferring
+from benchmarks.worker import resident_bytes, seconds_of, time_calls
 
 
 def _ratio(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int = 9) -> float:
@@ -29,19 +30,15 @@ def _ratio(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int = 9) 
     )
 
 
-def _seconds(action: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
 def _cold_and_cached(model: torch.nn.Module, inputs: models.Inputs) -> tuple[float, float]:
     program = torch.export.export(model, inputs)
     pairs = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["AFTERGLOW_CACHE"] = folder
-            pairs.append([_seconds(partial(afterglow.compile, program, inputs)) for _ in range(2)])
+            pairs.append(
+                [seconds_of(partial(afterglow.compile, program, inputs)) for _ in range(2)]
+            )
     os.environ["AFTERGLOW_CACHE"] = "off"
     cold, cached = map(median, zip(*pairs, strict=True))
     return cold, cached
@@ -126,33 +123,6 @@ def many_shapes() -> Iterator[str]:
     yield f"after 100, 1,000 and 2,000 shapes: {sizes[100]}, {sizes[1000]}, {sizes[-1]} MB"
 
 
-def generating() -> Iterator[str]:
-    import transformers
-
-    name = "openai-community/gpt2"
-    model = models.download(name, lambda: transformers.GPT2LMHeadModel.from_pretrained(name))
-    kind = "pretrained" if model else "seeded"
-    gpt2: Any = (model or transformers.GPT2LMHeadModel(transformers.GPT2Config())).eval()
-    eager = gpt2.forward
-    compiled = torch.compile(eager, backend="afterglow", options={"fallback": False})
-
-    def generate(forward: Callable[..., Any], count: int) -> torch.Tensor:
-        gpt2.forward = forward
-        prompt = torch.tensor([[464, 3139, 286, 4881, 318, 257, 1748]])
-        options = {"min_new_tokens": count, "max_new_tokens": count, "pad_token_id": 0}
-        tokens: torch.Tensor = gpt2.generate(prompt, do_sample=False, **options)
-        return tokens
-
-    graphs = []
-    for count in (8, 64):
-        same = torch.equal(generate(compiled, count), generate(eager, count))
-        graphs.append(torch._dynamo.utils.counters["aot_autograd"]["ok"])
-    pairs = [[_seconds(partial(generate, f, 32)) for f in (compiled, eager)] for _ in range(5)]
-    yield f"GPT-2, {kind}: {'the same' if same else 'OTHER'} tokens as eager"
-    yield f"GPT-2: {graphs[0]} graphs after 8 tokens, and {graphs[1]} after 64"
-    yield f"GPT-2: {median(b / a for a, b in pairs):.2f} times eager's tokens a second"
-
-
 def scaling() -> Iterator[str]:
     for name in ("resnet50", "bert-base"):
         work = models.load(name)
@@ -169,7 +139,20 @@ def scaling() -> Iterator[str]:
         yield f"{name}: 4 threads for each core take {ratio:.2f} of the time of 1 for each"
 
 
-_PARTS = {f.__name__: f for f in (compiling, arena, symbolic, many_shapes, generating, scaling)}
+_PARTS = {
+    f.__name__: f
+    for f in (
+        compiling,
+        arena,
+        symbolic,
+        many_shapes,
+        scaling,
+        generating,
+        small_weights,
+        bundling,
+        deferring,
+    )
+}
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ class Workload:
     model: torch.nn.Module
     inputs: Inputs
     pretrained: bool
+    precision: str = "float32"
+    calibration: Sequence[Inputs] = ()
 
 
 class _HiddenStates(torch.nn.Module):
@@ -106,11 +108,11 @@ _IMAGE_MODELS = {
     "vit-s16": "vit_small_patch16_224.augreg_in21k_ft_in1k",
 }
 _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
-_TEXT_MODELS = {
+TEXT_MODELS = {
     "minilm-l6": ("sentence-transformers/all-MiniLM-L6-v2", 32, _MINILM),
     "bert-base": ("google-bert/bert-base-uncased", 128, {}),
 }
-NAMES = (*_IMAGE_MODELS, *_TEXT_MODELS)
+NAMES = (*_IMAGE_MODELS, *TEXT_MODELS)
 #: Other families, so that tuning for the table would show.
 OTHERS = (
     "densenet121",
@@ -133,8 +135,8 @@ def load(name: str, *, batch: int = 1, pretrained: bool = False) -> Workload:
         )
         model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 8))
         return Workload(model.eval(), (torch.randn(batch, 32),), pretrained=False)
-    if name in _TEXT_MODELS:
-        return _text_model(*_TEXT_MODELS[name], batch, pretrained)
+    if name in TEXT_MODELS:
+        return _text_model(*TEXT_MODELS[name], batch, pretrained)
     return _image_model(_IMAGE_MODELS.get(name, name), batch, pretrained)
 
 

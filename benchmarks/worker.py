@@ -9,17 +9,20 @@ import tempfile
 import time
 import traceback
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
 
-from benchmarks import models
+from benchmarks import models, samples
 from benchmarks.engines import ENGINES, Run
 
 _WARM_UP_SECONDS = 0.05
+_SECONDS_PER_TURN = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Job:
     model: str
     batch: int
     threads: int
+    #: If given, the weights are pretrained and the inputs real, and the output is that for all of
+    #: the evaluation inputs.
+    precision: str | None = None
 
 
 class EngineError(Exception):
@@ -35,6 +41,12 @@ class EngineError(Exception):
 
 def resident_bytes(pid: int | str = "self") -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def seconds_of(action: Run) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
 
 
 def time_calls(run: Run, seconds: float) -> list[float]:
@@ -51,15 +63,29 @@ def time_calls(run: Run, seconds: float) -> list[float]:
     return durations
 
 
+def _set_up(engine: str, job: Job, folder: Path) -> tuple[Run, torch.Tensor]:
+    work = models.load(job.model, batch=job.batch, pretrained=job.precision is not None)
+    if job.precision is None:
+        run = ENGINES[engine](work, job.threads, folder)
+        return run, torch.as_tensor(run())
+    calibration, evaluation = samples.for_model(job.model)
+    work = replace(
+        work, precision=job.precision, calibration=calibration if job.precision == "int8" else ()
+    )
+    run, outputs = ENGINES[engine](work, job.threads, folder), []
+    for inputs in evaluation:
+        torch._foreach_copy_(list(work.inputs), list(inputs))  # every engine reads this memory
+        outputs.append(torch.as_tensor(run()).clone())
+    return run, torch.cat(outputs)
+
+
 def _serve(engine: str, job: Job, parent: Connection) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(job.threads)
     try:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            run = ENGINES[engine](
-                models.load(job.model, batch=job.batch), job.threads, Path(folder)
-            )
-            parent.send(torch.as_tensor(run()).numpy())
+            run, output = _set_up(engine, job, Path(folder))
+            parent.send(output.numpy())
             while seconds := parent.recv():
                 parent.send(time_calls(run, seconds))
     except Exception:  # noqa: BLE001 - the parent reports it
@@ -105,3 +131,21 @@ class Worker:
     def _signal(self, number: signal.Signals) -> None:
         assert self._process.pid is not None
         os.kill(self._process.pid, number)
+
+
+def take_turns(
+    workers: Mapping[str, Worker], rounds: int, each_round: Callable[[], object] = lambda: None
+) -> dict[str, list[float]]:
+    """For each worker, the median call of each round. The order rotates."""
+    seconds: dict[str, list[float]] = {name: [] for name in workers}
+    turns = list(workers)
+    for _ in range(rounds):
+        each_round()
+        for name in turns:
+            seconds[name].append(median(workers[name].time(_SECONDS_PER_TURN)))
+        turns = turns[1:] + turns[:1]
+    return seconds
+
+
+def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    return median(a / b for a, b in zip(ours, theirs, strict=True))

@@ -8,6 +8,11 @@ set(install_hint
 
 find_package(Threads REQUIRED)
 
+find_package(ZLIB QUIET)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "Afterglow needs zlib. " ${install_hint})
+endif()
+
 find_package(fmt 9 CONFIG QUIET)
 if(NOT fmt_FOUND)
   message(FATAL_ERROR "Afterglow needs the fmt library, 9 or newer. " ${install_hint})
@@ -33,4 +38,5 @@ if(NOT LLVM_FOUND)
 endif()
 message(STATUS "Using LLVM ${LLVM_PACKAGE_VERSION} from ${LLVM_DIR}")
 
-llvm_map_components_to_libnames(AFTERGLOW_LLVM_LIBRARIES x86codegen x86desc x86info scalaropts object)
+llvm_map_components_to_libnames(AFTERGLOW_LLVM_LIBRARIES scalaropts object x86codegen x86desc x86info
+                                aarch64codegen aarch64desc aarch64info)

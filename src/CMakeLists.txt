@@ -8,7 +8,8 @@ function(afterglow_layer name)
 endfunction()
 
 add_library(afterglow_headers INTERFACE)
-target_include_directories(afterglow_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(afterglow_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(afterglow_headers INTERFACE fmt::fmt)
 
 add_library(afterglow SHARED)
@@ -24,11 +25,23 @@ afterglow_layer(loops USES base)
 afterglow_layer(schedule USES graph loops)
 afterglow_layer(codegen USES loops)
 afterglow_layer(compiler USES aten codegen passes runtime schedule)
+afterglow_layer(storage USES graph)
+afterglow_layer(serving USES compiler storage)
+afterglow_layer(bundle USES compiler storage)
 
 # GCC takes moving a variant for reading its other alternatives.
 target_compile_options(afterglow_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 target_include_directories(afterglow_compiler SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
+target_include_directories(afterglow_storage SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
+target_link_libraries(afterglow_storage PRIVATE ZLIB::ZLIB)
+target_link_libraries(afterglow PRIVATE ZLIB::ZLIB)
+
+file(READ bundle/types.h bundle_types)
+file(READ bundle/runtime.c bundle_runtime)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bundle/types.h bundle/runtime.c)
+configure_file(bundle/texts.h.in generated/bundle_texts.h @ONLY)
+target_include_directories(afterglow_bundle PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # LLVM is linked statically and hidden, because Triton and Numba load their own into the process.
 target_include_directories(afterglow_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
@@ -37,10 +50,11 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(afterglow PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed)
 set_target_properties(afterglow PROPERTIES LINK_DEPENDS ${exports})
 
+include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)
+
 if(AFTERGLOW_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   set_target_properties(afterglow PROPERTIES INSTALL_RPATH $ORIGIN)
-  install(TARGETS afterglow LIBRARY DESTINATION afterglow)
   # A shared fmt travels with the wheel. Header-only, it would triple the time of a build.
   get_target_property(fmt_kind fmt::fmt TYPE)
   if(fmt_kind STREQUAL SHARED_LIBRARY)

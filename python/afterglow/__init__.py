@@ -2,25 +2,33 @@
 
 fast = afterglow.compile(model.eval(), (x,))
 y = fast(x)
-print(fast.explain())
+fast.save("model.afterglow")
+fast = afterglow.load("model.afterglow")  # this alone needs no PyTorch
 """
 
+import importlib as _importlib
+import typing as _typing
 from importlib.metadata import version as _version
 
-from afterglow._compile import compile
 from afterglow._errors import (
     Blocker,
     Error,
     FallbackWarning,
+    FormatError,
     InputError,
     InternalError,
     OutOfRangeError,
+    PrecisionWarning,
     UnsupportedError,
 )
-from afterglow._explain import Explanation, Kernel
+from afterglow._explain import Explanation, Kernel, Layer
+from afterglow._loading import load
 from afterglow._model import CompiledModel
 from afterglow._profile import KernelTime, Profile
-from afterglow._verify import RouteResult, Verification, verify
+
+if _typing.TYPE_CHECKING:
+    from afterglow._compile import compile
+    from afterglow._verify import RouteResult, Verification, verify
 
 __version__ = _version("torch-afterglow")
 
@@ -30,15 +38,37 @@ __all__ = [
     "Error",
     "Explanation",
     "FallbackWarning",
+    "FormatError",
     "InputError",
     "InternalError",
     "Kernel",
     "KernelTime",
+    "Layer",
     "OutOfRangeError",
+    "PrecisionWarning",
     "Profile",
     "RouteResult",
     "UnsupportedError",
     "Verification",
     "compile",
+    "load",
     "verify",
 ]
+
+_NEED_PYTORCH = {
+    "compile": "_compile",
+    "verify": "_verify",
+    "RouteResult": "_verify",
+    "Verification": "_verify",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _NEED_PYTORCH:
+        raise AttributeError(f"module 'afterglow' has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(f"afterglow.{_NEED_PYTORCH[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from afterglow._binding import FixedLeaf, by_name, describe, mismatch
 from afterglow._capture import parameters_of
 from afterglow._errors import InputError
-
-
-def _mismatch(name: str, expected: object, got: object) -> NoReturn:
-    raise InputError(f"argument '{name}': expected {expected}, got {got}")
-
-
-def _describe(value: object) -> str:
-    if value is None or isinstance(value, bool | int | float | str):
-        return repr(value)
-    return f"a value of type {type(value).__name__}"
 
 
 def readable(name: str, value: object) -> torch.Tensor:
     """`value` as a tensor whose memory holds its elements."""
     if not isinstance(value, torch.Tensor):
-        _mismatch(name, "a tensor", _describe(value))
+        mismatch(name, "a tensor", describe(value))
     if not value.is_cpu:
-        _mismatch(name, "device cpu", value.device)
+        mismatch(name, "device cpu", value.device)
     if value.layout is not torch.strided or value.is_nested:
-        _mismatch(name, "a strided tensor", "a nested one" if value.is_nested else value.layout)
+        mismatch(name, "a strided tensor", "a nested one" if value.is_nested else value.layout)
     if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        _mismatch(name, "a plain tensor", f"the subclass {type(value).__name__}")
+        mismatch(name, "a plain tensor", f"the subclass {type(value).__name__}")
     return value.resolve_neg() if value.is_neg() else value
 
 
@@ -58,9 +50,9 @@ class TensorLeaf:
             return value
         tensor = readable(self.name, value)
         if tensor.dtype is not self.dtype:
-            _mismatch(self.name, f"dtype {self.dtype}", tensor.dtype)
+            mismatch(self.name, f"dtype {self.dtype}", tensor.dtype)
         if self.shape is not None and tensor.shape != self.shape:
-            _mismatch(self.name, f"shape {tuple(self.shape)}", tuple(tensor.shape))
+            mismatch(self.name, f"shape {tuple(self.shape)}", tuple(tensor.shape))
         return tensor
 
 
@@ -72,21 +64,7 @@ class IntegerLeaf:
 
     def check(self, value: object) -> object:
         if type(value) is not int:
-            _mismatch(self.name, "an integer", _describe(value))
-        return value
-
-
-@dataclass(frozen=True)
-class FixedLeaf:
-    """Anything but a tensor is part of the compiled code."""
-
-    name: str
-    value: object
-
-    def check(self, value: object) -> object:
-        # By repr, which tells 0.0 from -0.0 and takes NaN for itself.
-        if type(value) is not type(self.value) or repr(value) != repr(self.value):
-            _mismatch(self.name, f"{self.value!r}, which is compiled in", _describe(value))
+            mismatch(self.name, "an integer", describe(value))
         return value
 
 
@@ -118,16 +96,16 @@ class Signature:
     def __init__(self, model: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._positional = _names(model, len(args))
         # Positions that the example passed by name.
-        self._order = _names(model, len(args) + len(kwargs))
-        self._specs: dict[str, pytree.TreeSpec] = {}
+        self.order = _names(model, len(args) + len(kwargs))
+        self.specs: dict[str, pytree.TreeSpec] = {}
         self.leaves: list[TensorLeaf | IntegerLeaf | FixedLeaf] = []
         for name, argument in [*zip(self._positional, args, strict=True), *kwargs.items()]:
-            paths, self._specs[name] = pytree.tree_flatten_with_path(argument)
+            paths, self.specs[name] = pytree.tree_flatten_with_path(argument)
             for path, leaf in paths:
                 self._add_leaf(name + pytree.keystr(path), leaf)
         self._checks = [leaf.check for leaf in self.leaves]
         self._check_sizes: Callable[[list[Any]], None] | None = None
-        self._is_flat = not kwargs and all(spec.is_leaf() for spec in self._specs.values())
+        self._is_flat = not kwargs and all(spec.is_leaf() for spec in self.specs.values())
 
     def _add_leaf(self, name: str, value: object) -> None:
         if isinstance(value, torch.Tensor):
@@ -135,22 +113,28 @@ class Signature:
         else:
             self.leaves.append(FixedLeaf(name, value))
 
-    def let_vary(self, positions: Sequence[int], check_sizes: Callable[[list[Any]], None]) -> None:
-        """Leaves the sizes of these leaves to `check_sizes`, which gets all leaves."""
+    def varying(
+        self, positions: Sequence[int], check_sizes: Callable[[list[Any]], None]
+    ) -> Signature:
+        """One that leaves the sizes of these leaves to `check_sizes`, which gets all leaves."""
+        result = copy.copy(self)
+        result.leaves = list(self.leaves)
         for position in positions:
             leaf = self.leaves[position]
-            if isinstance(leaf, TensorLeaf):
-                self.leaves[position] = replace(leaf, shape=None)
-            else:
-                self.leaves[position] = IntegerLeaf(leaf.name)
-        self._checks = [leaf.check for leaf in self.leaves]
-        self._check_sizes = check_sizes
+            result.leaves[position] = (
+                TensorLeaf(leaf.name, leaf.dtype, None)
+                if isinstance(leaf, TensorLeaf)
+                else IntegerLeaf(leaf.name)
+            )
+        result._checks = [leaf.check for leaf in result.leaves]
+        result._check_sizes = check_sizes
+        return result
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The checked leaves of a call's arguments, in the example's order."""
         if kwargs or not self._is_flat or len(args) != len(self.leaves):
-            given = self._by_name(args, kwargs)
-            args = [x for k, spec in self._specs.items() for x in _flatten_like(spec, given[k], k)]
+            given = by_name(self.specs, self.order, args, kwargs)
+            args = [x for k, spec in self.specs.items() for x in _flatten_like(spec, given[k], k)]
         leaves = list(map(operator.call, self._checks, args))
         if self._check_sizes:
             self._check_sizes(leaves)
@@ -161,20 +145,6 @@ class Signature:
         rest = iter(leaves)
         kwargs = {
             name: pytree.tree_unflatten([next(rest) for _ in range(spec.num_leaves)], spec)
-            for name, spec in self._specs.items()
+            for name, spec in self.specs.items()
         }
         return [kwargs.pop(name) for name in self._positional], kwargs
-
-    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        count = len(args) + len(kwargs)
-        given = {**dict(zip(self._order, args, strict=False)), **kwargs}
-        if count == len(given) and given.keys() == self._specs.keys():
-            return given
-        problems = [f"'{name}' is missing" for name in self._specs if name not in given]
-        problems += [
-            f"'{name}' was not in the example" for name in given if name not in self._specs
-        ]
-        problems += [f"'{name}' came twice" for name in self._order[: len(args)] if name in kwargs]
-        plural = "" if len(self._specs) == 1 else "s"
-        expected = f"expected {len(self._specs)} argument{plural} ({', '.join(self._specs)})"
-        raise InputError("; ".join([f"{expected}, got {count}", *problems]))

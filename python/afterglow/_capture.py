@@ -8,7 +8,7 @@ import inspect
 import itertools
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -16,8 +16,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from afterglow._errors import Error
+from afterglow._errors import STATE_DICT_ADVICE, Error
 from afterglow._nodes import TORCH_FOLDER
 
 _PATCHING = threading.RLock()
@@ -65,6 +66,8 @@ def parameters_of(model: Any) -> list[inspect.Parameter] | None:
 def capture(
     model: object, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any = None
 ) -> ExportedProgram:
+    if isinstance(model, Mapping):
+        raise TypeError(f"expected a model, got a dict: {STATE_DICT_ADVICE}")
     if not callable(model):
         raise TypeError(
             f"expected an nn.Module, an ExportedProgram or a function, got {type(model).__name__}"
@@ -95,6 +98,15 @@ def capture(
                 return export(prefer_deferred_runtime_asserts_over_guards=True)
     except Exception as error:
         raise Error(f"torch.export could not capture the model: {_cause(error)}") from error
+
+
+def without_subclasses(exported: ExportedProgram) -> ExportedProgram:
+    """Weights such as torchao's become the plain tensors inside them, and operators on those."""
+    tensors = (*exported.state_dict.values(), *exported.constants.values())
+    if not any(map(is_traceable_wrapper_subclass, tensors)):
+        return exported
+    with torch.no_grad():
+        return exported.run_decompositions({})
 
 
 @contextlib.contextmanager

@@ -5,22 +5,35 @@ from __future__ import annotations
 import contextlib
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 from torch.export import ExportedProgram
 
 from afterglow._arguments import Signature
-from afterglow._capture import capture
+from afterglow._calibration import read_batches
+from afterglow._capture import capture, without_subclasses
+from afterglow._captured import CapturedModel
 from afterglow._constraints import Constraints
-from afterglow._errors import Error, FallbackWarning, UnsupportedError, list_blockers
+from afterglow._deferred import DeferredWeights, Weights
+from afterglow._errors import (
+    Error,
+    FallbackWarning,
+    PrecisionWarning,
+    UnsupportedError,
+    list_blockers,
+)
 from afterglow._explain import explain_plan
+from afterglow._joining import join
 from afterglow._model import CompiledModel
-from afterglow._partition import Options, partition
-from afterglow._plan import Plan
+from afterglow._options import Options
+from afterglow._precision import Lowered, lower
 from afterglow._program import from_export
 from afterglow._progress import Progress
+from afterglow._sizes import Ranges
+
+Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
 
 
 def compile(
@@ -29,9 +42,16 @@ def compile(
     example_kwargs: Mapping[str, Any] | None = None,
     *,
     backend: Literal["cpu", "interpreter"] = "cpu",
+    precision: Precision = "float32",
+    calibration: Iterable[Any] | None = None,
     dynamic_shapes: Any = None,
     fallback: bool = True,
+    weights: Weights | None = None,
     winograd: bool = True,
+    float_layers: Sequence[str] = (),
+    max_error: float | None = None,
+    clip: bool = False,
+    group_size: int = 64,
 ) -> CompiledModel:
     """Compiles a model for inference on inputs like the example's.
 
@@ -44,62 +64,100 @@ def compile(
             compiled in.
         example_kwargs: Its keyword arguments.
         backend: "cpu" generates machine code. "interpreter" is the slow, plain reference.
+        precision: Of convolutions and linear layers. "int8_weights" and "int4_weights" shrink only
+            the weights of linear layers.
+        calibration: Some calls' real arguments, each a tuple. "int8" takes its ranges from them, and
+            every lower precision measures its errors on them.
         dynamic_shapes: Which sizes may differ from the example's, as for `torch.export.export`.
         fallback: Whether operators that cannot be compiled run in PyTorch, with a warning.
+        weights: For a model on the meta device: a safetensors file, a folder of them, or a function
+            from a name in `state_dict` to its tensor. They are read one at a time.
         winograd: Whether 3x3 convolutions may use Winograd's method, which is faster, but rounds
             more and spreads a NaN or an infinity further.
+        float_layers: Names of modules, or shell patterns for them, that stay in float32.
+        max_error: Layers stay in float32 until the outputs' relative error is no more than this.
+        clip: Whether "float16" clips values to its range, which would otherwise become infinite.
+        group_size: How many of "int4_weights" share a scale.
 
     Raises:
         UnsupportedError: With `fallback=False`, if any of the model would run in PyTorch.
     """
-    options = Options(backend, fallback, winograd)
+    options = Options(
+        backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
+    )
+    check_tuning(options, calibration, max_error)
     args, kwargs = read_example(model, example_inputs, example_kwargs)
     if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
         raise ValueError("an ExportedProgram has its own dynamic_shapes: give them to torch.export")
+    deferred = DeferredWeights(model, weights)
     signature = Signature(model, args, kwargs)
+    example = signature.flatten(args, kwargs)
     training = _training_message(model)
     with Progress("capturing the model") as progress:
         is_exported = isinstance(model, ExportedProgram)
-        exported = model if is_exported else capture(model, args, kwargs, dynamic_shapes)
+        with deferred.standing_in():
+            exported = model if is_exported else capture(model, args, kwargs, dynamic_shapes)
         assert isinstance(exported, ExportedProgram)
-        progress.activity = f"compiling {len(exported.graph.nodes)} operators"
+        program = without_subclasses(exported)
+        progress.activity = f"compiling {len(program.graph.nodes)} operators"
         start = time.perf_counter()
+        names = [leaf.name for leaf in signature.leaves]
+
+        def build(ranges: Ranges, batches: Signature) -> Lowered:
+            data = [] if calibration is None else read_batches(calibration, batches)
+            # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
+            sample = None if deferred and max_error is None else example
+            graph = deferred.attach(from_export(program, names, ranges))
+            return lower(graph, options, data, sample, max_error, progress)
+
         try:
-            plan = _plan(exported, signature, signature.flatten(args, kwargs), options, is_exported)
+            constraints = Constraints(exported, names)
+            lowered, signature, varies = _with_sizes(
+                build, constraints, signature, example, is_exported
+            )
         except UnsupportedError as error:
             if not training:
                 raise
             message = f"{training}; as it is, Afterglow {error}"
             raise UnsupportedError(message, error.blockers) from None
-    explanation = explain_plan(backend, plan, time.perf_counter() - start)
+        plan = lowered.partition.plan
+        joined = join(lowered.partition, constraints if varies else None, bool(winograd))
+    explanation = explain_plan(backend, plan, time.perf_counter() - start, lowered.accuracy)
 
     if training:
         warnings.warn(training, stacklevel=2)
     if plan.fallbacks:
         message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
-    return CompiledModel(signature, plan, exported.call_spec.out_spec, explanation)
+    for message in lowered.warnings:
+        warnings.warn(message, PrecisionWarning, stacklevel=2)
+    return CapturedModel(signature, plan, exported.call_spec.out_spec, explanation, joined)
 
 
-def _plan(
-    exported: ExportedProgram,
+def check_tuning(options: Options, calibration: object, max_error: float | None) -> None:
+    if options.precision == "float32" and (
+        calibration is not None or max_error is not None or options.float_layers
+    ):
+        raise ValueError("calibration, max_error and float_layers need a lower precision=")
+    if max_error is not None and not max_error >= 0:
+        raise ValueError(f"max_error must be at least 0, not {max_error}")
+
+
+def _with_sizes(
+    build: Callable[[Ranges, Signature], Lowered],
+    constraints: Constraints,
     signature: Signature,
     example: list[Any],
-    options: Options,
     may_fix_sizes: bool,
-) -> Plan:
-    """With `may_fix_sizes`, fixes dynamic sizes at the example's if that avoids an error."""
-    names = [leaf.name for leaf in signature.leaves]
-    constraints = Constraints(exported, names)
+) -> tuple[Lowered, Signature, bool]:
+    """Also says whether sizes vary. With `may_fix_sizes`, they do not if that avoids an error."""
     if not constraints.are_checkable and not may_fix_sizes:
         raise Error("the model has conditions on its dynamic sizes that cannot be checked")
     if constraints.varying and constraints.are_checkable:
-        tolerated = (UnsupportedError,) if may_fix_sizes else ()
-        with contextlib.suppress(*tolerated):
-            plan = partition(from_export(exported, names, constraints.ranges), options)
-            signature.let_vary(constraints.varying, constraints.check)
-            return plan
-    return partition(from_export(exported, names, constraints.fixed_at(example)), options)
+        varying = signature.varying(constraints.varying, constraints.check)
+        with contextlib.suppress(*((UnsupportedError,) if may_fix_sizes else ())):
+            return build(constraints.ranges, varying), varying, True
+    return build(constraints.fixed_at(example), signature), signature, False
 
 
 def read_example(
@@ -113,9 +171,9 @@ def read_example(
             "keyword arguments go in example_kwargs"
         )
     args, kwargs = tuple(inputs), dict(keywords or {})
-    return args, _fit_to_program(model, args, kwargs) if isinstance(
-        model, ExportedProgram
-    ) else kwargs
+    if isinstance(model, ExportedProgram):
+        kwargs = _fit_to_program(model, args, kwargs)
+    return args, kwargs
 
 
 def _fit_to_program(

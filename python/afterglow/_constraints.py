@@ -13,13 +13,18 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils._sympy.functions import Max
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from afterglow._conditions import condition_of, margin_of
 from afterglow._errors import InputError
 from afterglow._sizes import Ranges, as_linear, expression_of, limits_of
 
 #: A tensor's shape, a varying integer as a shape of one, or None for any other argument.
 Shapes = tuple[tuple[Any, ...] | None, ...]
+
+
+_GUARD_SCOPE = {**SYMPY_INTERP, "math": math, "inf": math.inf}
 
 
 def _shape_of(value: Any, varies: bool = True) -> tuple[Any, ...] | None:
@@ -52,7 +57,7 @@ class Constraints:
                     self.ranges[parts[0]] = self._range_of(program, size, self._is_tensor[position])
         self._guards = [self._compile(guard) for guard in program._guards_code if self.varying]
         #: Whether `check` knows all the conditions on the sizes.
-        self.are_checkable = not any("L[" in text for text, _ in self._guards)
+        self.are_checkable = not any("L[" in text for text, _, _ in self._guards)
         self._solve_cached = functools.lru_cache(maxsize=256)(self._solve)
 
     @staticmethod
@@ -66,7 +71,7 @@ class Constraints:
             return ValueRanges(1 if size.subs(symbol, 0) <= 0 else allowed.lower, allowed.upper)
         return allowed
 
-    def _compile(self, guard: str) -> tuple[str, CodeType]:
+    def _compile(self, guard: str) -> tuple[str, str, CodeType]:
         """Export writes conditions on `L`, the arguments by name."""
         code = readable = guard.replace("L['kwargs']", "L")
         for position, name in sorted(enumerate(self._names), key=lambda pair: -len(pair[1])):
@@ -76,11 +81,17 @@ class Constraints:
             for source in spellings:
                 code = code.replace(source, f"leaves[{position}]")
                 readable = readable.replace(source, name)
-        return readable, compile(code, "<guard>", "eval")
+        return readable, code, compile(code, "<guard>", "eval")
 
     def check(self, leaves: Sequence[Any]) -> None:
         """Raises InputError."""
         self._solve_cached(tuple(map(_shape_of, leaves)))
+
+    def margins(self, traced: Sequence[Any]) -> list[sympy.Expr]:
+        """The guards that `check` applies, for the traced arguments. Raises UnsupportedError."""
+        scope = {**_GUARD_SCOPE, "leaves": traced}
+        margins = [margin_of(condition_of(source, scope)) for _, source, _ in self._guards]
+        return [Max(m, m.xreplace({s: Max(s, 2) for s in m.free_symbols})) for m in margins]
 
     def fixed_at(self, leaves: Sequence[Any]) -> Ranges:
         """The ranges that allow only these arguments' sizes."""
@@ -99,15 +110,10 @@ class Constraints:
                 )
         # Tracing took every size for at least 2, so a guard may be false for 1 and not mean it.
         scopes = [
-            {
-                **SYMPY_INTERP,
-                "math": math,
-                "inf": math.inf,
-                "leaves": [self._stand_in(i, shape, least) for i, shape in enumerate(shapes)],
-            }
+            {**_GUARD_SCOPE, "leaves": [self._stand_in(i, s, least) for i, s in enumerate(shapes)]}
             for least in (1, 2)
         ]
-        for text, code in self._guards if self.are_checkable else ():
+        for text, _, code in self._guards if self.are_checkable else ():
             if not any(eval(code, scope) for scope in scopes):
                 given = ", ".join(f"{self._names[i]} {shapes[i]}" for i in self.varying)
                 raise InputError(f"the model was captured for sizes with {text}, but got {given}")

@@ -1,7 +1,7 @@
 """The C++ compiler and runtime. Private: src/python defines it."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -24,6 +24,48 @@ class Backend(enum.Enum):
     cpu = 0
     interpreter = 1
 
+class Precision(enum.Enum):
+    float32 = 0
+    bfloat16 = 1
+    float16 = 2
+    int8 = 3
+    int8_weights = 4
+    int4_weights = 5
+
+class Probe(enum.Enum):
+    """What calls measure. Each needs the readings of those before it."""
+
+    channels = 0
+    histograms = 1
+    errors = 2
+
+class Calibration:
+    def error(self, layer: int, /) -> float | None: ...
+
+class PrecisionOptions:
+    def __init__(
+        self, precision: Precision, clip: bool, group_size: int, float_layers: Sequence[str], /
+    ) -> None: ...
+
+class Options:
+    winograd: bool
+    #: Whether an Executable has a `portable` graph.
+    keeps_graph: bool
+    precision: PrecisionOptions
+    calibration: Calibration
+    probe: Probe
+
+    @staticmethod
+    def from_environment(backend: Backend, /) -> Options: ...
+
+class Target:
+    name: str
+    runs_here: bool
+    #: Whether its float32 code is that of another target.
+    only_adds_dots: bool
+    has_byte_dot: bool
+    has_bfloat16_dot: bool
+
 class Size:
     """An integer that may depend on symbols."""
 
@@ -45,6 +87,9 @@ class Tensor:
     def view_or_copy(self, contents: Tensor, /) -> Tensor:
         """A tensor that holds `contents`, and may or may not share this one's memory."""
 
+class Graph:
+    sizes: list[Size]
+
 class Imported:
     @property
     def write_backs(self) -> list[tuple[int, int]]:
@@ -61,6 +106,15 @@ class Importer:
         """An input that seldom changes."""
     def weight(self, tensor: torch.Tensor, name: str, /) -> Tensor:
         """Borrows the tensor's memory until the Executable is made."""
+    def weight_copy(self, tensor: torch.Tensor, /) -> Tensor: ...
+    def deferred_weight(
+        self, dtype: DType, shape: list[int], load: Callable[[], torch.Tensor], /
+    ) -> Tensor: ...
+    def require_sizes(self, margin: Size, /) -> None:
+        """Limits the sizes to those for which `margin` is not negative."""
+    def call_graph(
+        self, graph: Graph, inputs: list[Tensor], sizes: list[Size], /
+    ) -> list[Tensor]: ...
     def call(self, name: str, arguments: dict[str, Any], layer: str, source: str, /) -> Any: ...
     def finish(self, results: list[Tensor], /) -> Imported: ...
 
@@ -75,7 +129,15 @@ class KernelReport:
     origins: list[Origin]
     sources: list[int]
 
+class LayerReport:
+    name: str
+    precision: Precision
+    remark: str
+    weights: int
+    fewest_multiply_adds: int
+
 class Report:
+    layers: list[LayerReport]
     target: str
     kernels: list[KernelReport]
     code_bytes: int
@@ -87,6 +149,8 @@ class Prepared:
 
 class Executable:
     report: Report
+    #: Computes the same on any target.
+    portable: Graph | None
     needs_preparation: bool
     #: The positions of the inputs that `prepare` takes.
     prepared_from: list[int]
@@ -96,8 +160,7 @@ class Executable:
     def __init__(
         self,
         imported: Imported,
-        backend: Backend,
-        winograd: bool,
+        options: Options,
         input_orders: list[list[int]],
         output_orders: list[list[int]],
         allocators: list[Callable[..., torch.Tensor]],
@@ -112,12 +175,62 @@ class Executable:
     ) -> tuple[list[torch.Tensor], list[float], list[int]]:
         """Also returns each kernel's seconds and multiply-adds."""
 
+Write = Callable[[bytes], object]
+
+class Model:
+    """What a file holds. Reading one raises FormatError."""
+
+    description: str
+
+    @staticmethod
+    def from_imported(imported: Imported, winograd: bool, /) -> Model:
+        """Consumes the graph, whose last inputs are the state."""
+    @staticmethod
+    def from_file(descriptor: int, /) -> Model: ...
+    @staticmethod
+    def from_bytes(contents: bytes, /) -> Model: ...
+    def completed(self, state: list[torch.Tensor], description: str, /) -> Model: ...
+    def write(self, write: Write, /) -> None: ...
+
+class Session:
+    """A compiled Model. Its arguments are all tensors, or all NumPy's arrays."""
+
+    report: Report
+    #: Pairs of a name, and a dtype followed by the sizes.
+    inputs: list[tuple[str, list[Any]]]
+    output_count: int
+
+    def __init__(self, model: Model, options: Options, threads: int, /) -> None: ...
+    def snapshot(self) -> Model: ...
+    def run(
+        self, arguments: list[Any], are_tensors: bool, allocate: Callable[..., Any], /
+    ) -> list[Any]:
+        """`allocate` takes a shape and a DType."""
+    def time(
+        self, arguments: list[Any], are_tensors: bool, allocate: Callable[..., Any], /
+    ) -> tuple[list[Any], list[float], list[int]]: ...
+
+class Bundle:
+    header: str
+    source: str
+    objects: list[bytes]
+    is_for_arm: bool
+
+def make_bundle(
+    model: Model, name: str, targets: list[str], options: Options, write_weights: Write, /
+) -> Bundle: ...
 def digest(tensors: list[torch.Tensor], /) -> int:
     """Of where the tensors are, and of a sample of their bytes."""
 
 def is_defined(name: str, /) -> bool: ...
-def measure_peak(target: str, /) -> float:
+def measure_peak(target: str, threads: int, /) -> float:
     """In multiply-adds a second."""
 
 def operator_names() -> list[str]: ...
-def runnable_targets() -> list[str]: ...
+def names_layer(pattern: str, layer: str, /) -> bool: ...
+def targets() -> list[Target]: ...
+def host_target() -> Target:
+    """The one that the environment asks for, or else this CPU's best."""
+
+def thread_count(threads: int, /) -> int:
+    """What a call would use. 0 asks for the default."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,10 +10,22 @@ import torch
 from torch import fx
 
 from afterglow import _nodes
-from afterglow._errors import FallbackWarning, list_blockers
-from afterglow._partition import Options, partition
+from afterglow._errors import FallbackWarning, PrecisionWarning, list_blockers
+from afterglow._options import Options
+from afterglow._partition import partition
+from afterglow._precision import warnings_for
 from afterglow._program import from_module
 from afterglow._progress import Progress
+
+_KNOWN_OPTIONS = [
+    "backend",
+    "fallback",
+    "winograd",
+    "precision",
+    "float_layers",
+    "clip",
+    "group_size",
+]
 
 
 def backend(
@@ -24,15 +35,14 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` are `afterglow.compile`'s `backend`, `fallback` and `winograd`.
+    """`options` are those of `afterglow.compile`'s arguments that need no example or data.
 
     `mode` chooses among Inductor's ways of tuning, and has no meaning here.
     """
     from torch._dynamo.backends.common import aot_autograd
 
-    known = [field.name for field in dataclasses.fields(Options)]
-    if unknown := sorted(set(options or ()) - set(known)):
-        raise ValueError(f"unknown options {unknown}; Afterglow's are {known}")
+    if unknown := sorted(set(options or ()) - set(_KNOWN_OPTIONS)):
+        raise ValueError(f"unknown options {unknown}; Afterglow's are {_KNOWN_OPTIONS}")
     settings = Options(**(options or {}))
     writes_uncounted = [isinstance(x, torch.Tensor) and x.is_inference() for x in example_inputs]
 
@@ -80,10 +90,13 @@ def _equate_attention_sizes(graph: fx.GraphModule) -> None:
 def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
     _equate_attention_sizes(graph)
     with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
-        plan = partition(from_module(graph, weights), options)
+        plan = partition(from_module(graph, weights), options).plan
     if plan.fallbacks:
         message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
+    # Small weights pay off in a model's other graphs, even if its prompt is bound by arithmetic.
+    for message in () if options.precision.endswith("_weights") else warnings_for(plan, options):
+        warnings.warn(message, PrecisionWarning, stacklevel=2)
     run = plan.run
 
     def call(arguments: list[Any]) -> list[Any]:

@@ -5,6 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+STATE_DICT_ADVICE = (
+    "a state_dict checkpoint holds only weights. Build the model, load the checkpoint into it, and "
+    "compile that, or export it with "
+    'torch.export.save(torch.export.export(model.eval(), inputs), "model.pt2")'
+)
+
 
 @dataclass(frozen=True)
 class Blocker:
@@ -45,9 +51,17 @@ class UnsupportedError(Error):
         self.blockers = tuple(blockers)
 
 
+class FormatError(Error, ValueError):
+    """A saved model is damaged, too new, or no model at all."""
+
+
 class InternalError(Error):
     """A bug in Afterglow."""
 
 
 class FallbackWarning(UserWarning):
     """Work that could not be compiled runs in PyTorch."""
+
+
+class PrecisionWarning(UserWarning):
+    """A lower precision will be slower, less complete or less accurate than one would expect."""

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from afterglow import _core
 from afterglow._errors import Blocker, list_blockers
-from afterglow._plan import Plan
-from afterglow._tables import Report, few
+from afterglow._plan import Code, Plan
+from afterglow._tables import Report, Table, few
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,26 @@ class Kernel:
     operators: tuple[str, ...]
     layers: tuple[str, ...]
     schedule: str
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution or linear layer of a model whose precision was lowered."""
+
+    name: str
+    precision: str
+    #: What this layer alone adds: the root mean square of its error, relative to that of its result.
+    error: float | None
+    #: Why it is not in the precision that was asked for, or how it is.
+    remark: str
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    precision: str = "float32"
+    layers: tuple[Layer, ...] = ()
+    error: float | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +58,13 @@ class Explanation(Report):
     arena_bytes: int = 0
     code_bytes: int = 0
     _graph: tuple[str, ...] = field(default=(), compare=False)
+    precision: str = "float32"
+    #: Empty in float32.
+    layers: tuple[Layer, ...] = ()
+    #: Of the outputs against float32, measured like a layer's.
+    error: float | None = None
+    #: What one should know about this precision on this model and CPU.
+    notes: tuple[str, ...] = ()
 
     def to_dot(self, path: str | os.PathLike[str] | None = None) -> str:
         """The kernels and fallbacks as a graph for Graphviz, which is also written to `path`."""
@@ -52,21 +78,36 @@ class Explanation(Report):
         rest = "Nothing runs in PyTorch."
         if self.fallbacks:
             rest = f"The rest runs in PyTorch:{list_blockers(self.fallbacks)}"
-        return (
+        lines = [
             f"Backend {self.backend}, target {self.target}: {len(self.kernels)} kernels, compiled "
-            f"in {self.compile_seconds:.2f} s. {rest}\n"
+            f"in {self.compile_seconds:.2f} s. {rest}",
             f"Weights {self.weight_bytes / 1e6:.1f} MB, arena {self.arena_bytes / 1e6:.1f} MB, "
-            f"code {self.code_bytes / 1e3:.0f} kB."
-        )
+            f"code {self.code_bytes / 1e3:.0f} kB.",
+        ]
+        if self.precision != "float32":
+            lowered = sum(layer.precision != "float32" for layer in self.layers)
+            error = "" if self.error is None else f", for an output error of {self.error:.1e}"
+            lines.append(
+                f"Precision {self.precision} in {lowered} of {len(self.layers)} layers{error}."
+            )
+        return "\n".join([*lines, *(f"Note: {note}." for note in self.notes)])
 
-    def _table(self) -> tuple[Sequence[str], Sequence[Sequence[object]]]:
-        return ("#", "kernel", "result", "layers", "operators", "schedule"), [
+    def _tables(self) -> list[Table]:
+        rows = [
             (number, k.kind, k.result, few(k.layers), few(k.operators), k.schedule)
             for number, k in enumerate(self.kernels)
         ]
+        headers = ("#", "kernel", "result", "layers", "operators", "schedule")
+        return [(headers, rows), layer_table(self.layers)]
 
 
-def kernels_of(work: _core.Executable | Blocker) -> list[Kernel]:
+def layer_table(layers: Sequence[Layer]) -> Table:
+    return ("layer", "precision", "error", ""), [
+        (x.name, x.precision, "" if x.error is None else f"{x.error:.1e}", x.remark) for x in layers
+    ]
+
+
+def kernels_of(work: Code | Blocker) -> list[Kernel]:
     """A fallback counts as one, of the kind "PyTorch"."""
     if isinstance(work, Blocker):
         layers = (work.layer,) if work.layer else ()
@@ -106,9 +147,9 @@ def _draw(plan: Plan, kernels: list[list[Kernel]]) -> list[str]:
     return lines
 
 
-def explain_plan(backend: str, plan: Plan, seconds: float) -> Explanation:
+def explain_plan(backend: str, plan: Plan, seconds: float, accuracy: Accuracy) -> Explanation:
     kernels = [kernels_of(step.work) for step in plan.steps]
-    reports = [step.work.report for step in plan.steps if not isinstance(step.work, Blocker)]
+    reports = plan.reports
     return Explanation(
         backend=backend,
         target=reports[0].target if reports else "none",
@@ -119,4 +160,5 @@ def explain_plan(backend: str, plan: Plan, seconds: float) -> Explanation:
         arena_bytes=sum(report.arena_bytes for report in reports),
         code_bytes=sum(report.code_bytes for report in reports),
         _graph=tuple(_draw(plan, kernels)),
+        **vars(accuracy),
     )

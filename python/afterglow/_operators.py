@@ -97,8 +97,14 @@ class Operators:
             else self.call("aten::permute", self=tensor, dims=order)
         )
 
-    def constant(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
+    def constant(
+        self, tensor: torch.Tensor, name: str, load: Callable[[], torch.Tensor] | None = None
+    ) -> _core.Tensor:
+        """With `load`, `tensor` only stands in for what that gives."""
         require_plain(tensor)
+        if load:
+            dtype = _dtypes.from_torch(tensor.dtype)
+            return self._importer.deferred_weight(dtype, list(tensor.shape), load)
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise UnsupportedError(f"{name} is of the subclass {type(tensor).__name__}")
         self._borrowed.append(tensor)
@@ -129,7 +135,7 @@ class Operators:
 
     def _from_library(self, node: fx.Node, op: OpOverload, arguments: dict[str, Any]) -> Any:
         name = op._schema.name
-        if "quantize" in name:
+        if "quantize" in name and op.namespace == "aten":
             raise UnsupportedError("quantized tensors are compiled only by torch_glow")
         if name == "aten::as_strided":
             source = node.all_input_nodes[0]

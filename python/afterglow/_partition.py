@@ -19,27 +19,37 @@ from afterglow import _core, _nodes
 from afterglow._aliases import Aliases
 from afterglow._decompose import Decomposer
 from afterglow._errors import Blocker, UnsupportedError, list_blockers
-from afterglow._plan import Plan, PlanBuilder
+from afterglow._options import Options
+from afterglow._plan import Plan
+from afterglow._plan_builder import PlanBuilder
 from afterglow._program import Program
 from afterglow._sizes import Symbols, expression_of
-from afterglow._stage import Stage
+from afterglow._stage import CompiledStage, Stage
 
 #: These can take a varying number as a tensor.
 _ARITHMETIC = {f"aten::{name}" for name in ("add", "sub", "mul", "div", "full", "scalar_tensor")}
 
 
 @dataclass(frozen=True)
-class Options:
-    backend: str = "cpu"
-    fallback: bool = True
-    winograd: bool = True
-
-    def __post_init__(self) -> None:
-        if self.backend not in _core.Backend.__members__:
-            raise ValueError(f"unknown backend {self.backend!r}; expected 'cpu' or 'interpreter'")
+class PlacedStage:
+    stage: CompiledStage
+    inputs: list[fx.Node]
+    results: list[fx.Node]
 
 
-def partition(program: Program, options: Options) -> Plan:
+@dataclass(frozen=True)
+class Partition:
+    plan: Plan
+    program: Program
+    symbols: Symbols
+    #: The model's tensors that it writes to.
+    state: set[fx.Node]
+    stages: list[PlacedStage]
+    #: The nodes that PyTorch runs at their place, whether or not they compute anything.
+    uncompiled: list[fx.Node]
+
+
+def partition(program: Program, options: Options) -> Partition:
     """Raises UnsupportedError with every blocker, if the options allow no fallback."""
     return _Partitioner(program, options).run()
 
@@ -63,8 +73,10 @@ class _Partitioner:
         #: The tensors whose very rank is not known until the call.
         self._unshaped: set[fx.Node] = set()
         self._blockers: list[Blocker] = []
+        self._stages: list[PlacedStage] = []
+        self._uncompiled: list[fx.Node] = []
 
-    def run(self) -> Plan:
+    def run(self) -> Partition:
         *nodes, output = self._program.graph.nodes
         for node in nodes:
             if node.op not in ("placeholder", "get_attr") and node not in self._done:
@@ -74,7 +86,9 @@ class _Partitioner:
         if self._is_refused():
             blockers = list(dict.fromkeys(self._blockers))
             raise UnsupportedError(f"cannot compile:{list_blockers(blockers)}", blockers)
-        return self._plan.finish(fx.node.map_arg(output.args[0], self._result))
+        plan = self._plan.finish(fx.node.map_arg(output.args[0], self._result))
+        state = self._aliases.state
+        return Partition(plan, self._program, self._symbols, state, self._stages, self._uncompiled)
 
     def _is_refused(self) -> bool:
         return bool(self._blockers) and not self._options.fallback
@@ -96,9 +110,8 @@ class _Partitioner:
             try:
                 self._compile(node)
             except UnsupportedError as error:
-                only_numbers = _nodes.is_number(node) and not _nodes.has_tag(
-                    node, torch.Tag.data_dependent_output
-                )
+                reads_data = _nodes.has_tag(node, torch.Tag.data_dependent_output)
+                only_numbers = _nodes.is_number(node) and not reads_data
                 computes = node not in self._aliases.parents and not only_numbers
                 self._run_in_pytorch(node, str(error) if computes else None)
 
@@ -135,9 +148,8 @@ class _Partitioner:
             self._lazy[node] = parent
             return
 
-        if self._stage.written and self._outside_roots(node.all_input_nodes) - {
-            self._stage.written
-        }:
+        others = self._outside_roots(node.all_input_nodes) - {self._stage.written}
+        if self._stage.written and others:
             self._close_stage()
         written = self._outside_roots(_nodes.written_by(node))
         result = self._stage.operators.apply(node, lambda argument: self._argument(node, argument))
@@ -207,7 +219,8 @@ class _Partitioner:
                 return traced
             elif self._is_constant(node):
                 name = str(node.target)
-                stage.values[node] = stage.operators.constant(self._program.attributes[name], name)
+                value, load = self._program.attributes[name], self._program.loaders.get(name)
+                stage.values[node] = stage.operators.constant(value, name, load)
             else:
                 stage.values[node] = stage.add_input(
                     node, traced, is_weight=node in self._program.weights
@@ -227,8 +240,8 @@ class _Partitioner:
         if self._is_refused() or not (results or stage.written):
             self._real |= dict.fromkeys(results)
             return
-        options = self._options
-        compiled = stage.compile(results, _core.Backend[options.backend], options.winograd)
+        compiled = stage.compile(results, self._options.for_stage(len(self._stages)))
+        self._stages.append(PlacedStage(compiled, stage.inputs, results))
         inputs = [self._stage_input(node) for node in stage.inputs]
         sizes = [self._symbols.compute(e, self._plan.placeholders) for e in compiled.given_sizes]
         self._real |= zip(results, self._plan.add_stage(compiled, inputs, sizes), strict=True)
@@ -252,6 +265,7 @@ class _Partitioner:
         if self._stage.written or _nodes.written_by(node):
             self._close_stage()
         self._real[node] = self._repeat(node, blocker)
+        self._uncompiled.append(node)
         if _nodes.name_of(node) == "aten::squeeze" or self._unshaped & set(node.all_input_nodes):
             self._unshaped.add(node)
 
@@ -259,10 +273,8 @@ class _Partitioner:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._realize)
         target: Any = node.target
         if node.op == "call_method":
-            target, args = (
-                operator.call,
-                (self._plan.call(getattr, (args[0], target), {}), *args[1:]),
-            )
+            method = self._plan.call(getattr, (args[0], target), {})
+            target, args = operator.call, (method, *args[1:])
         return self._plan.call(target, args, kwargs, blocker)
 
     def _realize(self, node: fx.Node) -> Any:
@@ -270,7 +282,7 @@ class _Partitioner:
             self._close_stage()
         if node not in self._real:
             if node.op == "get_attr":
-                value = self._program.attributes[str(node.target)]
+                value = self._program.fetch(str(node.target))
                 if isinstance(value, torch.Tensor) and self._is_constant(node):
                     value = copy.deepcopy(value.detach())  # it is captured now, like the rest
                 self._real[node] = self._plan.hold(value)

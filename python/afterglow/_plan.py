@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import operator
+import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
-
-import torch
-from torch import fx
+from typing import Any, Protocol
 
 from afterglow import _core
 from afterglow._errors import Blocker
-from afterglow._stage import CompiledStage
-from afterglow._weights import PreparedWeights
+
+
+class Code(Protocol):
+    """Something that the compiler has made."""
+
+    @property
+    def report(self) -> _core.Report: ...
+
+    def time(self, *arguments: Any) -> tuple[list[Any], list[float], list[int]]:
+        """The results, and each kernel's seconds and multiply-adds."""
 
 
 @dataclass(frozen=True)
 class Step:
     """A compiled stage, or an operator that falls back on PyTorch."""
 
-    work: _core.Executable | Blocker
+    work: Code | Blocker
     #: The steps whose results it uses.
     sources: tuple[int, ...]
 
@@ -53,6 +58,16 @@ class Plan:
     def fallbacks(self) -> tuple[Blocker, ...]:
         return tuple(dict.fromkeys(s.work for s in self.steps if isinstance(s.work, Blocker)))
 
+    @property
+    def reports(self) -> list[_core.Report]:
+        return [step.work.report for step in self.steps if not isinstance(step.work, Blocker)]
+
+    def with_copies_of(self, state: list[Any], memo: dict[int, Any]) -> Plan:
+        """Everything else that a plan holds is never changed, and is shared."""
+        copies = {id(tensor): copy.deepcopy(tensor, memo) for tensor in state}
+        held = {name: copies.get(id(value), value) for name, value in self._held.items()}
+        return Plan(self._code, held, self.steps)
+
     def time(self, *arguments: Any) -> list[Timing]:
         """Makes one call."""
         timings = []
@@ -73,84 +88,3 @@ class Plan:
         steps = {f"step{i}": timed(s, self._held[f"step{i}"]) for i, s in enumerate(self.steps)}
         self._code(SimpleNamespace(**self._held | steps), *arguments)
         return timings
-
-
-class PlanBuilder:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._graph = fx.Graph()
-        self._held: dict[str, Any] = {}
-        self._steps: list[Step] = []
-        #: The steps that each node's value has come from.
-        self._origins: dict[fx.Node, set[int]] = {}
-        self._reads_outside = False
-        self._holder = self._graph.placeholder("self")
-        self.placeholders = [self._graph.placeholder(name) for name in names]
-
-    def hold(self, value: Any) -> fx.Node:
-        name = f"value{len(self._held)}"
-        self._held[name] = value
-        return self._graph.call_function(getattr, (self._holder, name))
-
-    def call(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        blocker: Blocker | None = None,
-    ) -> fx.Node:
-        """With a blocker, it counts as a step."""
-        if blocker:
-            node = self._add_step(blocker, function, args, kwargs)
-        else:
-            node = self._graph.call_function(function, tuple(args), dict(kwargs))
-            self._origins[node] = self._origins_of(node)
-        if blocker or not all(map(self._origins.get, node.all_input_nodes)):
-            self._reads_outside = True
-        return node
-
-    def add_stage(
-        self, stage: CompiledStage, inputs: list[fx.Node], sizes: list[Any]
-    ) -> list[fx.Node]:
-        """Returns its results."""
-        executable, arguments = stage.executable, [*inputs, *sizes]
-        if executable.needs_preparation:
-            weights = [inputs[position] for position in executable.prepared_from]
-            arguments.append(
-                self.call(
-                    PreparedWeights.get, (self.hold(PreparedWeights(executable)), weights), {}
-                )
-            )
-        outputs = self._add_step(executable, executable.run, arguments, {})
-
-        def output(position: int) -> fx.Node:
-            return self.call(operator.getitem, (outputs, position), {})
-
-        for written, position in stage.write_backs:
-            self.call(torch.ops.aten.copy_.default, (inputs[written], output(position)), {})
-        return [inputs[i] if is_input else output(i) for is_input, i in stage.results]
-
-    def _add_step(
-        self,
-        work: _core.Executable | Blocker,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-    ) -> fx.Node:
-        number = len(self._steps)
-        self._held[f"step{number}"] = function
-        node = self._graph.call_method(f"step{number}", (self._holder, *args), dict(kwargs))
-        self._steps.append(Step(work, tuple(sorted(self._origins_of(node)))))
-        self._origins[node] = {number}
-        return node
-
-    def _origins_of(self, node: fx.Node) -> set[int]:
-        return set().union(*(self._origins.get(source, ()) for source in node.all_input_nodes))
-
-    def finish(self, results: Any) -> Plan:
-        self._graph.output(list(results))
-        source = self._graph.python_code(root_module="")
-        namespace = dict(source.globals)
-        exec(compile(source.src, "<afterglow plan>", "exec"), namespace)
-        code = namespace["forward"]
-        # Entering no_grad takes as long as a small model, so only plans that need it do.
-        return Plan(torch.no_grad()(code) if self._reads_outside else code, self._held, self._steps)

@@ -6,18 +6,15 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import torch
-
 from afterglow import _core
 from afterglow._explain import Kernel, kernels_of
 from afterglow._plan import Plan
-from afterglow._tables import Report, few
+from afterglow._tables import Report, Table, few
 
 _SECONDS = 0.3
 _MOST_CALLS = 100
@@ -77,9 +74,9 @@ class Profile(Report):
             f"{self.peak_flops_per_second / 1e9:.0f} GFLOP/s."
         )
 
-    def _table(self) -> tuple[Sequence[str], Sequence[Sequence[object]]]:
+    def _tables(self) -> list[Table]:
         total = self.seconds or 1.0
-        return ("#", "kernel", "result", "layers", "time (ms)", "of total", "of peak"), [
+        rows = [
             (
                 number,
                 row.kernel.kind,
@@ -91,9 +88,10 @@ class Profile(Report):
             )
             for number, row in enumerate(self.kernels)
         ]
+        return [(("#", "kernel", "result", "layers", "time (ms)", "of total", "of peak"), rows)]
 
 
-def profile_plan(plan: Plan, arguments: list[Any], target: str) -> Profile:
+def profile_plan(plan: Plan, arguments: list[Any], target: str, threads: int) -> Profile:
     plan.time(*arguments)  # to warm the caches
     calls: list[list[float]] = []
     deadline = time.perf_counter() + _SECONDS
@@ -103,5 +101,6 @@ def profile_plan(plan: Plan, arguments: list[Any], target: str) -> Profile:
     kernels = [kernel for step in plan.steps for kernel in kernels_of(step.work)]
     flops = [2 * count for timing in timings for count in timing.multiply_adds]
     rows = map(KernelTime, kernels, map(median, zip(*calls, strict=True)), flops)
-    peak = 2 * _core.measure_peak(target if target in _core.runnable_targets() else "")
-    return Profile(tuple(rows), len(calls), torch.get_num_threads(), peak)
+    is_real = any(known.name == target for known in _core.targets())
+    peak = 2 * _core.measure_peak(target if is_real else "", threads)
+    return Profile(tuple(rows), len(calls), _core.thread_count(threads), peak)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,11 @@ class Program:
     #: The placeholders that seldom change.
     weights: set[fx.Node] = field(default_factory=set)
     ranges: Ranges = field(default_factory=dict)
+    #: For the attributes that only stand in for a deferred weight.
+    loaders: dict[str, Callable[[], torch.Tensor]] = field(default_factory=dict)
+
+    def fetch(self, name: str) -> Any:
+        return self.loaders[name]() if name in self.loaders else self.attributes[name]
 
     @property
     def placeholders(self) -> list[fx.Node]:

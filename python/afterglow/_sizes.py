@@ -131,9 +131,9 @@ class ImportedSizes:
             return expression
         if not self._symbols.determine(size):
             raise UnsupportedError("a size depends on the data")
-        return self._convert(expression)
+        return self.convert(expression)
 
-    def _convert(self, expression: sympy.Expr) -> _core.Size:
+    def convert(self, expression: sympy.Expr) -> _core.Size:
         if expression not in self._known:
             try:
                 self._known[expression] = self._translate(expression)
@@ -148,7 +148,7 @@ class ImportedSizes:
             divisor = self._symbols.divisors[e]
             return self._declare(functions.FloorDiv(e, divisor)) * divisor
         if e.is_Pow and e.exp.is_Integer and e.exp > 0:
-            return functools.reduce(operator.mul, [self._convert(e.base)] * int(e.exp))
+            return functools.reduce(operator.mul, [self.convert(e.base)] * int(e.exp))
         for kinds, combine in (
             (sympy.Add, operator.add),
             (sympy.Mul, operator.mul),
@@ -158,7 +158,7 @@ class ImportedSizes:
             ((sympy.Max, functions.Max), _core.Size.max),
         ):
             if isinstance(e, kinds) and all(part.is_integer for part in e.args):
-                return functools.reduce(combine, map(self._convert, e.args))
+                return functools.reduce(combine, map(self.convert, e.args))
         raise UnsupportedError(f"{e} is not a polynomial")
 
     def _declare(self, expression: sympy.Expr) -> _core.Size:

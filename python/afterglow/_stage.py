@@ -26,6 +26,11 @@ class CompiledStage:
     write_backs: list[tuple[int, int]]
     #: For each result, whether it is an input or else an output, and which.
     results: list[tuple[bool, int]]
+    #: The axes of each tensor, in the order in which the compiled graph has them.
+    input_orders: list[list[int]]
+    output_orders: list[list[int]]
+    #: What each of the graph's sizes stands for, by name.
+    meanings: dict[str, sympy.Expr]
 
 
 def _allocator(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
@@ -68,9 +73,7 @@ class Stage:
         self._layouts.append((order, traced.dtype))
         return self.operators.permute(base, sorted(range(len(order)), key=order.__getitem__))
 
-    def compile(
-        self, results: list[fx.Node], backend: _core.Backend, winograd: bool
-    ) -> CompiledStage:
+    def compile(self, results: list[fx.Node], options: _core.Options) -> CompiledStage:
         """The results get the strides that they have in eager PyTorch."""
         wanted = [(memory_order(node.meta["val"]), node.meta["val"].dtype) for node in results]
         imported = self._importer.finish(
@@ -85,13 +88,9 @@ class Stage:
             i: layout for (is_input, i), layout in zip(places, wanted, strict=True) if not is_input
         }
         outputs = [layouts[i] for i in range(len(layouts))]
-        executable = _core.Executable(
-            imported,
-            backend,
-            winograd,
-            [order for order, _ in self._layouts],
-            [order for order, _ in outputs],
-            [_allocator(dtype) for _, dtype in outputs],
-        )
-        given = [self._sizes.meanings[str(size)] for size in executable.given_sizes]
-        return CompiledStage(executable, given, write_backs, places)
+        orders = [order for order, _ in self._layouts], [order for order, _ in outputs]
+        allocators = [_allocator(dtype) for _, dtype in outputs]
+        executable = _core.Executable(imported, options, *orders, allocators)
+        meanings = self._sizes.meanings
+        given = [meanings[str(size)] for size in executable.given_sizes]
+        return CompiledStage(executable, given, write_backs, places, *orders, meanings)

@@ -8,20 +8,25 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+#: The headers and the rows.
+Table = tuple[Sequence[str], Sequence[Sequence[object]]]
+
 
 class Report(abc.ABC):
-    """Prints as a summary and a table."""
+    """Prints as a summary and tables."""
 
     @abc.abstractmethod
     def _summary(self) -> str: ...
 
     @abc.abstractmethod
-    def _table(self) -> tuple[Sequence[str], Sequence[Sequence[object]]]:
-        """The headers and the rows."""
+    def _tables(self) -> list[Table]: ...
 
     def _render(self, style: str) -> str:
-        headers, rows = self._table()
-        return tabulate(rows, headers, style, disable_numparse=True) if rows else ""
+        return "\n\n".join(
+            tabulate(rows, headers, style, disable_numparse=True)
+            for headers, rows in self._tables()
+            if rows
+        )
 
     def __repr__(self) -> str:
         return f"{self._summary()}\n\n{self._render('simple')}".rstrip()

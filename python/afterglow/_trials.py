@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from afterglow._aliases import Aliases
-from afterglow._partition import Options, partition
+from afterglow._options import Options
+from afterglow._partition import partition
 from afterglow._program import Program
 
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
@@ -66,11 +68,22 @@ class Trials:
     def run(self, function: Callable[..., Any], copy: Callable[[Any], Any] = _copy) -> list[Any]:
         """The results, and then the arguments and the model's state as the call leaves them."""
         arguments = [copy(value) for value in self._arguments]
+        with self._undone():
+            results = function(*arguments)
+            return [_copy(x) for x in pytree.tree_leaves([results, arguments, self._state])]
+
+    def results_for(
+        self, function: Callable[..., list[Any]], arguments: Sequence[Any]
+    ) -> list[Any]:
+        with self._undone():
+            return [_copy(x) for x in function(*map(_copy, arguments))]
+
+    @contextlib.contextmanager
+    def _undone(self) -> Iterator[None]:
         before = [_copy(tensor) for tensor in self._state]
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             try:
-                results = function(*arguments)
-                return [_copy(x) for x in pytree.tree_leaves([results, arguments, self._state])]
+                yield
             finally:
                 for tensor, value in zip(self._state, before, strict=True):
                     tensor.copy_(value)
@@ -80,7 +93,7 @@ class Trials:
         if route is None:
             return self.run(program.as_module())
         return self.run(
-            partition(program, route.options).run, spread if route.spreads_inputs else _copy
+            partition(program, route.options).plan.run, spread if route.spreads_inputs else _copy
         )
 
     def tolerance_for(self, value: Any) -> float:

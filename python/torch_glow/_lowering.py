@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,15 @@ def is_spec(value: object) -> bool:
     return isinstance(value, torch.ScriptObject) and value._type().name() == "CompilationSpec"  # type: ignore[attr-defined]
 
 
+def _require_weights(model: torch.nn.Module) -> None:
+    for name, tensor in itertools.chain(model.named_parameters(), model.named_buffers()):
+        if tensor.is_meta:
+            raise RuntimeError(
+                f"weight '{name}' is on the meta device and has no values: load it first, "
+                "or use afterglow.compile with weights="
+            )
+
+
 def to_glow(model: torch.nn.Module, method_compile_spec: Any) -> torch.jit.ScriptModule:
     """Compiles methods of a ScriptModule, in evaluation mode and with its present weights.
 
@@ -42,6 +52,7 @@ def to_glow(model: torch.nn.Module, method_compile_spec: Any) -> torch.jit.Scrip
     """
     if not isinstance(model, torch.jit.ScriptModule):
         raise RuntimeError(f"to_glow needs a traced or scripted module, got {type(model).__name__}")
+    _require_weights(model)
     specs = method_compile_spec
     specs = dict(specs) if isinstance(specs, Mapping) else {"forward": specs}
     for name, spec in specs.items():
@@ -74,6 +85,7 @@ def as_script_module(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -
         return model
     if not isinstance(model, torch.nn.Module):
         raise RuntimeError(f"only an nn.Module can be lowered, got {type(model).__name__}")
+    _require_weights(model)
     try:
         with _evaluation_mode(model), torch.no_grad():
             # The model may write to its inputs.

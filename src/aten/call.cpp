@@ -57,27 +57,15 @@ void Call::require_all_read() const {
 const Library& Library::instance() {
   static const Library kLibrary = [] {
     Library library;
-    for (const auto define_family : {define_activations,
-                                     define_arithmetic,
-                                     define_attention, define_convolutions,
-                                     define_creation,
-                                     define_detection,
-                                     define_embedding_bags,
-                                     define_indexing,
-                                     define_joining,
-                                     define_logic,
-                                     define_math,
-                                     define_normalization,
-                                     define_ordering,
-                                     define_pooling,
-                                     define_products,
-                                     aten::define_quantized,
-                                     define_quantized_layers,
-                                     define_recurrent,
-                                     define_reductions,
-                                     define_resampling,
-                                     define_scattering,
-                                     define_strided_views, define_views}) {
+    for (const auto define_family :
+         {define_activations,   define_arithmetic,      define_attention,
+          define_convolutions,  define_creation,        define_dequantization,
+          define_detection,     define_embedding_bags,  define_indexing,
+          define_joining,       define_logic,           define_math,
+          define_normalization, define_ordering,        define_pooling,
+          define_products,      aten::define_quantized, define_quantized_layers,
+          define_recurrent,     define_reductions,      define_resampling,
+          define_scattering,    define_strided_views,   define_views}) {
       define_family(library);
     }
     return library;

@@ -84,6 +84,7 @@ void define_arithmetic(Library& library);
 void define_attention(Library& library);
 void define_convolutions(Library& library);
 void define_creation(Library& library);
+void define_dequantization(Library& library);
 void define_detection(Library& library);
 void define_embedding_bags(Library& library);
 void define_indexing(Library& library);

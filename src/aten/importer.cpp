@@ -5,6 +5,7 @@
 
 #include "aten/call.h"
 #include "aten/promotion.h"
+#include "graph/copy.h"
 
 namespace afterglow::aten {
 namespace {
@@ -81,6 +82,19 @@ Tensor Importer::changing_weight(std::string name, const TensorType& type) {
 }
 
 Tensor Importer::weight(Array data) { return Tensor::weight(graph_.add_constant(std::move(data))); }
+
+Tensor Importer::deferred_weight(const TensorType& type, Fetch fetch) {
+  const bool is_small = numel(type.shape).value() <= kMostFoldedElements;
+  return is_small ? weight(fetch()) : Tensor::weight(graph_.add_deferred(type, std::move(fetch)));
+}
+
+std::vector<Tensor> Importer::call(const Graph& callee, std::span<const Tensor> arguments,
+                                   const std::vector<Expr>& sizes) {
+  std::vector<Value> inputs;
+  for (const Tensor& argument : arguments) inputs.push_back(argument.value());
+  const std::vector<Value> outputs = graph::call(callee, graph_, inputs, sizes);
+  return {outputs.begin(), outputs.end()};
+}
 
 Argument Importer::call(std::string_view name, std::span<const NamedArgument> arguments,
                         Origin origin) {

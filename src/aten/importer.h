@@ -46,9 +46,16 @@ class Importer {
   /// An input that seldom changes.
   Tensor changing_weight(std::string name, const TensorType& type);
   Tensor weight(Array data);
+  Tensor deferred_weight(const TensorType& type, graph::Fetch fetch);
   /// An integer that is known only at run time.
   Expr size(std::string name, Range range) { return graph_.add_size(std::move(name), range); }
 
+  /// Limits the sizes to those for which `margin` is not negative.
+  void require_sizes(const Expr& margin) { graph_.add_condition(margin); }
+
+  /// Applies a graph that was imported earlier, with an expression for each of its sizes.
+  std::vector<Tensor> call(const graph::Graph& callee, std::span<const Tensor> arguments,
+                           const std::vector<Expr>& sizes);
   /// Applies the operator with this schema name, such as "aten::add_", to all of its schema's
   /// arguments in order. Several results come as a list, with None for any that is not computed.
   /// Throws UnsupportedError if we cannot compile this call, and Error if PyTorch would refuse it

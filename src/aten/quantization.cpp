@@ -24,7 +24,7 @@ Tensor Grid::from_levels(Value levels, bool relu) const {
       std::pair(Scalar::lowest(dtype).to_int(), Scalar::highest(dtype).to_int());
   require(lowest <= zero_point && zero_point <= highest, "zero point {} is out of range",
           zero_point);
-  levels = clamp(map(Fn::Round, {levels}), relu ? zero_point : lowest, highest);
+  levels = map(Fn::Round, {clamp(levels, relu ? zero_point : lowest, highest)});
   return Quantized(convert(levels, dtype), scale, zero_point).tensor();
 }
 

@@ -37,7 +37,8 @@ struct Tensor::State {
 
   void set(Value next) {
     if (parent) {
-      require<UnsupportedError>(static_cast<bool>(write), "it writes to a view whose elements may overlap");
+      require<UnsupportedError>(static_cast<bool>(write),
+                                "it writes to a view whose elements may overlap");
       parent->set(write(parent->get(), next));
       parent_value = parent->value;
     } else {

@@ -24,6 +24,7 @@ constexpr bool is_unsigned(DType dtype) { return dtype <= DType::U8; }
 
 /// The 16-bit floats are for storage: they are moved and converted, but computed as float32.
 constexpr bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+constexpr bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
 }  // namespace afterglow

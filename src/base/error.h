@@ -34,6 +34,12 @@ class UnsupportedError : public Error {
   using Error::Error;
 };
 
+/// A saved model is damaged, too new, or no model at all.
+class FormatError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// One of our own invariants is broken.
 class InternalError : public std::logic_error {
  public:

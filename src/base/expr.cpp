@@ -301,6 +301,15 @@ Expr Expr::substitute(const Expr& symbol, const Expr& replacement) const {
   return sum;
 }
 
+Expr Expr::substitute(std::span<const Expr> symbols, std::span<const Expr> replacements) const {
+  ensure(symbols.size() == replacements.size(), "every symbol has a replacement");
+  Expr result = *this;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    if (symbols[i] != replacements[i]) result = result.substitute(symbols[i], replacements[i]);
+  }
+  return result;
+}
+
 int64_t Expr::evaluate(const std::function<int64_t(const Atom&)>& value_of_symbol) const {
   int64_t sum = constant_;
   for (const Term& term : terms()) {
@@ -348,6 +357,16 @@ Expr operator*(const Expr& a, const Expr& b) {
     for (Term& term : terms) term.coefficient = checked_mul(term.coefficient, b.constant_);
     return {checked_mul(a.constant_, b.constant_), std::move(terms)};
   }
+  // Products of sums grow exponentially, which a small file could use to hang us.
+  constexpr size_t kMostTerms = 256;
+  constexpr size_t kMostFactors = 64;
+  const auto degree = [](const Expr& e) {
+    return std::ranges::max(e.terms(), {}, [](const Term& t) { return t.factors.size(); })
+        .factors.size();
+  };
+  require<UnsupportedError>(
+      a.terms().size() * b.terms().size() <= kMostTerms && degree(a) + degree(b) <= kMostFactors,
+      "a size or an index is too complex");
   Expr product = a * b.constant_;
   for (const Term& y : b.terms()) {
     product += Expr(y) * a.constant_;

@@ -58,6 +58,7 @@ class Expr {
   /// The `s` for which this is `s * symbol + rest`, with neither mentioning the symbol.
   std::optional<Expr> stride_of(const Expr& symbol) const;
   Expr substitute(const Expr& symbol, const Expr& replacement) const;
+  Expr substitute(std::span<const Expr> symbols, std::span<const Expr> replacements) const;
   int64_t evaluate(const std::function<int64_t(const Atom&)>& value_of_symbol) const;
 
   friend Expr operator+(const Expr& a, const Expr& b);

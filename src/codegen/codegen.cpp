@@ -1,5 +1,6 @@
 #include "codegen/codegen.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Config/llvm-config.h>
@@ -7,6 +8,7 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
+#include <llvm/Support/BLAKE3.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -19,8 +21,6 @@
 #include "base/error.h"
 #include "codegen/link.h"
 #include "codegen/translate.h"
-#include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/BLAKE3.h>
 
 namespace afterglow::codegen {
 namespace {
@@ -34,33 +34,45 @@ using TripleArgument = std::string;
 /// LLVM for one target, on one thread.
 class Backend {
  public:
-  explicit Backend(const loops::Target& target) : target_(&target) {
+  explicit Backend(const loops::Target& target)
+      : target_(&target),
+        triple_(target.architecture == loops::Architecture::Arm ? "aarch64-unknown-linux-gnu"
+                                                                : "x86_64-unknown-linux-gnu") {
     static std::once_flag registered;
     std::call_once(registered, [] {
       LLVMInitializeX86TargetInfo();
       LLVMInitializeX86Target();
       LLVMInitializeX86TargetMC();
       LLVMInitializeX86AsmPrinter();
+      LLVMInitializeAArch64TargetInfo();
+      LLVMInitializeAArch64Target();
+      LLVMInitializeAArch64TargetMC();
+      LLVMInitializeAArch64AsmPrinter();
     });
     std::string error;
-    const llvm::Target* x86 = llvm::TargetRegistry::lookupTarget(triple_, error);
-    if (x86 == nullptr) unreachable(error);
+    const llvm::Target* architecture = llvm::TargetRegistry::lookupTarget(triple_, error);
+    if (architecture == nullptr) unreachable(error);
+    const std::string features =
+        target.features.empty() ? "" : fmt::format("+{}", fmt::join(target.features, ",+"));
     // No fast-math: only an explicit MulAdd may become a fused multiply-add.
     llvm::TargetOptions options;
     options.MCOptions.AsmVerbose = true;  // marks loops and spills in the text
-    machine_.reset(x86->createTargetMachine(triple_, target.llvm_cpu, "", options,
-                                            llvm::Reloc::PIC_, llvm::CodeModel::Small,
-                                            llvm::CodeGenOptLevel::Default));
+    machine_.reset(architecture->createTargetMachine(triple_, target.llvm_cpu, features, options,
+                                                     llvm::Reloc::PIC_, llvm::CodeModel::Small,
+                                                     llvm::CodeGenOptLevel::Default));
   }
 
-  std::string compile(const loops::Kernel& kernel, llvm::CodeGenFileType output) {
+  std::string compile(const loops::Kernel& kernel, llvm::CodeGenFileType output,
+                      const std::string& name = kEntryName) {
     llvm::LLVMContext context;
     context.setDiscardValueNames(true);
     llvm::Module module("afterglow", context);
     module.setTargetTriple(triple_);
     module.setDataLayout(machine_->createDataLayout());
 
-    llvm::Function* function = translate(kernel, module);
+    llvm::Function* function = translate(kernel, *target_, module);
+    function->setName(name);
+    function->setVisibility(llvm::GlobalValue::HiddenVisibility);
     const std::string vector_bits = fmt::to_string(8 * target_->vector_bytes);
     function->addFnAttr("prefer-vector-width", vector_bits);
     function->addFnAttr("min-legal-vector-width", vector_bits);
@@ -90,29 +102,45 @@ class Backend {
 
  private:
   const loops::Target* target_;
-  TripleArgument triple_{"x86_64-unknown-linux-gnu"};
+  TripleArgument triple_;
   std::unique_ptr<llvm::TargetMachine> machine_;
 };
+
+void in_parallel(size_t count, const loops::Target& target, int threads,
+                 const std::function<void(Backend&, size_t)>& job) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    Backend backend(target);
+    for (size_t i = next++; i < count; i = next++) job(backend, i);
+  };
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < std::min<size_t>(threads, count); ++i) {
+    helpers.push_back(std::async(std::launch::async, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+}
 
 }  // namespace
 
 std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
                                   const loops::Target& target, int threads) {
   std::vector<MachineCode> code(kernels.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    Backend backend(target);
-    for (size_t i = next++; i < kernels.size(); i = next++) {
-      code[i] = link(backend.compile(*kernels[i], llvm::CodeGenFileType::ObjectFile), kEntryName);
-    }
-  };
-  std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < std::min<int64_t>(threads, std::ssize(kernels)); ++i) {
-    helpers.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+  in_parallel(kernels.size(), target, threads, [&](Backend& backend, size_t i) {
+    code[i] = link(backend.compile(*kernels[i], llvm::CodeGenFileType::ObjectFile), kEntryName);
+  });
   return code;
+}
+
+std::vector<std::string> generate_objects(std::span<const loops::Kernel* const> kernels,
+                                          const loops::Target& target, std::string_view prefix,
+                                          int threads) {
+  std::vector<std::string> objects(kernels.size());
+  in_parallel(kernels.size(), target, threads, [&](Backend& backend, size_t i) {
+    objects[i] = backend.compile(*kernels[i], llvm::CodeGenFileType::ObjectFile,
+                                 fmt::format("{}{}", prefix, i));
+  });
+  return objects;
 }
 
 std::string digest(std::string_view bytes) {

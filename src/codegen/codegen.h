@@ -15,6 +15,12 @@ namespace afterglow::codegen {
 std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
                                   const loops::Target& target, int threads);
 
+/// An ELF object for each kernel, for the system's linker. Its function is called `prefix` and the
+/// kernel's position, and is hidden.
+std::vector<std::string> generate_objects(std::span<const loops::Kernel* const> kernels,
+                                          const loops::Target& target, std::string_view prefix,
+                                          int threads);
+
 /// The same code as text, for people and tests.
 std::string assembly(const loops::Kernel& kernel, const loops::Target& target);
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "codegen/arithmetic.h"
+#include "codegen/dot.h"
 
 namespace afterglow::codegen {
 namespace {
@@ -19,8 +20,12 @@ enum Argument : uint8_t { kBuffers, kSizes, kBegin, kEnd, kScratch };
 
 class Translator {
  public:
-  Translator(const Kernel& kernel, llvm::Module& module)
-      : context_(module.getContext()), ir_(context_), values_(kernel.ids), types_(kernel.ids) {
+  Translator(const Kernel& kernel, const Target& target, llvm::Module& module)
+      : target_(target),
+        context_(module.getContext()),
+        ir_(context_),
+        values_(kernel.ids),
+        types_(kernel.ids) {
     llvm::Type* pointer = ir_.getPtrTy();
     llvm::Type* i64 = ir_.getInt64Ty();
     function_ = llvm::Function::Create(
@@ -79,6 +84,11 @@ class Translator {
     return ir_.CreateIntrinsic(
         x->getType(), llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
         {x, values_[s.exponent], x, ir_.getInt16(0xFFFF), ir_.getInt32(kCurrentRounding)});
+  }
+
+  Value* emit(const Dot& s, Type /*unused*/) {
+    return dot(ir_, target_, types_[s.left].element, values_[s.sums], values_[s.left],
+               values_[s.right]);
   }
 
   Value* emit(const Cast& s, Type type) {
@@ -300,6 +310,7 @@ class Translator {
   /// Callers' tensors may start anywhere, and on these CPUs the promise would buy nothing.
   static inline const llvm::Align kUnaligned{};
 
+  const Target& target_;
   llvm::LLVMContext& context_;
   llvm::IRBuilder<> ir_;
   llvm::Function* function_;
@@ -311,8 +322,8 @@ class Translator {
 
 }  // namespace
 
-llvm::Function* translate(const Kernel& kernel, llvm::Module& module) {
-  return Translator(kernel, module).function();
+llvm::Function* translate(const Kernel& kernel, const Target& target, llvm::Module& module) {
+  return Translator(kernel, target, module).function();
 }
 
 }  // namespace afterglow::codegen

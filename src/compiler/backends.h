@@ -1,22 +1,43 @@
-// The back ends. Each takes a verified graph without dead code.
+// The back ends, and the parts that they are made of.
 #pragma once
 
 #include "compiler/compiler.h"
 #include "loops/target.h"
+#include "schedule/schedule.h"
 
 namespace afterglow::compiler {
 
+/// Each takes a verified graph without dead code. That for the CPU must have been optimised.
 Compiled compile_for_cpu(graph::Graph graph, const Options& options);
 Compiled compile_for_interpreter(graph::Graph graph, const Options& options);
 
-/// Runs the passes that make a graph ready for scheduling.
-void optimize(graph::Graph& graph, const loops::Target& target, const Options& options);
+/// Runs the passes that suit every target. Returns the layers if it lowers their precision.
+std::vector<passes::Layer> optimize(graph::Graph& graph, const Options& options);
+/// Runs those that then make the graph ready for scheduling.
+void specialize(graph::Graph& graph, const loops::Target& target, const Options& options);
 
-/// Schedules an optimised graph and generates its code. Small constants are copied, and large ones
-/// too unless the graph owns them.
-Compiled generate_program(const graph::Graph& graph, const loops::Target& target,
-                          const Options& options, bool owns_large_constants);
+/// A program that lacks only its machine code.
+struct Scheduled {
+  std::vector<schedule::Step> steps;
+  std::vector<const loops::Kernel*> kernels;  // the distinct ones
+  runtime::Program program;
+};
 
-runtime::Signature signature_of(const graph::Graph& graph);
+/// Small constants are copied, and large ones too unless the graph owns them.
+Scheduled schedule_program(const graph::Graph& graph, const loops::Target& target,
+                           const Options& options, bool owns_large_constants);
+/// The same with its code, for a target that runs here.
+Scheduled generate_program(const graph::Graph& graph, const loops::Target& target,
+                           const Options& options, bool owns_large_constants);
+Compiled load_program(Scheduled scheduled, const loops::Target& target);
+
+/// Makes room for tensors in one block, has `fill` write them, and shares the block if it can.
+std::vector<Array> fill_block(const std::vector<TensorType>& types,
+                              const std::function<void(std::span<std::byte* const>)>& fill);
+
+/// Gives the outputs from `first_reading` on to the calibration, and the caller the others.
+std::shared_ptr<const runtime::Executable> with_readings_recorded(
+    std::shared_ptr<const runtime::Executable> probed, size_t first_reading,
+    const Options& options);
 
 }  // namespace afterglow::compiler

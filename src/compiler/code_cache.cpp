@@ -3,6 +3,7 @@
 #include "compiler/code_cache.h"
 
 #include <dlfcn.h>
+#include <nlohmann/json.hpp>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +11,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <sstream>
 
@@ -113,9 +113,12 @@ void trim(const fs::path& folder, int64_t most_bytes) try {
 
 std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
                                              const loops::Target& target, const Options& options) {
-  const auto generate = [&] { return codegen::generate(kernels, target, runtime::available_cpus()); };
+  const auto generate = [&] {
+    return codegen::generate(kernels, target, runtime::available_cpus());
+  };
   const fs::path& folder = options.cache_folder;
-  if (kernels.empty() || kBuild.empty() || folder.empty() || !open_folder(folder)) return generate();
+  if (kernels.empty() || kBuild.empty() || folder.empty() || !open_folder(folder))
+    return generate();
 
   std::string subject = fmt::format("{} {}\n", kBuild, target.name);
   for (const loops::Kernel* kernel : kernels) subject += codegen::digest(loops::print(*kernel));

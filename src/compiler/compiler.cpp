@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -10,8 +12,6 @@
 #include "compiler/backends.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
-#include <charconv>
-#include <algorithm>
 
 namespace afterglow::compiler {
 namespace {
@@ -43,14 +43,16 @@ void dump_into(const std::filesystem::path& folder, std::string_view stage, std:
 }  // namespace
 
 Options Options::from_environment(Backend backend) {
-  Options options{.backend = backend, .target = environment("AFTERGLOW_TARGET"),
+  Options options{.backend = backend,
+                  .target = environment("AFTERGLOW_TARGET"),
                   .winograd = environment("AFTERGLOW_WINOGRAD") != "0",
                   .cache_folder = find_cache_folder(),
                   .team = {&runtime::own_threads(), runtime::available_cpus()}};
   if (const std::string limit = environment("AFTERGLOW_CACHE_MB"); !limit.empty()) {
     uint32_t megabytes = 0;
     const auto [end, error] = std::from_chars(limit.data(), limit.data() + limit.size(), megabytes);
-    require(error == std::errc() && *end == 0, "AFTERGLOW_CACHE_MB must be a whole number, not '{}'", limit);
+    require(error == std::errc() && *end == 0,
+            "AFTERGLOW_CACHE_MB must be a whole number, not '{}'", limit);
     options.cache_bytes = int64_t{megabytes} << 20;
   }
   if (const std::string folder = environment("AFTERGLOW_DUMP"); !folder.empty()) {
@@ -60,13 +62,14 @@ Options Options::from_environment(Backend backend) {
 }
 
 runtime::Signature signature_of(const graph::Graph& graph) {
-  runtime::Signature signature{.sizes = graph.sizes()};
+  runtime::Signature signature{.sizes = graph.sizes(), .conditions = graph.conditions()};
   for (const graph::Value input : graph.inputs())
     signature.inputs.push_back({input->name, input.type()});
   for (const graph::Value output : graph.outputs()) signature.outputs.push_back(output.type());
   for (const graph::Value node : graph.nodes()) {
     for (const Expr& size : node.shape()) {
-      if (size.range().low < 0 && std::ranges::count(signature.extents, size) == 0) signature.extents.push_back(size);
+      if (size.range().low < 0 && std::ranges::count(signature.extents, size) == 0)
+        signature.extents.push_back(size);
     }
   }
   return signature;
@@ -78,11 +81,16 @@ Compiled compile(graph::Graph graph, const Options& options) {
     passes::round_to_half(graph, half.saturates, half.spares_biases);
   }
   graph::verify(graph);
-  switch (options.backend) {
-    case Backend::Cpu: return compile_for_cpu(std::move(graph), options);
-    case Backend::Interpreter: return compile_for_interpreter(std::move(graph), options);
-  }
-  unreachable();
+  const size_t outputs = graph.outputs().size();
+  const bool is_interpreted = options.backend == Backend::Interpreter;
+  std::vector<passes::Layer> layers;
+  if (!is_interpreted || options.precision.precision != passes::Precision::Float32)
+    layers = optimize(graph, options);
+  Compiled compiled =
+      (is_interpreted ? compile_for_interpreter : compile_for_cpu)(std::move(graph), options);
+  compiled.report.layers = std::move(layers);
+  compiled.executable = with_readings_recorded(std::move(compiled.executable), outputs, options);
+  return compiled;
 }
 
 }  // namespace afterglow::compiler

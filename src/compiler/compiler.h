@@ -1,21 +1,24 @@
 // From a graph to something that runs.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
+#include "passes/precision.h"
 #include "runtime/executable.h"
-#include <filesystem>
+#include "runtime/program.h"
 
 namespace afterglow::compiler {
 
 enum class Backend : uint8_t {
   Cpu,          // generated code
-  Interpreter,  // the graph as it was imported, evaluated plainly
+  Interpreter,  // evaluated plainly; in float32, as it was imported
 };
 
 /// Rounding of float32 values to float16 between operators.
@@ -30,6 +33,13 @@ struct Options {
   /// Empty means the fastest that this CPU runs.
   std::string target;
   HalfRounding half_rounding;
+  passes::PrecisionOptions precision;
+  /// What probes have measured on this graph. May be null.
+  std::shared_ptr<passes::Calibration> calibration;
+  /// If set, the result stays in float32, and each of its calls adds to `calibration`.
+  std::optional<passes::Probe> probe;
+  /// Whether to fill `Compiled::portable`.
+  bool keeps_graph = false;
   /// Whether 3x3 convolutions may use Winograd's method.
   bool winograd = true;
   /// Where machine code is kept between processes. Empty means nowhere.
@@ -58,7 +68,8 @@ struct Report {
   };
 
   std::string target;
-  std::vector<Kernel> kernels;  // one for each step
+  std::vector<Kernel> kernels;        // one for each step
+  std::vector<passes::Layer> layers;  // if the precision was lowered
   size_t distinct_kernels = 0;
   int64_t code_bytes = 0;
   int64_t constant_bytes = 0;
@@ -73,10 +84,25 @@ struct Compiled {
   std::shared_ptr<const runtime::Executable> preparation;
   /// Which of the graph's inputs it takes.
   std::vector<size_t> prepared_from;
+  /// A graph that computes the same on any target, and shares the executable's weights. Null unless
+  /// it was asked for, and if the work on constants fails.
+  std::shared_ptr<const graph::Graph> portable;
 };
+
+runtime::Signature signature_of(const graph::Graph& graph);
 
 /// The result has its own copy of the constants, so the graph's may be borrowed.
 Compiled compile(graph::Graph graph, const Options& options);
+
+/// A program for the system's linker. It has no `kernels` of its own.
+struct Relocatable {
+  runtime::Program program;
+  /// An ELF object for each kernel, which is called `prefix` and its number.
+  std::vector<std::string> objects;
+};
+
+/// `options.target` need not run on this CPU.
+Relocatable compile_ahead(graph::Graph graph, const Options& options, std::string_view prefix);
 
 /// Runs a preparation. Its outputs lie in one block, in order, which prefetching counts on. Equal
 /// blocks are shared, so that a model which is compiled for many shapes has its weights once.

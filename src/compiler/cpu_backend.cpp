@@ -2,8 +2,11 @@
 // weights, which runs when they change; and the rest, which runs in each call.
 #include <algorithm>
 
+#include "codegen/codegen.h"
 #include "compiler/backends.h"
+#include "compiler/outline.h"
 #include "passes/hoisting.h"
+#include "runtime/streaming.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -11,46 +14,73 @@ namespace {
 using graph::Known;
 using graph::Value;
 
-/// Returns false if a check fails, which is then left for the call to report.
-bool compute_constants(graph::Graph& graph, const loops::Target& target, const Options& options) {
-  const passes::Hoisted hoisted = passes::hoist(graph, Known::WhenCompiled);
-  if (hoisted.results.empty()) return true;
-  std::vector<TensorView> sources;
-  for (const Value source : hoisted.sources) sources.push_back(source->data.view());
-  const Compiled compiled = generate_program(hoisted.graph, target, options, false);
-  std::vector<Array> values;
-  try {
-    values = prepare(*compiled.executable, sources, options.team);
-  } catch (const Error&) {
-    return false;
-  }
+/// Replaces `wanted` by constants and returns their values, or nothing if a check fails. That is
+/// then left for the call to report.
+std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
+                                                    const std::vector<Value>& wanted,
+                                                    const loops::Target& host,
+                                                    const Options& options) {
+  if (wanted.empty()) return std::vector<Array>();
+  const passes::Hoisted hoisted = passes::hoist(graph, wanted, Known::WhenCompiled);
+  const runtime::Program program = generate_program(hoisted.graph, host, options, false).program;
+  bool has_passed = true;
+  std::vector<Array> values =
+      fill_block(program.signature.outputs, [&](std::span<std::byte* const> places) {
+        has_passed = runtime::run_streaming(
+            program, [&](size_t input) { return contents(hoisted.sources[input]); }, places,
+            options.team);
+      });
+  if (!has_passed) return std::nullopt;
   std::vector<Value> constants;
   for (const Array& value : values) constants.push_back(graph.add_constant(value));
-  graph.replace_by_sources(hoisted.results, constants);
-  return true;
+  graph.replace_by_sources(wanted, constants);
+  return values;
 }
 
 }  // namespace
 
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   const loops::Target& target = loops::host_target(options.target);
-  optimize(graph, target, options);
-  const bool owns_constants = compute_constants(graph, target, options);
+  std::optional<Outline> outline;
+  if (options.keeps_graph) outline.emplace(graph);
+  specialize(graph, target, options);
+  const auto constants = compute_constants(
+      graph, outline ? outline->plan(graph) : passes::hoistable(graph, Known::WhenCompiled), target,
+      options);
+  const bool owns_constants = constants.has_value();
 
-  const passes::Hoisted hoisted = passes::hoist(graph, Known::WithWeights);
+  const std::vector<Value> hoistable = passes::hoistable(graph, Known::WithWeights);
+  const passes::Hoisted hoisted = passes::hoist(graph, hoistable, Known::WithWeights);
   std::vector<Value> prepared;
-  for (const Value result : hoisted.results) prepared.push_back(graph.add_weight("", result.type()));
-  graph.replace_by_sources(hoisted.results, prepared);
+  for (const Value result : hoistable) prepared.push_back(graph.add_weight("", result.type()));
+  graph.replace_by_sources(hoistable, prepared);
   if (options.inspect_final) options.inspect_final(graph);
 
-  Compiled compiled = generate_program(graph, target, options, owns_constants);
+  const auto build = [&](const graph::Graph& part) {
+    return load_program(generate_program(part, target, options, owns_constants), target);
+  };
+  Compiled compiled = build(graph);
+  if (outline && constants) compiled.portable = std::move(*outline).finish(*constants);
   if (prepared.empty()) return compiled;
-  compiled.preparation = generate_program(hoisted.graph, target, options, owns_constants).executable;
+  compiled.preparation = build(hoisted.graph).executable;
   for (const Value source : hoisted.sources) {
-    compiled.prepared_from.push_back(std::ranges::find(graph.inputs(), source) - graph.inputs().begin());
+    compiled.prepared_from.push_back(std::ranges::find(graph.inputs(), source) -
+                                     graph.inputs().begin());
   }
-  for (const Value value : prepared) compiled.report.constant_bytes += byte_size(value.type()).value();
+  for (const Value value : prepared)
+    compiled.report.constant_bytes += byte_size(value.type()).value();
   return compiled;
+}
+
+Relocatable compile_ahead(graph::Graph graph, const Options& options, std::string_view prefix) {
+  const loops::Target& target = loops::find_target(options.target);
+  optimize(graph, options);
+  specialize(graph, target, options);
+  const auto constants = compute_constants(graph, passes::hoistable(graph, Known::WhenCompiled),
+                                           loops::host_target(), options);
+  Scheduled scheduled = schedule_program(graph, target, options, constants.has_value());
+  return {std::move(scheduled.program),
+          codegen::generate_objects(scheduled.kernels, target, prefix, runtime::available_cpus())};
 }
 
 }  // namespace afterglow::compiler

@@ -1,8 +1,8 @@
+#include <unordered_map>
 #include <unordered_set>
 
 #include "compiler/backends.h"
 #include "interpreter/interpreter.h"
-#include <unordered_map>
 
 namespace afterglow::compiler {
 namespace {
@@ -11,8 +11,8 @@ using graph::Value;
 
 class Interpreted final : public runtime::Executable {
  public:
-  explicit Interpreted(graph::Graph graph)
-      : graph_(std::move(graph)), signature_(signature_of(graph_)) {}
+  explicit Interpreted(std::shared_ptr<const graph::Graph> graph)
+      : graph_(std::move(graph)), signature_(signature_of(*graph_)) {}
 
   const runtime::Signature& signature() const override { return signature_; }
 
@@ -20,7 +20,7 @@ class Interpreted final : public runtime::Executable {
     const Sizes sizes = signature_.bind(call.inputs, call.given_sizes);
     std::vector<Array> inputs;
     for (const TensorView& input : call.inputs) inputs.emplace_back(input, nullptr);
-    const std::vector<Array> outputs = interpreter::run(graph_, inputs, sizes, call.step_seconds);
+    const std::vector<Array> outputs = interpreter::run(*graph_, inputs, sizes, call.step_seconds);
     ensure(call.outputs.size() == outputs.size(), "every output has room");
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Array& output = outputs[i];
@@ -30,7 +30,7 @@ class Interpreted final : public runtime::Executable {
   }
 
  private:
-  graph::Graph graph_;
+  std::shared_ptr<const graph::Graph> graph_;
   runtime::Signature signature_;
 };
 
@@ -40,8 +40,8 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
   if (options.inspect_final) options.inspect_final(graph);
   std::unordered_set<Value> copies;
   graph.rewrite([&](Value node) -> Value {
-    if (!node.is(graph::Op::Constant) || copies.erase(node) > 0) return {};
-    return *copies.insert(graph.add_constant(node->data.clone())).first;
+    if (!is_constant(node) || copies.erase(node) > 0) return {};
+    return *copies.insert(graph.add_constant(contents(node).clone())).first;
   });
 
   Report report{.target = "interpreter"};
@@ -54,9 +54,17 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
       if (numbers.contains(operand)) sources.push_back(numbers[operand]);
     }
     numbers.emplace(node, report.kernels.size());
-    report.kernels.push_back({std::string(name_of(node)), node.type(), "", {*node->origin}, sources, multiply_adds(node)});
+    report.kernels.push_back({std::string(name_of(node)),
+                              node.type(),
+                              "",
+                              {*node->origin},
+                              sources,
+                              multiply_adds(node)});
   }
-  return {std::make_shared<const Interpreted>(std::move(graph)), std::move(report)};
+  const auto shared = std::make_shared<const graph::Graph>(std::move(graph));
+  return {.executable = std::make_shared<const Interpreted>(shared),
+          .report = std::move(report),
+          .portable = options.keeps_graph ? shared : nullptr};
 }
 
 }  // namespace afterglow::compiler

@@ -18,7 +18,9 @@ loops::Kernel multiply_add_loop(const loops::Target& target, int64_t tasks) {
   const int lanes = target.lanes();
   const loops::Pointer sink = b.scratch(DType::F32, kChains * lanes);
   b.tasks(tasks, [&](const Expr& task) {
-    const auto number = [&](const Expr& n) { return b.splat(b.convert(b.index(n), DType::F32), lanes); };
+    const auto number = [&](const Expr& n) {
+      return b.splat(b.convert(b.index(n), DType::F32), lanes);
+    };
     std::vector<loops::Variable> sums;
     for (int64_t i = 0; i < kChains; ++i) sums.push_back(b.variable(number(task + i)));
     const loops::Value term = number(task + 1);
@@ -39,9 +41,10 @@ double measure_peak(const std::string& target_name, runtime::Team team) {
   const loops::Target& target = loops::host_target(target_name);
   const int64_t tasks = int64_t{32} * team.size;
   const loops::Kernel kernel = multiply_add_loop(target, tasks);
-  const auto executable = runtime::load({.kernels = codegen::generate(std::array{&kernel}, target, 1),
-                                         .steps = {{.kernel = 0, .tasks = tasks}},
-                                         .scratch_bytes = kernel.scratch_bytes});
+  const auto executable =
+      runtime::load({.kernels = codegen::generate(std::array{&kernel}, target, 1),
+                     .steps = {{.kernel = 0, .tasks = tasks}},
+                     .scratch_bytes = kernel.scratch_bytes});
   std::chrono::duration<double> best = std::chrono::hours(1);
   for (int i = 0; i < kTries; ++i) {
     const Clock::time_point start = Clock::now();

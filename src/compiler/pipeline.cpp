@@ -2,37 +2,71 @@
 #include "graph/text.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
-#include "schedule/schedule.h"
 
 namespace afterglow::compiler {
+namespace {
 
-void optimize(graph::Graph& graph, const loops::Target& target, const Options& options) {
-  using namespace passes;
-  Packer packer{.panel_width = std::bind_front(schedule::panel_width, std::cref(target))};
-  if (options.winograd) packer.winograd_points = std::bind_front(schedule::winograd_points, std::cref(target));
-  const auto pack = [&](graph::Graph& g) { pack_weights(g, packer); };
-  const std::vector<std::pair<std::string_view, std::function<void(graph::Graph&)>>> pipeline = {
-      {"imported", eliminate_dead_code},
-      {"simplified", simplify},
-      {"folded", fold_constants},
-      {"shared", eliminate_common_subexpressions},
-      {"attention", match_attention},
-      {"layouts", propagate_layouts},
-      {"folded", fold_constants},  // per-channel constants have followed the layout
-      {"batch-norms", fold_batch_norms},
-      {"packed", pack},
-      {"layouts", propagate_layouts},  // packing pads some inputs
-      {"simplified", simplify},
-      {"shared", eliminate_common_subexpressions},  // a weight used twice is packed once
-      {"folded", fold_constants},
-  };
+using namespace passes;
+using Pipeline = std::vector<std::pair<std::string_view, std::function<void(graph::Graph&)>>>;
 
+void run(const Pipeline& pipeline, graph::Graph& graph, const Options& options) {
   constexpr int64_t kMostElementsShown = 16;
   for (const auto& [stage, pass] : pipeline) {
     pass(graph);
     graph::verify(graph);
     if (options.dump) options.dump(stage, graph::print(graph, kMostElementsShown));
   }
+}
+
+}  // namespace
+
+std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
+  std::vector<Layer> layers;
+  const auto lower = [&](graph::Graph& g) {
+    if (options.probe) {
+      add_probe(g, *options.probe, options.precision, *options.calibration);
+    } else {
+      layers = lower_precision(g, options.precision,
+                               options.calibration ? *options.calibration : Calibration());
+    }
+  };
+  run(
+      {
+          {"imported", eliminate_dead_code},
+          {"simplified", simplify},
+          {"folded", fold_constants},
+          {"shared", eliminate_common_subexpressions},
+          {"attention", match_attention},
+          {"layouts", propagate_layouts},
+          {"folded", fold_constants},  // per-channel constants have followed the layout
+          {"quantized", match_quantized_products},
+          {"batch-norms", fold_batch_norms},
+          {"precision", lower},
+          {"simplified", simplify},
+          {"layouts", propagate_layouts},
+          {"folded", fold_constants},
+          {"shared", eliminate_common_subexpressions},
+      },
+      graph, options);
+  return layers;
+}
+
+void specialize(graph::Graph& graph, const loops::Target& target, const Options& options) {
+  Packer packer{.panel_width = std::bind_front(schedule::panel_width, std::cref(target)),
+                .byte_dot = target.byte_dot,
+                .has_bfloat16_dot = target.has_bfloat16_dot,
+                .converts_float16 = target.converts_float16};
+  if (options.winograd)
+    packer.winograd_points = std::bind_front(schedule::winograd_points, std::cref(target));
+  run(
+      {
+          {"packed", [&](graph::Graph& g) { pack_weights(g, packer); }},
+          {"layouts", propagate_layouts},  // packing pads some inputs
+          {"simplified", simplify},
+          {"shared", eliminate_common_subexpressions},  // a weight used twice is packed once
+          {"folded", fold_constants},
+      },
+      graph, options);
 }
 
 }  // namespace afterglow::compiler

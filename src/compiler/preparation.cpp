@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/buffer.h"
-#include "compiler/compiler.h"
+#include "compiler/backends.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -26,26 +26,38 @@ Buffer shared(Buffer block, int64_t bytes) {
 
 }  // namespace
 
-std::vector<Array> prepare(const runtime::Executable& preparation,
-                           std::span<const TensorView> weights, runtime::Team team) {
-  const std::vector<TensorType>& types = preparation.signature().outputs;
+std::vector<Array> fill_block(const std::vector<TensorType>& types,
+                              const std::function<void(std::span<std::byte* const>)>& fill) {
   Ints offsets{0};
-  for (const TensorType& type : types) offsets.push_back(offsets.back() + aligned(byte_size(type).value()));
+  for (const TensorType& type : types)
+    offsets.push_back(offsets.back() + aligned(byte_size(type).value()));
   Buffer block = allocate(offsets.back());
   std::vector<std::byte*> places;
   for (size_t i = 0; i < types.size(); ++i) {
     places.push_back(block.get() + offsets[i]);
+  }
+  fill(places);
+  // Only now, as touching a huge page makes all of it resident.
+  for (size_t i = 0; i < types.size(); ++i) {
     std::fill(places[i] + byte_size(types[i]).value(), block.get() + offsets[i + 1], std::byte{});
   }
-  preparation.run({.inputs = weights, .outputs = places, .team = team});
   block = shared(std::move(block), offsets.back());
 
   std::vector<Array> outputs;
   for (size_t i = 0; i < types.size(); ++i) {
     const Ints shape = to_ints(types[i].shape);
-    outputs.emplace_back(TensorView{types[i].dtype, block.get() + offsets[i], shape, contiguous_strides(shape)}, block);
+    outputs.emplace_back(
+        TensorView{types[i].dtype, block.get() + offsets[i], shape, contiguous_strides(shape)},
+        block);
   }
   return outputs;
+}
+
+std::vector<Array> prepare(const runtime::Executable& preparation,
+                           std::span<const TensorView> weights, runtime::Team team) {
+  return fill_block(preparation.signature().outputs, [&](std::span<std::byte* const> places) {
+    preparation.run({.inputs = weights, .outputs = places, .team = team});
+  });
 }
 
 }  // namespace afterglow::compiler

@@ -3,11 +3,10 @@
 
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
+#include "compiler/code_cache.h"
 #include "runtime/runner.h"
 #include "schedule/memory.h"
 #include "schedule/schedule.h"
-#include "passes/passes.h"
-#include "compiler/code_cache.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -21,10 +20,11 @@ void place_constants(Steps steps, bool owns_large_constants, runtime::Program& p
                      Locations& locations) {
   for (const schedule::Step& step : steps) {
     for (const Value read : step.reads) {
-      if (!read.is(graph::Op::Constant) || locations.contains(read)) continue;
+      if (!is_constant(read) || locations.contains(read)) continue;
       locations.emplace(read, Location{Location::Space::Constant, std::ssize(program.constants)});
-      const bool is_ours = owns_large_constants && read->data.numel() > passes::kMostFoldedElements;
-      program.constants.push_back(is_ours ? read->data : read->data.clone());
+      const Array data = contents(read);
+      const bool is_ours = owns_large_constants && data.numel() > graph::kMostFoldedElements;
+      program.constants.push_back(is_ours ? data : data.clone());
     }
   }
 }
@@ -69,7 +69,8 @@ Report describe(Steps steps, const runtime::Program& program, const loops::Targe
                 .distinct_kernels = program.kernels.size(),
                 .arena_bytes = program.arena_bytes};
   for (const MachineCode& code : program.kernels) report.code_bytes += std::ssize(code.bytes);
-  for (const Array& data : program.constants) report.constant_bytes += byte_size(data.type()).value();
+  for (const Array& data : program.constants)
+    report.constant_bytes += byte_size(data.type()).value();
   std::unordered_map<Value, size_t> producers;
   for (const schedule::Step& step : steps) {
     Report::Kernel kernel{step.kind, step.result.type(), step.decisions};
@@ -92,23 +93,32 @@ Report describe(Steps steps, const runtime::Program& program, const loops::Targe
 
 }  // namespace
 
-Compiled generate_program(const graph::Graph& graph, const loops::Target& target,
-                          const Options& options, bool owns_large_constants) {
-  const std::vector<schedule::Step> steps = schedule::make_steps(graph, target);
-  runtime::Program program{.signature = signature_of(graph)};
-  Locations locations = place_values(graph, steps, program);
-  place_constants(steps, owns_large_constants, program, locations);
-  const auto kernels = add_steps(steps, std::move(locations), program);
+Scheduled schedule_program(const graph::Graph& graph, const loops::Target& target,
+                           const Options& options, bool owns_large_constants) {
+  Scheduled result{.steps = schedule::make_steps(graph, target),
+                   .program = {.signature = signature_of(graph)}};
+  Locations locations = place_values(graph, result.steps, result.program);
+  place_constants(result.steps, owns_large_constants, result.program, locations);
+  result.kernels = add_steps(result.steps, std::move(locations), result.program);
   if (options.dump) {
-    for (const loops::Kernel* kernel : kernels) {
+    for (const loops::Kernel* kernel : result.kernels) {
       options.dump("loops", loops::print(*kernel));
       options.dump("assembly", codegen::assembly(*kernel, target));
     }
   }
-  program.kernels = cached_machine_code(kernels, target, options);
+  return result;
+}
 
-  Report report = describe(steps, program, target);
-  return {runtime::load(std::move(program)), std::move(report)};
+Scheduled generate_program(const graph::Graph& graph, const loops::Target& target,
+                           const Options& options, bool owns_large_constants) {
+  Scheduled result = schedule_program(graph, target, options, owns_large_constants);
+  result.program.kernels = cached_machine_code(result.kernels, target, options);
+  return result;
+}
+
+Compiled load_program(Scheduled scheduled, const loops::Target& target) {
+  Report report = describe(scheduled.steps, scheduled.program, target);
+  return {runtime::load(std::move(scheduled.program)), std::move(report)};
 }
 
 }  // namespace afterglow::compiler

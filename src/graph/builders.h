@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.h"
 #include "base/operand.h"
+#include "graph/graph.h"
 
 namespace afterglow::graph {
 

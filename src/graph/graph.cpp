@@ -19,12 +19,16 @@ Expr multiply_adds(Value node) {
   const Expr taps = numel(to_shape(node->attributes.window));
   switch (node->op) {
     case Op::MatMul:
-    case Op::PackedMatMul: return results * node.operand(0).size(-1);
+    case Op::PackedMatMul:
+    case Op::NibbleMatMul:
+    case Op::PackedNibbleMatMul: return results * node.operand(0).size(-1);
     case Op::Conv: return results * taps * node.operand(1).size(1);
     case Op::DepthwiseConv: return results * taps;
     case Op::PackedConv:
-    case Op::WinogradConv: return results * taps * node.operand(1).size(-2);
-    case Op::Attention: return (results + numel(node.operand(0).shape())) * node.operand(1).size(-2);
+    case Op::WinogradConv:
+      return results * taps * node.operand(1).size(-2) * node->attributes.interleave;
+    case Op::Attention:
+      return (results + numel(node.operand(0).shape())) * node.operand(1).size(-2);
     default: return 0;
   }
 }
@@ -32,6 +36,7 @@ Expr multiply_adds(Value node) {
 Graph::Graph(Graph&& other) noexcept
     : nodes_(std::move(other.nodes_)),
       sizes_(std::move(other.sizes_)),
+      conditions_(std::move(other.conditions_)),
       inputs_(std::move(other.inputs_)),
       outputs_(std::move(other.outputs_)),
       origin_(std::move(other.origin_)) {
@@ -62,6 +67,20 @@ Value Graph::add_constant(Array data) {
   return constant;
 }
 
+Value Graph::add_deferred(const TensorType& type, Fetch fetch) {
+  const Value deferred =
+      add(Op::Deferred, {}, {.dtype = type.dtype, .shape = to_shape(to_ints(type.shape))});
+  deferred.node_->fetch = std::move(fetch);
+  return deferred;
+}
+
+Array contents(Value constant) {
+  if (constant.is(Op::Constant)) return constant->data;
+  Array data = constant->fetch();
+  ensure(data.type() == constant.type(), "a deferred constant has its type");
+  return data;
+}
+
 Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
   std::vector<TensorType> types;
   for (const Value operand : operands) {
@@ -79,7 +98,8 @@ Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
   nodes_.push_back(std::make_unique<Node>(Node{.op = op,
                                                .operands = std::move(operands),
                                                .attributes = std::move(attributes),
-                                               .type = std::move(type), .known = known,
+                                               .type = std::move(type),
+                                               .known = known,
                                                .origin = origin_,
                                                .graph = this}));
   return Value(nodes_.back().get());
@@ -88,6 +108,13 @@ Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
 void Graph::add_output(Value value) {
   ++value.node_->uses;
   outputs_.push_back(value);
+}
+
+std::vector<Value> Graph::remove_outputs_from(size_t first) {
+  std::vector<Value> removed = trimmed(outputs_, static_cast<int64_t>(first), 0);
+  for (const Value value : removed) --value.node_->uses;
+  outputs_.resize(first);
+  return removed;
 }
 
 std::vector<Value> Graph::nodes() const {

@@ -26,6 +26,10 @@ struct Origin {
 /// Such as "aten::conv2d in layer1.0.conv1 at resnet.py:97".
 std::string to_string(const Origin& origin);
 
+/// Constants up to this size are looked at and folded by the passes. Beyond it, generating a kernel
+/// is quicker than interpreting.
+inline constexpr int64_t kMostFoldedElements = 4096;
+
 /// When a value is first known, from early to late.
 enum class Known : uint8_t {
   WhenCompiled,  // it follows from constants
@@ -60,6 +64,9 @@ class Value {
   Node* node_ = nullptr;
 };
 
+/// Gives a deferred constant's elements, as often as it is called.
+using Fetch = std::function<Array()>;
+
 struct Node {
   Op op;
   std::vector<Value> operands;
@@ -68,6 +75,7 @@ struct Node {
   Known known = Known::WhenCalled;
   std::string name;  // an input's
   Array data;        // a constant's
+  Fetch fetch;       // a deferred one's
   std::shared_ptr<const Origin> origin;
 
   Graph* graph;
@@ -88,6 +96,10 @@ inline std::string_view name_of(Value node) {
   return node.is(Op::Map) ? to_string(node->attributes.fn) : to_string(node->op);
 }
 
+inline bool is_constant(Value node) { return node.is(Op::Constant) || node.is(Op::Deferred); }
+/// The elements of either kind of constant.
+Array contents(Value constant);
+
 /// How many a product takes by the direct method. 0 for any other node.
 Expr multiply_adds(Value node);
 
@@ -105,18 +117,26 @@ class Graph {
 
   /// Declares an integer that is known only at run time, such as a dimension.
   Expr add_size(std::string name, Range range);
+  /// Declares another graph's size here too.
+  void share_size(const Expr& size) { sizes_.push_back(size); }
+  /// Limits the graph to the sizes for which `margin` is not negative.
+  void add_condition(const Expr& margin) { conditions_.push_back(margin); }
   Value add_input(std::string name, const TensorType& type);
   /// An input that seldom changes, so that work on it alone is worth keeping between calls.
   Value add_weight(std::string name, const TensorType& type);
   Value add_constant(Array data);
+  Value add_deferred(const TensorType& type, Fetch fetch);
   /// Checks the operands and infers the type, so that a bad graph fails where it is made.
   Value add(Op op, std::vector<Value> operands, Attributes attributes = {});
   void add_output(Value value);
+  /// Their nodes stay until unused ones are next erased.
+  std::vector<Value> remove_outputs_from(size_t first);
 
   /// New nodes get this origin.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
 
   const std::vector<Expr>& sizes() const { return sizes_; }
+  const std::vector<Expr>& conditions() const { return conditions_; }
   const std::vector<Value>& inputs() const { return inputs_; }
   const std::vector<Value>& outputs() const { return outputs_; }
   /// Operands come before their users.
@@ -140,6 +160,7 @@ class Graph {
 
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Expr> sizes_;
+  std::vector<Expr> conditions_;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
   std::shared_ptr<const Origin> origin_ = std::make_shared<const Origin>();

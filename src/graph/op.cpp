@@ -210,18 +210,37 @@ TensorType depthwise_conv(Types in, const Attributes& a) {
   return pool(in, a);
 }
 
-void require_panels(const Expr& panels, const Expr& width, const Expr& columns) {
-  require(width.value() > 0 && !always_lt(columns, 0) && panels == ceil_div(columns, width),
-          "the panels do not hold {} columns", columns);
+/// The dtype in which a packed product sums.
+DType sum_type(Types in, const Attributes& a) {
+  const auto [left, right] = std::pair(in[0].dtype, in[1].dtype);
+  if (a.interleave != 1) {
+    if (left == DType::BF16 && right == left && a.interleave == 2) return DType::F32;
+    require(is_byte(left) && right == DType::I8 && (a.interleave == 2 || a.interleave == 4),
+            "no dot instruction takes these operands");
+    return DType::I32;
+  }
+  const bool is_narrow = is_half(right) || right == DType::I8;
+  if (compute_type(left) == DType::F32 && (is_narrow || right == DType::F32)) return DType::F32;
+  require_domain(Domain::Numbers, in.first(2));
+  return left;
+}
+
+void require_panels(const Expr& panels, const Expr& row, const Attributes& a) {
+  const Expr width = row / a.interleave;
+  require(width.value() > 0 && width * a.interleave == row && !always_lt(a.columns, 0) &&
+              panels == ceil_div(a.columns, width),
+          "the panels do not hold {} columns", a.columns);
 }
 
 TensorType packed_conv(Types in, const Attributes& a) {
-  require_domain(Domain::Numbers, in);
+  const DType dtype = sum_type(in, a);
   const Shape& w = in[1].shape;
   require(w.size() > 4 && trimmed(w, 2, 2) == to_shape(a.window), "the weight is not the window's");
-  require(w[0] * w[w.size() - 2] == channels_of(in[0]), "the weight does not fit the channels");
-  require_panels(w[1], w.back(), a.columns);
-  return windowed(in[0], a, w[0] * a.columns);
+  require(w[0] * w[w.size() - 2] * a.interleave == channels_of(in[0]),
+          "the weight does not fit the channels");
+  require(in.size() == 2 || in[2] == TensorType{in[0].dtype, {}}, "the fill must be like a pixel");
+  require_panels(w[1], w.back(), a);
+  return windowed({dtype, in[0].shape}, a, w[0] * a.columns);
 }
 
 TensorType winograd_conv(Types in, const Attributes& a) {
@@ -232,7 +251,8 @@ TensorType winograd_conv(Types in, const Attributes& a) {
   const auto is_known = [](const Expr& points) { return points == 4 || points == 6; };
   require(u.size() == 5 && is_known(u[1]) && is_known(u[2]) && u[3] == channels_of(in[0]),
           "the weight is not a transform for these channels");
-  require_panels(u[0], u.back(), a.columns);
+  require(a.interleave == 1, "the weight cannot be interleaved");
+  require_panels(u[0], u.back(), a);
   return windowed(in[0], a, a.columns);
 }
 
@@ -249,11 +269,34 @@ TensorType matmul(Types in, const Attributes& /*unused*/) {
 }
 
 TensorType packed_matmul(Types in, const Attributes& a) {
-  require_domain(Domain::Numbers, in);
+  const DType dtype = sum_type(in, a);
   const Shape& b = in[1].shape;
   require(b.size() >= 3, "needs panels");
-  require_panels(b[b.size() - 3], b.back(), a.columns);
-  return product(in[0], joined(trimmed(b, 0, 3), {b[b.size() - 2], a.columns}));
+  require_panels(b[b.size() - 3], b.back(), a);
+  return product({dtype, in[0].shape},
+                 joined(trimmed(b, 0, 3), {b[b.size() - 2] * a.interleave, a.columns}));
+}
+
+TensorType nibble_matmul(Types in, const Attributes& /*unused*/) {
+  require(
+      in[0].dtype == DType::F32 && in[1].dtype == DType::U8 && rank(in[1]) == 2 && rank(in[2]) == 3,
+      "needs floats, levels and grids");
+  const int64_t groups = in[2].shape[0].value();
+  require(in[2] == TensorType{DType::BF16, {groups, 2, in[1].shape[1].value()}} && groups > 0 &&
+              in[1].shape[0].value() % groups == 0,
+          "the grids do not fit the levels");
+  return product(in[0], {in[1].shape[0] * 2, in[1].shape[1]});
+}
+
+TensorType packed_nibble_matmul(Types in, const Attributes& a) {
+  const auto [levels, grids] = std::tie(in[1].shape, in[2].shape);
+  require(levels.size() == 3 && grids.size() == 4 && levels[0] == grids[0] &&
+              levels[2] == grids[3] && a.interleave == 1,
+          "needs panels");
+  require_panels(levels[0], levels[2], a);
+  return nibble_matmul(std::array{in[0], TensorType{in[1].dtype, {levels[1], a.columns}},
+                                  TensorType{in[2].dtype, {grids[1], grids[2], a.columns}}},
+                       a);
 }
 
 TensorType attention(Types in, const Attributes& /*unused*/) {
@@ -263,7 +306,8 @@ TensorType attention(Types in, const Attributes& /*unused*/) {
   require(trimmed(q, 0, 2) == trimmed(k, 0, 2) && q.back() == k.back() &&
               trimmed(k, 0, 1) == trimmed(v, 0, 1),
           "the queries, keys and values do not fit each other");
-  require(in[3].shape.empty() && in[4].shape.empty(), "the scale and the masked weight must have rank 0");
+  require(in[3].shape.empty() && in[4].shape.empty(),
+          "the scale and the masked weight must have rank 0");
   if (in.size() == 6) {
     const Shape scores = joined(trimmed(k, 0, 1), {q[q.size() - 2]});
     require(in[5].shape.size() == q.size() && broadcast_shapes(scores, in[5].shape) == scores,
@@ -288,6 +332,7 @@ using enum Category;
 constexpr auto kTable = std::to_array<Row>({
     {Op::Input, "input", Source, 0, 0, source},
     {Op::Constant, "constant", Source, 0, 0, source},
+    {Op::Deferred, "deferred", Source, 0, 0, source},
     {Op::Iota, "iota", Computed, 0, 0, iota},
     {Op::Map, "map", Computed, 1, 3, map},
     {Op::Convert, "convert", Computed, 1, 1, convert},
@@ -318,10 +363,12 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::SumPool, "sum_pool", Anchor, 1, 1, pool},
     {Op::Conv, "conv", Anchor, 2, 2, conv},
     {Op::DepthwiseConv, "depthwise_conv", Anchor, 2, 2, depthwise_conv},
-    {Op::PackedConv, "packed_conv", Anchor, 2, 2, packed_conv},
+    {Op::PackedConv, "packed_conv", Anchor, 2, 3, packed_conv},
     {Op::WinogradConv, "winograd_conv", Anchor, 2, 2, winograd_conv},
     {Op::MatMul, "matmul", Anchor, 2, 2, matmul},
     {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
+    {Op::NibbleMatMul, "nibble_matmul", Anchor, 3, 3, nibble_matmul},
+    {Op::PackedNibbleMatMul, "packed_nibble_matmul", Anchor, 3, 3, packed_nibble_matmul},
     {Op::Attention, "attention", Anchor, 5, 6, attention},
 });
 
@@ -332,6 +379,11 @@ const Row& row(Op op) { return kTable.at(static_cast<size_t>(op)); }
 std::string_view to_string(Op op) { return row(op).name; }
 
 Category category(Op op) { return row(op).category; }
+
+bool is_packed(Op op) {
+  return op == Op::DepthwiseConv || op == Op::PackedConv || op == Op::WinogradConv ||
+         op == Op::PackedMatMul || op == Op::PackedNibbleMatMul;
+}
 
 std::optional<Op> parse_op(std::string_view name) {
   const auto* found = std::ranges::find(kTable, name, &Row::name);

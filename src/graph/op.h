@@ -13,6 +13,8 @@ namespace afterglow::graph {
 enum class Op : uint8_t {
   Input,
   Constant,
+  /// A constant that is fetched only when it is needed, so that not all are in memory at once.
+  Deferred,
   /// `starts[0]`, `starts[0] + 1`, ... as i64, in a vector of `shape`.
   Iota,
 
@@ -71,8 +73,9 @@ enum class Op : uint8_t {
   Conv,
   /// (x, w[window..., channel])
   DepthwiseConv,
-  /// (x, w[group, panel, window..., channel of the group, column of the panel]), with `columns`
-  /// output channels in each group. The last panel is padded.
+  /// (x, w[group, panel, window..., channel of the group, column of the panel], fill), with
+  /// `columns` output channels in each group. The last panel is padded. Taps outside x read the
+  /// scalar `fill`, if there is one. The operands may be narrow, as for PackedMatMul.
   PackedConv,
   /// (x, u[panel, point down, point across, channel, column of the panel]): a 3x3 convolution with
   /// steps of 1, whose filters have been transformed as in winograd.h.
@@ -80,11 +83,19 @@ enum class Op : uint8_t {
 
   /// (a[batch..., m, k], b[batch..., k, n]). Batch axes of size 1 broadcast.
   MatMul,
-  /// (a, b[batch..., panel, k, column of the panel]), with n = `columns`.
+  /// (a, b[batch..., panel, k, column of the panel]), with n = `columns`. 8-bit integers are summed
+  /// in i32, and floats times 16-bit floats or i8 in f32. For a dot instruction, each column of b
+  /// holds `interleave` steps of k side by side.
   PackedMatMul,
-  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, bias[batch..., s, l]):
-  /// softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose scores
-  /// are all -inf has the weights `masked`, which is 0 or NaN.
+  /// (a[m, k], levels[k / 2, n], grids[group of k, 2, n]): a product with 4-bit weights. A byte
+  /// holds two steps of k, the first in its low half. A grid is a bf16 step and the value of level
+  /// 0.
+  NibbleMatMul,
+  /// (a, levels[panel, k / 2, column of the panel], grids[panel, group, 2, column of the panel])
+  PackedNibbleMatMul,
+  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, bias[batch..., s,
+  /// l]): softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose
+  /// scores are all -inf has the weights `masked`, which is 0 or NaN.
   Attention,
 };
 
@@ -99,6 +110,7 @@ struct Attributes {
   Ints dilations;
   Ints window;
   Expr columns = 0;
+  int64_t interleave = 1;
 
   bool operator==(const Attributes&) const = default;
 };
@@ -114,6 +126,7 @@ void for_each_attribute(const Visitor& visit) {
   visit("dilations", &Attributes::dilations);
   visit("window", &Attributes::window);
   visit("columns", &Attributes::columns);
+  visit("interleave", &Attributes::interleave);
 }
 
 /// How a primitive relates its elements to its operands', which decides how it fuses.
@@ -127,6 +140,9 @@ enum class Category : uint8_t {
 std::string_view to_string(Op op);
 std::optional<Op> parse_op(std::string_view name);
 Category category(Op op);
+
+/// Whether it reads weights in a layout that was chosen for one target.
+bool is_packed(Op op);
 
 /// The type of the result. Throws Error if the operands or attributes do not fit `op`.
 TensorType infer_type(Op op, std::span<const TensorType> operands, const Attributes& attributes);

@@ -9,6 +9,16 @@
 namespace afterglow::graph {
 namespace {
 
+// Far above what real models need, and low enough that the compiler's arithmetic cannot overflow.
+constexpr size_t kMostNodes = 1'000'000;
+constexpr size_t kMostSizes = 256;
+constexpr size_t kMostAxes = 64;
+constexpr int kMostNesting = 64;
+constexpr size_t kMostTerms = 256;
+constexpr int64_t kLargestStep = int64_t{1} << 40;
+constexpr int64_t kMostTaps = int64_t{1} << 24;
+constexpr int64_t kMostBytes = int64_t{1} << 40;
+
 /// Splits one line into words, numbers and punctuation.
 class Scanner {
  public:
@@ -62,12 +72,21 @@ class Scanner {
     return list;
   }
 
+  /// Skips `[...]`, if that comes next.
+  bool accept_ellipsis() {
+    constexpr std::string_view kEllipsis = "[...]";
+    if (peek() != '[' || !rest_.starts_with(kEllipsis)) return false;
+    rest_.remove_prefix(kEllipsis.size());
+    return true;
+  }
+
   template <typename ReadItem>
-  auto list(const ReadItem& read_item) {
+  auto list(const ReadItem& read_item, size_t most = kMostAxes) {
     std::vector<decltype(read_item())> items;
     expect('[');
     while (!accept(']')) {
       if (!items.empty()) expect(',');
+      require(items.size() < most, "a list of axes is longer than the limit of {}", most);
       items.push_back(read_item());
     }
     return items;
@@ -75,7 +94,7 @@ class Scanner {
 
   template <typename T>
   std::vector<T> numbers() {
-    return list([this] { return number<T>(); });
+    return list([this] { return number<T>(); }, SIZE_MAX);
   }
 
   [[noreturn]] void unexpected(std::string_view wanted) {
@@ -87,8 +106,22 @@ class Scanner {
   std::string_view rest_;
 };
 
+/// Empty tensors count as if their other axes were there.
+void check_size(const TensorType& type) {
+  require(type.shape.size() <= kMostAxes, "a rank of {} is over the limit of {}", type.shape.size(),
+          kMostAxes);
+  int64_t bytes = size_of(type.dtype);
+  for (const Expr& size : type.shape) {
+    const int64_t least = std::max<int64_t>(size.range().low, 1);
+    require(least <= kMostBytes / bytes, "{} is over the limit of {} bytes", type, kMostBytes);
+    bytes *= least;
+  }
+}
+
 class Parser {
  public:
+  explicit Parser(const Supplement& supplement) : supplement_(&supplement) {}
+
   Graph parse(std::string_view text) && {
     for (int line = 1; !text.empty(); ++line) {
       const size_t end = std::min(text.find('\n'), text.size());
@@ -97,6 +130,8 @@ class Parser {
       try {
         if (!in_.at_end()) statement();
         if (!in_.at_end()) in_.unexpected("the end of the line");
+      } catch (const FormatError&) {
+        throw;  // the supplement's, which has nothing to do with this line
       } catch (const Error& error) {
         fail("line {}: {}", line, error.what());
       }
@@ -106,17 +141,19 @@ class Parser {
   }
 
  private:
-  static constexpr int kMostNesting = 64;
-
   void statement() {
     require(!returned_, "nothing may follow the return statement");
     if (in_.accept('%')) {
       const std::string name(in_.word());
       require(!values_.contains(name), "%{} is defined twice", name);
       in_.expect('=');
-      values_.emplace(name, node(name));
+      require(values_.size() < kMostNodes, "the graph is over the limit of {} nodes", kMostNodes);
+      if (supplement_->origin) graph_.set_origin(supplement_->origin());
+      check_size(values_.emplace(name, node(name)).first->second.type());
     } else if (const std::string_view keyword = in_.word(); keyword == "size") {
       size_declaration();
+    } else if (keyword == "require") {
+      graph_.add_condition(sum(0));
     } else {
       require(keyword == "return", "unknown statement '{}'", keyword);
       for (const Value output : operands()) graph_.add_output(output);
@@ -130,6 +167,10 @@ class Parser {
     require(in_.word() == "in", "expected 'in' after the size's name");
     const Ints range = in_.numbers<int64_t>();
     require(range.size() == 2, "a range is [lowest, highest]");
+    require(std::isdigit(static_cast<unsigned char>(name[0])) == 0,
+            "a size's name starts with a letter");
+    require(sizes_.size() < kMostSizes, "the graph is over the limit of {} sizes", kMostSizes);
+    require(-Range::kInfinity <= range[0] && range[1] <= Range::kInfinity, "a range is too wide");
     sizes_.emplace(name, graph_.add_size(name, {range[0], range[1]}));
   }
 
@@ -138,14 +179,17 @@ class Parser {
     if (word == "weight") return graph_.add_weight(name, type());
     const std::optional<Fn> fn = parse_fn(word);
     const std::optional<Op> op = fn ? Op::Map : parse_op(word);
-    if (!op) fail("unknown operation '{}'", word);
-    if (op == Op::Input) return graph_.add_input(name, type());
+    if (!op || op == Op::Deferred || (op == Op::Map && !fn)) fail("unknown operation '{}'", word);
+    if (op == Op::Input)
+      return graph_.add_input(supplement_->input_name ? supplement_->input_name() : name, type());
     if (op == Op::Constant) return constant();
 
     std::vector<Value> inputs = operands();
     Attributes attributes;
     if (fn) attributes.fn = *fn;
     while (!in_.at_end() && in_.peek() != ':') attribute(attributes);
+    require(!always_lt(kMostTaps, numel(to_shape(attributes.window))),
+            "a window is over the limit of {} taps", kMostTaps);
     const Value result = graph_.add(*op, std::move(inputs), std::move(attributes));
     if (!in_.at_end()) {
       const TensorType stated = type();
@@ -155,9 +199,10 @@ class Parser {
   }
 
   Value constant() {
+    if (supplement_->constant && in_.accept_ellipsis())
+      return supplement_->constant(graph_, type());
     Scanner list = in_.defer_list();
     const TensorType stated = type();
-    infer_type(Op::Constant, {}, {.shape = stated.shape});
     const auto build = [&](const auto& values) {
       require(numel(stated.shape) == std::ssize(values), "{} values do not fill {}", values.size(),
               stated);
@@ -198,6 +243,7 @@ class Parser {
     in_.expect(':');
     read(result.dtype);
     read(result.shape);
+    check_size(infer_type(Op::Input, {}, {.dtype = result.dtype, .shape = result.shape}));
     return result;
   }
 
@@ -207,10 +253,20 @@ class Parser {
     if (!found) fail("unknown dtype '{}'", name);
     dtype = *found;
   }
-  void read(Ints& ints) { ints = in_.numbers<int64_t>(); }
+  void read(int64_t& number) { number = step(); }
+  void read(Ints& ints) {
+    ints = in_.list([this] { return step(); });
+  }
   void read(Expr& expr) { expr = sum(0); }
   void read(Shape& shape) {
     shape = in_.list([this] { return sum(0); });
+  }
+
+  int64_t step() {
+    const auto number = in_.number<int64_t>();
+    require(-kLargestStep <= number && number <= kLargestStep, "{} is over the limit of {}", number,
+            kLargestStep);
+    return number;
   }
 
   Expr sum(int depth) {
@@ -218,6 +274,8 @@ class Parser {
     while (in_.peek() == '+' || in_.peek() == '-') {
       in_.accept('+');
       result += product(depth);
+      require(result.terms().size() <= kMostTerms, "a size is over the limit of {} terms",
+              kMostTerms);
     }
     return result;
   }
@@ -230,7 +288,7 @@ class Parser {
         result *= factor(depth);
       } else {
         in_.expect('/');
-        result = result / factor(depth);
+        result = result / factor(++depth);  // each division nests the dividend
       }
     }
     return result * sign;
@@ -252,6 +310,7 @@ class Parser {
     return result;
   }
 
+  const Supplement* supplement_;
   Graph graph_;
   Scanner in_{""};
   std::map<std::string, Value, std::less<>> values_;
@@ -261,6 +320,8 @@ class Parser {
 
 }  // namespace
 
-Graph parse(std::string_view text) { return Parser().parse(text); }
+Graph parse(std::string_view text, const Supplement& supplement) {
+  return Parser(supplement).parse(text);
+}
 
 }  // namespace afterglow::graph

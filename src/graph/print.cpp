@@ -40,9 +40,15 @@ class Names {
   int64_t next_number_ = 0;
 };
 
+std::string_view keyword(Value node) {
+  if (node.is(Op::Input) && node->known == Known::WithWeights) return "weight";
+  return is_constant(node) ? "constant" : name_of(node);
+}
+
 std::string details(Value node, int64_t most_elements) {
   if (node.is(Op::Input)) return "";
   if (node.is(Op::Constant)) return " " + elements(node->data, most_elements);
+  if (node.is(Op::Deferred)) return " [...]";
   if (node.is(Op::Convert)) return fmt::format(" dtype={}", node.dtype());
   std::string text;
   const Attributes defaults;
@@ -60,11 +66,11 @@ std::string print(const Graph& graph, int64_t most_elements) {
   for (const Expr& size : graph.sizes()) {
     text += fmt::format("size {} in [{}, {}]\n", size, size.range().low, size.range().high);
   }
+  for (const Expr& margin : graph.conditions()) text += fmt::format("require {}\n", margin);
   Names names;
   for (const Value node : graph.nodes()) {
     const std::string operands = names.list(node->operands);
-    const bool is_weight = node.is(Op::Input) && node->known == Known::WithWeights;
-    text += fmt::format("{} = {}{}{} : {}\n", names[node], is_weight ? "weight" : name_of(node), operands,
+    text += fmt::format("{} = {}{}{} : {}\n", names[node], keyword(node), operands,
                         details(node, most_elements), node.type());
   }
   return text + "return" + names.list(graph.outputs()) + "\n";

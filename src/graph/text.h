@@ -7,9 +7,12 @@
 //   %2 = reduce_sum %1 axes=[1] : f32[n, 1]    # a comment
 //   return %2
 //
-// An input that seldom changes is spelled `weight`. Only inputs and constants need their type. Any other is checked if it is given.
+// An input that seldom changes is spelled `weight`. Only inputs and constants need their type, and
+// any other is checked if it is given. `require n - 2` limits the sizes to where that is at least
+// 0.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -17,13 +20,23 @@
 
 namespace afterglow::graph {
 
-/// Constants with more than `most_elements` elements show as `[...]`, which does not parse back.
+/// Deferred constants, and those with more than `most_elements` elements, show as `[...]`.
 std::string print(const Graph& graph, int64_t most_elements = INT64_MAX);
 
 /// For Graphviz.
 std::string to_dot(const Graph& graph);
 
-/// Throws Error with the line and the cause.
-Graph parse(std::string_view text);
+/// What the text leaves out.
+struct Supplement {
+  /// Adds the next of the constants that show as `[...]`.
+  std::function<Value(Graph&, const TensorType&)> constant;
+  /// Of the next node.
+  std::function<std::shared_ptr<const Origin>()> origin;
+  /// Of the next input, in place of its name in the text.
+  std::function<std::string()> input_name;
+};
+
+/// Throws Error with the line and the cause, also for a graph beyond the limits in docs/format.md.
+Graph parse(std::string_view text, const Supplement& supplement = {});
 
 }  // namespace afterglow::graph

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
-#include <unordered_set>
 
 namespace afterglow::graph {
 

@@ -1,10 +1,10 @@
 #include "interpreter/interpreter.h"
 
+#include <chrono>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "interpreter/primitives.h"
-#include <chrono>
 
 namespace afterglow::interpreter {
 
@@ -17,7 +17,8 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
   if (numel(to_shape(step.shape)) == 0) return {node.dtype(), step.shape};
   switch (node->op) {
     case Op::Input: break;
-    case Op::Constant: return node->data;
+    case Op::Constant:
+    case Op::Deferred: return contents(node);
     case Op::Iota: return iota(step);
     case Op::Map: return map(step);
     case Op::Convert: return convert(step);
@@ -52,14 +53,16 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::PackedConv:
     case Op::WinogradConv: return convolve(step);
     case Op::MatMul:
-    case Op::PackedMatMul: return matmul(step);
+    case Op::PackedMatMul:
+    case Op::NibbleMatMul:
+    case Op::PackedNibbleMatMul: return matmul(step);
     case Op::Attention: return attention(step);
   }
   unreachable("an input is not evaluated");
 }
 
-std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
-                       const Sizes& sizes, std::span<double> seconds) {
+std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs, const Sizes& sizes,
+                       std::span<double> seconds) {
   using Clock = std::chrono::steady_clock;
   struct Live {
     Array array;

@@ -94,8 +94,15 @@ Array scatter(const Step& step) {
   });
 }
 
-Array unpack(const Array& packed, int64_t panel_axis, int64_t columns) {
+Array unpack(Array packed, int64_t panel_axis, int64_t columns, int64_t interleave) {
   const int64_t rank = std::ssize(packed.shape());
+  if (interleave != 1) {
+    const Ints shape = packed.shape();
+    const int64_t width = shape.back() / interleave;
+    packed = packed.reshaped(joined(trimmed(shape, 0, 1), {width, interleave}))
+                 .transposed(joined(axis_range(0, rank - 1), {rank, rank - 1}))
+                 .reshaped(joined(trimmed(shape, 0, 2), {shape[rank - 2] * interleave, width}));
+  }
   const Ints others = joined(axis_range(0, panel_axis), axis_range(panel_axis + 1, rank - 1));
   const Ints outer = pick(packed.shape(), others);
   return packed.transposed(joined(others, {panel_axis, rank - 1}))

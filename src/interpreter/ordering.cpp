@@ -12,7 +12,8 @@ Array scan(const Step& step) {
   return in_wide_type(dtype, [&]<typename T>(T) {
     std::vector<T> values = step.in[0].template values<T>();
     for (size_t i = 0; i < values.size(); ++i) {
-      if (i % step.shape.back() != 0) values[i] = apply(graph::combiner(step.node->op), dtype, values[i - 1], values[i]);
+      if (i % step.shape.back() != 0)
+        values[i] = apply(graph::combiner(step.node->op), dtype, values[i - 1], values[i]);
     }
     return step.result(values);
   });

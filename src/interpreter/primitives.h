@@ -78,6 +78,6 @@ Array matmul(const Step& step);
 Array attention(const Step& step);
 
 /// Undoes packing: [..., panel, k..., column] becomes [..., k..., columns].
-Array unpack(const Array& packed, int64_t panel_axis, int64_t columns);
+Array unpack(Array packed, int64_t panel_axis, int64_t columns, int64_t interleave = 1);
 
 }  // namespace afterglow::interpreter

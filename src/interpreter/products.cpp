@@ -28,6 +28,33 @@ Array swap_matrix_axes(const Array& x) {
   return x.transposed(joined(axis_range(0, rank - 2), {rank - 1, rank - 2}));
 }
 
+Array decode_nibbles(const Array& levels, const Array& grids) {
+  const std::vector<int64_t> bytes = levels.values<int64_t>();
+  const std::vector<double> numbers = grids.values<double>();
+  const int64_t depth = 2 * levels.shape()[0];
+  const int64_t columns = levels.shape()[1];
+  std::vector<double> weights;
+  for (int64_t k = 0; k < depth; ++k) {
+    const double* grid = &numbers[k / (depth / grids.shape()[0]) * 2 * columns];
+    for (int64_t n = 0; n < columns; ++n) {
+      const int64_t level = (bytes[(k / 2 * columns) + n] >> (k % 2 * 4)) & 15;
+      weights.push_back((static_cast<double>(level) * grid[n]) + grid[columns + n]);
+    }
+  }
+  return Array::from(DType::F32, {depth, columns}, weights);
+}
+
+/// The right operand of any matmul, as [batch..., k, n].
+Array right_matrix(const Step& step) {
+  const auto plain = [&](const Array& operand) {
+    if (!is_packed(step.node->op)) return operand;
+    return unpack(operand, std::ssize(step.shape) - 2, step.shape.back(),
+                  step.attributes().interleave);
+  };
+  return step.in.size() == 3 ? decode_nibbles(plain(step.in[1]), plain(step.in[2]))
+                             : plain(step.in[1]);
+}
+
 }  // namespace
 
 Array matmul(const Step& step) {
@@ -36,10 +63,8 @@ Array matmul(const Step& step) {
   const int64_t columns = step.shape.back();
   const int64_t depth = step.in[0].shape().back();
   const Array a = step.in[0].broadcast_to(joined(batch, {rows, depth}));
-  const Array b = step.node.is(graph::Op::PackedMatMul)
-                      ? unpack(step.in[1], std::ssize(batch), columns)
-                      : step.in[1];
-  return in_wide_type(a.dtype(), [&]<typename T>(T) {
+  const Array b = right_matrix(step);
+  return in_wide_type(step.node.dtype(), [&]<typename T>(T) {
     return step.result(
         multiply(a.values<T>(), b.broadcast_to(joined(batch, {depth, columns})), rows));
   });

@@ -1,5 +1,7 @@
-#include "interpreter/primitives.h"
+#include <optional>
+
 #include "graph/winograd.h"
+#include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
 namespace {
@@ -8,9 +10,10 @@ using graph::Op;
 
 int64_t product(const Ints& sizes) { return numel(to_shape(sizes)).value(); }
 
-/// Calls `visit(output pixel, tap, input pixel)`, all row-major, for each tap inside the input.
+/// Calls `visit(output pixel, tap, input pixel)`, all row-major, for each tap inside the input. The
+/// others are skipped, or visit the pixel `outside`.
 template <typename Visit>
-void for_each_tap(const Step& step, const Visit& visit) {
+void for_each_tap(const Step& step, const Visit& visit, std::optional<int64_t> outside = {}) {
   const graph::Attributes& a = step.attributes();
   const Ints input = trimmed(step.in[0].shape(), 1, 1);
   const Ints output = trimmed(step.shape, 1, 1);
@@ -33,7 +36,11 @@ void for_each_tap(const Step& step, const Visit& visit) {
         pixel_digits /= output[axis];
         tap_digits /= a.window[axis];
       }
-      if (inside) visit(pixel, tap, source + (pixel_digits * stride));
+      if (inside) {
+        visit(pixel, tap, source + (pixel_digits * stride));
+      } else if (outside) {
+        visit(pixel, tap, *outside);
+      }
     }
   }
 }
@@ -68,7 +75,8 @@ Array grouped_weight(const Step& step) {
   }
   if (step.node.is(Op::PackedConv)) {
     const int64_t columns = step.attributes().columns.value();
-    return unpack(w, 1, columns).reshaped({w.shape()[0], taps, w.shape().rbegin()[1], columns});
+    const Array plain = unpack(w, 1, columns, step.attributes().interleave);
+    return plain.reshaped({w.shape()[0], taps, plain.shape().rbegin()[1], columns});
   }
   const int64_t groups = step.in[0].shape().back() / w.shape()[1];
   return w.reshaped({groups, w.shape()[0] / groups, w.shape()[1], taps}).transposed({0, 3, 2, 1});
@@ -100,10 +108,15 @@ Array convolve(const Step& step) {
   const int64_t inputs = weight.shape()[2];
   const int64_t outputs = weight.shape()[3];
   return in_wide_type(step.node.dtype(), [&]<typename T>(T) {
-    const std::vector<T> x = step.in[0].template values<T>();
+    std::vector<T> x = step.in[0].template values<T>();
     const std::vector<T> w = weight.values<T>();
     std::vector<T> y(product(step.shape));
-    for_each_tap(step, [&](int64_t pixel, int64_t tap, int64_t source) {
+    std::optional<int64_t> filled;
+    if (step.in.size() == 3) {
+      filled = std::ssize(x) / (groups * inputs);
+      x.insert(x.end(), groups * inputs, step.in[2].template values<T>()[0]);
+    }
+    const auto add_tap = [&](int64_t pixel, int64_t tap, int64_t source) {
       for (int64_t group = 0; group < groups; ++group) {
         const std::span<T> sums =
             std::span(y).subspan(((pixel * groups) + group) * outputs, outputs);
@@ -112,7 +125,8 @@ Array convolve(const Step& step) {
                      &w[((((group * taps) + tap) * inputs) + c) * outputs]);
         }
       }
-    });
+    };
+    for_each_tap(step, add_tap, filled);
     return step.result(y);
   });
 }

@@ -84,6 +84,10 @@ Value Builder::ldexp(Value value, Value exponent) {
   return define(value.type, Ldexp{value.id, exponent.id});
 }
 
+Value Builder::dot(Value sums, Value left, Value right) {
+  return define(sums.type, Dot{sums.id, left.id, right.id});
+}
+
 Value Builder::convert(Value value, DType dtype) {
   if (value.type.element == dtype) return value;
   return define({dtype, value.type.lanes}, Cast{Cast::Kind::Convert, value.id});

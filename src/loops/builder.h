@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/operand.h"
 #include "loops/ir.h"
 #include "loops/target.h"
-#include "base/operand.h"
 
 namespace afterglow::loops {
 
@@ -53,6 +53,7 @@ class Builder {
   Expr bind(Value value, Range range);
   Value apply(Fn fn, const std::vector<Value>& operands);
   Value ldexp(Value value, Value exponent);
+  Value dot(Value sums, Value left, Value right);
   Value convert(Value value, DType dtype);
   Value bits(Value value, DType dtype);
   Value splat(Value value, int lanes);

@@ -49,6 +49,13 @@ struct Ldexp {
   Id value;
   Id exponent;
 };
+/// Adds to each lane of `sums` the dot product of `left` with that lane's run of `right`. Runs are
+/// 32 bits long. Integer sums are exact.
+struct Dot {
+  Id sums;
+  Id left;
+  Id right;
+};
 /// To the statement's type.
 struct Cast {
   enum class Kind : uint8_t { Convert, Bits, Splat };
@@ -134,9 +141,9 @@ struct Check {
   int number;
 };
 
-using Operation = std::variant<Literal, LaneNumbers, Evaluate, Apply, Ldexp, Cast, Shuffle, Bind,
-                               Parameter, Scratch, Advance, Choose, Load, Store, Prefetch, Declare,
-                               Read, Assign, For, If, Check>;
+using Operation = std::variant<Literal, LaneNumbers, Evaluate, Apply, Ldexp, Dot, Cast, Shuffle,
+                               Bind, Parameter, Scratch, Advance, Choose, Load, Store, Prefetch,
+                               Declare, Read, Assign, For, If, Check>;
 
 struct Statement {
   Id id;  // kNone if it defines nothing

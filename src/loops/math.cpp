@@ -34,8 +34,7 @@ Value scale(Value x, Value n) {
   const auto power = [&](Value e) {
     return b.bits((e + kExponentBias) << kMantissaBits, DType::F32);
   };
-  // Adding 1.5 * 2^23 leaves n in the low bits.
-  const Value whole = b.bits(n + 0x1.8p23, DType::I32) - 0x4B400000;
+  const Value whole = round_small(n);
   const Value half = whole >> 1;
   return x * power(half) * power(whole - half);
 }
@@ -112,11 +111,16 @@ Value compute(Fn fn, const std::vector<Value>& operands) {
 Value normal_exp(Value x) {
   if (x.type.element != DType::F32) return compute(Fn::Exp, {x});
   Builder& b = *x.builder;
-  constexpr double kShifter = 0x1.8p23 + kExponentBias;  // leaves n's exponent field in the low bits
-  x = minimum(maximum(x, -88), 89);                      // n from -127, for 0, to 128, for infinity
+  constexpr double kShifter =
+      0x1.8p23 + kExponentBias;      // leaves n's exponent field in the low bits
+  x = minimum(maximum(x, -88), 89);  // n from -127, for 0, to 128, for infinity
   const Value shifted = mul_add(x, std::numbers::log2e, kShifter);
-  return exp_of_rest(x, shifted - kShifter) * b.bits(b.bits(shifted, DType::I32) << kMantissaBits, DType::F32);
+  return exp_of_rest(x, shifted - kShifter) *
+         b.bits(b.bits(shifted, DType::I32) << kMantissaBits, DType::F32);
 }
+
+// Adding 1.5 * 2^23 leaves the integer in the low bits.
+Value round_small(Value x) { return x.builder->bits(x + 0x1.8p23, DType::I32) - 0x4B400000; }
 
 Value fold_lanes(Fn fn, Value vector) {
   Builder& b = *vector.builder;

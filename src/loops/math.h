@@ -13,8 +13,12 @@ namespace afterglow::loops {
 Value compute(Fn fn, const std::vector<Value>& operands);
 
 /// exp(x) for where it is added to 1 or more, or divided by such a sum. In float32, results below
-/// the normal range may be 0 and those in its last octave infinite, which saves a third of the work.
+/// the normal range may be 0 and those in its last octave infinite, which saves a third of the
+/// work.
 Value normal_exp(Value x);
+
+/// The nearest i32 to a float32 below 2^22 in size, with halves going to the even neighbour.
+Value round_small(Value x);
 
 /// Folds a vector's lanes into one scalar.
 Value fold_lanes(Fn fn, Value vector);

@@ -24,6 +24,7 @@ class Printer {
   void operator()(const Evaluate& s) { write("index {}", s.expr); }
   void operator()(const Apply& s) { write("{} %{}", s.fn, fmt::join(s.operands, ", %")); }
   void operator()(const Ldexp& s) { write("ldexp %{}, %{}", s.value, s.exponent); }
+  void operator()(const Dot& s) { write("dot %{}, %{}, %{}", s.sums, s.left, s.right); }
   void operator()(const Cast& s) {
     constexpr std::array kNames{"convert", "bits", "splat"};
     write("{} %{}", kNames.at(static_cast<size_t>(s.kind)), s.operand);

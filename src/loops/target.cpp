@@ -1,83 +1,127 @@
 #include "loops/target.h"
 
 #include <algorithm>
-#include <array>
-#include <vector>
+#include <map>
 
 #include "base/error.h"
+#include "base/shape.h"
 
 namespace afterglow::loops {
 namespace {
 
-bool has_avx2() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-         __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+bool host_has(std::string_view feature) {
+  static const std::map<std::string_view, int> kFeatures = {
+      {"avx2", __builtin_cpu_supports("avx2")},
+      {"fma", __builtin_cpu_supports("fma")},
+      {"bmi", __builtin_cpu_supports("bmi")},
+      {"bmi2", __builtin_cpu_supports("bmi2")},
+      {"avxvnni", __builtin_cpu_supports("avxvnni")},
+      {"avx512f", __builtin_cpu_supports("avx512f")},
+      {"avx512bw", __builtin_cpu_supports("avx512bw")},
+      {"avx512dq", __builtin_cpu_supports("avx512dq")},
+      {"avx512vl", __builtin_cpu_supports("avx512vl")},
+      {"avx512vnni", __builtin_cpu_supports("avx512vnni")},
+      {"avx512bf16", __builtin_cpu_supports("avx512bf16")},
+  };
+  return kFeatures.at(feature) != 0;
 }
 
-bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+Target with_dots(Target target, std::string_view name,
+                 const std::vector<std::string_view>& features, DType byte_dot) {
+  target.extends = std::exchange(target.name, name);
+  target.features = joined(target.features, features);
+  target.byte_dot = byte_dot;
+  target.has_bfloat16_dot = target.has("avx512bf16");
+  return target;
 }
 
-constexpr int64_t kKiB = 1024;
+// The tiles come out as 6x64 floats for AVX-512, 6x16 for AVX2 and NEON, and 5x8 for SSE2.
+std::vector<Target> describe_targets() {
+  constexpr int64_t kKiB = 1024;
+  const Target baseline{.name = "baseline",
+                        .llvm_cpu = "x86-64",
+                        .vector_bytes = 16,
+                        .vector_registers = 16,
+                        .spare_registers = 3,
+                        .tile_vectors = 2,
+                        .converts_float16 = false,
+                        .l2_bytes = 256 * kKiB};
+  const Target avx2{.name = "avx2",
+                    .llvm_cpu = "x86-64-v3",
+                    .features = {"avx2", "fma", "bmi", "bmi2"},
+                    .vector_bytes = 32,
+                    .vector_registers = 16,
+                    .tile_vectors = 2,
+                    .unrolled_steps = 4,
+                    .l2_bytes = 512 * kKiB};
+  const Target avx512{
+      .name = "avx512",
+      .llvm_cpu = "x86-64-v4",
+      .features = joined(avx2.features, {"avx512f", "avx512bw", "avx512dq", "avx512vl"}),
+      .vector_bytes = 64,
+      .vector_registers = 32,
+      .tile_vectors = 4,
+      .has_ldexp = true,
+      .l2_bytes = 1024 * kKiB};
+  const Target armv8{.name = "armv8",
+                     .architecture = Architecture::Arm,
+                     .llvm_cpu = "generic",
+                     .vector_bytes = 16,
+                     .vector_registers = 32,
+                     .spare_registers = 2,
+                     .tile_vectors = 4,
+                     .l2_bytes = 512 * kKiB};
+  const Target avx512_bf16 =
+      with_dots(avx512, "avx512_bf16", {"avx512vnni", "avx512bf16"}, DType::U8);
 
-// The tiles come out as 6x64, 6x16 and 5x8 floats.
-constexpr auto kTargets = std::to_array<Target>({
-    {.name = "avx512",
-     .llvm_cpu = "x86-64-v4",
-     .vector_bytes = 64,
-     .vector_registers = 32,
-     .spare_registers = 1,
-     .tile_vectors = 4,
-     .has_ldexp = true,
-     .l2_bytes = 1024 * kKiB,
-     .runs_here = has_avx512},
-    {.name = "avx2",
-     .llvm_cpu = "x86-64-v3",
-     .vector_bytes = 32,
-     .vector_registers = 16,
-     .spare_registers = 1,
-     .tile_vectors = 2,
-     .unrolled_steps = 4,
-     .has_ldexp = false,
-     .l2_bytes = 512 * kKiB,
-     .runs_here = has_avx2},
-    {.name = "baseline",
-     .llvm_cpu = "x86-64",
-     .vector_bytes = 16,
-     .vector_registers = 16,
-     .spare_registers = 3,
-     .tile_vectors = 2,
-     .has_ldexp = false,
-     .l2_bytes = 256 * kKiB,
-     .runs_here = [] { return true; }},
-    // Never the default. It lets a CPU without AVX-512 test that target's schedules.
-    {.name = "avx512_on_avx2",
-     .llvm_cpu = "x86-64-v3",
-     .vector_bytes = 64,
-     .vector_registers = 32,
-     .spare_registers = 1,
-     .tile_vectors = 4,
-     .has_ldexp = false,
-     .l2_bytes = 1024 * kKiB,
-     .runs_here = [] { return has_avx2() && !has_avx512(); }},
-});
+  // Never the default. It lets a CPU without AVX-512 test those targets' schedules.
+  Target emulated = avx512_bf16;
+  emulated.name = "avx512_on_avx2";
+  emulated.llvm_cpu = avx2.llvm_cpu;
+  emulated.features = avx2.features;
+  emulated.has_ldexp = false;
+  emulated.extends = "";
+
+  return {avx512_bf16, with_dots(avx512, "avx512_vnni", {"avx512vnni"}, DType::U8),
+          avx512,      with_dots(avx2, "avx2_vnni", {"avxvnni"}, DType::U8),
+          avx2,        baseline,
+          emulated,    with_dots(armv8, "neon", {"dotprod"}, DType::I8),
+          armv8};
+}
 
 }  // namespace
 
-std::span<const Target> all_targets() { return kTargets; }
+bool Target::has(std::string_view feature) const {
+  return std::ranges::count(features, feature) > 0;
+}
 
-const Target& host_target(std::string_view name) {
+bool Target::runs_here() const {
+  if (architecture != Architecture::X86) return false;
+  const bool is_needless = name == "avx512_on_avx2" && host_has("avx512f");
+  return !is_needless && std::ranges::all_of(features, host_has);
+}
+
+std::span<const Target> all_targets() {
+  static const std::vector<Target> kTargets = describe_targets();
+  return kTargets;
+}
+
+const Target& find_target(std::string_view name) {
   std::vector<std::string_view> known;
-  for (const Target& target : kTargets) {
-    if (name.empty() ? target.runs_here() : name == target.name) {
-      require(target.runs_here(), "this CPU cannot run the target '{}'; its best is '{}'", name,
-              std::ranges::find_if(kTargets, [](const Target& t) { return t.runs_here(); })->name);
-      return target;
-    }
+  for (const Target& target : all_targets()) {
+    if (name == target.name) return target;
     known.push_back(target.name);
   }
   fail("unknown target '{}'; the targets are {}", name, fmt::join(known, ", "));
+}
+
+const Target& host_target(std::string_view name) {
+  const Target& best = *std::ranges::find_if(all_targets(), &Target::runs_here);
+  if (name.empty()) return best;
+  const Target& target = find_target(name);
+  require(target.runs_here(), "this CPU cannot run the target '{}'; its best is '{}'", name,
+          best.name);
+  return target;
 }
 
 }  // namespace afterglow::loops

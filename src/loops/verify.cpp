@@ -68,6 +68,12 @@ class Verifier {
   void check(const Ldexp& s) const {
     ensure(use(s.value) == type_ && use(s.exponent) == type_, "ldexp keeps its type");
   }
+  void check(const Dot& s) const {
+    const Type left = use(s.left);
+    ensure(use(s.sums) == type_ && left.lanes * size_of(left.element) == 4 &&
+               use(s.right).lanes == type_.lanes * left.lanes,
+           "a dot product has 32 bits for each sum");
+  }
   void check(const Cast& s) const {
     const Type from = use(s.operand);
     ensure(s.kind == Cast::Kind::Splat ? from == Type{type_.element} : from.lanes == type_.lanes,

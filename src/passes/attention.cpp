@@ -1,9 +1,9 @@
 // softmax(scale * q k' + bias) v, written out with matmuls, becomes one primitive.
+#include <cmath>
 #include <limits>
 
 #include "graph/builders.h"
 #include "passes/passes.h"
-#include <cmath>
 
 namespace afterglow::passes {
 namespace {
@@ -67,13 +67,16 @@ class Scores {
   Value bias_;
 };
 
-Value transposed(Value matrices) { return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1); }
+Value transposed(Value matrices) {
+  return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1);
+}
 
 Value match(Value node) {
   if (!node.is(Op::MatMul) || node->known != Known::WhenCalled) return {};
   Value weights = node.operand(0);
   if (trimmed(weights.shape(), 0, 2) != trimmed(node.shape(), 0, 2)) return {};
-  while (weights.is(Op::Reshape) && weights->uses == 1 && keeps_matrices(weights.shape(), weights.operand(0).shape())) {
+  while (weights.is(Op::Reshape) && weights->uses == 1 &&
+         keeps_matrices(weights.shape(), weights.operand(0).shape())) {
     weights = weights.operand(0);
   }
   if (!weights.is(Op::Softmax) || weights->uses != 1) return {};
@@ -84,11 +87,14 @@ Value match(Value node) {
   const auto batched = [&](Value product, size_t position) {
     const Value x = product.operand(position);
     const Shape matrix{x.size(-2), x.size(-1)};
-    return reshape(broadcast(x, joined(trimmed(product.shape(), 0, 2), matrix)), joined(batch, matrix));
+    return reshape(broadcast(x, joined(trimmed(product.shape(), 0, 2), matrix)),
+                   joined(batch, matrix));
   };
-  std::vector<Value> operands{batched(scores.product(), 0), transposed(batched(scores.product(), 1)), batched(node, 1),
-                              scores.scale(), scalar_like(node, std::numeric_limits<double>::quiet_NaN())};
-  if (const Value bias = scores.bias()) operands.push_back(transposed(with_rank(bias, weights.rank())));
+  std::vector<Value> operands{
+      batched(scores.product(), 0), transposed(batched(scores.product(), 1)), batched(node, 1),
+      scores.scale(), scalar_like(node, std::numeric_limits<double>::quiet_NaN())};
+  if (const Value bias = scores.bias())
+    operands.push_back(transposed(with_rank(bias, weights.rank())));
   return reshape(node.graph().add(Op::Attention, std::move(operands)), node.shape());
 }
 

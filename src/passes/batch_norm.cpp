@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/narrow.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -10,10 +11,11 @@ using namespace graph;
 
 namespace {
 
-/// A convolution or matmul with a fixed weight, and with no other user that would keep it alive.
+/// A convolution or matmul with a fixed weight, and with no other user that would keep it alive. A
+/// narrow weight could not stay so if it were scaled.
 bool is_weighted(Value x) {
   return (x.is(Op::Conv) || x.is(Op::MatMul)) && x->uses == 1 && is_float(x.dtype()) &&
-         x.operand(1)->known != Known::WhenCalled;
+         x.operand(1)->known != Known::WhenCalled && !is_widened(x.operand(1));
 }
 
 /// Whether `node` is `fn(x, c)` for a fixed `c` that varies along the last axis at most, and is

@@ -24,12 +24,20 @@ Array known_value(Value value) {
   return value.operand(0)->data.broadcast_to(to_ints(value.shape()));
 }
 
-bool is_large(Value value) { return numel(value.shape()).value() > kMostFoldedElements; }
+bool is_large(Value value) { return numel(value.shape()).value() > graph::kMostFoldedElements; }
+
+/// Kernels can read a matrix of weights as it is.
+bool widens_matrix(Value node) {
+  if (!node.is(Op::Convert) || size_of(node.dtype()) != 4) return false;
+  const DType from = node.operand(0).dtype();
+  return (is_half(from) || is_byte(from)) && std::ranges::count(node.shape(), 1) + 2 <= node.rank();
+}
 
 Value fold(Value node) {
   if (category(node->op) == graph::Category::Source || node.is(Op::Broadcast)) return {};
   if (!is_static(node) || !std::ranges::all_of(node->operands, is_known)) return {};
-  if (is_large(node) || std::ranges::any_of(node->operands, is_large)) return {};
+  if (widens_matrix(node) || is_large(node) || std::ranges::any_of(node->operands, is_large))
+    return {};
   std::vector<Array> operands(node->operands.size());
   std::ranges::transform(node->operands, operands.begin(), known_value);
   try {

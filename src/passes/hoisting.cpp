@@ -1,22 +1,20 @@
 #include "passes/hoisting.h"
 
-#include <unordered_map>
+#include <algorithm>
 #include <unordered_set>
 
-#include "passes/passes.h"
-#include <ranges>
-#include <algorithm>
+#include "graph/copy.h"
 
 namespace afterglow::passes {
-namespace {
 
 using namespace graph;
 
-bool is_large_constant(Value node) {
-  return node.is(Op::Constant) && node->data.numel() > kMostFoldedElements;
+static bool is_large_constant(Value node) {
+  return node.is(Op::Deferred) ||
+         (node.is(Op::Constant) && node->data.numel() > kMostFoldedElements);
 }
 
-std::vector<Value> find_results(const Graph& graph, Known when) {
+std::vector<Value> hoistable(const Graph& graph, Known when) {
   std::vector<Value> results;
   std::unordered_set<Value> seen;
   const auto need = [&](Value value) {
@@ -34,32 +32,17 @@ std::vector<Value> find_results(const Graph& graph, Known when) {
   return results;
 }
 
-}  // namespace
-
-Hoisted hoist(const Graph& graph, Known when) {
-  Hoisted hoisted{.results = find_results(graph, when)};
-  const std::vector<Value> nodes = graph.nodes();
-  std::unordered_set<Value> needed(hoisted.results.begin(), hoisted.results.end());
-  for (const Value node : nodes | std::views::reverse) {
-    if (needed.contains(node)) needed.insert(node->operands.begin(), node->operands.end());
-  }
-
-  std::unordered_map<Value, Value> copies;
-  for (const Value node : nodes) {
-    if (!needed.contains(node)) continue;
-    hoisted.graph.set_origin(node->origin);
-    if (node.is(Op::Input) || (when == Known::WhenCompiled && is_large_constant(node))) {
-      hoisted.sources.push_back(node);
-      copies[node] = hoisted.graph.add_input(node->name, node.type());
-    } else if (node.is(Op::Constant)) {
-      copies[node] = hoisted.graph.add_constant(node->data);
-    } else {
-      std::vector<Value> operands = node->operands;
-      for (Value& operand : operands) operand = copies.at(operand);
-      copies[node] = hoisted.graph.add(node->op, std::move(operands), node->attributes);
-    }
-  }
-  for (const Value result : hoisted.results) hoisted.graph.add_output(copies.at(result));
+Hoisted hoist(const Graph& graph, const std::vector<Value>& results, Known when) {
+  Hoisted hoisted;
+  const auto is_source = [&](Value node) {
+    return when == Known::WhenCompiled && is_large_constant(node);
+  };
+  const auto as_input = [&](Value node) {
+    hoisted.sources.push_back(node);
+    return hoisted.graph.add_input(node->name, node.type());
+  };
+  for (const Value result : copy_nodes(graph, results, hoisted.graph, is_source, as_input))
+    hoisted.graph.add_output(result);
   return hoisted;
 }
 

@@ -7,16 +7,18 @@
 
 namespace afterglow::passes {
 
+/// What is known at `when` and needed later than that, in the order of first use. Large constants
+/// count, so that computing these leaves none of them borrowed.
+std::vector<graph::Value> hoistable(const graph::Graph& graph, graph::Known when);
+
 struct Hoisted {
   graph::Graph graph;
   /// The nodes of the original that its inputs stand for: weights, or large constants.
   std::vector<graph::Value> sources;
-  /// The nodes of the original that its outputs stand for, in the order of their first use.
-  std::vector<graph::Value> results;
 };
 
-/// Copies what is known at `when`, and needed later than that, into a graph of its own. Large
-/// constants count as results, so that running it leaves none of them borrowed.
-Hoisted hoist(const graph::Graph& graph, graph::Known when);
+/// A graph of its own for `results`, which are known at `when`.
+Hoisted hoist(const graph::Graph& graph, const std::vector<graph::Value>& results,
+              graph::Known when);
 
 }  // namespace afterglow::passes

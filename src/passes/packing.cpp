@@ -1,8 +1,10 @@
 #include <utility>
 
 #include "graph/builders.h"
-#include "passes/passes.h"
 #include "graph/winograd.h"
+#include "passes/factors.h"
+#include "passes/narrow.h"
+#include "passes/passes.h"
 
 namespace afterglow::passes {
 
@@ -10,27 +12,48 @@ using namespace graph;
 
 namespace {
 
-/// [outer..., depth..., columns] becomes [outer..., panel, depth..., width], so that a kernel reads
-/// one panel from start to end.
-Value into_panels(Value matrix, int64_t outer_axes, int64_t width) {
-  const int64_t last = matrix.rank() - 1;
-  const Expr panels = ceil_div(matrix.size(last), width);
-  const Shape none(matrix.rank());
-  const Value padded = pad(matrix, none, replaced(none, last, panels * width - matrix.size(last)));
-  return move_axis(reshape(padded, joined(trimmed(matrix.shape(), 0, 1), {panels, width})), last,
-                   outer_axes);
+Value padded_to(Value x, int64_t axis, int64_t multiple) {
+  const Shape none(x.rank());
+  return pad(x, none, replaced(none, axis, round_up(x.size(axis), multiple) - x.size(axis)));
 }
 
-Value pack_matmul(Value node, const Packer& packer) {
-  Value a = node.operand(0);
-  Value b = node.operand(1);
+/// [outer..., depth..., columns] becomes [outer..., panel, depth..., width], so that a kernel reads
+/// one panel from start to end. Then `interleave` rows move into each column.
+Value into_panels(Value matrix, int64_t outer_axes, int64_t width, int64_t interleave = 1) {
+  const int64_t last = matrix.rank() - 1;
+  const Shape split =
+      joined(trimmed(matrix.shape(), 0, 1), {ceil_div(matrix.size(last), width), width});
+  if (interleave == 1)
+    return move_axis(reshape(padded_to(matrix, last, width), split), last, outer_axes);
+
+  const Value whole = padded_to(padded_to(matrix, last - 1, interleave), last, width);
+  const Shape steps = joined(trimmed(split, 0, 3),
+                             {whole.size(last - 1) / interleave, interleave, split[last], width});
+  const Value packed =
+      move_axis(move_axis(reshape(whole, steps), last, last + 2), last, outer_axes);
+  return reshape(packed, joined(trimmed(packed.shape(), 0, 2), {width * interleave}));
+}
+
+Value pack_matmul(Value node, const Factors& factors, const Packer& packer) {
+  Value a = padded_to(factors.left, node.rank() - 1, factors.interleave);
+  Value b = factors.right;
   if (numel(trimmed(b.shape(), 0, 2)) == 1) {  // one matrix for the whole batch: a taller product
     a = reshape(a, {numel(trimmed(a.shape(), 0, 1)), a.size(-1)});
     b = reshape(b, {b.size(-2), b.size(-1)});
   }
-  const Value packed = into_panels(b, b.rank() - 2, packer.panel_width(node.dtype(), b.size(-1)));
-  return reshape(node.graph().add(Op::PackedMatMul, {a, packed}, {.columns = b.size(-1)}),
+  const Value packed = into_panels(b, b.rank() - 2, packer.panel_width(node.dtype(), b.size(-1)),
+                                   factors.interleave);
+  return reshape(node.graph().add(Op::PackedMatMul, {a, packed},
+                                  {.columns = b.size(-1), .interleave = factors.interleave}),
                  node.shape());
+}
+
+Value pack_nibbles(Value node, const Packer& packer) {
+  const int64_t width = packer.panel_width(node.dtype(), node.size(-1));
+  return node.graph().add(Op::PackedNibbleMatMul,
+                          {node.operand(0), into_panels(node.operand(1), 0, width),
+                           into_panels(node.operand(2), 0, width)},
+                          {.columns = node.size(-1)});
 }
 
 Value pack_depthwise(Value node) {
@@ -46,13 +69,13 @@ Value pack_depthwise(Value node) {
 }
 
 /// Makes a convolution's padding a node of its own.
-Value with_explicit_padding(Value x, Attributes& a) {
+Value with_explicit_padding(Value x, Attributes& a, Scalar fill) {
   Shape after(x.rank());
   for (size_t axis = 0; axis < a.window.size(); ++axis) {
     after[axis + 1] = max(window_reach(a, axis) + 1 - x.shape()[axis + 1], 0);
   }
   const Shape before = joined(joined({0}, std::exchange(a.starts, Index(a.starts.size()))), {0});
-  return pad(x, before, after);
+  return pad(x, before, after, fill);
 }
 
 /// Both axes' transforms as one matrix, from 9 taps to the points.
@@ -74,44 +97,57 @@ Value pack_winograd(Value node, const Ints& points, const Packer& packer) {
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0);
   const Shape shape{u.size(0), points[0], points[1], u.size(1), u.size(3)};
-  return node.graph().add(Op::WinogradConv, {node.operand(0), reshape(swap_axes(u, 1, 2), shape)}, std::move(attributes));
+  return node.graph().add(Op::WinogradConv, {node.operand(0), reshape(swap_axes(u, 1, 2), shape)},
+                          std::move(attributes));
 }
 
 bool suits_winograd(Value node) {
   const Attributes& a = node->attributes;
   const Value w = node.operand(1);
-  return node.dtype() == DType::F32 && w->known != Known::WhenCalled && w.size(1) == node.operand(0).size(-1) &&
-         a.window == Ints{3, 3} && a.steps == Ints{1, 1} && a.dilations == Ints{1, 1};
+  return node.dtype() == DType::F32 && w->known != Known::WhenCalled &&
+         w.size(1) == node.operand(0).size(-1) && a.window == Ints{3, 3} && a.steps == Ints{1, 1} &&
+         a.dilations == Ints{1, 1};
 }
 
-Value pack_conv(Value node, const Packer& packer) {
+Value pack_conv(Value node, const Factors& factors, const Packer& packer) {
   // Below this many channels, testing each tap against the borders costs more than a padded copy.
   constexpr int64_t kFewChannels = 16;
-  Value x = node.operand(0);
-  const Value w = node.operand(1);
+  Value x = factors.left;
+  const Value w = factors.right;
   const Expr groups = x.size(-1) / w.size(1);
-  if (w.size(1) == 1 && groups != 1) return pack_depthwise(node);
-
-  if (packer.winograd_points && suits_winograd(node)) {
-    if (const Ints points = packer.winograd_points(node); !points.empty()) return pack_winograd(node, points, packer);
+  if (packer.winograd_points && w == node.operand(1) && suits_winograd(node)) {
+    if (const Ints points = packer.winograd_points(node); !points.empty())
+      return pack_winograd(node, points, packer);
   }
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0) / groups;
-  if (w.size(1).value() < kFewChannels) x = with_explicit_padding(x, attributes);
+  attributes.interleave = factors.interleave;
+  if (w.size(1).value() < kFewChannels) x = with_explicit_padding(x, attributes, factors.fill);
+  if (w.size(1) % factors.interleave != 0) {
+    const Shape pixels = trimmed(x.shape(), 0, 1);
+    x = padded_to(reshape(x, joined(pixels, {groups, w.size(1)})), x.rank(), factors.interleave);
+    x = reshape(x, joined(pixels, {groups * x.size(-1)}));
+  }
   const Value grouped = reshape(w, joined({groups, attributes.columns}, trimmed(w.shape(), 1, 0)));
   const Value matrix =
       transpose(grouped, joined(joined({0}, axis_range(3, grouped.rank())), {2, 1}));
-  const Value packed = into_panels(matrix, 1, packer.panel_width(node.dtype(), attributes.columns));
-  return node.graph().add(Op::PackedConv, {x, packed}, std::move(attributes));
+  std::vector<Value> operands{
+      x, into_panels(matrix, 1, packer.panel_width(node.dtype(), attributes.columns),
+                     factors.interleave)};
+  if (factors.fill.to_int() != 0) operands.push_back(scalar_like(x, factors.fill));
+  return node.graph().add(Op::PackedConv, std::move(operands), std::move(attributes));
 }
 
 }  // namespace
 
 void pack_weights(Graph& graph, const Packer& packer) {
   graph.rewrite([&](Value node) -> Value {
-    if (node.is(Op::MatMul)) return pack_matmul(node, packer);
-    if (node.is(Op::Conv)) return pack_conv(node, packer);
-    return {};
+    if (node.is(Op::NibbleMatMul)) return pack_nibbles(node, packer);
+    if (!is_product(node)) return {};
+    if (is_depthwise(node)) return pack_depthwise(node);
+    const auto pack = node.is(Op::MatMul) ? pack_matmul : pack_conv;
+    return with_narrow_factors(node, packer,
+                               [&](const Factors& factors) { return pack(node, factors, packer); });
   });
 }
 

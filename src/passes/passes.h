@@ -13,9 +13,6 @@ void eliminate_dead_code(graph::Graph& graph);
 /// Merges nodes that compute the same value from the same operands, and equal small constants.
 void eliminate_common_subexpressions(graph::Graph& graph);
 
-/// Beyond this, generating a kernel is quicker than interpreting.
-inline constexpr int64_t kMostFoldedElements = 4096;
-
 /// Evaluates small nodes whose operands are small constants. Broadcasts stay, as they cost no
 /// memory, and so does a node that fails: its error belongs to the call.
 void fold_constants(graph::Graph& graph);
@@ -36,6 +33,10 @@ void propagate_layouts(graph::Graph& graph);
 /// weight and bias of the convolution or matmul before it. Needs layouts propagated.
 void fold_batch_norms(graph::Graph& graph);
 
+/// Turns a float product of dequantized operands, as PT2E writes it, into a product of integers, or
+/// of floats and i8 weights.
+void match_quantized_products(graph::Graph& graph);
+
 /// Rounds float32 inputs, weights and each operator's results to float16. `saturate` clips them to
 /// its range first, and `spare_biases` leaves linear layers' biases alone. Unlike the other passes,
 /// this changes values. Needs the graph as imported.
@@ -47,9 +48,14 @@ struct Packer {
   std::function<int64_t(DType dtype, const Expr& columns)> panel_width;
   /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method.
   std::function<Ints(graph::Value convolution)> winograd_points;
+  /// The left operand of the dot product for 8-bit integers: u8, i8, or i16 for either of them.
+  DType byte_dot = DType::I16;
+  bool has_bfloat16_dot = false;
+  bool converts_float16 = true;
 };
 
-/// Replaces every Conv and MatMul by the form that kernels read. The packing is made of ordinary
+/// Replaces every product by the form that kernels read, which takes narrow operands as they are
+/// stored. The packing is made of ordinary
 /// nodes: folding does it once for a weight, and a copy kernel does it for anything else.
 void pack_weights(graph::Graph& graph, const Packer& packer);
 

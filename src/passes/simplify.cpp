@@ -60,6 +60,15 @@ Value transpose_before_broadcast(Value node) {
   return broadcast(transpose(node.operand(0).operand(0), node->attributes.axes), node.shape());
 }
 
+/// Widening a 16-bit float and rounding it again changes nothing.
+Value remove_round_trip(Value node) {
+  if (!node.is(Op::Convert) || !is_half(node.dtype()) || !node.operand(0).is(Op::Convert))
+    return {};
+  const Value wide = node.operand(0);
+  return wide.dtype() == DType::F32 && wide.operand(0).dtype() == node.dtype() ? wide.operand(0)
+                                                                               : Value();
+}
+
 /// x * 1 and x / 1. Not x + 0 for floats, which turns -0 into 0.
 Value remove_neutral_arithmetic(Value node) {
   const bool scales = node.is(Fn::Mul) || node.is(Fn::Div);
@@ -104,9 +113,9 @@ Value merge_views(Value node) {
 }
 
 void simplify(Graph& graph) {
-  apply_rules(graph,
-              {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
-               transpose_before_broadcast, remove_neutral_arithmetic, remove_trivial_reduction});
+  apply_rules(graph, {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
+                      transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
+                      remove_trivial_reduction});
 }
 
 }  // namespace afterglow::passes

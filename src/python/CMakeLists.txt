@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir COMMAND_ERR
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN afterglow
-                    dlpack.cpp executable.cpp importer.cpp module.cpp report.cpp)
+                    dlpack.cpp executable.cpp importer.cpp model.cpp module.cpp options.cpp
+                    report.cpp)
 target_link_libraries(_core PRIVATE afterglow)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core LIBRARY DESTINATION afterglow)

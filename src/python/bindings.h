@@ -3,12 +3,37 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
+#include <utility>
+
+#include "compiler/compiler.h"
+
 namespace afterglow::python {
 
 namespace nb = nanobind;
 
 void bind_importer(nb::module_& module);
+void bind_options(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_executable(nb::module_& module);
+void bind_model(nb::module_& module);
+
+/// PyTorch's threads once it has been imported, and until then our own. 0 means as many as it, or
+/// else the environment, says.
+runtime::Team current_team(int threads = 0);
+
+/// A reference that may be copied and dropped without the GIL.
+std::shared_ptr<const nb::object> share(nb::object object);
+
+nb::tuple to_tuple(const Ints& numbers);
+
+/// The seconds and the multiply-adds of each kernel.
+struct Timings {
+  /// Makes the call fill them.
+  void watch(runtime::Call& call, const compiler::Report& report, const Sizes& sizes);
+
+  std::vector<double> seconds;
+  Ints multiply_adds;
+};
 
 }  // namespace afterglow::python

@@ -22,7 +22,8 @@ struct ExchangeApi {
 };
 
 const ExchangeApi& find_exchange_api() {
-  const nb::object capsule = nb::module_::import_("torch").attr("Tensor").attr("__dlpack_c_exchange_api__");
+  const nb::object capsule =
+      nb::module_::import_("torch").attr("Tensor").attr("__dlpack_c_exchange_api__");
   const auto* api =
       static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (api == nullptr) throw nb::python_error();
@@ -99,6 +100,25 @@ TensorView view_of(nb::handle tensor, std::string_view name) {
                         {raw.strides, rank}};
   check_storage(tensor, view, name);
   return view;
+}
+
+Array borrow_array(nb::handle array, std::string_view name, bool is_written) {
+  nb::ndarray<nb::ro, nb::device::cpu> readable;
+  nb::ndarray<nb::device::cpu> writable;
+  const bool is_readable = nb::try_cast(array, readable, false);
+  const std::optional<DType> dtype = is_readable ? dtype_of(readable.dtype()) : std::nullopt;
+  if (!dtype)
+    fail<InputError>("argument '{}': expected an array of numbers in this machine's byte order",
+                     name);
+  require<InputError>(!is_written || nb::try_cast(array, writable, false),
+                      "argument '{}': expected a writable array, because the model writes to it",
+                      name);
+  auto* data = static_cast<std::byte*>(const_cast<void*>(readable.data()));
+  return {{*dtype,
+           data,
+           {readable.shape_ptr(), readable.ndim()},
+           {readable.stride_ptr(), readable.ndim()}},
+          std::make_shared<const decltype(readable)>(readable)};
 }
 
 std::byte* data_of(nb::handle tensor) {

@@ -1,37 +1,25 @@
 // Runs compiled code on PyTorch's tensors. A small model's whole call is a few microseconds, so
 // nothing here allocates but the outputs.
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
+#include <algorithm>
 
 #include "aten/importer.h"
 #include "base/digest.h"
 #include "compiler/compiler.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
-#include <algorithm>
 
 namespace afterglow::python {
 namespace {
 
-runtime::Team pytorch_team() {
-  static runtime::Threads& threads = runtime::openmp_threads_of("libtorch_cpu.so");
-  static const nb::handle kCount = nb::object(nb::module_::import_("torch").attr("get_num_threads")).release();
-  return {&threads, nb::cast<int>(kCount())};
-}
-
-nb::tuple to_tuple(const Ints& numbers) {
-  nb::list items;
-  for (const int64_t number : numbers) items.append(number);
-  return nb::tuple(items);
-}
-
 /// Views that stay valid without the GIL, because they have their own shapes and strides.
 class Views {
  public:
-  void clear() {
-    views_.clear();
-  }
+  void clear() { views_.clear(); }
 
   /// With its axes in the order in which the compiled code has them.
   void add(const TensorView& view, const Ints& order = {}) {
@@ -44,7 +32,8 @@ class Views {
       numbers[axis] = view.shape[from];
       numbers[rank + axis] = view.strides[from];
     }
-    views_.push_back({view.dtype, view.data, std::span(numbers).first(rank), std::span(numbers).last(rank)});
+    views_.push_back(
+        {view.dtype, view.data, std::span(numbers).first(rank), std::span(numbers).last(rank)});
   }
 
   std::span<const TensorView> get() const { return views_; }
@@ -65,20 +54,16 @@ struct Prepared {
   std::vector<Array> arrays;
 };
 
-/// The seconds and the multiply-adds of each kernel.
-using Timings = std::pair<std::vector<double>, Ints>;
-
 class Executable {
  public:
   /// An order lists a tensor's axes from the outermost in memory. An allocator is called with a
   /// shape and strides.
-  Executable(aten::Imported& imported, compiler::Backend backend, bool winograd,
-             std::vector<Ints> input_orders, std::vector<Ints> output_orders, std::vector<nb::object> allocators)
-      : input_orders_(std::move(input_orders)), output_orders_(std::move(output_orders)), allocators_(std::move(allocators)) {
-    // Before the GIL is released, since Python threads may set environment variables.
-    auto options = compiler::Options::from_environment(backend);
-    options.winograd = options.winograd && winograd;
-    options.team = pytorch_team();
+  Executable(aten::Imported& imported, compiler::Options options, std::vector<Ints> input_orders,
+             std::vector<Ints> output_orders, std::vector<nb::object> allocators)
+      : input_orders_(std::move(input_orders)),
+        output_orders_(std::move(output_orders)),
+        allocators_(std::move(allocators)) {
+    options.team = current_team();
     {
       const nb::gil_scoped_release released;
       compiled_ = compiler::compile(std::move(imported.graph), options);
@@ -96,7 +81,8 @@ class Executable {
     Frame frame = std::move(spare);
     read_arguments(arguments, frame);
     const bool is_fixed = signature().sizes.empty();
-    const Sizes sizes = is_fixed ? Sizes() : signature().bind(frame.inputs.get(), frame.given_sizes);
+    const Sizes sizes =
+        is_fixed ? Sizes() : signature().bind(frame.inputs.get(), frame.given_sizes);
     const std::vector<Layout> varying = is_fixed ? std::vector<Layout>() : layouts(sizes);
 
     nb::list outputs;
@@ -107,12 +93,11 @@ class Executable {
       frame.outputs.push_back(data_of(output));
       outputs.append(output);
     }
-    runtime::Call call{.inputs = frame.inputs.get(), .outputs = frame.outputs, .team = pytorch_team(), .given_sizes = frame.given_sizes};
-    if (timings != nullptr) {
-      for (const auto& kernel : compiled_.report.kernels) timings->second.push_back(sizes(kernel.multiply_adds));
-      timings->first.resize(timings->second.size());
-      call.step_seconds = timings->first;
-    }
+    runtime::Call call{.inputs = frame.inputs.get(),
+                       .outputs = frame.outputs,
+                       .team = current_team(),
+                       .given_sizes = frame.given_sizes};
+    if (timings != nullptr) timings->watch(call, compiled_.report, sizes);
     {
       const nb::gil_scoped_release released;
       compiled_.executable->run(call);
@@ -128,7 +113,7 @@ class Executable {
       const size_t input = compiled_.prepared_from[i];
       views.add(view_of(weights[i], signature().inputs[input].name), input_orders_[input]);
     }
-    const runtime::Team team = pytorch_team();
+    const runtime::Team team = current_team();
     const nb::gil_scoped_release released;
     return {compiler::prepare(*compiled_.preparation, views.get(), team)};
   }
@@ -143,7 +128,8 @@ class Executable {
       Ints at_least_one = shape;  // as PyTorch counts an empty axis in strides
       std::ranges::replace(at_least_one, 0, 1);
       const Ints undo = inverse_permutation(output_orders_[i]);
-      result.emplace_back(to_tuple(pick(shape, undo)), to_tuple(pick(contiguous_strides(at_least_one), undo)));
+      result.emplace_back(to_tuple(pick(shape, undo)),
+                          to_tuple(pick(contiguous_strides(at_least_one), undo)));
     }
     return result;
   }
@@ -154,10 +140,13 @@ class Executable {
     ensure(tensors <= end && end <= arguments.size(), "the caller has counted the arguments");
     frame.inputs.clear();
     frame.given_sizes.clear();
-    for (size_t i = 0; i < tensors; ++i) frame.inputs.add(view_of(arguments[i], signature().inputs[i].name), input_orders_[i]);
-    for (size_t i = tensors; i < end; ++i) frame.given_sizes.push_back(nb::cast<int64_t>(arguments[i]));
+    for (size_t i = 0; i < tensors; ++i)
+      frame.inputs.add(view_of(arguments[i], signature().inputs[i].name), input_orders_[i]);
+    for (size_t i = tensors; i < end; ++i)
+      frame.given_sizes.push_back(nb::cast<int64_t>(arguments[i]));
     if (!compiled_.preparation) return;
-    for (const Array& array : nb::cast<const Prepared&>(arguments[end]).arrays) frame.inputs.add(array.view());
+    for (const Array& array : nb::cast<const Prepared&>(arguments[end]).arrays)
+      frame.inputs.add(array.view());
   }
 
   compiler::Compiled compiled_;
@@ -184,25 +173,24 @@ size_t digest(const nb::list& tensors) {
 }  // namespace
 
 void bind_executable(nb::module_& module) {
-  nb::enum_<compiler::Backend>(module, "Backend")
-      .value("cpu", compiler::Backend::Cpu)
-      .value("interpreter", compiler::Backend::Interpreter);
   const nb::class_<Prepared> prepared(module, "Prepared");
   nb::class_<Executable>(module, "Executable")
-      .def(nb::init<aten::Imported&, compiler::Backend, bool, std::vector<Ints>, std::vector<Ints>, std::vector<nb::object>>())
+      .def(nb::init<aten::Imported&, compiler::Options, std::vector<Ints>, std::vector<Ints>,
+                    std::vector<nb::object>>())
       .def_prop_ro("report", [](const Executable& e) { return e.compiled().report; })
-      .def_prop_ro("needs_preparation", [](const Executable& e) { return e.compiled().preparation != nullptr; })
+      .def_prop_ro("needs_preparation",
+                   [](const Executable& e) { return e.compiled().preparation != nullptr; })
       .def_prop_ro("prepared_from", [](const Executable& e) { return e.compiled().prepared_from; })
       .def_prop_ro("given_sizes", [](const Executable& e) { return e.signature().given_sizes(); })
+      .def_prop_ro("portable", [](const Executable& e) { return e.compiled().portable; })
       .def("prepare", &Executable::prepare)
       .def("run", [](const Executable& e, const nb::args& arguments) { return e.run(arguments); })
       .def("time", [](const Executable& e, const nb::args& arguments) {
         Timings timings;
         const nb::list outputs = e.run(arguments, &timings);
-        return nb::make_tuple(outputs, timings.first, timings.second);
+        return nb::make_tuple(outputs, timings.seconds, timings.multiply_adds);
       });
   module.def("digest", digest);
-  module.def("measure_peak", [](const std::string& target) { return compiler::measure_peak(target, pytorch_team()); });
 }
 
 }  // namespace afterglow::python

@@ -32,7 +32,9 @@ Argument from_python(nb::handle value) {
   return items;
 }
 
-nb::object to_python(const Expr& size) { return size.is_constant() ? nb::int_(size.value()) : nb::cast(size); }
+nb::object to_python(const Expr& size) {
+  return size.is_constant() ? nb::int_(size.value()) : nb::cast(size);
+}
 
 nb::object to_python(const Argument& result) {
   if (!result) return nb::none();
@@ -51,6 +53,14 @@ nb::object call(Importer& importer, std::string_view name, const nb::dict& argum
       importer.call(name, named, {.layer = std::move(layer), .source = std::move(source)}));
 }
 
+Tensor deferred_weight(Importer& importer, DType dtype, const Ints& shape, nb::object load) {
+  return importer.deferred_weight({dtype, to_shape(shape)}, [load = share(std::move(load))] {
+    const nb::gil_scoped_acquire acquired;
+    const nb::object tensor = (*load)();
+    return Array(view_of(tensor, "weight"), share(tensor));
+  });
+}
+
 }  // namespace
 
 void bind_importer(nb::module_& module) {
@@ -64,7 +74,8 @@ void bind_importer(nb::module_& module) {
       .def(nb::init_implicit<int64_t>())
       .def("__add__", [](const Expr& a, const Expr& b) { return a + b; })
       .def("__mul__", [](const Expr& a, const Expr& b) { return a * b; })
-      .def("__floordiv__", [](const Expr& a, const Expr& b) {
+      .def("__floordiv__",
+           [](const Expr& a, const Expr& b) {
              require<UnsupportedError>(always_lt(0, b), "size {} may not be positive", b);
              return a / b;
            })
@@ -74,15 +85,18 @@ void bind_importer(nb::module_& module) {
 
   nb::class_<Tensor>(module, "Tensor")
       .def_prop_ro("dtype", [](const Tensor& tensor) { return tensor.value().dtype(); })
-      .def_prop_ro("shape", [](const Tensor& tensor) {
-        nb::list sizes;
-        for (const Expr& size : tensor.value().shape()) sizes.append(to_python(size));
-        return sizes;
-      })
+      .def_prop_ro("shape",
+                   [](const Tensor& tensor) {
+                     nb::list sizes;
+                     for (const Expr& size : tensor.value().shape()) sizes.append(to_python(size));
+                     return sizes;
+                   })
       .def("copy", [](const Tensor& tensor) { return Tensor(tensor.value()); })
       .def("view_or_copy", [](const Tensor& tensor, const Tensor& contents) {
         return tensor.view_or_copy(contents.value());
       });
+
+  nb::class_<graph::Graph>(module, "Graph").def_prop_ro("sizes", &graph::Graph::sizes);
 
   nb::class_<aten::Imported>(module, "Imported")
       .def_prop_ro("write_backs",
@@ -103,18 +117,30 @@ void bind_importer(nb::module_& module) {
 
   nb::class_<Importer>(module, "Importer")
       .def(nb::init<DType>())
-      .def("size", [](Importer& importer, std::string name, int64_t low, int64_t high) { return importer.size(std::move(name), {low, high}); })
-      .def("input", [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
+      .def("size", [](Importer& importer, std::string name, int64_t low,
+                      int64_t high) { return importer.size(std::move(name), {low, high}); })
+      .def("input",
+           [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
              return importer.input(std::move(name), {dtype, shape});
            })
-      .def("changing_weight", [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
+      .def("changing_weight",
+           [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
              return importer.changing_weight(std::move(name), {dtype, shape});
            })
       .def("weight",
            [](Importer& importer, nb::handle tensor, std::string_view name) {
              return importer.weight(Array(view_of(tensor, name), nullptr));
            })
+      .def("weight_copy",
+           [](Importer& importer, nb::handle tensor) {
+             return importer.weight(Array(view_of(tensor, "weight"), nullptr).clone());
+           })
+      .def("deferred_weight", deferred_weight)
+      .def("require_sizes", &Importer::require_sizes)
       .def("call", call)
+      .def("call_graph",
+           [](Importer& importer, const graph::Graph& callee, const std::vector<Tensor>& arguments,
+              const std::vector<Expr>& sizes) { return importer.call(callee, arguments, sizes); })
       .def("finish", [](Importer& importer, const std::vector<Tensor>& results) {
         return std::move(importer).finish(results);
       });

@@ -1,15 +1,17 @@
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
+#include <system_error>
 
 #include "base/error.h"
-#include "loops/target.h"
 #include "python/bindings.h"
 
 namespace afterglow::python {
 namespace {
 
 void raise(const char* class_name, const std::exception& error) {
-  PyErr_SetString(nb::module_::import_("afterglow._errors").attr(class_name).ptr(), error.what());
+  // A message may quote a damaged file.
+  const std::string_view text = error.what();
+  const nb::object message =
+      nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  PyErr_SetObject(nb::module_::import_("afterglow._errors").attr(class_name).ptr(), message.ptr());
 }
 
 void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -17,6 +19,10 @@ void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const IndexError& error) {
     raise("OutOfRangeError", error);
+  } catch (const FormatError& error) {
+    raise("FormatError", error);
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
   } catch (const InputError& error) {
     raise("InputError", error);
   } catch (const UnsupportedError& error) {
@@ -28,15 +34,22 @@ void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-std::vector<std::string> runnable_targets() {
-  std::vector<std::string> names;
-  for (const loops::Target& target : loops::all_targets()) {
-    if (target.runs_here()) names.emplace_back(target.name);
-  }
-  return names;
+}  // namespace
+
+std::shared_ptr<const nb::object> share(nb::object object) {
+  return {new nb::object(std::move(object)), [](const nb::object* held) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire acquired;
+            delete held;
+          }};
 }
 
-}  // namespace
+nb::tuple to_tuple(const Ints& numbers) {
+  nb::list items;
+  for (const int64_t number : numbers) items.append(number);
+  return nb::tuple(items);
+}
+
 }  // namespace afterglow::python
 
 NB_MODULE(_core, module) {
@@ -44,7 +57,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // users' compiled models may live until the process ends
   nb::register_exception_translator(translate_exception);
   bind_importer(module);
+  bind_options(module);
   bind_report(module);
   bind_executable(module);
-  module.def("runnable_targets", runnable_targets);
+  bind_model(module);
 }

@@ -6,6 +6,12 @@
 
 namespace afterglow::python {
 
+void Timings::watch(runtime::Call& call, const compiler::Report& report, const Sizes& sizes) {
+  for (const auto& kernel : report.kernels) multiply_adds.push_back(sizes(kernel.multiply_adds));
+  seconds.resize(multiply_adds.size());
+  call.step_seconds = seconds;
+}
+
 void bind_report(nb::module_& module) {
   using compiler::Report;
   nb::class_<graph::Origin>(module, "Origin")
@@ -17,12 +23,21 @@ void bind_report(nb::module_& module) {
       .def_ro("decisions", &Report::Kernel::decisions)
       .def_ro("origins", &Report::Kernel::origins)
       .def_ro("sources", &Report::Kernel::sources);
+  nb::class_<passes::Layer>(module, "LayerReport")
+      .def_ro("name", &passes::Layer::name)
+      .def_ro("precision", &passes::Layer::precision)
+      .def_ro("remark", &passes::Layer::remark)
+      .def_ro("weights", &passes::Layer::weights)
+      .def_prop_ro("fewest_multiply_adds",
+                   [](const passes::Layer& layer) { return layer.multiply_adds.range().low; });
   nb::class_<Report>(module, "Report")
       .def_ro("target", &Report::target)
       .def_ro("kernels", &Report::kernels)
+      .def_ro("layers", &Report::layers)
       .def_ro("code_bytes", &Report::code_bytes)
       .def_ro("constant_bytes", &Report::constant_bytes)
-      .def_prop_ro("arena_bytes", [](const Report& report) { return estimate(report.arena_bytes); });
+      .def_prop_ro("arena_bytes",
+                   [](const Report& report) { return estimate(report.arena_bytes); });
 }
 
 }  // namespace afterglow::python

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "base/array.h"
 #include "base/buffer.h"
 #include "base/machine_code.h"
 #include "runtime/signature.h"
-#include "base/array.h"
 
 namespace afterglow::runtime {
 

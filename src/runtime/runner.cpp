@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "runtime/code.h"
 #include "runtime/region.h"
-#include <optional>
 
 namespace afterglow::runtime {
 namespace {

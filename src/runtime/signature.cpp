@@ -73,7 +73,8 @@ Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int
     if (const std::optional<Witness> witness = find_witness(size, inputs)) {
       const auto [input, axis, factor] = *witness;
       const int64_t constant = inputs[input].type.shape[axis].constant_term();
-      if (!allows(size, bound.values.emplace_back((arguments[input].shape[axis] - constant) / factor))) {
+      if (!allows(size,
+                  bound.values.emplace_back((arguments[input].shape[axis] - constant) / factor))) {
         wrong_shape(inputs[input], arguments[input], " with " + describe_range(size));
       }
     } else {
@@ -90,8 +91,16 @@ Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int
     wrong_shape(inputs[i], arguments[i],
                 sizes.empty() ? "" : fmt::format(" with {} = {}", sizes, bound.values));
   }
+  for (const Expr& margin : conditions) {
+    require<InputError>(bound(margin) >= 0,
+                        "the model was captured for sizes with {} >= 0, but got {} = {}", margin,
+                        sizes, bound.values);
+  }
   for (const Expr& extent : extents) {
-    require<InputError>(bound(extent) >= 0, "the inputs are too small: with {} = {}, the model has a dimension of size {}", sizes, bound.values, bound(extent));
+    require<InputError>(
+        bound(extent) >= 0,
+        "the inputs are too small: with {} = {}, the model has a dimension of size {}", sizes,
+        bound.values, bound(extent));
   }
   return bound;
 }
@@ -101,7 +110,8 @@ void Signature::require_unshared(std::span<const TensorView> arguments, size_t w
   for (size_t other = 0; other < arguments.size(); ++other) {
     const std::span<std::byte> theirs = arguments[other].extent();
     require<InputError>(
-        other == written || std::max(ours.data(), theirs.data()) >= std::min(ours.data() + ours.size(), theirs.data() + theirs.size()),
+        other == written || std::max(ours.data(), theirs.data()) >=
+                                std::min(ours.data() + ours.size(), theirs.data() + theirs.size()),
         "argument '{}': expected memory of its own, because the model writes to it, "
         "got memory shared with '{}'",
         inputs[written].name, inputs[other].name);

@@ -21,6 +21,8 @@ struct Signature {
   std::vector<TensorType> outputs;
   /// Dimensions inside the model that some sizes would make negative.
   std::vector<Expr> extents;
+  /// The model holds only for sizes at which none of these is negative.
+  std::vector<Expr> conditions;
 
   /// The sizes that cannot be read off an input's shape, so that the caller has to give them.
   std::vector<Expr> given_sizes() const;

@@ -6,6 +6,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -146,6 +149,14 @@ int available_cpus() {
                        ? CPU_COUNT(&allowed)
                        : static_cast<int>(std::thread::hardware_concurrency());
   return std::clamp(cpus, 1, kQuota);
+}
+
+int default_thread_count() {
+  const char* given =
+      std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): we never set any
+  int count = 0;
+  if (given != nullptr) std::from_chars(given, given + std::strlen(given), count);
+  return count > 0 ? count : available_cpus();
 }
 
 Threads& own_threads() {

@@ -28,6 +28,9 @@ struct Team {
 /// The CPUs that this process may use, by its affinity mask and its cgroup's quota.
 int available_cpus();
 
+/// OMP_NUM_THREADS, by which job schedulers tell a process its share, or else those CPUs.
+int default_thread_count();
+
 /// Afterglow's own pool, for a process that has no other.
 Threads& own_threads();
 

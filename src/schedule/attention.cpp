@@ -160,7 +160,8 @@ class AttentionKernel {
       return weight;
     });
     for (int64_t v = 0; v < vectors_; ++v) {
-      b_.store(scales_, slot(0, v), select(equal(sums[v], 0), e_.element(node_.operand(4), {}), 1 / sums[v]));
+      b_.store(scales_, slot(0, v),
+               select(equal(sums[v], 0), e_.element(node_.operand(4), {}), 1 / sums[v]));
     }
   }
 
@@ -176,7 +177,8 @@ class AttentionKernel {
             keys_,
             [&](int64_t r, const Expr& key) { return b_.load(scores_, key * width_ + query + r); },
             [&](int64_t v, const Expr& key) {
-              return values_ ? b_.load(*values_, value_slot(panel, key, v)) : given_value(key, columns[v]);
+              return values_ ? b_.load(*values_, value_slot(panel, key, v))
+                             : given_value(key, columns[v]);
             });
         tile.for_each([&](int64_t r, int64_t v, Value sum) {
           e_.finish(joined(head_, {first_ + query + r, columns[v].position}),

@@ -1,6 +1,9 @@
 // A task is one group of panels of weights against one block of rows. The panels stream from L2
 // through the register tiles while the next are prefetched from memory. A group too deep for L2 is
 // taken in slabs, with the partial sums kept in scratch.
+//
+// Narrow weights are decoded as they are loaded. A tile's narrow rows are first staged: copied into
+// scratch in the type that the tile multiplies, once for all the panels of the group.
 #include "schedule/contraction.h"
 
 #include <algorithm>
@@ -19,6 +22,42 @@ using loops::Value;
 
 int64_t ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+/// How a product's operands get into its tiles.
+struct Operands {
+  Operands(graph::Value product, const loops::Target& target)
+      : sums(product.dtype()),
+        weights(product.operand(1).dtype()),
+        are_staged(has_narrow_rows(product)),
+        are_nibbles(product.is(graph::Op::PackedNibbleMatMul)),
+        step(product->attributes.interleave),
+        width(product.operand(1).size(-1).value() / step) {
+    left = right = sums;
+    if (step == 1) return;
+    left = is_float(sums) ? weights : target.byte_dot;
+    right = is_byte(left) ? weights : left;
+  }
+
+  /// How many elements of a panel hold `depth` rows of weights.
+  Expr extent(const Expr& depth) const { return depth * width / (are_nibbles ? 2 : 1); }
+
+  DType sums;
+  DType weights;
+  DType left;  // as the tile takes them
+  DType right;
+  bool are_staged;
+  bool are_nibbles;
+  int64_t step;   // along k, in one step of a tile
+  int64_t width;  // of a panel
+};
+
+/// The longest run up to `most` that divides `depth` and is a whole number of steps.
+int64_t dividing_run(int64_t depth, int64_t most, int64_t step) {
+  for (int64_t run = most / step * step; run > most / 4; run -= step) {
+    if (depth % run == 0) return run;
+  }
+  return depth;
+}
+
 struct Blocking {
   int64_t width;      // of a panel
   int64_t group;      // panels in a task
@@ -31,12 +70,14 @@ struct Blocking {
   bool panels_outermost;
 };
 
-Blocking choose_blocking(const Contraction& c, const loops::Target& target, DType dtype,
-                         int64_t width) {
+Blocking choose_blocking(const Contraction& c, const loops::Target& target,
+                         const Operands& operands) {
+  const int64_t width = operands.width;
+  const DType dtype = operands.weights;
   Blocking plan{.width = width, .run = c.depth, .runs_per_tap = 1, .runs_per_slab = 1};
   const int64_t rows = std::max<int64_t>(estimate(c.rows), 1);
   const int64_t depth = std::max<int64_t>(estimate(c.depth), 1);
-  const int64_t most_rows = tile_rows(target, width / target.lanes(dtype));
+  const int64_t most_rows = tile_rows(target, width / target.lanes(operands.sums));
   plan.tile_rows =
       c.rows.is_constant() && rows < 4 * most_rows ? even_share(rows, most_rows) : most_rows;
 
@@ -60,13 +101,16 @@ Blocking choose_blocking(const Contraction& c, const loops::Target& target, DTyp
   plan.tiles = even_share(tiles, ceiling(block_rows, plan.tile_rows));
   plan.group = panels_per_task(panels, width, batches * ceiling(tiles, plan.tiles));
 
-  // A slab and the prefetched next one take half of L2.
-  const int64_t slab_depth =
-      std::min<int64_t>(target.l2_bytes / 4 / (plan.group * width * size_of(dtype)), 1024);
+  // A slab and the prefetched next one take half of L2, and a tile's rows stay in L1.
+  const int64_t row_bytes = size_of(operands.left) == 8 ? 8192 : 4096;
+  const int64_t slab_depth = std::min(target.l2_bytes / 4 / (plan.group * width * size_of(dtype)),
+                                      row_bytes / size_of(operands.left));
   if (plan.tiles == 1 && c.rows.is_constant()) {
     plan.runs_per_slab = c.taps;  // nothing is read twice
   } else if (depth > slab_depth) {
-    plan.run = even_share(depth, slab_depth);
+    const bool must_divide = operands.are_staged || operands.are_nibbles;
+    plan.run = must_divide ? dividing_run(depth, slab_depth, std::max<int64_t>(operands.step, 2))
+                           : even_share(depth, slab_depth);
     plan.runs_per_tap = ceil_div(c.depth, plan.run);
   } else {
     plan.runs_per_slab = even_share(c.taps, slab_depth / depth);
@@ -82,9 +126,10 @@ class ContractionKernel {
         b_(e.builder()),
         c_(c),
         weights_(e.anchor().operand(1)),
-        dtype_(weights_.dtype()),
+        operands_(e.anchor(), b_.target()),
+        dtype_(operands_.sums),
         lanes_(b_.target().lanes(dtype_)),
-        plan_(choose_blocking(c, b_.target(), dtype_, weights_.size(-1).value())),
+        plan_(choose_blocking(c, b_.target(), operands_)),
         vectors_(plan_.width / lanes_),
         block_rows_(plan_.tiles * plan_.tile_rows),
         panels_(ceil_div(c.columns, plan_.width)) {}
@@ -92,6 +137,7 @@ class ContractionKernel {
   void emit() {
     if (plan_.slabs != 1)
       partial_sums_ = b_.scratch(dtype_, block_rows_ * plan_.group * plan_.width);
+    if (operands_.are_staged) stage_ = b_.scratch(operands_.left, stage_stride() * plan_.tile_rows);
     const Expr groups = ceil_div(panels_, plan_.group);
     const Expr blocks = ceil_div(c_.rows, block_rows_);
     // [batch..., block, group], with the block moved to its place among the loops.
@@ -114,8 +160,12 @@ class ContractionKernel {
   }
 
   std::string decisions() const {
-    return fmt::format("tile {}x{}, blocks of {}x{}{}", plan_.tile_rows, plan_.width, block_rows_,
-                       plan_.group * plan_.width,
+    const DType given = e_.anchor().operand(0).dtype();
+    const std::string_view weights = operands_.are_nibbles ? "u4" : to_string(operands_.weights);
+    const bool is_plain = given == dtype_ && operands_.weights == dtype_;
+    return fmt::format("{}tile {}x{}, blocks of {}x{}{}",
+                       is_plain ? "" : fmt::format("{} by {}, ", given, weights), plan_.tile_rows,
+                       plan_.width, block_rows_, plan_.group * plan_.width,
                        plan_.slabs == 1 ? "" : fmt::format(", {} slabs", plan_.slabs));
   }
 
@@ -124,6 +174,7 @@ class ContractionKernel {
     lane_ = b_.lane(lanes_, lanes_);
     if (plan_.slabs == 1) {
       for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
+        stage(row, rows, 0);
         for_each_panel(group, [&](const Expr&) {
           multiply(block, row, rows, 0).for_each([&](int64_t r, int64_t v, Value sum) {
             finish(row + r, v, sum);
@@ -142,6 +193,7 @@ class ContractionKernel {
     });
     b_.loop(plan_.slabs, [&](const Expr& slab) {
       for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
+        stage(row, rows, slab);
         for_each_panel(group, [&](const Expr& panel) {
           multiply(block, row, rows, slab).for_each([&](int64_t r, int64_t v, Value sum) {
             const Expr at = slot(row + r, panel, v);
@@ -163,6 +215,7 @@ class ContractionKernel {
     for_each_in_group(b_, panels_, plan_.group, group, [&](const Expr& panel) {
       const Shape batch = trimmed(weights_.shape(), 0, weights_.rank() - std::ssize(batch_));
       const Expr number = flatten(broadcast_index(batch_, batch), batch) * panels_ + panel;
+      panel_number_ = number;
       panel_ = b_.advance(e_.dense(weights_), number * panel_size());
       columns_.clear();
       for (int64_t v = 0; v < vectors_; ++v) {
@@ -172,7 +225,7 @@ class ContractionKernel {
     });
   }
 
-  Expr panel_size() const { return c_.depth * c_.taps * plan_.width; }
+  Expr panel_size() const { return operands_.extent(c_.depth * c_.taps); }
 
   /// The block's whole tiles. The last block also takes the rows that are left over.
   void for_each_row_tile(const Expr& block, const std::function<void(const Expr&, int64_t)>& body) {
@@ -185,50 +238,142 @@ class ContractionKernel {
             [&] { for_each_remainder(b_, c_.rows, plan_.tile_rows, body); });
   }
 
+  /// A stretch of k within one tap.
+  struct Run {
+    Expr tap;
+    Expr start;
+  };
+
+  Run run_at(const Expr& slab, const Expr& position) const {
+    const Expr number = slab * plan_.runs_per_slab + position;
+    return {number / plan_.runs_per_tap, number % plan_.runs_per_tap * plan_.run};
+  }
+
+  Expr runs_in(const Expr& slab) const {
+    return min(plan_.runs_per_slab, plan_.runs_per_tap * c_.taps - slab * plan_.runs_per_slab);
+  }
+
+  std::vector<Contraction::RowReader> readers_of(const Expr& row, int64_t rows,
+                                                 const Expr& tap) const {
+    std::vector<Contraction::RowReader> readers(rows);
+    for (int64_t r = 0; r < rows; ++r) readers[r] = c_.left(batch_, row + r, tap);
+    return readers;
+  }
+
+  /// The extra line keeps the rows out of each other's cache sets.
+  Expr stage_stride() const {
+    const int64_t line = kAlignment / size_of(operands_.left);
+    return round_up(plan_.run * plan_.runs_per_slab, line) + line;
+  }
+
+  /// Ever shorter vectors take the end of a run, since x86 has no quick masks for bytes before
+  /// AVX-512.
+  void stage(const Expr& row, int64_t rows, const Expr& slab) {
+    if (!operands_.are_staged) return;
+    b_.loop(runs_in(slab), [&](const Expr& i) {
+      const Run run = run_at(slab, i);
+      const auto readers = readers_of(row, rows, run.tap);
+      Expr done;
+      for (auto width = static_cast<int>(b_.target().vector_bytes / size_of(operands_.left));
+           width > 0; width /= 2) {
+        const Expr vectors = (plan_.run - done) / width;
+        b_.loop(vectors, [&](const Expr& vector) {
+          const Expr k = done + vector * width + b_.lane(width, width);
+          for (int64_t r = 0; r < rows; ++r) {
+            b_.store(stage_, stage_stride() * r + i * plan_.run + k,
+                     b_.convert(readers[r](run.start + k), operands_.left));
+          }
+        });
+        done += vectors * width;
+      }
+    });
+  }
+
   Tile multiply(const Expr& block, const Expr& row, int64_t rows, const Expr& slab) {
-    Tile tile(b_, dtype_, rows, vectors_);
-    const Expr first_run = slab * plan_.runs_per_slab;
-    const Expr runs = plan_.runs_per_tap * c_.taps;
-    b_.loop(min(plan_.runs_per_slab, runs - first_run), [&](const Expr& i) {
-      const Expr tap = (first_run + i) / plan_.runs_per_tap;
-      const Expr start = (first_run + i) % plan_.runs_per_tap * plan_.run;
-      std::vector<Contraction::RowReader> readers(rows);
-      for (int64_t r = 0; r < rows; ++r) readers[r] = c_.left(batch_, row + r, tap);
-      const Expr base = (tap * c_.depth + start) * plan_.width;
-      const bool even = c_.depth % plan_.run == 0;
+    // Only where all rows are in one tile, so that a row's result does not depend on its place.
+    constexpr int64_t kIndependentSums = 8;
+    const int64_t copies =
+        c_.rows == rows ? std::clamp<int64_t>(kIndependentSums / (rows * vectors_), 1, 4) : 1;
+    Tile tile(b_, dtype_, rows, vectors_, copies);
+    const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
+    const auto accumulate = [&](const Expr& position, const Expr& depth, const Tile::Reader& left,
+                                int64_t unroll) {
+      const Run run = run_at(slab, position);
+      const Expr first = run.tap * c_.depth + run.start;
+      const Expr before = position * plan_.run;
       tile.accumulate(
-          even ? plan_.run : min(plan_.run, c_.depth - start),
-          [&](int64_t r, const Expr& k) { return readers[r](start + k); },
-          [&](int64_t v, const Expr& k) {
-            return b_.load(panel_, base + k * plan_.width + v * lanes_ + lane_);
+          depth / operands_.step, left, weight_reader(first, run.tap),
+          [&](const Expr& step, int64_t count) {
+            prefetch(slab, first - before, tile_number, before / operands_.step + step, count);
           },
-          [&](const Expr& k, int64_t count) {
-            const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
-            prefetch(slab, base - i * plan_.run * plan_.width, tile_number, i * plan_.run + k,
-                     count);
+          unroll);
+    };
+
+    if (operands_.are_staged) {
+      const Expr lane = b_.lane(static_cast<int>(operands_.step), operands_.step);
+      accumulate(
+          0, runs_in(slab) * plan_.run,
+          [&](int64_t r, const Expr& step) {
+            return b_.load(stage_, stage_stride() * r + step * operands_.step + lane);
           },
-          c_.unroll);
+          0);
+      return tile;
+    }
+    b_.loop(runs_in(slab), [&](const Expr& i) {
+      const Run run = run_at(slab, i);
+      const auto readers = readers_of(row, rows, run.tap);
+      accumulate(
+          i, c_.depth % plan_.run == 0 ? plan_.run : min(plan_.run, c_.depth - run.start),
+          [&](int64_t r, const Expr& k) { return readers[r](run.start + k); }, c_.unroll);
     });
     return tile;
   }
 
+  /// For the steps from row `first` of the panel.
+  Tile::Reader weight_reader(const Expr& first, const Expr& tap) {
+    const Expr start = operands_.extent(first);
+    if (!operands_.are_nibbles) {
+      const int width = lanes_ * static_cast<int>(operands_.step);
+      return [=, this, lane = b_.lane(width, width)](int64_t v, const Expr& step) {
+        const Expr at = start + operands_.extent(step * operands_.step) + v * width + lane;
+        return b_.convert(b_.load(panel_, at), operands_.right);
+      };
+    }
+    const loops::Pointer grids = e_.dense(e_.anchor().operand(2));
+    std::vector<Value> grid;  // the steps, and then the values of level 0
+    for (int64_t v = 0; v < 2 * vectors_; ++v) {
+      const Expr at = (panel_number_ * c_.taps + tap) * 2 * plan_.width + v * lanes_ + lane_;
+      grid.push_back(b_.convert(b_.load(grids, at), dtype_));
+    }
+    return [=, this](int64_t v, const Expr& k) {
+      const Value pair =
+          b_.convert(b_.load(panel_, start + k / 2 * plan_.width + v * lanes_ + lane_), DType::I32);
+      const Value level = (k % 2).value() == 0 ? pair & 15 : pair >> 4;
+      return mul_add(b_.convert(level, dtype_), grid[v], grid[vectors_ + v]);
+    };
+  }
+
   /// Each tile of a block fetches its share of the slab after this one, a little in every step.
   /// Weights lie in the order of their use, so after the last slab come the next layer's.
-  void prefetch(const Expr& slab, const Expr& slab_start, const Expr& tile_number, const Expr& step,
+  void prefetch(const Expr& slab, const Expr& first_row, const Expr& tile_number, const Expr& step,
                 int64_t count) {
     if (weights_->known == graph::Known::WhenCalled) return;
+    const int64_t per_step = operands_.extent(operands_.step).value();
+    const Expr slab_start = operands_.extent(first_row);
     if (plan_.tiles == 1) {  // each weight is used once, so it need only be on its way
       constexpr int64_t kStepsAhead = 64;
-      prefetch_share(b_, b_.advance(panel_, slab_start + kStepsAhead * plan_.width), plan_.width, 1,
-                     step, count);
+      constexpr int64_t kLeastBytesAhead = 4096;
+      const int64_t ahead =
+          std::max(kStepsAhead * per_step, kLeastBytesAhead / size_of(operands_.weights));
+      prefetch_share(b_, b_.advance(panel_, slab_start + ahead), per_step, 1, step, count);
       return;
     }
-    const Expr steps = plan_.run * plan_.runs_per_slab;
+    const Expr steps = plan_.run * plan_.runs_per_slab / operands_.step;
     const Expr is_last = (slab + 1) / plan_.slabs;
     const Expr next =
-        is_last * plan_.group * panel_size() + (1 - is_last) * (slab_start + steps * plan_.width);
+        is_last * plan_.group * panel_size() + (1 - is_last) * (slab_start + steps * per_step);
     const Expr tiles = min(ceil_div(c_.rows, plan_.tile_rows), plan_.tiles);
-    prefetch_share(b_, b_.advance(panel_, next), plan_.width, tiles, tile_number * steps + step,
+    prefetch_share(b_, b_.advance(panel_, next), per_step, tiles, tile_number * steps + step,
                    count);
   }
 
@@ -241,6 +386,7 @@ class ContractionKernel {
   loops::Builder& b_;
   const Contraction& c_;
   graph::Value weights_;
+  Operands operands_;
   DType dtype_;
   int lanes_;
   Blocking plan_;
@@ -248,9 +394,11 @@ class ContractionKernel {
   int64_t block_rows_;
   Expr panels_;
   loops::Pointer partial_sums_;
+  loops::Pointer stage_;  // [row of the tile, k within the slab]
 
   // Of the task being written.
   Index batch_;
+  Expr panel_number_;
   loops::Pointer panel_;
   Expr lane_;
   std::vector<Lanes> columns_;

@@ -1,6 +1,7 @@
 #include "schedule/emitter.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "graph/builders.h"
@@ -13,9 +14,21 @@ using graph::Op;
 
 /// The denominator of a sigmoid.
 static bool is_one_plus_exp(graph::Value node) {
-  if (!node.is(Fn::Add) || node.operand(0).rank() != 0 || !node.operand(1).is(Fn::Exp)) return false;
+  if (!node.is(Fn::Add) || node.operand(0).rank() != 0 || !node.operand(1).is(Fn::Exp))
+    return false;
   const std::optional<Scalar> addend = graph::as_scalar(node.operand(0));
   return addend && addend->to_double() == 1;
+}
+
+/// Whether a node rounds a number that has been clamped to a byte's range, and converts it.
+static bool quantizes(graph::Value node) {
+  const auto bounds = [](graph::Value x, Fn fn) {
+    const std::optional<Scalar> limit = x.is(fn) ? graph::as_scalar(x.operand(1)) : std::nullopt;
+    return limit && std::abs(limit->to_double()) <= 255;
+  };
+  const graph::Value x = node.operand(0);
+  return is_byte(node.dtype()) && x.dtype() == DType::F32 && x.is(Fn::Round) &&
+         bounds(x.operand(0), Fn::Min) && bounds(x.operand(0).operand(0), Fn::Max);
 }
 
 Emitter::Emitter(const Group& group, const loops::Target& target)
@@ -92,7 +105,7 @@ loops::Value Emitter::compute(graph::Value node, const Index& index, const Mask&
   switch (node->op) {
     case Op::Iota: return builder_.index(node->attributes.starts[0] + index[0]);
     case Op::Map: return map(node, index, mask);
-    case Op::Convert: return builder_.convert(visit(node.operand(0), index, mask), node.dtype());
+    case Op::Convert: return convert(node, index, mask);
     case Op::Pad: return pad(node, index, mask);
     case Op::Gather: return gather(node, index, mask);
     default: return visit(node.operand(0), operand_index(node, index), mask);
@@ -112,6 +125,14 @@ loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mas
           {false, fmt::format("ZeroDivisionError: integer division by zero: {}", *node->origin)});
   }
   return loops::compute(node->attributes.fn, operands);
+}
+
+loops::Value Emitter::convert(graph::Value node, const Index& index, const Mask& mask) {
+  const graph::Value x = node.operand(0);
+  if (quantizes(node) && computes(x)) {
+    return builder_.convert(loops::round_small(visit(x.operand(0), index, mask)), node.dtype());
+  }
+  return builder_.convert(visit(x, index, mask), node.dtype());
 }
 
 loops::Value Emitter::pad(graph::Value node, const Index& index, const Mask& mask) {

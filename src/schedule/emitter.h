@@ -50,6 +50,7 @@ class Emitter {
   loops::Value visit(graph::Value value, const Index& index, const Mask& mask);
   loops::Value compute(graph::Value node, const Index& index, const Mask& mask);
   loops::Value map(graph::Value node, const Index& index, const Mask& mask);
+  loops::Value convert(graph::Value node, const Index& index, const Mask& mask);
   loops::Value pad(graph::Value node, const Index& index, const Mask& mask);
   loops::Value gather(graph::Value node, const Index& index, const Mask& mask);
   void check(loops::Value failed, const Mask& mask, Fault fault);

@@ -41,10 +41,39 @@ Need need_of(Value node, size_t position) {
     case Op::DepthwiseConv:
     case Op::Attention: return Need::Vectors;
     case Op::WinogradConv: return position == 1 ? Need::Dense : Need::Vectors;
-    case Op::PackedConv: return position == 1 || has_padding(node) ? Need::Dense : Need::Strided;
-    case Op::PackedMatMul: return position == 1 ? Need::Dense : Need::Strided;
+    case Op::PackedConv:
+      return position == 1 || reads_whole_pixels(node) ? Need::Dense : Need::Strided;
+    case Op::PackedMatMul:
+    case Op::PackedNibbleMatMul:
+      if (position > 0) return Need::Dense;
+      return has_narrow_rows(node) ? Need::Vectors : Need::Strided;
     default: return Need::Elements;
   }
+}
+
+/// Whether a node turns 8-bit or 16-bit storage into numbers. That costs less than storing and
+/// loading its result, so like a view it is repeated in every kernel that needs it.
+bool decodes(Value node) {
+  constexpr int kMostSteps = 4;  // widen, subtract a zero point, convert, scale
+  for (int step = 0; step < kMostSteps && size_of(node.dtype()) == 4; ++step) {
+    if (node.is(Op::Convert)) {
+      if (is_half(node.operand(0).dtype()) || is_byte(node.operand(0).dtype())) return true;
+    } else if ((!node.is(Fn::Sub) && !node.is(Fn::Mul)) ||
+               node.operand(0).shape() != node.shape() ||
+               node.operand(1)->known == graph::Known::WhenCalled) {
+      return false;
+    }
+    node = node.operand(0);
+  }
+  return false;
+}
+
+bool is_repeated(Value node) { return is_view(node) || decodes(node); }
+
+/// Windows are the only kernels with an inner loop that has time to decode its input.
+bool takes_decoding(Value node, size_t position) {
+  const bool is_window = node.is(Op::MaxPool) || node.is(Op::SumPool) || node.is(Op::DepthwiseConv);
+  return need_of(node, position) <= Need::Memory || (is_window && position == 0);
 }
 
 /// One way in which a kernel reads a node.
@@ -88,6 +117,9 @@ class Fuser {
       if (need > Need::Memory && is_view(operand) && !view_meets(operand, need)) {
         stored_.insert(operand);
       }
+      Value source = operand;
+      while (is_view(source) && !stored_.contains(source)) source = source.operand(0);
+      if (!takes_decoding(node, position) && decodes(source)) stored_.insert(source);
     }
   }
 
@@ -115,7 +147,7 @@ class Fuser {
     const auto has_room = [&](const Use& use) {
       return groups_[use.group].members.size() < kMostMembers;
     };
-    if (is_view(node)) return std::ranges::all_of(uses, has_room);
+    if (is_repeated(node)) return std::ranges::all_of(uses, has_room);
     // Anything else is computed once: never again for a second use.
     if (uses.size() != 1 || uses[0].needs_memory || !has_room(uses[0])) return false;
     if (category(node->op) != Category::Anchor) return true;
@@ -144,7 +176,7 @@ class Fuser {
 
   void pass_to_operands(Value node, Use use) {
     if (!node.is(Op::Map) && !node.is(Op::Convert)) use.path.push_back(node);
-    const bool inherited = use.needs_memory && is_view(node);
+    const bool inherited = use.needs_memory && is_repeated(node);
     for (size_t position = 0; position < node->operands.size(); ++position) {
       use.needs_memory = inherited || need_of(node, position) >= Need::Memory;
       std::vector<Use>& known = uses_[node.operand(position)];
@@ -166,6 +198,12 @@ bool has_padding(Value convolution) {
     if (a.starts[axis] != 0 || !always_lt(window_reach(a, axis), size)) return true;
   }
   return false;
+}
+
+bool has_narrow_rows(Value product) { return product.operand(0).dtype() != product.dtype(); }
+
+bool reads_whole_pixels(Value convolution) {
+  return has_padding(convolution) || has_narrow_rows(convolution);
 }
 
 std::vector<Group> fuse(const graph::Graph& graph) { return Fuser().fuse(graph); }

@@ -27,4 +27,10 @@ std::vector<Group> fuse(const graph::Graph& graph);
 /// Whether a convolution's window ever leaves its input.
 bool has_padding(graph::Value convolution);
 
+/// Whether a product's left operand is narrower than its sums.
+bool has_narrow_rows(graph::Value product);
+
+/// Whether a convolution takes its input by a pointer to each pixel.
+bool reads_whole_pixels(graph::Value convolution);
+
 }  // namespace afterglow::schedule

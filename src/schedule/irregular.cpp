@@ -95,7 +95,10 @@ void emit_scatter(Emitter& e) {
         const Expr at = flatten(joined(chosen, inner), shape);
         const Value update = e.element(node.operand(1), joined(position, inner), mask);
         b.store(staged, at,
-                node.is(graph::Op::Scatter) ? update : b.apply(graph::combiner(node->op), {b.load(staged, at, mask), update}), mask);
+                node.is(graph::Op::Scatter)
+                    ? update
+                    : b.apply(graph::combiner(node->op), {b.load(staged, at, mask), update}),
+                mask);
       });
     });
     for_each_element(shape, [&](const Index& at, const Mask& mask) {
@@ -115,7 +118,8 @@ void emit_scan(Emitter& e) {
         const loops::Variable total = b.variable(loops::identity(b, fn, {wide}));
         b.loop(node.size(-1), [&](const Expr& i) {
           const Index at = joined(row, {i});
-          b.assign(total, b.apply(fn, {b.read(total), b.convert(e.element(node.operand(0), at), wide)}));
+          b.assign(total,
+                   b.apply(fn, {b.read(total), b.convert(e.element(node.operand(0), at), wide)}));
           e.finish(at, b.convert(b.read(total), node.dtype()));
         });
       });

@@ -67,7 +67,8 @@ Lanes vector_at(Builder& b, const Expr& start, const Expr& extent, int width) {
   return {start + b.lane(width, count.is_constant() ? count : width), b.first_lanes(width, count)};
 }
 
-void for_each_in_group(Builder& b, const Expr& extent, int64_t size, const Expr& number, const Builder::Body& body) {
+void for_each_in_group(Builder& b, const Expr& extent, int64_t size, const Expr& number,
+                       const Builder::Body& body) {
   if (size == 1) {
     body(number);
   } else {

@@ -15,11 +15,12 @@ struct Lanes {
   loops::Mask mask;
 };
 
-/// Covers `extent` with tiles: `body(start, size)`. 
+/// Covers `extent` with tiles: `body(start, size)`.
 void for_each_tile(loops::Builder& b, const Expr& extent, int64_t size,
                    const std::function<void(const Expr& start, int64_t size)>& body);
 
-/// Covers only what whole tiles leave: by one smaller tile, or if that is symbolic by tiles of 2 and 1.
+/// Covers only what whole tiles leave: by one smaller tile, or if that is symbolic by tiles of 2
+/// and 1.
 void for_each_remainder(loops::Builder& b, const Expr& extent, int64_t size,
                         const std::function<void(const Expr& start, int64_t size)>& body);
 
@@ -33,7 +34,8 @@ void for_each_vector(loops::Builder& b, const Expr& extent, int width,
 Lanes vector_at(loops::Builder& b, const Expr& start, const Expr& extent, int width);
 
 /// The positions below `extent` in the `number`th group of `size`.
-void for_each_in_group(loops::Builder& b, const Expr& extent, int64_t size, const Expr& number, const loops::Builder::Body& body);
+void for_each_in_group(loops::Builder& b, const Expr& extent, int64_t size, const Expr& number,
+                       const loops::Builder::Body& body);
 
 /// One loop for each axis.
 void for_each_index(loops::Builder& b, const Shape& shape,

@@ -10,9 +10,14 @@ namespace afterglow::schedule {
 void emit_matmul(Emitter& e) {
   const graph::Value node = e.anchor();
   const graph::Value a = node.operand(0);
-  const auto left = [&](const Index& batch, const Expr& row, const Expr& /*tap*/) {
-    return [&e, a, at = joined(broadcast_index(batch, trimmed(a.shape(), 0, 2)), {row})](
-               const Expr& k) { return e.element(a, joined(at, {k})); };
+  const bool has_nibbles = node.is(graph::Op::PackedNibbleMatMul);
+  const int64_t taps = has_nibbles ? node.operand(2).size(1).value() : 1;
+  const Expr depth = a.size(-1) / taps;
+  const auto left = [&](const Index& batch, const Expr& row, const Expr& tap) {
+    return [&e, a, first = tap * depth,
+            at = joined(broadcast_index(batch, trimmed(a.shape(), 0, 2)), {row})](const Expr& k) {
+      return e.element(a, joined(at, {first + k}));
+    };
   };
   const auto result_index = [](const Index& batch, const Expr& row, const Expr& column) {
     return joined(batch, {row, column});
@@ -21,15 +26,16 @@ void emit_matmul(Emitter& e) {
                    {.batch = trimmed(node.shape(), 0, 2),
                     .rows = node.size(-2),
                     .columns = node.size(-1),
-                    .taps = 1,
-                    .depth = a.size(-1),
+                    .taps = taps,
+                    .depth = depth,
+                    .unroll = has_nibbles ? 4 : 0,  // a byte is two steps
                     .left = left,
                     .result_index = result_index},
                    node.rank() > 2 ? "batched matmul" : "matmul");
 }
 
 // Rows are output pixels, the batch is the groups, and each tap reads one input pixel's channels
-// where they lie. A tap in the padding reads a row of zeros, so tiles may straddle image rows.
+// where they lie. A tap in the padding reads a pixel of fill, so tiles may straddle image rows.
 void emit_convolution(Emitter& e) {
   loops::Builder& b = e.builder();
   const graph::Value node = e.anchor();
@@ -38,19 +44,23 @@ void emit_convolution(Emitter& e) {
   const Shape pixels = trimmed(node.shape(), 0, 1);
   const Shape window = to_shape(a.window);
   const Expr& groups = node.operand(1).size(0);
-  const Expr& depth = node.operand(1).size(-2);
+  const Expr depth = x.size(-1) / groups;
 
   // With few channels, such as an image's, one tap is a whole row of the window.
   constexpr int64_t kFewChannels = 4;
-  const bool by_rows = !has_padding(node) && depth.value() <= kFewChannels;
+  const bool rows_are_dense = groups == 1 && a.dilations.back() == 1;
+  const bool by_rows = !has_padding(node) && depth.value() <= kFewChannels &&
+                       (rows_are_dense || !has_narrow_rows(node));
   const int64_t merged = by_rows ? a.window.back() : 1;
 
-  loops::Pointer zeros;
+  loops::Pointer outside;
   if (has_padding(node)) {
-    zeros = b.scratch(node.dtype(), depth);
-    for_each_vector(b, depth, b.target().lanes(), [&](const Lanes& lanes) {
-      b.store(zeros, lanes.position, b.literal(node.dtype(), 0), lanes.mask);
-    });
+    const int lanes = b.target().lanes();
+    const loops::Value fill =
+        node->operands.size() == 3 ? e.element(node.operand(2), {}) : b.literal(x.dtype(), 0);
+    outside = b.scratch(x.dtype(), round_up(depth, lanes));
+    for_each_vector(b, outside.size, lanes,
+                    [&](const Lanes& at) { b.store(outside, at.position, fill); });
   }
 
   const auto left = [&](const Index& group, const Expr& row,
@@ -62,7 +72,7 @@ void emit_convolution(Emitter& e) {
       source[axis + 1] =
           source[axis + 1] * a.steps[axis] + offset[axis] * a.dilations[axis] - a.starts[axis];
     }
-    if (!has_padding(node)) {
+    if (!reads_whole_pixels(node)) {
       return [=, &e, &a](const Expr& k) {
         const Expr along = by_rows ? k / depth : 0;
         Index at = joined(source, {channel + k - along * depth});
@@ -71,11 +81,11 @@ void emit_convolution(Emitter& e) {
       };
     }
     Mask inside;
-    for (size_t axis = 1; axis <= window.size(); ++axis) {
+    for (size_t axis = 1; has_padding(node) && axis <= window.size(); ++axis) {
       inside = b.where_inside(source[axis], x.shape()[axis], inside);
     }
     loops::Pointer pixel = b.advance(e.dense(x), flatten(joined(source, {channel}), x.shape()));
-    if (inside) pixel = b.choose(*inside, pixel, zeros);
+    if (inside) pixel = b.choose(*inside, pixel, outside);
     return [=, &b](const Expr& k) { return b.load(pixel, k); };
   };
   const auto result_index = [&](const Index& group, const Expr& row, const Expr& column) {

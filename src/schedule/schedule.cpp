@@ -35,12 +35,15 @@ auto generator_for(graph::Value anchor) {
     case Op::DepthwiseConv: return emit_window;
     case Op::PackedConv: return emit_convolution;
     case Op::WinogradConv: return emit_winograd;
-    case Op::PackedMatMul: return emit_matmul;
+    case Op::PackedMatMul:
+    case Op::PackedNibbleMatMul: return emit_matmul;
     case Op::Attention: return emit_attention;
     case Op::Conv:
-    case Op::MatMul: unreachable("weights are packed before scheduling");
+    case Op::MatMul:
+    case Op::NibbleMatMul: unreachable("weights are packed before scheduling");
     case Op::Input:
     case Op::Constant:
+    case Op::Deferred:
     case Op::Iota:
     case Op::Map:
     case Op::Convert:

@@ -58,33 +58,37 @@ void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width
     b.prefetch(next, step * share + at);
 }
 
-Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors)
-    : b_(&b), rows_(rows), vectors_(vectors), sums_(rows * vectors) {
+Tile::Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors, int64_t copies)
+    : b_(&b), rows_(rows), vectors_(vectors), copies_(copies), sums_(rows * vectors * copies) {
   const loops::Value zero = loops::identity(b, Fn::Add, {dtype, b.target().lanes(dtype)});
   for (loops::Variable& sum : sums_) sum = b.variable(zero);
 }
 
 void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right, const Extra& also,
                       int64_t unroll) {
-  const auto step = [&](const Expr& k) {
+  const auto step = [&](const Expr& k, int64_t copy) {
     std::vector<loops::Value> columns(vectors_);
     for (int64_t vector = 0; vector < vectors_; ++vector) columns[vector] = right(vector, k);
     for (int64_t row = 0; row < rows_; ++row) {
-      const loops::Value factor = b_->splat(left(row, k), sums_[0].type.lanes);
+      const loops::Value given = left(row, k);
+      const bool is_dot = given.type.lanes > 1;
+      const loops::Value factor = is_dot ? given : b_->splat(given, sums_[0].type.lanes);
       for (int64_t vector = 0; vector < vectors_; ++vector) {
-        const loops::Variable& sum = sums_[(row * vectors_) + vector];
-        b_->assign(sum, mul_add(factor, columns[vector], b_->read(sum)));
+        const loops::Variable& sum = sums_[(((row * vectors_) + vector) * copies_) + copy];
+        b_->assign(sum, is_dot ? b_->dot(b_->read(sum), factor, columns[vector])
+                               : mul_add(factor, columns[vector], b_->read(sum)));
       }
     }
   };
   const auto steps = [&](const Expr& first, int64_t count) {
     if (also) also(first, count);
-    for (int64_t k = 0; k < count; ++k) step(first + k);
+    for (int64_t k = 0; k < count; ++k) step(first + k, k % copies_);
   };
   constexpr int64_t kMostUnrolled = 4;
   if (unroll == 0)
-    unroll = depth.is_constant() && depth.value() <= kMostUnrolled ? depth.value()
-                                                                   : b_->target().unrolled_steps;
+    unroll = depth.is_constant() && depth.value() <= kMostUnrolled
+                 ? depth.value()
+                 : std::max(b_->target().unrolled_steps, copies_);
   while (unroll > 1 && depth % unroll != 0) unroll /= 2;
   if (depth != 0) b_->loop(depth / unroll, [&](const Expr& i) { steps(i * unroll, unroll); });
 }
@@ -92,7 +96,10 @@ void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right
 void Tile::for_each(const std::function<void(int64_t, int64_t, loops::Value)>& visit) {
   for (int64_t row = 0; row < rows_; ++row) {
     for (int64_t vector = 0; vector < vectors_; ++vector) {
-      visit(row, vector, b_->read(sums_[(row * vectors_) + vector]));
+      const int64_t first = ((row * vectors_) + vector) * copies_;
+      loops::Value sum = b_->read(sums_[first]);
+      for (int64_t copy = 1; copy < copies_; ++copy) sum = sum + b_->read(sums_[first + copy]);
+      visit(row, vector, sum);
     }
   }
 }

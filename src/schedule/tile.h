@@ -26,10 +26,13 @@ void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width
 /// A block of sums that lives in registers, and starts at zero.
 class Tile {
  public:
-  /// Gives a row's scalar, or a column's vector, at one step of the sum.
+  /// Gives a row's scalar, or a column's vector, at one step of the sum. If a row gives several
+  /// elements, the step is a dot product.
   using Reader = std::function<loops::Value(int64_t position, const Expr& step)>;
 
-  Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors);
+  /// Consecutive steps go to `copies` of the sums in turn, so that a small tile need not wait for
+  /// its own results.
+  Tile(loops::Builder& b, DType dtype, int64_t rows, int64_t vectors, int64_t copies = 1);
 
   /// Runs once for each `count` steps from `first`.
   using Extra = std::function<void(const Expr& first, int64_t count)>;
@@ -43,7 +46,8 @@ class Tile {
   loops::Builder* b_;
   int64_t rows_;
   int64_t vectors_;
-  std::vector<loops::Variable> sums_;
+  int64_t copies_;
+  std::vector<loops::Variable> sums_;  // [row, vector, copy]
 };
 
 }  // namespace afterglow::schedule

@@ -1,7 +1,8 @@
 # The bridge fits one build of PyTorch, so it is installed twice: as source, for `import torch_glow`
 # to build beside any PyTorch, and ready-made if the installing environment already has one.
 set(root ${PROJECT_SOURCE_DIR}/src)
-install(DIRECTORY ${root}/aten ${root}/base ${root}/compiler ${root}/graph ${root}/runtime
+install(DIRECTORY ${root}/aten ${root}/base ${root}/compiler ${root}/graph ${root}/passes
+        ${root}/runtime
         DESTINATION torch_glow/src FILES_MATCHING PATTERN *.h)
 install(DIRECTORY ${root}/torchscript DESTINATION torch_glow/src PATTERN CMakeLists.txt EXCLUDE)
 install(DIRECTORY ${AFTERGLOW_JSON_INCLUDE}/nlohmann DESTINATION torch_glow/src)

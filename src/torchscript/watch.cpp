@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <span>
 #include <string_view>
+
 #include "base/digest.h"
 
 namespace afterglow::torchscript {

@@ -14,9 +14,11 @@ namespace {
 using testing::ElementsAre;
 
 struct Scheduled {
-  explicit Scheduled(const std::string& text, const loops::Target& target = loops::all_targets()[0])
+  explicit Scheduled(const std::string& text,
+                     const loops::Target& target = loops::find_target("avx512"))
       : graph(graph::parse(text)) {
-    compiler::optimize(graph, target, {});
+    compiler::optimize(graph, {});
+    compiler::specialize(graph, target, {});
     steps = schedule::make_steps(graph, target);
   }
 
@@ -93,15 +95,57 @@ TEST(Code, TheInnerLoopOfAProductIsVectorArithmeticWithoutSpills) {
       {"avx512", {"vfmadd", "%zmm", 24}},
       {"avx2", {"vfmadd", "%ymm", 12}},
       {"baseline", {"mulps", "%xmm", 10}}};
-  for (const loops::Target& target : loops::all_targets()) {
-    if (target.name == "avx512_on_avx2") continue;  // it has too few registers on purpose
-    const auto& [instruction, registers, count] = expected.at(target.name);
+  for (const auto& [name, wanted] : expected) {
+    const loops::Target& target = loops::find_target(name);
+    const auto& [instruction, registers, count] = wanted;
     const std::string loop =
         inner_loop(codegen::assembly(Scheduled(kDenseLayer, target).steps.back().kernel, target));
     SCOPED_TRACE(loop);
     EXPECT_GE(occurrences(loop, instruction), count);
     EXPECT_GT(occurrences(loop, registers), count);
     EXPECT_EQ(occurrences(loop, "%rsp"), 0);
+  }
+}
+
+/// The straight run of instructions that has `instruction` most often.
+std::string busiest_block(std::string_view assembly, std::string_view instruction) {
+  std::string_view best;
+  for (size_t start = 0; start < assembly.size();) {
+    const size_t end = std::min(assembly.find(":\n", start), assembly.find(": ", start));
+    const std::string_view block = assembly.substr(start, end - start);
+    if (occurrences(block, instruction) > occurrences(best, instruction)) best = block;
+    start += block.size() + 1;
+  }
+  return std::string(best.substr(0, std::min(best.find("\tj"), best.find("\tb."))));
+}
+
+TEST(Code, NarrowProductsUseDotInstructionsWithoutSpills) {
+  using Row = std::tuple<const char*, const char*, const char*, const char*, int>;
+  for (const auto& [name, left, sums, instruction, count] :
+       {Row{"avx512_bf16", "bf16", "f32", "vdpbf16ps", 24},
+        {"avx512_vnni", "u8", "i32", "vpdpbusd", 24},
+        {"avx512", "u8", "i32", "vpmaddwd", 24},
+        {"avx2_vnni", "u8", "i32", "{vex}\tvpdpbusd", 12},
+        {"avx2", "u8", "i32", "vpmaddwd", 12},
+        {"baseline", "u8", "i32", "pmaddwd", 10},
+        {"neon", "u8", "i32", "sdot", 24},
+        {"neon", "f16", "f32", "fmla", 24}}) {
+    const loops::Target& target = loops::find_target(name);
+    const std::string text = fmt::format(R"(
+      %x = input : {0}[60, 256]
+      %w = input : {1}[256, 128]
+      %a = convert %x dtype={2}
+      %b = convert %w dtype={2}
+      %y = matmul %a, %b
+      return %y)",
+                                         left, left[0] == 'u' ? "i8" : left, sums);
+    const std::string assembly =
+        codegen::assembly(Scheduled(text, target).steps.back().kernel, target);
+    const std::string loop = busiest_block(assembly, instruction);
+    SCOPED_TRACE(name + loop);
+    EXPECT_GE(occurrences(loop, instruction), count);
+    EXPECT_EQ(occurrences(loop, "Spill") + occurrences(loop, "Reload"), 0);
+    EXPECT_EQ(occurrences(assembly, "pmaddubsw"), 0);  // it saturates
   }
 }
 

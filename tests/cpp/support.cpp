@@ -51,10 +51,11 @@ Array Random::array(DType dtype, const Ints& shape) {
   return Array::from(dtype, shape, values);
 }
 
-std::vector<std::string> targets() {
+std::vector<std::string> targets(bool with_dots) {
   std::vector<std::string> names;
   for (const loops::Target& target : loops::all_targets()) {
-    if (target.runs_here()) names.emplace_back(target.name);
+    if (target.runs_here() && (with_dots || target.extends.empty()))
+      names.emplace_back(target.name);
   }
   return names;
 }

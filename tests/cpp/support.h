@@ -36,8 +36,8 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-/// The targets that this CPU runs.
-std::vector<std::string> targets();
+/// The targets that this CPU runs. Only narrow products need those that just add dot products.
+std::vector<std::string> targets(bool with_dots = false);
 
 std::vector<Array> random_inputs(const graph::Graph& graph, const Ints& size_values = {});
 

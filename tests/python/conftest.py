@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from support import ALL_TARGETS, TARGETS
 
-from afterglow import _core
 from torch_glow import _compat
 from torch_glow._bridge import native
 
@@ -52,7 +52,13 @@ def _same_start_for_every_test():
     _compat.select_legacy_executor()
 
 
-@pytest.fixture(params=_core.runnable_targets())
+@pytest.fixture(params=TARGETS)
 def target(request, monkeypatch):
+    monkeypatch.setenv("AFTERGLOW_TARGET", request.param)
+    return request.param
+
+
+@pytest.fixture(params=ALL_TARGETS)
+def any_target(request, monkeypatch):
     monkeypatch.setenv("AFTERGLOW_TARGET", request.param)
     return request.param

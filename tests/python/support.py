@@ -8,6 +8,11 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import afterglow
+from afterglow import _core
+
+ALL_TARGETS = [target.name for target in _core.targets() if target.runs_here]
+#: Those whose float32 code differs.
+TARGETS = [t.name for t in _core.targets() if t.runs_here and not t.only_adds_dots]
 
 
 class Net(torch.nn.Module):

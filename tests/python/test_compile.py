@@ -207,8 +207,8 @@ def test_bad_options_name_the_choices(monkeypatch):
         afterglow.compile(3, (x,))
     with pytest.raises(afterglow.Error, match="could not capture"):
         afterglow.compile(nn.Linear(3, 3).eval(), (x,))
-    monkeypatch.setenv("AFTERGLOW_TARGET", "neon")
-    with pytest.raises(afterglow.Error, match="'neon'; the targets are avx512, avx2, baseline"):
+    monkeypatch.setenv("AFTERGLOW_TARGET", "avx9")
+    with pytest.raises(afterglow.Error, match="'avx9'; the targets are .*avx2, baseline"):
         afterglow.compile(Net(torch.neg), (x,))
 
 

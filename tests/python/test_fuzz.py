@@ -9,11 +9,11 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same_memory
+from support import TARGETS, assert_same_memory
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from afterglow import _core
-from afterglow._partition import Options, partition
+from afterglow._options import Options
+from afterglow._partition import partition
 from afterglow._program import from_module
 from afterglow._trials import error_of
 
@@ -199,11 +199,11 @@ def check(seed, monkeypatch):
     graph = make_fx(
         lambda x: program(x), tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True
     )(*program.inputs())
-    for target in ["", *_core.runnable_targets()]:
+    for target in ["", *TARGETS]:
         monkeypatch.setenv("AFTERGLOW_TARGET", target)
         plan = partition(
             from_module(graph), Options("cpu" if target else "interpreter", fallback=False)
-        )
+        ).plan
         actual = outcome(plan.run)
         for ours, theirs in zip(actual, expected, strict=True):
             # Values are near 1, so a small result has come from cancellation.

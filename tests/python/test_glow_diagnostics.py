@@ -120,7 +120,7 @@ def test_the_helpers_fail_what_is_wrong():
         ("differ", lambda: testing.assert_equivalent("a", X, "b", X + 1)),
         ("differ", lambda: testing.assert_equivalent("a", X, "b", X.double())),
         ("differ", lambda: testing.assert_equivalent("a", (X, X), "b", X)),
-        ("nothing was fused", lambda: testing.jitVsGlow(lambda a: a.lgamma(), X)),
+        ("nothing was fused", lambda: testing.jitVsGlow(lambda a: a.digamma(), X)),
         ("not fused", lambda: testing.jitVsGlow(model, X, expected_fused_ops={"aten::relu"})),
         ("differ", lambda: testing.compare_tracing_methods(model, X, reference=torch.ones(2, 2))),
         ("there was none", lambda: testing.compare_tracing_methods_error(model, X)),
@@ -133,8 +133,8 @@ def test_the_helpers_fail_what_is_wrong():
     ]:
         with pytest.raises(AssertionError, match=message):
             check()
-    with pytest.raises(RuntimeError, match="aten::lgamma"):
-        testing.test_lowering(Net(torch.lgamma), X)
+    with pytest.raises(RuntimeError, match="aten::digamma"):
+        testing.test_lowering(Net(torch.digamma), X)
     torch_glow.enable_randomize_constants()
     for compare in (testing.jitVsGlow, testing.compare_tracing_methods):
         with pytest.raises(AssertionError, match="differ"):

@@ -144,7 +144,7 @@ def test_only_the_hook_removes_exceptions():
 def test_ten_thousand_nodes():
     def long(a):
         for i in range(5000):
-            a = a.lgamma() * a if i % 50 == 0 else (a * a).sin()
+            a = a.digamma() * a if i % 50 == 0 else (a * a).sin()
         return a
 
     assert len(groups(fused_graph(long, X))) == 100

@@ -22,7 +22,7 @@ class Tower(nn.Module):
         self.part2 = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
 
     def forward(self, x):
-        return self.part2(self.part(x).lgamma())
+        return self.part2(self.part(x).digamma())
 
 
 def is_lowered(model, path):
@@ -116,4 +116,4 @@ def test_specs_are_live_and_pickle():
 
 def test_preview(capsys):
     torch_glow.to_glow_preview(torch.jit.trace(Tower(), X))
-    assert "Unsupported: aten::lgamma\n" in capsys.readouterr().out
+    assert "Unsupported: aten::digamma\n" in capsys.readouterr().out

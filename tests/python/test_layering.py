@@ -12,7 +12,7 @@ def allowed_layers():
         r"afterglow_layer\((\w+)(?: USES ([\w ]+))?\)", (SOURCES / "CMakeLists.txt").read_text()
     )
     allowed = {}
-    for layer, uses in [*declared, ("python", "compiler"), ("torchscript", "compiler")]:
+    for layer, uses in [*declared, ("python", "bundle serving"), ("torchscript", "compiler")]:
         allowed[layer] = {layer}.union(*(allowed[used] for used in uses.split()))
     return allowed
 
@@ -22,6 +22,6 @@ def test_includes_follow_the_layers():
     assert set(allowed) == {folder.name for folder in SOURCES.iterdir() if folder.is_dir()}
     for path in [*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cpp")]:
         layer, text = path.relative_to(SOURCES).parts[0], path.read_text()
-        assert set(re.findall(r'#include "(\w+)/', text)) <= allowed[layer], path
+        assert set(re.findall(r'#include "(\w+)/', text)) <= {"afterglow", *allowed[layer]}, path
         for library in re.findall(r"#include <(\w+)/", text):
             assert FOREIGN.get(library, layer) == layer, path

@@ -14,7 +14,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 from afterglow import _nodes
-from afterglow._partition import Options, partition
+from afterglow._options import Options
+from afterglow._partition import partition
 from afterglow._program import from_module
 
 # Eager rounds to 16 bits between the steps of composite operators, and Afterglow only at the end.
@@ -100,7 +101,7 @@ def check_sample(info, sample, backends):
     if has_values and info.op.__name__ == "<lambda>":  # it may set a seed, which no graph records
         expected = run(graph, tensors)
     for backend in backends:
-        plan = partition(from_module(graph), Options(backend))
+        plan = partition(from_module(graph), Options(backend)).plan
         actual = run(plan.run, tensors)
         where = f"{backend}: {graph.code}{sample.summary()}"
         assert list(map(type_of, actual)) == list(map(type_of, expected)), where

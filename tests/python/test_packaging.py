@@ -21,7 +21,7 @@ def test_the_core_hides_llvm_and_does_not_link_pytorch():
         "nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols"
     ).splitlines()
     assert exported
-    assert all("afterglow::" in name for name in exported)
+    assert all("afterglow::" in name or name.startswith("afterglow_") for name in exported)
     assert not any(
         name in inspect("readelf", "--dynamic") for name in ("libtorch", "libc10", "libLLVM")
     )

@@ -59,8 +59,7 @@ Value glu(Value x, const Call& c) {
 Argument dropout(const Call& c) {
   const double p = c["p"].number();
   require(0 <= p && p <= 1, "the dropout probability must be between 0 and 1, not {}", p);
-  require<UnsupportedError>(!c["train"].flag() || p == 0,
-                            "dropout is random in training mode");
+  require<UnsupportedError>(!c["train"].flag() || p == 0, "dropout is random in training mode");
   return c[0];
 }
 

@@ -17,7 +17,9 @@ Value with_heads(Value x, const Expr& heads) {
                  replaced(x.shape(), axis, heads));
 }
 
-Value transposed(Value matrices) { return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1); }
+Value transposed(Value matrices) {
+  return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1);
+}
 
 /// The arguments, widened and with equal batch axes.
 struct Attention {
@@ -32,14 +34,17 @@ struct Attention {
       if (shares_heads && x->rank() >= 3 && given.rank() >= 3) *x = with_heads(*x, given.size(-3));
       batch = broadcast_shapes(batch, trimmed(x->shape(), 0, 2));
     }
-    for (Value* x : {&query, &key, &value}) *x = broadcast(*x, joined(batch, {x->size(-2), x->size(-1)}));
+    for (Value* x : {&query, &key, &value})
+      *x = broadcast(*x, joined(batch, {x->size(-2), x->size(-1)}));
 
     const Value usual_scale = 1 / sqrt(size_value(c.graph(), DType::F64, max(query.size(-1), 1)));
-    scale = c["scale"] ? scalar_like(query, c["scale"].number()) : convert(usual_scale, query.dtype());
+    scale =
+        c["scale"] ? scalar_like(query, c["scale"].number()) : convert(usual_scale, query.dtype());
     if (c["attn_mask"]) bias = additive(c["attn_mask"].value(), query.dtype());
     if (c["is_causal"].flag()) {
       const Shape grid{query.size(-2), key.size(-2)};
-      const Value causal = additive(coordinates(c.graph(), grid, 1) <= coordinates(c.graph(), grid, 0), query.dtype());
+      const Value causal = additive(
+          coordinates(c.graph(), grid, 1) <= coordinates(c.graph(), grid, 0), query.dtype());
       bias = bias ? bias + causal : causal;
     }
   }
@@ -65,7 +70,8 @@ struct Attention {
 
 Argument::List forward(const Call& c) {
   const Attention attention(c, true);
-  const Value totals = c.run("aten::logsumexp", {{"self", attention.scores()}, {"dim", Expr(-1)}}).value();
+  const Value totals =
+      c.run("aten::logsumexp", {{"self", attention.scores()}, {"dim", Expr(-1)}}).value();
   return {attention.result(), select(equal(totals, Scalar::lowest(totals.dtype())), 0, totals)};
 }
 
@@ -88,7 +94,8 @@ Argument::List backward(const Call& c) {
 }  // namespace
 
 void define_attention(Library& library) {
-  library.define("scaled_dot_product_attention", [](const Call& c) { return Attention(c, c["enable_gqa"].flag()).result(); });
+  library.define("scaled_dot_product_attention",
+                 [](const Call& c) { return Attention(c, c["enable_gqa"].flag()).result(); });
   library.define("_scaled_dot_product_flash_attention_for_cpu", forward);
   library.define("_scaled_dot_product_flash_attention_for_cpu_backward", backward);
 }

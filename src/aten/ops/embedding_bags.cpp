@@ -53,8 +53,10 @@ Definition embedding_bag(bool wraps_padding) {
   return [wraps_padding](const Call& c) {
     const Value indices = flat_indices(c);
     Expr padding = -1;
-    if (const Argument& given = c["padding_idx"]) padding = wraps_padding ? given.size() % c.self().size(0) : given.size();
-    const Value counts = insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1);
+    if (const Argument& given = c["padding_idx"])
+      padding = wraps_padding ? given.size() % c.self().size(0) : given.size();
+    const Value counts =
+        insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1);
     const Value bags = pooled(c, floating(gather(c.self(), {indices})), counts);
     return Argument::List{convert(bags, c.self().dtype()), {}, {}, {}};
   };

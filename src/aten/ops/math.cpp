@@ -42,9 +42,10 @@ Value sign(Value x) {
 }  // namespace
 
 void define_math(Library& library) {
-  for (const Fn fn : {Fn::Sqrt, Fn::Exp,  Fn::Expm1, Fn::Log,  Fn::Log1p, Fn::Log2,  Fn::Log10,
-                      Fn::Tanh, Fn::Erf,  Fn::Erfc,  Fn::Sin,  Fn::Cos,   Fn::Tan,   Fn::Asin,
-                      Fn::Acos, Fn::Atan, Fn::Sinh,  Fn::Cosh, Fn::Asinh, Fn::Acosh, Fn::Atanh, Fn::Lgamma}) {
+  for (const Fn fn :
+       {Fn::Sqrt, Fn::Exp,  Fn::Expm1, Fn::Log,   Fn::Log1p, Fn::Log2,  Fn::Log10, Fn::Tanh,
+        Fn::Erf,  Fn::Erfc, Fn::Sin,   Fn::Cos,   Fn::Tan,   Fn::Asin,  Fn::Acos,  Fn::Atan,
+        Fn::Sinh, Fn::Cosh, Fn::Asinh, Fn::Acosh, Fn::Atanh, Fn::Lgamma}) {
     library.define(to_string(fn), to_float([fn](Value x) { return map(fn, {x}); }));
   }
   library.define("signbit", [](const Call& c) {

@@ -140,9 +140,8 @@ Value channel_norm(const Call& c, bool from_input, bool per_sample) {
     return c.self();
   }
   if (!from_input) return with_running_statistics(c);
-  require<UnsupportedError>(
-      !c["running_mean"] && !c["running_var"],
-      "it updates running statistics in training mode");
+  require<UnsupportedError>(!c["running_mean"] && !c["running_var"],
+                            "it updates running statistics in training mode");
   const Value x = floating(c.self());
   const Shape shape = channel_shape(x);
   const Ints axes = joined(per_sample ? Ints() : Ints{0}, axis_range(2, x.rank()));

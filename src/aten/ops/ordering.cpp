@@ -8,7 +8,8 @@ namespace {
 
 Definition running(Op op) {
   return [op](const Call& c) {
-    const DType dtype = c["dtype"].dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::I64);
+    const DType dtype =
+        c["dtype"].dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::I64);
     const Value x = at_least_1d(widened(c, c[0], dtype));
     return reshape(convert(along_axis(op, x, wrap_dim(c["dim"], x)), dtype), c.self().shape());
   };
@@ -22,10 +23,12 @@ Definition running_extreme(bool largest) {
       if (largest) return v;
       return is_float(dtype) ? -v : ~v;
     };
-    const Value x = ordered(at_least_1d(is_float(dtype) ? widened(c.self()) : convert(c.self(), DType::I64)));
+    const Value x =
+        ordered(at_least_1d(is_float(dtype) ? widened(c.self()) : convert(c.self(), DType::I64)));
     const int64_t axis = wrap_dim(c["dim"], x);
     const Value best = along_axis(Op::CumulativeMax, x, axis);
-    const Value records = select(equal(x, best) | is_nan(x), coordinates(c.graph(), x.shape(), axis), 0);
+    const Value records =
+        select(equal(x, best) | is_nan(x), coordinates(c.graph(), x.shape(), axis), 0);
     return Argument::List{reshape(convert(ordered(best), dtype), c.self().shape()),
                           reshape(along_axis(Op::CumulativeMax, records, axis), c.self().shape())};
   };

@@ -92,7 +92,9 @@ struct Windows {
   Windows(const Call& c, Value x, const Argument& adaptive_counts) {
     Graph& graph = c.graph();
     const int64_t rank = x.rank() - 2;
-    const Attributes a = adaptive_counts ? Attributes{.shape = to_shape(per_dimension(adaptive_counts, rank))} : window_of(c, x);
+    const Attributes a = adaptive_counts
+                             ? Attributes{.shape = to_shape(per_dimension(adaptive_counts, rank))}
+                             : window_of(c, x);
     require<UnsupportedError>(numel(a.shape) != 0, "the output is empty");
     counts = a.shape;
     Value positions = scalar(graph, DType::I64, 0);
@@ -101,10 +103,13 @@ struct Windows {
       const Expr& size = x.size(axis + 1);
       const Value length = size_value(graph, DType::I64, size);
       const Members along =
-          adaptive_counts ? bins(graph, size, counts[axis].value())
-                          : listed(insert_axis(iota(graph, counts[axis]), 1) * a.steps[axis] - a.starts[axis].value() +
-                                       iota(graph, a.window[axis]) * a.dilations[axis], length, size);
-      const Shape shape = replaced(replaced(Shape(2 * rank, 1), axis, counts[axis]), rank + axis, along.positions.size(1));
+          adaptive_counts
+              ? bins(graph, size, counts[axis].value())
+              : listed(insert_axis(iota(graph, counts[axis]), 1) * a.steps[axis] -
+                           a.starts[axis].value() + iota(graph, a.window[axis]) * a.dilations[axis],
+                       length, size);
+      const Shape shape = replaced(replaced(Shape(2 * rank, 1), axis, counts[axis]), rank + axis,
+                                   along.positions.size(1));
       positions = positions * length + reshape(along.positions, shape);
       is_member = is_member & reshape(along.is_member, shape);
     }
@@ -117,7 +122,9 @@ struct Windows {
 };
 
 /// [batch, pixel, channel]
-Value with_flat_pixels(Value x) { return reshape(x, {x.size(0), numel(trimmed(x.shape(), 1, 1)), x.size(-1)}); }
+Value with_flat_pixels(Value x) {
+  return reshape(x, {x.size(0), numel(trimmed(x.shape(), 1, 1)), x.size(-1)});
+}
 
 /// The position is the first of the largest, or the last of the NaNs.
 Argument::List max_pool_with_indices(const Call& c, int64_t rank) {
@@ -125,13 +132,16 @@ Argument::List max_pool_with_indices(const Call& c, int64_t rank) {
   const Windows windows(c, x, c["output_size"]);
   const Value positions = insert_axis(windows.members.positions, 2);
   const Value is_member = insert_axis(windows.members.is_member, 2);
-  const Value picked = select(is_member, take(with_flat_pixels(x), 1, windows.members.positions), Scalar::lowest(x.dtype()));
+  const Value picked = select(is_member, take(with_flat_pixels(x), 1, windows.members.positions),
+                              Scalar::lowest(x.dtype()));
   const Value largest = reduce(Op::ReduceMax, picked, {2});
-  const Value rank_of_member = select(is_nan(picked), ~positions,
-      select(is_member & equal(picked, largest), positions, Scalar::highest(DType::I64)));
+  const Value rank_of_member =
+      select(is_nan(picked), ~positions,
+             select(is_member & equal(picked, largest), positions, Scalar::highest(DType::I64)));
   const Value best = reduce(Op::ReduceMin, rank_of_member, {2});
   const auto shaped = [&](Value y) {
-    return channels_first(reshape(y, joined(joined({x.size(0)}, windows.counts), {x.size(-1)})), c.self());
+    return channels_first(reshape(y, joined(joined({x.size(0)}, windows.counts), {x.size(-1)})),
+                          c.self());
   };
   return {c["output_size"] ? convert(shaped(largest), c.self().dtype()) : max_pool(c, rank),
           shaped(select(best < 0, ~best, best))};
@@ -140,7 +150,8 @@ Argument::List max_pool_with_indices(const Call& c, int64_t rank) {
 Value max_pool_backward(const Call& c, int64_t rank) {
   c.ignore({"kernel_size", "stride", "padding", "dilation", "ceil_mode"});
   const auto flat = [&](Value v) {
-    return reshape(v, joined(trimmed(v.shape(), 0, rank), {numel(trimmed(v.shape(), v.rank() - rank, 0))}));
+    return reshape(
+        v, joined(trimmed(v.shape(), 0, rank), {numel(trimmed(v.shape(), v.rank() - rank, 0))}));
   };
   const Value x = c["self"].value();
   const Argument sums = c.run("aten::scatter_add", {{"self", flat(full(c.graph(), x.type(), 0))},
@@ -155,11 +166,14 @@ Value average_pool_backward(const Call& c, int64_t rank) {
   Value incoming = channels_last(widened(c["grad_output"].value()), rank);
   const Shape counts = trimmed(incoming.shape(), 1, 1);
   const bool adapts = !c.has("kernel_size");
-  const auto [positions, is_member] = Windows(c, x, adapts ? Argument::List(counts.begin(), counts.end()) : Argument()).members;
-  const Value divisor = adapts ? reshape(sum(convert(is_member, x.dtype()), {1}), joined(counts, {1}))
-                               : divisor_of(c, x, window_of(c, x));
+  const auto [positions, is_member] =
+      Windows(c, x, adapts ? Argument::List(counts.begin(), counts.end()) : Argument()).members;
+  const Value divisor = adapts
+                            ? reshape(sum(convert(is_member, x.dtype()), {1}), joined(counts, {1}))
+                            : divisor_of(c, x, window_of(c, x));
   incoming = swap_axes(with_flat_pixels(incoming / divisor), 0, 1);
-  const Value shares = select(insert_axis(insert_axis(is_member, 2), 3), insert_axis(incoming, 1), 0);
+  const Value shares =
+      select(insert_axis(insert_axis(is_member, 2), 3), insert_axis(incoming, 1), 0);
   const Value zeros = full(c.graph(), swap_axes(with_flat_pixels(x), 0, 1).type(), 0);
   const Value sums = swap_axes(scatter(Op::ScatterAdd, zeros, {positions}, shares), 0, 1);
   return channels_first(convert(reshape(sums, x.shape()), c.self().dtype()), c.self());
@@ -184,7 +198,8 @@ Value adaptive_average_pool(const Call& c, int64_t rank) {
   Value divisor = scalar_like(x, 1);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr size = x.size(axis + 1);
-    if (!size.is_constant() || size % counts[axis] != 0) x = sum_bins(x, axis, counts[axis], divisor);
+    if (!size.is_constant() || size % counts[axis] != 0)
+      x = sum_bins(x, axis, counts[axis], divisor);
     even.window.push_back(x.size(axis + 1).value() / counts[axis]);
   }
   even.steps = even.window;
@@ -198,7 +213,8 @@ Value adaptive_average_pool(const Call& c, int64_t rank) {
 void define_pooling(Library& library) {
   for (const int64_t rank : {1, 2, 3}) {
     const auto define = [&](std::string_view names, auto body) {
-      library.define(fmt::format(fmt::runtime(names), rank), [=](const Call& c) { return body(c, rank); });
+      library.define(fmt::format(fmt::runtime(names), rank),
+                     [=](const Call& c) { return body(c, rank); });
     };
     define("max_pool{0}d", max_pool);
     define("max_pool{0}d_with_indices adaptive_max_pool{0}d", max_pool_with_indices);

@@ -65,7 +65,8 @@ Value pairwise_distances(const Call& c) {
     firsts.resize(seconds.size(), row);
   }
   const auto rows = [&](const Ints& numbers) {
-    return gather(x, {c.graph().add_constant(Array::from(DType::I64, {std::ssize(numbers)}, numbers))});
+    return gather(
+        x, {c.graph().add_constant(Array::from(DType::I64, {std::ssize(numbers)}, numbers))});
   };
   return distances(c, rows(firsts), rows(seconds));
 }
@@ -84,6 +85,14 @@ void define_products(Library& library) {
   library.define("addmm", with_addend(2, 2));
   library.define("baddbmm", with_addend(3, 3));
   library.define("linear", linear);
+  library.define("_int_mm", [](const Call& c) {
+    return exact_product(convert(c.self(), DType::I32), convert(c[1].value(), DType::I32), 2, 2);
+  });
+  library.define("_weight_int8pack_mm", [](const Call& c) {
+    const Value x = widened(c.self());
+    const Value y = exact_product(x, convert(swap_axes(c[1].value(), 0, 1), x.dtype()), 2, 2);
+    return convert(y * convert(c[2].value(), x.dtype()), c.self().dtype());
+  });
   library.define("_cdist_forward", [](const Call& c) {
     c.ignore({"compute_mode"});
     const Value a = floating(c.self());

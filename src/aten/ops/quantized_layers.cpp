@@ -98,11 +98,11 @@ Value linear_dynamic(const Call& c) {
   const Value zero_point = convert(map(Fn::Round, {clamp(zero, 0, top)}), DType::F32);
   const Value scale = convert(maximum(usable, kSmallestScale), DType::F32);
 
-  const Value levels =
-      clamp(map(Fn::Round, {fused_multiply_add(x, 1 / scale, zero_point)}), 0, 255);
+  const Value levels = convert(
+      map(Fn::Round, {clamp(fused_multiply_add(x, 1 / scale, zero_point), 0, 255)}), DType::U8);
+  const Value centred = convert(levels, DType::I32) - convert(zero_point, DType::I32);
   const Layer layer(c);
-  const Value y = convert(product(c, convert(levels - zero_point, DType::I32), layer), DType::F32) *
-                  scale * layer.scales();
+  const Value y = convert(product(c, centred, layer), DType::F32) * scale * layer.scales();
   return layer[1] ? y + layer[1].value() : y;
 }
 

@@ -1,6 +1,7 @@
 // LSTM, unrolled over time.
-#include "aten/promotion.h"
 #include <optional>
+
+#include "aten/promotion.h"
 
 namespace afterglow::aten {
 namespace {
@@ -14,8 +15,8 @@ Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 Value times_transposed(Value x, Value weight) { return matmul(x, swap_axes(weight, 0, 1)); }
 
 /// One layer in one direction, over x[time, batch, feature]. `weights` are the input's and the
-/// hidden state's, then perhaps their biases, then perhaps a projection. `is_live`[time, batch, 1] is
-/// null, or says which steps lie within their sequence.
+/// hidden state's, then perhaps their biases, then perhaps a projection. `is_live`[time, batch, 1]
+/// is null, or says which steps lie within their sequence.
 Value sweep(Value x, std::span<const Value> weights, bool backward, Value is_live, State& state) {
   Value from_input = times_transposed(x, weights[0]);
   if (weights.size() >= 4) from_input = from_input + (weights[2] + weights[3]);
@@ -63,8 +64,7 @@ struct Packing {
 
 Argument::List lstm(const Call& c) {
   const bool drops = c["dropout"].number() != 0;
-  require<UnsupportedError>(!c["train"].flag() || !drops,
-                            "dropout is random in training mode");
+  require<UnsupportedError>(!c["train"].flag() || !drops, "dropout is random in training mode");
   c.ignore({"has_biases"});  // the number of weights tells
   const bool batch_first = c["batch_first"].flag();
   const int64_t directions = c["bidirectional"].flag() ? 2 : 1;
@@ -94,7 +94,8 @@ Argument::List lstm(const Call& c) {
     std::vector<Value> outputs;
     for (int64_t i = first; i < first + directions; ++i) {
       State state{floating(slice(initial[0], 0, i, 1)), floating(slice(initial[1], 0, i, 1))};
-      outputs.push_back(sweep(x, std::span(weights).subspan(i * each, each), i != first, is_live, state));
+      outputs.push_back(
+          sweep(x, std::span(weights).subspan(i * each, each), i != first, is_live, state));
       hiddens.push_back(state.hidden);
       cells.push_back(state.cell);
     }
@@ -110,19 +111,26 @@ Argument::List lstm(const Call& c) {
 Argument::List onednn_layer(const Call& c) {
   constexpr int64_t kLstm = 2;
   c.ignore({"batch_sizes", "hidden_size", "num_layers", "bidirectional", "train"});
-  require<UnsupportedError>(c["mode"].integer() == kLstm && !c["batch_first"].flag(), "only a time-major LSTM is implemented");
+  require<UnsupportedError>(c["mode"].integer() == kLstm && !c["batch_first"].flag(),
+                            "only a time-major LSTM is implemented");
   c.ignore({"weight2", "weight3"});
   std::vector<Value> weights;
-  for (int i = 1; i <= (c["has_biases"].flag() ? 4 : 2); ++i) weights.push_back(floating(c[i].value()));
+  for (int i = 1; i <= (c["has_biases"].flag() ? 4 : 2); ++i)
+    weights.push_back(floating(c[i].value()));
   const Value hidden = c["hx_"].value();
   State state{with_rank(floating(hidden), 3), with_rank(floating(c["cx_"].value()), 3)};
   const Value y = sweep(floating(c.self()), weights, c["reverse"].flag(), {}, state);
-  const auto like_given = [&](Value v) { return convert(reshape(v, hidden.shape()), hidden.dtype()); };
+  const auto like_given = [&](Value v) {
+    return convert(reshape(v, hidden.shape()), hidden.dtype());
+  };
   return {convert(y, c.self().dtype()), like_given(state.hidden), like_given(state.cell), {}};
 }
 
 }  // namespace
 
-void define_recurrent(Library& library) { library.define("lstm", lstm); library.define("mkldnn_rnn_layer", onednn_layer); }
+void define_recurrent(Library& library) {
+  library.define("lstm", lstm);
+  library.define("mkldnn_rnn_layer", onednn_layer);
+}
 
 }  // namespace afterglow::aten

@@ -135,7 +135,9 @@ void define_reductions(Library& library) {
 
   library.define("amax", [](const Call& c) { return extreme(c, Op::ReduceMax); });
   library.define("amin", [](const Call& c) { return extreme(c, Op::ReduceMin); });
-  library.define("aminmax", [](const Call& c) { return Argument::List{extreme(c, Op::ReduceMin), extreme(c, Op::ReduceMax)}; });
+  library.define("aminmax", [](const Call& c) {
+    return Argument::List{extreme(c, Op::ReduceMin), extreme(c, Op::ReduceMax)};
+  });
   library.define("argmax", [](const Call& c) { return position_of_extreme(c, Op::ReduceMax); });
   library.define("argmin", [](const Call& c) { return position_of_extreme(c, Op::ReduceMin); });
   library.define("max", max_or_min(Op::ReduceMax));

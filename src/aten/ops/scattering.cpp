@@ -1,9 +1,10 @@
 // Writing by tensors of indices.
+#include <algorithm>
+#include <map>
+
 #include "aten/dims.h"
 #include "aten/indices.h"
 #include "aten/promotion.h"
-#include <algorithm>
-#include <map>
 
 namespace afterglow::aten {
 namespace {
@@ -26,21 +27,25 @@ Meeting read_meeting(const Call& c, Op otherwise) {
   return {kOps.at(name), !c.has("include_self") || c["include_self"].flag(), name == "mean"};
 }
 
-Value updated(const Call& c, Value data, const std::vector<Value>& indices, Value updates, Meeting how) {
+Value updated(const Call& c, Value data, const std::vector<Value>& indices, Value updates,
+              Meeting how) {
   require(updates.dtype() == data.dtype(), "the source is {}, but the destination is {}",
           long_name(updates.dtype()), long_name(data.dtype()));
   if (how.op == Op::Scatter) return scatter(how.op, data, indices, updates);
   const DType wide = data.dtype() == DType::Bool ? DType::I64 : compute_type(data.dtype());
   Value totals = convert(data, wide);
   if (!how.includes_self) {
-    totals = scatter(Op::Scatter, totals, indices, scalar_like(totals, identity_of(combiner(how.op), wide)));
+    totals = scatter(Op::Scatter, totals, indices,
+                     scalar_like(totals, identity_of(combiner(how.op), wide)));
   }
   totals = scatter(how.op, totals, indices, convert(updates, wide));
   if (how.averages) {
     const Value before = full(c.graph(), totals.type(), how.includes_self ? 1 : 0);
-    const Value counts = maximum(scatter(Op::ScatterAdd, before, indices, scalar_like(totals, 1)), 1);
-    totals = is_float(wide) ? totals / counts
-                            : c.run("aten::floor_divide", {{"self", totals}, {"other", counts}}).value();
+    const Value counts =
+        maximum(scatter(Op::ScatterAdd, before, indices, scalar_like(totals, 1)), 1);
+    totals = is_float(wide)
+                 ? totals / counts
+                 : c.run("aten::floor_divide", {{"self", totals}, {"other", counts}}).value();
   }
   return convert(totals, data.dtype());
 }
@@ -68,15 +73,19 @@ Value put_by_mask(const Call& c, Value mask, int64_t first) {
   const Value x = c.self();
   const int64_t after = x.rank() - first - mask.rank();
   require<IndexError>(after >= 0 && mask.shape() == trimmed(x.shape(), first, after),
-                      "a mask of shape {} does not fit a tensor of shape {}", mask.shape(), x.shape());
+                      "a mask of shape {} does not fit a tensor of shape {}", mask.shape(),
+                      x.shape());
   const int64_t rank = first + 1 + after;
   const Value values = with_rank(fitted(convert(c["values"].value(), x.dtype()), rank), rank);
   const Ints to_front = joined(joined(axis_range(first, x.rank() - after), axis_range(0, first)),
                                axis_range(x.rank() - after, x.rank()));
-  const Value fill = transpose(broadcast(dealt(move_axis(values, first, 0), mask), pick(x.shape(), to_front)),
-                               inverse_permutation(to_front));
-  return select(reshape(mask, joined(mask.shape(), Shape(after, 1))),
-                c["accumulate"].flag() ? c.run("aten::add", {{"self", x}, {"other", fill}}).value() : fill, x);
+  const Value fill =
+      transpose(broadcast(dealt(move_axis(values, first, 0), mask), pick(x.shape(), to_front)),
+                inverse_permutation(to_front));
+  return select(
+      reshape(mask, joined(mask.shape(), Shape(after, 1))),
+      c["accumulate"].flag() ? c.run("aten::add", {{"self", x}, {"other", fill}}).value() : fill,
+      x);
 }
 
 Value index_put(const Call& c) {
@@ -90,7 +99,8 @@ Value index_put(const Call& c) {
   const Value x = c.self();
   const AdvancedIndex index(x, given);
   const int64_t rank = std::ssize(index.to_result);
-  const Value updates = transpose(with_rank(fitted(c["values"].value(), rank), rank), inverse_permutation(index.to_result));
+  const Value updates = transpose(with_rank(fitted(c["values"].value(), rank), rank),
+                                  inverse_permutation(index.to_result));
   const Meeting how{c["accumulate"].flag() ? Op::ScatterAdd : Op::Scatter};
   return transpose(updated(c, transpose(x, index.to_front), index.indices, updates, how),
                    inverse_permutation(index.to_front));
@@ -131,14 +141,16 @@ Definition along_one_axis(Op op) {
       updates = as_value(c, c["value"], x.dtype());
       index = wrapped(index, x.size(axis));
     }
-    return reshape(move_axis(updated(c, move_axis(x, axis, 0), {index}, updates, read_meeting(c, op)), 0, axis),
-                   c.self().shape());
+    return reshape(
+        move_axis(updated(c, move_axis(x, axis, 0), {index}, updates, read_meeting(c, op)), 0,
+                  axis),
+        c.self().shape());
   };
 }
 
 Definition scatter_along(Op op) {
   return [op](const Call& c) {
- const Meeting how = read_meeting(c, op);
+    const Meeting how = read_meeting(c, op);
     const Value x = at_least_1d(c.self());
     const int64_t along = wrap_dim(c["dim"], x);
     Value updates =
@@ -149,8 +161,7 @@ Definition scatter_along(Op op) {
             "the source must have as many dimensions as the index");
     for (int64_t axis = 0; axis < updates.rank(); ++axis)
       updates = slice(updates, axis, 0, index.size(axis));
-    return reshape(updated(c, x, indices_along(x, along, index), updates, how),
-                   c.self().shape());
+    return reshape(updated(c, x, indices_along(x, along, index), updates, how), c.self().shape());
   };
 }
 

@@ -15,9 +15,12 @@ struct Diagonal {
     }
   }
 
-  explicit Diagonal(const Call& c) : Diagonal(c.self(), c["offset"].integer(), c["dim1"].integer(), c["dim2"].integer()) {}
+  explicit Diagonal(const Call& c)
+      : Diagonal(c.self(), c["offset"].integer(), c["dim1"].integer(), c["dim2"].integer()) {}
 
-  std::vector<Value> indices(Graph& graph) const { return {iota(graph, length, starts[0]), iota(graph, length, starts[1])}; }
+  std::vector<Value> indices(Graph& graph) const {
+    return {iota(graph, length, starts[0]), iota(graph, length, starts[1])};
+  }
 
   Value read(Value x) const {
     return move_axis(gather(transpose(x, to_front), indices(x.graph())), 0, x.rank() - 2);
@@ -25,7 +28,8 @@ struct Diagonal {
 
   Value write(Value x, Value part) const {
     const Value updates = move_axis(convert(part, x.dtype()), part.rank() - 1, 0);
-    return transpose(scatter(Op::Scatter, transpose(x, to_front), indices(x.graph()), updates), inverse_permutation(to_front));
+    return transpose(scatter(Op::Scatter, transpose(x, to_front), indices(x.graph()), updates),
+                     inverse_permutation(to_front));
   }
 
   Ints to_front;
@@ -38,10 +42,12 @@ Tensor unfold(const Call& c) {
   const int64_t size = c["size"].integer();
   const int64_t step = c["step"].integer();
   require<UnsupportedError>(c.self().rank() > 0, "the tensor has no dimensions");
-  require(step > 0 && size >= 0 && !always_lt(c.self().size(axis), size), "windows of size {} and step {} do not fit", size, step);
+  require(step > 0 && size >= 0 && !always_lt(c.self().size(axis), size),
+          "windows of size {} and step {} do not fit", size, step);
   const auto read = [=](Value x) {
     const Value starts = iota(x.graph(), (x.size(axis) - size) / step + 1) * step;
-    return move_axis(take(x, axis, insert_axis(starts, 1) + iota(x.graph(), size)), axis + 1, x.rank());
+    return move_axis(take(x, axis, insert_axis(starts, 1) + iota(x.graph(), size)), axis + 1,
+                     x.rank());
   };
   return c[0].tensor().view(read, nullptr);
 }
@@ -52,10 +58,12 @@ Tensor strided_view(const Call& c) {
   const Shape strides = c["stride"].sizes();
   Value positions = size_value(c.graph(), DType::I64, c["storage_offset"].size());
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    positions = positions + coordinates(c.graph(), shape, axis) * size_value(c.graph(), DType::I64, strides.at(axis));
+    positions = positions + coordinates(c.graph(), shape, axis) *
+                                size_value(c.graph(), DType::I64, strides.at(axis));
   }
-  return c[0].tensor().view([=](Value x) { return gather(x, {positions}); },
-                            [=](Value x, Value part) { return scatter(Op::Scatter, x, {positions}, part); });
+  return c[0].tensor().view(
+      [=](Value x) { return gather(x, {positions}); },
+      [=](Value x, Value part) { return scatter(Op::Scatter, x, {positions}, part); });
 }
 
 }  // namespace
@@ -63,9 +71,11 @@ Tensor strided_view(const Call& c) {
 void define_strided_views(Library& library) {
   library.define("diagonal", [](const Call& c) {
     const Diagonal diagonal(c);
-    return c[0].tensor().view(std::bind_front(&Diagonal::read, diagonal), std::bind_front(&Diagonal::write, diagonal));
+    return c[0].tensor().view(std::bind_front(&Diagonal::read, diagonal),
+                              std::bind_front(&Diagonal::write, diagonal));
   });
-  library.define("diagonal_scatter", [](const Call& c) { return Diagonal(c).write(c.self(), c["src"].value()); });
+  library.define("diagonal_scatter",
+                 [](const Call& c) { return Diagonal(c).write(c.self(), c["src"].value()); });
   library.define("unfold", unfold);
   library.define("afterglow::strided_view", strided_view);
 }

@@ -75,7 +75,8 @@ Tensor squeeze(const Call& c) {
   Ints axes = c.has("dim") ? wrap_dims(c["dim"], x) : axis_range(0, x.rank());
   std::erase_if(axes, [&](int64_t axis) {
     const Expr& size = x.size(axis);
-    require<UnsupportedError>(size.is_constant() || always_lt(1, size), "whether it removes dimension {} depends on the size", axis);
+    require<UnsupportedError>(size.is_constant() || always_lt(1, size),
+                              "whether it removes dimension {} depends on the size", axis);
     return size != 1;
   });
   return reshaped_view(c[0].tensor(), remove_axes(x, axes).shape());

@@ -1,0 +1,68 @@
+"""Times lower precisions and measures their errors: python -m benchmarks.precision"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+from statistics import geometric_mean, median
+
+import torch
+from tabulate import tabulate
+
+from benchmarks import models
+from benchmarks.worker import EngineError, Job, Worker, median_ratio, take_turns
+
+_OURS, _FLOAT = "afterglow", "float32"
+
+
+def measure(name: str, options: argparse.Namespace) -> tuple[list[str], float | None]:
+    """A row of the table, and our time over the fastest peer's."""
+    jobs = {_FLOAT: (_OURS, _FLOAT)} | {e: (e, options.precision) for e in (_OURS, *options.peers)}
+    workers = {}
+    with contextlib.ExitStack() as stack:
+        for column, (engine, precision) in jobs.items():
+            print(f"{name}: preparing {column}", file=sys.stderr)
+            try:
+                worker = Worker(engine, Job(name, 1, options.threads, precision))
+            except EngineError as error:
+                if engine == _OURS:
+                    raise
+                print(f"{name}: {engine}: {str(error).splitlines()[-1]}", file=sys.stderr)
+                continue
+            workers[column] = stack.enter_context(contextlib.closing(worker))
+        seconds = take_turns(workers, options.rounds)
+
+    def cell(column: str) -> str:
+        if column not in workers:
+            return "none"
+        exact = workers[_FLOAT].output
+        error = (workers[column].output - exact).norm() / exact.norm()
+        return f"{median(seconds[column]) * 1e3:.4g}" + f" ({error:.2g})" * (column != _FLOAT)
+
+    peers = [seconds[peer] for peer in options.peers if peer in seconds]
+    ratio = median_ratio(seconds[_OURS], min(peers, key=median)) if peers else None
+    weights = "pretrained" if models.load(name, pretrained=True).pretrained else "seeded"
+    gain = median_ratio(seconds[_FLOAT], seconds[_OURS])
+    return [name, weights, *map(cell, jobs), f"{ratio:.2f}" if ratio else "", f"{gain:.2f}"], ratio
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    peers = ["openvino", "onnxruntime"]
+    parser.add_argument("--precision", choices=["int8", "bfloat16", "float16"], default="int8")
+    parser.add_argument("--models", nargs="+", choices=models.NAMES, default=list(models.NAMES))
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    rows, ratios = zip(*(measure(name, options) for name in options.models), strict=True)
+    print(f"\n{options.precision}: milliseconds a call, and the relative error against float32\n")
+    headers = ["model", "weights", _FLOAT, _OURS, *options.peers, "ours / best peer", "speed-up"]
+    print(tabulate(rows, headers, "github", disable_numparse=True))
+    if any(ratios):
+        print(f"\nGeometric mean of ours / best peer: {geometric_mean(filter(None, ratios)):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+/* Loads and runs saved Afterglow models from C. Neither Python nor PyTorch is needed. */
+#ifndef AFTERGLOW_AFTERGLOW_H
+#define AFTERGLOW_AFTERGLOW_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum afterglow_status {
+  AFTERGLOW_OK = 0,
+  AFTERGLOW_FILE_ERROR = 1,     /* the file cannot be opened or read */
+  AFTERGLOW_FORMAT_ERROR = 2,   /* it is damaged, too new, or not a model */
+  AFTERGLOW_ARGUMENT_ERROR = 3, /* a tensor does not fit the model, or a pointer is null */
+  AFTERGLOW_INDEX_ERROR = 4,    /* an index in the data is out of range */
+  AFTERGLOW_MEMORY_ERROR = 5,
+  AFTERGLOW_OTHER_ERROR = 6, /* such as an integer division by zero */
+  AFTERGLOW_INTERNAL_ERROR = 7
+} afterglow_status;
+
+typedef enum afterglow_dtype {
+  AFTERGLOW_BOOL = 0, /* a byte that is 0 or 1 */
+  AFTERGLOW_UINT8 = 1,
+  AFTERGLOW_INT8 = 2,
+  AFTERGLOW_INT16 = 3,
+  AFTERGLOW_INT32 = 4,
+  AFTERGLOW_INT64 = 5,
+  AFTERGLOW_FLOAT16 = 6,
+  AFTERGLOW_BFLOAT16 = 7,
+  AFTERGLOW_FLOAT32 = 8,
+  AFTERGLOW_FLOAT64 = 9
+} afterglow_dtype;
+
+/* The caller's memory, in row-major order. */
+typedef struct afterglow_tensor {
+  afterglow_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  void* data;
+} afterglow_tensor;
+
+/* Valid for as long as the model is. A size that varies is -1. */
+typedef struct afterglow_tensor_info {
+  const char* name;
+  afterglow_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+} afterglow_tensor_info;
+
+typedef struct afterglow_model afterglow_model;
+
+/* Why this thread's last failed call did. Valid until its next call. */
+const char* afterglow_last_error(void);
+
+size_t afterglow_dtype_size(afterglow_dtype dtype);
+
+/* Compiles a saved model for this CPU. A call will use up to `threads` threads, or for 0 as many as
+   OMP_NUM_THREADS or else the process's share of the machine allows. */
+afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model);
+/* The bytes are not needed afterwards. */
+afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threads,
+                                       afterglow_model** model);
+/* Accepts null. */
+void afterglow_free(afterglow_model* model);
+
+/* Nested arguments and results count tensor by tensor, in order. */
+size_t afterglow_input_count(const afterglow_model* model);
+size_t afterglow_output_count(const afterglow_model* model);
+/* Null if there is no such tensor. */
+const afterglow_tensor_info* afterglow_input(const afterglow_model* model, size_t position);
+const afterglow_tensor_info* afterglow_output(const afterglow_model* model, size_t position);
+
+/* Writes the sizes that an output has for these inputs. `shape` has room for its rank. */
+afterglow_status afterglow_output_shape(const afterglow_model* model,
+                                        const afterglow_tensor* inputs, size_t input_count,
+                                        size_t position, int64_t* shape);
+
+/* Fills the outputs, which must overlap nothing else. It writes to an input only if the model does.
+   Any number of threads may run one model at once. */
+afterglow_status afterglow_run(const afterglow_model* model, const afterglow_tensor* inputs,
+                               size_t input_count, const afterglow_tensor* outputs,
+                               size_t output_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,67 @@
+"""Has the system's C compiler turn a bundle's parts into a library."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from afterglow import _core
+from afterglow._errors import Error
+
+
+def _run(command: list[str], folder: Path) -> str:
+    if shutil.which(command[0]) is None:
+        raise Error(f"making a bundle needs '{command[0]}': install it, or name another compiler")
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise Error(f"{command[0]} failed:\n{done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def _link(bundle: _core.Bundle, folder: Path, name: str, shared: bool, compiler: str | None) -> str:
+    """Returns the library's file name."""
+    usual = "aarch64-linux-gnu-gcc" if bundle.is_for_arm else os.environ.get("CC") or "cc"
+    cc = shlex.split(compiler or usual)
+    (folder / f"{name}.c").write_text(bundle.source, encoding="utf-8")
+    objects = [f"{name}.o"]
+    for number, code in enumerate(bundle.objects):
+        objects.append(f"{name}_{number}.o")
+        (folder / objects[-1]).write_bytes(code)
+    _run([*cc, "-std=gnu11", "-O2", "-fPIC", "-c", f"{name}.c"], folder)
+    if shared:
+        library = f"lib{name}.so"
+        flags = ["-shared", f"-Wl,-soname,{library}", "-pthread"]
+        _run([*cc, *flags, *objects, "-lm", "-o", library], folder)
+    else:
+        library = f"lib{name}.a"
+        _run([_run([*cc, "-print-prog-name=ar"], folder), "rcsD", library, *objects], folder)
+    return library
+
+
+def build_bundle(
+    model: _core.Model,
+    folder: Path,
+    name: str,
+    targets: Sequence[str] | str | None,
+    shared: bool,
+    compiler: str | None,
+) -> list[Path]:
+    """Nothing in `folder` changes until all three files have been made."""
+    if targets is None:
+        targets = _core.host_target().name
+    names = [targets] if isinstance(targets, str) else list(targets)
+    options = _core.Options.from_environment(_core.Backend.cpu)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".afterglow-", dir=folder.resolve()) as temporary:
+        work = Path(temporary)
+        with (work / "weights").open("wb") as weights:
+            bundle = _core.make_bundle(model, name, names, options, weights.write)
+        (work / "weights").rename(work / f"{name}.weights")
+        (work / f"{name}.h").write_text(bundle.header, encoding="utf-8")
+        files = [_link(bundle, work, name, shared, compiler), f"{name}.h", f"{name}.weights"]
+        return [(work / file).replace(folder / file) for file in files]

@@ -1,0 +1,174 @@
+"""Parses the command line, and turns what happens into text and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import afterglow
+from afterglow import _core
+from afterglow._cli import commands
+from afterglow._cli.inputs import UsageError
+from afterglow._cli.sources import open_source
+
+_FAILURE, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
+_EPILOG = """\
+Opening a .pt or .pt2 file can run any code, so it must be trusted. An .afterglow file need not be.
+The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
+
+
+def _positive(kind: type) -> Callable[[str], Any]:
+    def positive_number(text: str) -> Any:
+        if not 0 < (number := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
+        return number
+
+    return positive_number
+
+
+def _shared_arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    add = parser.add_argument
+    add("model", type=Path, help="a .pt2, TorchScript .pt or .afterglow file")
+    add(
+        "-i",
+        "--inputs",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="one call's tensors: .npy files in order, or an .npz file; by default a .pt2 file's own",
+    )
+    add("--threads", type=_positive(int), metavar="N", help="by default, all that may be used")
+    add("--json", action="store_true", help="print one JSON object")
+    add = parser.add_argument_group("for .pt2 and TorchScript files").add_argument
+    add(
+        "--precision",
+        choices=list(_core.Precision.__members__),
+        default="float32",
+        help="of convolutions and linear layers (default: %(default)s)",
+    )
+    add(
+        "--calibration",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="real inputs for int8, one call's in each file",
+    )
+    add("--float-layers", nargs="+", default=[], metavar="NAME", help="layers that stay in float32")
+    add(
+        "--max-error",
+        type=_positive(float),
+        metavar="E",
+        help="keep layers in float32 until the outputs' relative error is this small",
+    )
+    add("--no-winograd", dest="winograd", action="store_false", help="use only direct convolutions")
+    return parser
+
+
+def _parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        "afterglow",
+        description="Compiles PyTorch models to native CPU code.",
+        epilog=_EPILOG,
+        formatter_class=layout,
+    )
+    parser.add_argument("--version", action="version", version=f"afterglow {afterglow.__version__}")
+    parser.add_argument(
+        "--cmake-dir", action="store_true", help="print the folder for CMake's afterglow_DIR"
+    )
+    group = parser.add_subparsers(dest="command", metavar="COMMAND")
+    shared = _shared_arguments()
+
+    def command(
+        name: str, action: Callable[..., commands.Outcome], summary: str
+    ) -> Callable[..., Any]:
+        own = group.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            parents=[shared],
+            epilog=_EPILOG,
+            formatter_class=layout,
+        )
+        own.set_defaults(action=action)
+        return own.add_argument
+
+    add = command("compile", commands.compile_model, "save a model as an .afterglow file")
+    add("-o", "--output", type=Path, metavar="FILE", help="by default, beside the model")
+    add = command("run", commands.run, "call a model once")
+    add("-o", "--output", type=Path, metavar="FILE", help="an .npz or .npy file; or else print")
+    add = command("bench", commands.bench, "time a model")
+    add("--seconds", type=_positive(float), default=2.0, help="for how long (default: %(default)s)")
+    add("--profile", action="store_true", help="also time each kernel")
+    add = command("explain", commands.explain, "show a model's kernels, and what stays in PyTorch")
+    add("--dot", type=Path, metavar="FILE", help="also write the graph for Graphviz")
+    add = command("verify", commands.verify, "check a model against PyTorch or the interpreter")
+    add("--tolerance", type=float, metavar="E", help="the largest error, over the largest output")
+    add = command("bundle", commands.bundle, "make a standalone library, a C header and weights")
+    add("-o", "--output", type=Path, default=Path(), metavar="FOLDER", help="by default, this one")
+    add("--name", default="model", help="of the files and C functions (default: %(default)s)")
+    targets = [target.name for target in _core.targets() if "_on_" not in target.name]
+    add(
+        "--targets",
+        nargs="+",
+        choices=targets,
+        metavar="TARGET",
+        help=f"of {', '.join(targets)}; by default this CPU's",
+    )
+    add("--shared", action="store_true", help="make a shared library, and not a static one")
+    add("--cc", metavar="COMMAND", help="the C compiler")
+    return parser
+
+
+def _as_json(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become strings."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    is_spelled = isinstance(value, Path) or (isinstance(value, float) and not math.isfinite(value))
+    return str(value) if is_spelled else value
+
+
+def _perform(options: argparse.Namespace) -> int:
+    with warnings.catch_warnings(record=True) as caught:
+        outcome = options.action(open_source(options), options)
+    for warning in caught:
+        if warning.category in (afterglow.FallbackWarning, afterglow.PrecisionWarning):
+            print(f"afterglow: warning: {warning.message}", file=sys.stderr)
+    print(json.dumps(_as_json(outcome.facts)) if options.json else outcome.text, flush=True)
+    return 0 if outcome.ok else _FAILURE
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.cmake_dir:
+        print(Path(_core.__file__).with_name("cmake"))
+        return 0
+    if options.command is None:
+        parser.error("name a command")
+    try:
+        return _perform(options)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or leaving would fail too
+        return _FAILURE
+    except (UsageError, afterglow.Error, OSError, ValueError, MemoryError) as error:
+        message = "out of memory" if isinstance(error, MemoryError) else str(error)
+        print(f"afterglow: error: {message}", file=sys.stderr)
+        if options.json:
+            print(json.dumps({"error": message}))
+        return _BAD_USAGE if isinstance(error, UsageError) else _FAILURE

@@ -1,0 +1,163 @@
+"""`afterglow.load`. Nothing here imports PyTorch."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from afterglow import _core, _trees
+from afterglow._binding import by_name, describe, mismatch
+from afterglow._errors import Error, FormatError, InputError
+from afterglow._explain import Accuracy, Layer, explain_plan
+from afterglow._files import PathLike
+from afterglow._model import CompiledModel
+from afterglow._plan import Plan, Step
+
+
+def load(
+    source: PathLike | IO[bytes] | bytes,
+    *,
+    backend: Literal["cpu", "interpreter"] = "cpu",
+    threads: int | None = None,
+) -> CompiledModel:
+    """Compiles a saved model for this CPU. The file holds no code, so it need not be trusted.
+
+    The result takes NumPy arrays and returns such, or takes and returns PyTorch's tensors.
+
+    Args:
+        source: A path, a binary file or the bytes of one.
+        backend: As for `compile`.
+        threads: How many a call uses. By default `torch.get_num_threads()` if PyTorch has been
+            imported, or else `OMP_NUM_THREADS`, or else the CPUs that the process may use.
+
+    Raises:
+        FormatError: If the file is damaged, too new, or no Afterglow model.
+    """
+    if backend not in _core.Backend.__members__:
+        raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    try:
+        return LoadedModel(_read(source), backend, threads or 0)
+    except FormatError as error:
+        where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
+        raise FormatError(f"{where}{error}") from None
+
+
+def from_pickle(contents: bytes, backend: str, threads: int) -> CompiledModel:
+    """Stored pickles name this function, so it has to stay where it is."""
+    return LoadedModel(_core.Model.from_bytes(contents), backend, threads)
+
+
+def _read(source: object) -> _core.Model:
+    if isinstance(source, str | os.PathLike):
+        with Path(source).open("rb") as file:
+            if Path(source).is_file():
+                return _core.Model.from_file(file.fileno())
+            source = file.read()
+    elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+        source = source.read()
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise TypeError(f"expected a path, a binary file or bytes, got {type(source).__name__}")
+    return _core.Model.from_bytes(bytes(source))
+
+
+def _new_tensor(shape: tuple[int, ...], dtype: _core.DType) -> Any:
+    torch = sys.modules["torch"]
+    return torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu")
+
+
+def _new_array(shape: tuple[int, ...], dtype: _core.DType) -> Any:
+    if dtype is _core.DType.bfloat16:
+        raise InputError("the model returns bfloat16, which NumPy lacks: pass PyTorch's tensors")
+    import numpy
+
+    return numpy.empty(shape, dtype.name)
+
+
+class _Runner:
+    """A session on whichever kind of array it is given."""
+
+    def __init__(self, session: _core.Session) -> None:
+        self._session = session
+        self._names = [name for name, _ in session.inputs]
+        self.report = session.report
+
+    def run(self, *arguments: Any) -> list[Any]:
+        return self._session.run(*self._prepare(arguments))
+
+    def time(self, *arguments: Any) -> tuple[list[Any], list[float], list[int]]:
+        return self._session.time(*self._prepare(arguments))
+
+    def _prepare(self, arguments: Sequence[Any]) -> tuple[list[Any], bool, Callable[..., Any]]:
+        torch = sys.modules.get("torch")
+        pairs = zip(self._names, arguments, strict=True)
+        if torch is None or not all(isinstance(x, torch.Tensor) for x in arguments[:1]):
+            return [_as_array(*pair) for pair in pairs], False, _new_array
+        from afterglow._arguments import readable
+
+        if torch._C._is_tracing():
+            raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
+        return [readable(*pair) for pair in pairs], True, _new_tensor
+
+
+def _as_array(name: str, value: Any) -> Any:
+    import numpy
+
+    if not isinstance(value, numpy.ndarray | numpy.generic):
+        mismatch(name, "a NumPy array, or else tensors for all arguments", describe(value))
+    return numpy.asarray(value)
+
+
+class LoadedModel(CompiledModel):
+    def __init__(self, model: _core.Model, backend: str, threads: int) -> None:
+        start = time.perf_counter()
+        options = _core.Options.from_environment(_core.Backend[backend])
+        self._threads = threads
+        self._session = _core.Session(model, options, threads)
+        try:
+            accuracy = self._read_description(json.loads(model.description))
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise FormatError(f"the model's arguments or results are not valid: {error}") from None
+        runner = _Runner(self._session)
+        self._plan = Plan(
+            lambda held, *arguments: held.step0(*arguments),
+            {"step0": runner.run},
+            [Step(runner, ())],
+        )
+        self._explanation = explain_plan(backend, self._plan, time.perf_counter() - start, accuracy)
+
+    def _read_description(self, description: dict[str, Any]) -> Accuracy:
+        self._arguments: dict[str, _trees.Tree] = description["arguments"]
+        self._order = [str(name) for name in description["order"]]
+        self._results: _trees.Tree = description["results"]
+        counts = sum(map(_trees.count_tensors, self._arguments.values()))
+        if (counts, _trees.count_tensors(self._results)) != (
+            len(self._session.inputs),
+            self._session.output_count,
+        ):
+            raise ValueError("they do not fit its graph")
+        accuracy = Accuracy(**description["accuracy"])
+        return replace(
+            accuracy, layers=tuple(Layer(**x) for x in description["accuracy"]["layers"])
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _trees.unflatten(self._results, iter(self._plan.run(*self._flatten(args, kwargs))))
+
+    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        given = by_name(self._arguments, self._order, args, kwargs)
+        return [x for k, tree in self._arguments.items() for x in _trees.flatten(tree, given[k], k)]
+
+    def _snapshot(self) -> _core.Model:
+        return self._session.snapshot()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LoadedModel:
+        return LoadedModel(self._snapshot(), self._explanation.backend, self._threads)

@@ -1,0 +1,100 @@
+#include "bundle/bundle.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "bundle/c_text.h"
+#include "codegen/codegen.h"
+#include "graph/copy.h"
+
+namespace afterglow::bundle {
+namespace {
+
+void check(const storage::Model& model, const std::string& name) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  require(!name.empty() && std::isalpha(static_cast<unsigned char>(name[0])) != 0 &&
+              std::ranges::all_of(name, is_word),
+          "a bundle's name must be a C identifier that starts with a letter, not '{}'", name);
+  require<UnsupportedError>(
+      model.graph->sizes().empty(),
+      "a bundle's memory has a fixed size: compile the model without dynamic shapes");
+  require<UnsupportedError>(model.written.empty(),
+                            "a bundle cannot hold a model that writes to its inputs or buffers");
+}
+
+std::vector<const loops::Target*> fastest_first(const std::vector<std::string>& names) {
+  require(!names.empty(), "a bundle needs at least one target");
+  std::vector<const loops::Target*> targets;
+  for (const std::string& name : names) {
+    const loops::Target* target = &loops::find_target(name);
+    require(targets.empty() || target->architecture == targets[0]->architecture,
+            "the targets {} and {} are of different architectures, and need a bundle each",
+            names[0], name);
+    if (std::ranges::count(targets, target) == 0) targets.push_back(target);
+  }
+  std::ranges::sort(targets);
+  return targets;
+}
+
+/// Lays tensors out in the order of their use, which prefetching counts on. One that an earlier
+/// target has too is not written again.
+class WeightWriter {
+ public:
+  explicit WeightWriter(const storage::Sink& sink) : sink_(&sink) {}
+
+  int64_t add(const Array& tensor) {
+    const std::span<const std::byte> bytes(tensor.view().data, byte_size(tensor.type()).value());
+    const auto [entry, is_new] = offsets_.try_emplace(
+        codegen::digest({reinterpret_cast<const char*>(bytes.data()), bytes.size()}), size_);
+    if (is_new) {
+      write(bytes);
+      write(std::vector<std::byte>(aligned(size_) - size_));
+    }
+    return entry->second;
+  }
+
+  void write(std::span<const std::byte> bytes) {
+    if (!bytes.empty()) (*sink_)(bytes);
+    size_ += std::ssize(bytes);
+  }
+
+  int64_t size() const { return size_; }
+  std::string digest() const { return codegen::digest(fmt::format("{}", offsets_)); }
+
+ private:
+  const storage::Sink* sink_;
+  std::map<std::string, int64_t> offsets_;
+  int64_t size_ = 0;
+};
+
+}  // namespace
+
+Bundle make_bundle(const storage::Model& model, const std::string& name,
+                   const std::vector<std::string>& targets, compiler::Options options,
+                   const storage::Sink& sink) {
+  check(model, name);
+  options.winograd = options.winograd && model.winograd;
+  Bundle bundle{};
+  Contents contents{.name = name};
+  WeightWriter weights(sink);
+  for (const loops::Target* target : fastest_first(targets)) {
+    options.target = target->name;
+    auto [program, objects] =
+        compiler::compile_ahead(graph::clone(*model.graph), options, kernel_prefix(name, *target));
+    Ints offsets;
+    for (const Array& constant : std::exchange(program.constants, {}))
+      offsets.push_back(weights.add(constant));
+    contents.variants.push_back({target, std::move(program), objects.size(), std::move(offsets)});
+    bundle.objects = joined(std::move(bundle.objects), objects);
+    bundle.is_for_arm = target->architecture == loops::Architecture::Arm;
+  }
+  contents.stamp = weights.digest();
+  weights.write(std::as_bytes(std::span(contents.stamp)));
+  contents.weight_bytes = weights.size();
+  bundle.header = write_header(contents);
+  bundle.source = write_source(contents);
+  return bundle;
+}
+
+}  // namespace afterglow::bundle

@@ -1,0 +1,217 @@
+#include "bundle/c_text.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "base/error.h"
+#include "bundle_texts.h"
+
+namespace afterglow::bundle {
+namespace {
+
+using fmt::arg;
+using runtime::Location;
+
+constexpr std::string_view kHeader =
+    R"(/* The model "{name}", compiled by Afterglow for {targets}. */
+#ifndef {NAME}_BUNDLE_H
+#define {NAME}_BUNDLE_H
+
+{types}
+/* The size of {name}.weights. */
+#define {NAME}_WEIGHT_BYTES ((size_t){weight_bytes})
+/* The memory that one call writes to, apart from its outputs. */
+#define {NAME}_WORKSPACE_BYTES(threads) ((size_t){shared_bytes} + (size_t)(threads) * {thread_bytes})
+
+{sizes}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* The target whose code runs on this CPU, or null if there is none. */
+const char* {name}_target(void);
+
+/* Returns one of the AFTERGLOW_BUNDLE_ codes. `weights` is the contents of {name}.weights, and is
+   only read. With a null `threads` the calling thread works alone. Calls may overlap if each has its
+   own workspace. Tensors are row-major, and outputs must overlap nothing else. */
+int {name}_run(const void* weights, size_t weight_bytes, void* workspace, size_t workspace_bytes,
+    const struct afterglow_threads* threads{parameters});
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+)";
+
+constexpr std::string_view kSource = R"(#include "{name}.h"
+
+{runtime}
+{programs}
+static const struct program* choose(void) {{
+{choices}  return NULL;
+}}
+
+const char* {name}_target(void) {{ return choose() ? choose()->target : NULL; }}
+
+int {name}_run(const void* weights, size_t weight_bytes, void* workspace, size_t workspace_bytes,
+    const struct afterglow_threads* threads{parameters}) {{
+  static const char stamp[] = "{stamp}";
+  static const struct afterglow_threads alone = {{1, NULL, NULL}};
+  void* const tensors[] = {{{tensors}NULL}};
+  const struct program* program = choose();
+  if (threads == NULL) threads = &alone;
+  if (program == NULL) return AFTERGLOW_BUNDLE_UNSUPPORTED_CPU;
+  if (!weights || !workspace || threads->count < 1{nulls} ||
+      workspace_bytes < {NAME}_WORKSPACE_BYTES(threads->count)) {{
+    return AFTERGLOW_BUNDLE_BAD_ARGUMENT;
+  }}
+  if (weight_bytes != {NAME}_WEIGHT_BYTES ||
+      memcmp((const char*)weights + weight_bytes - strlen(stamp), stamp, strlen(stamp)) != 0) {{
+    return AFTERGLOW_BUNDLE_WRONG_WEIGHTS;
+  }}
+  return run(program, weights, workspace, threads, tensors);
+}}
+)";
+
+std::string upper(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  return text;
+}
+
+struct Parameter {
+  std::string name;
+  TensorType type;
+  bool is_input;
+  std::string remark;
+};
+
+std::vector<Parameter> parameters_of(const Contents& contents) {
+  const runtime::Signature& signature = contents.variants[0].program.signature;
+  std::vector<Parameter> parameters;
+  for (auto [name, type] : signature.inputs) {
+    // The name comes from a file, and must not be able to end its comment.
+    std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    parameters.push_back({fmt::format("input{}", parameters.size()), type, true, name + ": "});
+  }
+  for (const TensorType& type : signature.outputs) {
+    parameters.push_back(
+        {fmt::format("output{}", parameters.size() - signature.inputs.size()), type, false});
+  }
+  return parameters;
+}
+
+std::string declared(const std::vector<Parameter>& parameters) {
+  constexpr std::array kTypes{"uint8_t", "uint8_t",  "int8_t",   "int16_t", "int32_t",
+                              "int64_t", "uint16_t", "uint16_t", "float",   "double"};
+  std::string text;
+  for (const auto& [name, type, is_input, remark] : parameters) {
+    text += fmt::format(",\n    {}{}* {} /* {}{} */", is_input ? "const " : "",
+                        kTypes.at(static_cast<size_t>(type.dtype)), name, remark, type);
+  }
+  return text;
+}
+
+std::string location_text(const Variant& variant, const Location& location) {
+  const int64_t at = location.position.value();
+  switch (location.space) {
+    case Location::Space::Input: return fmt::format("{{TENSOR, {}}}", at);
+    case Location::Space::Output:
+      return fmt::format("{{TENSOR, {}}}", std::ssize(variant.program.signature.inputs) + at);
+    case Location::Space::Constant:
+      return fmt::format("{{WEIGHTS, {}}}", variant.weight_offsets[at]);
+    case Location::Space::Arena: return fmt::format("{{ARENA, {}}}", at);
+  }
+  unreachable();
+}
+
+/// Each table has a last row of zeros, since C has no empty arrays.
+std::string program_text(const std::string& name, const Variant& variant) {
+  const runtime::Program& program = variant.program;
+  const std::string prefix = kernel_prefix(name, *variant.target);
+  std::string text;
+  for (size_t i = 0; i < variant.kernels; ++i)
+    text += fmt::format("kernel_function {}{};\n", prefix, i);
+  std::string steps;
+  std::vector<std::string> locations;
+  for (const runtime::Step& step : program.steps) {
+    steps += fmt::format("    {{{}{}, {}, {}, {}}},\n", prefix, step.kernel, max(step.tasks, 1),
+                         locations.size(), step.buffers.size());
+    for (const Location& location : step.buffers)
+      locations.push_back(location_text(variant, location) + ", ");
+  }
+  return text + fmt::format(
+                    "static const struct step {0}_steps[] = {{\n{1}    {{0}}}};\n"
+                    "static const struct location {0}_locations[] = {{{2}{{0}}}};\n"
+                    "static const struct program {0} = {{\"{0}\", {0}_steps, {3}, {0}_locations, "
+                    "{4}, {5}}};\n",
+                    variant.target->name, steps, fmt::join(locations, ""), program.steps.size(),
+                    aligned(program.arena_bytes.value()), aligned(program.scratch_bytes.value()));
+}
+
+std::string choice_text(const loops::Target& target) {
+  std::string condition = "1";
+  for (const std::string_view feature : target.features) {
+    condition += target.architecture == loops::Architecture::X86
+                     ? fmt::format(" && __builtin_cpu_supports(\"{}\")", feature)
+                     : " && HAS_" + upper(std::string(feature));
+  }
+  return fmt::format("  if ({}) return &{};\n", condition, target.name);
+}
+
+}  // namespace
+
+std::string kernel_prefix(const std::string& name, const loops::Target& target) {
+  return fmt::format("{}_{}_kernel", name, target.name);
+}
+
+std::string write_header(const Contents& contents) {
+  std::vector<std::string_view> targets;
+  int64_t shared_bytes = 0;
+  int64_t thread_bytes = 0;
+  for (const Variant& variant : contents.variants) {
+    const runtime::Program& program = variant.program;
+    const int64_t counters = std::ssize(program.steps) * kAlignment;
+    targets.push_back(variant.target->name);
+    shared_bytes =
+        std::max(shared_bytes, kAlignment + aligned(program.arena_bytes.value()) + counters);
+    thread_bytes = std::max(thread_bytes, aligned(program.scratch_bytes.value()) + counters);
+  }
+  const std::vector<Parameter> parameters = parameters_of(contents);
+  std::string sizes;
+  for (const Parameter& parameter : parameters) {
+    sizes += fmt::format("#define {}_ELEMENTS {}\n", upper(contents.name + "_" + parameter.name),
+                         numel(parameter.type.shape));
+  }
+  return fmt::format(kHeader, arg("name", contents.name), arg("NAME", upper(contents.name)),
+                     arg("targets", fmt::to_string(fmt::join(targets, ", "))),
+                     arg("types", kTypesText), arg("weight_bytes", contents.weight_bytes),
+                     arg("shared_bytes", shared_bytes), arg("thread_bytes", thread_bytes),
+                     arg("sizes", sizes), arg("parameters", declared(parameters)));
+}
+
+std::string write_source(const Contents& contents) {
+  std::string programs;
+  // A bundle may be called from a constructor that runs before libgcc's.
+  std::string choices = contents.variants[0].target->architecture == loops::Architecture::X86
+                            ? "  __builtin_cpu_init();\n"
+                            : "";
+  for (const Variant& variant : contents.variants) {
+    programs += program_text(contents.name, variant);
+    choices += choice_text(*variant.target);
+  }
+  const std::vector<Parameter> parameters = parameters_of(contents);
+  std::string tensors;
+  std::string nulls;
+  for (const Parameter& parameter : parameters) {
+    tensors += fmt::format("(void*){}, ", parameter.name);
+    if (numel(parameter.type.shape) != 0) nulls += " || !" + parameter.name;
+  }
+  return fmt::format(kSource, arg("name", contents.name), arg("NAME", upper(contents.name)),
+                     arg("runtime", kRuntimeText), arg("programs", programs),
+                     arg("choices", choices), arg("parameters", declared(parameters)),
+                     arg("stamp", contents.stamp), arg("tensors", tensors), arg("nulls", nulls));
+}
+
+}  // namespace afterglow::bundle

@@ -1,0 +1,34 @@
+// The C that surrounds a bundle's kernels.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "loops/target.h"
+#include "runtime/program.h"
+
+namespace afterglow::bundle {
+
+/// One target's part of a bundle.
+struct Variant {
+  const loops::Target* target;
+  runtime::Program program;  // without its constants
+  size_t kernels;
+  Ints weight_offsets;  // of those constants
+};
+
+struct Contents {
+  std::string name;
+  std::vector<Variant> variants;  // the fastest first
+  /// The last bytes of the weights, which tell whether they are this bundle's.
+  std::string stamp;
+  int64_t weight_bytes = 0;
+};
+
+/// What the names of a variant's kernels begin with.
+std::string kernel_prefix(const std::string& name, const loops::Target& target);
+
+std::string write_header(const Contents& contents);
+std::string write_source(const Contents& contents);
+
+}  // namespace afterglow::bundle

@@ -1,0 +1,96 @@
+#include "graph/copy.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace afterglow::graph {
+namespace {
+
+/// `sizes` replace those of `from`.
+std::vector<Value> copy_with(const Graph& from, const std::vector<Value>& wanted, Graph& into,
+                             const std::function<bool(Value)>& is_cut,
+                             const std::function<Value(Value)>& stand_in,
+                             const std::vector<Expr>& sizes) {
+  const auto is_replaced = [&](Value node) {
+    return node.is(Op::Input) || (is_cut && is_cut(node));
+  };
+  const std::vector<Value> nodes = from.nodes();
+  std::unordered_set<Value> needed(wanted.begin(), wanted.end());
+  for (const Value node : nodes | std::views::reverse) {
+    if (!needed.contains(node) || is_replaced(node)) continue;
+    needed.insert(node->operands.begin(), node->operands.end());
+  }
+
+  std::unordered_map<Value, Value> copies;
+  const auto copies_of = [&](std::vector<Value> values) {
+    for (Value& value : values) value = copies.at(value);
+    return values;
+  };
+  const auto resize = [&](Expr& expr) { expr = expr.substitute(from.sizes(), sizes); };
+  const auto copy = [&](Value node) {
+    if (is_replaced(node)) return stand_in(node);
+    if (node.is(Op::Constant)) return into.add_constant(node->data);
+    if (node.is(Op::Deferred)) return into.add_deferred(node.type(), node->fetch);
+    Attributes attributes = node->attributes;
+    std::ranges::for_each(attributes.shape, resize);
+    std::ranges::for_each(attributes.starts, resize);
+    resize(attributes.columns);
+    return into.add(node->op, copies_of(node->operands), std::move(attributes));
+  };
+  for (const Value node : nodes) {
+    if (!needed.contains(node)) continue;
+    into.set_origin(node->origin);
+    copies.emplace(node, copy(node));
+  }
+  return copies_of(wanted);
+}
+
+std::unordered_map<Value, Value> paired(const std::vector<Value>& keys,
+                                        const std::vector<Value>& values) {
+  ensure(keys.size() == values.size(), "every input has a value");
+  std::unordered_map<Value, Value> pairs;
+  for (size_t i = 0; i < keys.size(); ++i) pairs.emplace(keys[i], values[i]);
+  return pairs;
+}
+
+}  // namespace
+
+std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wanted, Graph& into,
+                              const std::function<bool(Value)>& is_cut,
+                              const std::function<Value(Value)>& stand_in) {
+  return copy_with(from, wanted, into, is_cut, stand_in, from.sizes());
+}
+
+std::vector<Value> call(const Graph& callee, Graph& into, const std::vector<Value>& inputs,
+                        const std::vector<Expr>& sizes) {
+  const auto given = paired(callee.inputs(), inputs);
+  for (const Expr& margin : callee.conditions())
+    into.add_condition(margin.substitute(callee.sizes(), sizes));
+  return copy_with(
+      callee, callee.outputs(), into, {}, [&](Value input) { return given.at(input); }, sizes);
+}
+
+Graph clone(const Graph& graph, const std::function<bool(Value)>& is_cut,
+            const std::function<Value(Graph&, Value)>& stand_in) {
+  Graph result;
+  for (const Expr& size : graph.sizes()) result.share_size(size);
+  for (const Expr& margin : graph.conditions()) result.add_condition(margin);
+  std::vector<Value> inputs;
+  for (const Value input : graph.inputs()) {
+    const auto add = input->known == Known::WithWeights ? &Graph::add_weight : &Graph::add_input;
+    inputs.push_back((result.*add)(input->name, input.type()));
+  }
+  const auto given = paired(graph.inputs(), inputs);
+  const auto replace = [&](Value node) {
+    return node.is(Op::Input) ? given.at(node) : stand_in(result, node);
+  };
+  for (const Value output : copy_nodes(graph, graph.outputs(), result, is_cut, replace))
+    result.add_output(output);
+  return result;
+}
+
+}  // namespace afterglow::graph

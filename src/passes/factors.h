@@ -1,0 +1,23 @@
+// Which operands a product's kernel reads, in place of the converted ones that the graph names.
+#pragma once
+
+#include <functional>
+
+#include "passes/passes.h"
+
+namespace afterglow::passes {
+
+/// Shaped like the product's own operands.
+struct Factors {
+  graph::Value left;
+  graph::Value right;
+  int64_t interleave = 1;
+  /// What a convolution's padding holds.
+  Scalar fill = 0;
+};
+
+/// `product`, made from `multiply` of the narrowest factors that the target takes.
+graph::Value with_narrow_factors(graph::Value product, const Packer& packer,
+                                 const std::function<graph::Value(const Factors&)>& multiply);
+
+}  // namespace afterglow::passes

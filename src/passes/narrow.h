@@ -1,0 +1,52 @@
+// Low precision has no primitives of its own until weights are packed: a narrow operand is
+// converted and then multiplied. These functions write that form, and see through it.
+#pragma once
+
+#include <optional>
+
+#include "graph/builders.h"
+
+namespace afterglow::passes {
+
+/// The most terms for which a sum of products of 8-bit differences is sure to fit i32.
+inline constexpr int64_t kMostIntegerTerms = int64_t{1} << 15;
+
+/// Stands for `(levels - zero) * scale`. The levels are 8-bit. The i32 zero and the f32 scale
+/// broadcast, and either may be null.
+struct Levels {
+  graph::Value levels;
+  graph::Value zero;
+  graph::Value scale;
+
+  /// Less the zero, as `dtype`.
+  graph::Value centred(DType dtype) const;
+  graph::Value decoded() const;
+  /// The same view of all three, if the zero and the scale can still broadcast.
+  std::optional<Levels> viewed_as(graph::Value view) const;
+};
+
+/// Recognises what `centred` and `decoded` make, also under views. A zero of 0 comes back as null.
+std::optional<Levels> as_levels(graph::Value x);
+
+/// Whether `x` is f32 that was converted from 16-bit floats or from i8, also under views.
+bool is_widened(graph::Value x);
+/// If so, those in its shape. Else null.
+graph::Value before_widening(graph::Value x);
+
+inline bool is_product(graph::Value node) {
+  return node.is(graph::Op::MatMul) || node.is(graph::Op::Conv);
+}
+bool is_depthwise(graph::Value product);
+
+/// The axes of a product's weight that it sums over.
+Ints summed_axes(graph::Value product);
+/// Takes a value that broadcasts against the weight and is constant along those axes, and makes it
+/// broadcast against the result.
+graph::Value by_column(graph::Value product, graph::Value of_weight);
+
+/// Whether the operands' zeros and scales are constant along the sum, which must fit i32.
+bool can_multiply(graph::Value product, const Levels& x, const Levels& weight);
+/// The f32 `product` of the values that these stand for, by an exact sum of integers.
+graph::Value multiply(graph::Value product, const Levels& x, const Levels& weight);
+
+}  // namespace afterglow::passes

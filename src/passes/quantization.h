@@ -1,0 +1,32 @@
+// From float32 values to few bits.
+#pragma once
+
+#include "passes/narrow.h"
+
+namespace afterglow::passes {
+
+/// A fixed way to quantize an activation to u8.
+struct Grid {
+  std::vector<double> steps;  // one for each position along the last axis
+  int64_t zero;
+};
+
+/// Without a scale, since `Grid::steps` varies along the sum. With `absorbs`, nothing else needs
+/// `x`, and the constant scales and shifts that lead up to it merge with the grid's.
+Levels quantize_activation(graph::Value x, const Grid& grid, bool absorbs);
+graph::Value steps_of(graph::Graph& graph, const Grid& grid);
+
+/// Each row to u8 by its own range, in each call.
+Levels quantize_rows(graph::Value x);
+
+/// A product's weight to i8, symmetrically for each output channel. It first takes over
+/// `input_steps`, one for each input channel, unless that is null.
+Levels quantize_weight(graph::Value product, graph::Value input_steps = {});
+
+/// The largest even size up to `group_size` that divides `depth`, or 0 if that would be far
+/// smaller.
+int64_t nibble_group(int64_t depth, int64_t group_size);
+/// A matmul with its weight in 4 bits. Needs there to be such a group.
+graph::Value with_nibbles(graph::Value product, int64_t group_size);
+
+}  // namespace afterglow::passes

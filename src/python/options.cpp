@@ -1,0 +1,90 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "loops/target.h"
+#include "python/bindings.h"
+
+namespace afterglow::python {
+namespace {
+
+using compiler::Options;
+using passes::Precision;
+using passes::PrecisionOptions;
+using passes::Probe;
+
+void bind_precision(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("float32", Precision::Float32)
+      .value("bfloat16", Precision::BFloat16)
+      .value("float16", Precision::Float16)
+      .value("int8", Precision::Int8)
+      .value("int8_weights", Precision::Int8Weights)
+      .value("int4_weights", Precision::Int4Weights);
+  nb::enum_<Probe>(module, "Probe")
+      .value("channels", Probe::Channels)
+      .value("histograms", Probe::Histograms)
+      .value("errors", Probe::Errors);
+  nb::class_<PrecisionOptions>(module, "PrecisionOptions")
+      .def(nb::init<Precision, bool, int64_t, std::vector<std::string>>());
+  nb::class_<passes::Calibration>(module, "Calibration")
+      .def(nb::init<>())
+      .def("error", &passes::Calibration::error);
+  module.def("names_layer", passes::names_layer);
+}
+
+void bind_targets(nb::module_& module) {
+  nb::class_<loops::Target>(module, "Target")
+      .def_prop_ro("name", [](const loops::Target& target) { return std::string(target.name); })
+      .def_prop_ro("runs_here", &loops::Target::runs_here)
+      .def_prop_ro("only_adds_dots",
+                   [](const loops::Target& target) { return !target.extends.empty(); })
+      .def_prop_ro("has_byte_dot",
+                   [](const loops::Target& target) { return is_byte(target.byte_dot); })
+      .def_ro("has_bfloat16_dot", &loops::Target::has_bfloat16_dot);
+  module.def("targets",
+             [] { return std::vector(loops::all_targets().begin(), loops::all_targets().end()); });
+  module.def("host_target",
+             [] { return loops::host_target(Options::from_environment({}).target); });
+  module.def("thread_count", [](int threads) { return current_team(threads).size; });
+  module.def("measure_peak", [](const std::string& target, int threads) {
+    return compiler::measure_peak(target, current_team(threads));
+  });
+}
+
+}  // namespace
+
+runtime::Team current_team(int threads) {
+  // The GIL guards these.
+  static nb::handle count_threads;
+  static runtime::Threads* pytorch_threads = nullptr;
+  if (pytorch_threads == nullptr) {
+    const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!torch || !nb::hasattr(torch, "get_num_threads")) {
+      static const int kDefault = runtime::default_thread_count();
+      return {&runtime::own_threads(), threads > 0 ? threads : kDefault};
+    }
+    count_threads = nb::object(torch.attr("get_num_threads")).release();
+    pytorch_threads = &runtime::openmp_threads_of("libtorch_cpu.so");
+  }
+  return {pytorch_threads, threads > 0 ? threads : nb::cast<int>(count_threads())};
+}
+
+void bind_options(nb::module_& module) {
+  bind_precision(module);
+  bind_targets(module);
+  nb::enum_<compiler::Backend>(module, "Backend")
+      .value("cpu", compiler::Backend::Cpu)
+      .value("interpreter", compiler::Backend::Interpreter);
+  // The environment is read here, under the GIL, since Python's threads may change it.
+  nb::class_<Options>(module, "Options")
+      .def_static("from_environment", &Options::from_environment)
+      .def_rw("winograd", &Options::winograd)
+      .def_rw("keeps_graph", &Options::keeps_graph)
+      .def_rw("precision", &Options::precision)
+      .def_rw("calibration", &Options::calibration)
+      .def_rw("probe", &Options::probe);
+}
+
+}  // namespace afterglow::python

@@ -1,0 +1,33 @@
+// What the writer and the reader of a model file share.
+#pragma once
+
+#include <zlib.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace afterglow::storage {
+
+/// As in PNG, the first and last bytes show a transfer that has treated the file as text.
+inline constexpr std::string_view kMagic =
+    "\x89"
+    "AFTERGLOW\r\n";
+
+/// Little-endian, as is every CPU that we run on.
+struct Preamble {
+  std::array<char, kMagic.size()> magic;
+  uint32_t version;
+  uint64_t header_bytes;
+};
+static_assert(sizeof(Preamble) == 24);
+
+using Checksum = uint32_t;
+
+inline Checksum checksum(std::span<const std::byte> bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+}  // namespace afterglow::storage

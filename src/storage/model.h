@@ -1,0 +1,46 @@
+// A model apart from any CPU and any framework, and its file. docs/format.md describes that.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace afterglow::storage {
+
+inline constexpr uint32_t kFormatVersion = 1;
+
+struct Model {
+  /// Takes the arguments and then the state. Returns the new value of each input that is `written`,
+  /// and then the results.
+  std::shared_ptr<const graph::Graph> graph;
+  std::vector<size_t> written;
+  /// Tensors that the model keeps from call to call.
+  std::vector<Array> state;
+  bool winograd = true;
+  /// For Python: how arguments and results are nested, and so on.
+  std::string description;
+};
+
+using Sink = std::function<void(std::span<const std::byte>)>;
+
+/// Holds one weight at a time beyond what the model does.
+void write_model(const Model& model, const Sink& sink);
+
+/// Bytes that can be read in any order, from any thread.
+struct Source {
+  int64_t size;
+  std::function<void(int64_t offset, std::span<std::byte> into)> read;
+};
+
+/// Keeps a descriptor of its own. Throws std::system_error.
+Source file_source(int descriptor);
+Source memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {});
+
+/// Large weights are deferred, and are checked when they are fetched. Both throw FormatError.
+Model read_model(const Source& source);
+
+}  // namespace afterglow::storage

@@ -1,0 +1,134 @@
+// Saved models through the C API, also from many threads.
+#include <afterglow/afterglow.h>
+
+#include <latch>
+#include <thread>
+
+#include "storage/model.h"
+#include "support.h"
+
+namespace afterglow::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::vector<std::byte> saved(const storage::Model& model) {
+  std::vector<std::byte> bytes;
+  storage::write_model(model, [&](std::span<const std::byte> part) {
+    bytes.insert(bytes.end(), part.begin(), part.end());
+  });
+  return bytes;
+}
+
+storage::Model model_of(const std::string& text) {
+  const auto constant = [](graph::Graph& graph, const TensorType& type) {
+    return graph.add_constant(Random(1).array(type.dtype, to_ints(type.shape)));
+  };
+  return {.graph =
+              std::make_shared<const graph::Graph>(graph::parse(text, {.constant = constant}))};
+}
+
+std::shared_ptr<afterglow_model> load(const storage::Model& stored) {
+  const std::vector<std::byte> bytes = saved(stored);
+  afterglow_model* model = nullptr;
+  EXPECT_EQ(afterglow_load_memory(bytes.data(), bytes.size(), 3, &model), AFTERGLOW_OK)
+      << afterglow_last_error();
+  return {model, afterglow_free};
+}
+
+constexpr const char* kLookup = R"(
+  size n in [1, 1000]
+  %ids = input : i64[n]
+  %table = constant [...] : f32[50, 128]
+  %w = constant [...] : f32[128, 96]
+  %rows = gather %table, %ids
+  %p = matmul %rows, %w
+  %y = softmax %p
+  return %y)";
+
+struct Lookup {
+  explicit Lookup(int64_t count) : ids(count, count % 50), shape{count, 96}, result(count * 96) {}
+
+  afterglow_status run(const afterglow_model* model) {
+    const afterglow_tensor input{AFTERGLOW_INT64, 1, shape.data(), ids.data()};
+    const afterglow_tensor output{AFTERGLOW_FLOAT32, 2, shape.data(), result.data()};
+    return afterglow_run(model, &input, 1, &output, 1);
+  }
+
+  Ints ids;
+  Ints shape;
+  std::vector<float> result;
+};
+
+TEST(CApi, DescribesAModelAndReportsEachKindOfError) {
+  const auto model = load(model_of(kLookup));
+  EXPECT_STREQ(afterglow_input(model.get(), 0)->name, "ids");
+  EXPECT_EQ(afterglow_input(model.get(), 1), nullptr);
+  const afterglow_tensor_info& output = *afterglow_output(model.get(), 0);
+  EXPECT_EQ(Ints(output.shape, output.shape + output.rank), (Ints{-1, 96}));
+
+  const auto expect_error = [](afterglow_status status, afterglow_status expected,
+                               const char* message) {
+    EXPECT_EQ(status, expected);
+    EXPECT_THAT(afterglow_last_error(), HasSubstr(message));
+  };
+  Lookup call(4);
+  expect_error(call.run(nullptr), AFTERGLOW_ARGUMENT_ERROR, "null");
+  expect_error(Lookup(1001).run(model.get()), AFTERGLOW_ARGUMENT_ERROR, "from 1 to 1000");
+  call.ids[2] = 50;
+  expect_error(call.run(model.get()), AFTERGLOW_INDEX_ERROR, "out of range");
+  call.shape[1] = 95;
+  expect_error(call.run(model.get()), AFTERGLOW_ARGUMENT_ERROR,
+               "output 0: expected float32 [4, 96]");
+  afterglow_model* none = model.get();
+  expect_error(afterglow_load("/no/such/file", 0, &none), AFTERGLOW_FILE_ERROR, "/no/such/file");
+  expect_error(afterglow_load_memory("text", 4, 0, &none), AFTERGLOW_FORMAT_ERROR,
+               "not an Afterglow");
+  EXPECT_EQ(none, nullptr);
+}
+
+void in_32_threads(const std::function<void(int)>& work) {
+  constexpr int kThreads = 32;
+  std::latch start(kThreads);
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < kThreads; ++i) {
+    threads.emplace_back([&, i] {
+      start.arrive_and_wait();
+      work(i);
+    });
+  }
+}
+
+TEST(Threads, RacingCallsGiveTheAnswersOfSerialOnes) {
+  const auto model = load(model_of(kLookup));
+  std::vector<Lookup> calls;
+  for (int i = 0; i < 32; ++i) calls.emplace_back(1 + (i * 20));
+  in_32_threads([&](int i) {
+    for (int turn = 0; turn < 5; ++turn) EXPECT_EQ(calls[i].run(model.get()), AFTERGLOW_OK);
+  });
+  for (const Lookup& raced : calls) {
+    Lookup serial(raced.shape[0]);
+    ASSERT_EQ(serial.run(model.get()), AFTERGLOW_OK);
+    EXPECT_EQ(serial.result, raced.result);
+  }
+}
+
+TEST(Threads, CallsTakeTurnsAtState) {
+  storage::Model counter = model_of(R"(
+    %count = input : i64[]
+    %one = constant [1] : i64[]
+    %next = add %count, %one
+    return %next, %next)");
+  counter.written = {0};
+  counter.state = {Array::scalar(DType::I64, 0)};
+  const auto model = load(counter);
+  Ints seen(32);
+  in_32_threads([&](int i) {
+    const afterglow_tensor output{AFTERGLOW_INT64, 0, nullptr, &seen[i]};
+    EXPECT_EQ(afterglow_run(model.get(), nullptr, 0, &output, 1), AFTERGLOW_OK);
+  });
+  EXPECT_THAT(seen, testing::UnorderedElementsAreArray(axis_range(1, 33)));
+}
+
+}  // namespace
+}  // namespace afterglow::test

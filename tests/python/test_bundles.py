@@ -1,0 +1,198 @@
+"""Models without Python: bundles, also for AArch64, and the C++ example."""
+
+import ctypes
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import Net
+from torch import nn
+
+import afterglow
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+X = torch.randn(2, 3, 18, 15, generator=torch.Generator().manual_seed(0))
+pytestmark = pytest.mark.filterwarnings("ignore::afterglow.PrecisionWarning")
+
+
+def compile(**options):
+    """Has most kinds of kernel."""
+
+    def forward(m, x):
+        x = m.convolutions(x).flatten(2).transpose(1, 2)
+        x = m.block(x).sort(1).values.cumsum(1) / 9
+        return m.head(x[:, ::5].sin() + x[:, :1].half()).softmax(-1)
+
+    torch.manual_seed(0)
+    convolutions = nn.Sequential(
+        nn.Conv2d(3, 32, 3),
+        nn.SiLU(),
+        nn.Conv2d(32, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 32, 3, groups=32),
+    )
+    block = nn.TransformerEncoderLayer(32, 2, 70, activation="gelu", batch_first=True)
+    model = Net(forward, convolutions=convolutions, block=block, head=nn.Linear(32, 11))
+    if options.get("precision") == "int8":
+        options["calibration"] = [(X,)]
+    return afterglow.compile(model, (X,), fallback=False, **options)
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return compile()
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def link(folder, cc="cc", *flags):
+    output_of(
+        cc,
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        *flags,
+        f"-I{folder}",
+        EXAMPLES / "bundle/main.c",
+        folder / "libmodel.a",
+        "-lm",
+        "-pthread",
+        "-o",
+        folder / "main",
+    )
+
+
+def run(folder, *emulator):
+    done = subprocess.run(
+        [*emulator, folder / "main", folder / "model.weights"],
+        input=X.numpy().tobytes(),
+        capture_output=True,
+    )
+    return np.frombuffer(done.stdout, np.float32), done.stderr.decode().splitlines()[-1]
+
+
+def test_a_bundle_picks_the_best_of_its_targets(fast, tmp_path):
+    fast.bundle(tmp_path, targets=["baseline", "avx512", "avx2"])
+    link(tmp_path)
+    for cpu, target in [("Nehalem", "baseline"), ("Haswell", "avx2")]:
+        result, chosen = run(tmp_path, "qemu-x86_64", "-cpu", cpu)
+        assert chosen == target
+        np.testing.assert_allclose(result, fast(X).flatten(), atol=1e-4)
+    np.testing.assert_allclose(run(tmp_path)[0], fast(X).flatten(), atol=1e-4)
+    needed = re.findall(r"NEEDED.*\[(\w+)", output_of("readelf", "-d", tmp_path / "main"))
+    assert set(needed) <= {"libc", "libm", "libpthread"}
+
+
+def test_the_wrong_cpu_or_weights_give_an_error(tmp_path):
+    def bundle(folder):
+        afterglow.compile(nn.Linear(15, 4).eval(), (X,)).bundle(folder, targets="avx2")
+
+    bundle(tmp_path)
+    link(tmp_path)
+    assert run(tmp_path, "qemu-x86_64", "-cpu", "Nehalem")[1] == "error 1"
+    bundle(tmp_path / "other")
+    (tmp_path / "other/model.weights").replace(tmp_path / "model.weights")
+    assert run(tmp_path, "qemu-x86_64", "-cpu", "Haswell")[1] == "error 2"
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "instruction", "tolerance"),
+    [
+        ("neon", "float32", r"fmla\s+v\d+\.4s", 1e-4),
+        ("neon", "int8", r"sdot\s+v\d+\.4s", 5e-3),
+        ("neon", "float16", r"fcvtl", 1e-3),
+        ("armv8", "int8", r"(mla|smlal)\s+v\d+\.4s", 5e-3),
+    ],
+)
+def test_aarch64_matches_the_interpreter(target, precision, instruction, tolerance, tmp_path):
+    reference = compile(precision=precision, backend="interpreter")
+    reference.bundle(tmp_path, targets=target)
+    link(tmp_path, "aarch64-linux-gnu-gcc", "-static")
+    assert re.search(
+        instruction, output_of("aarch64-linux-gnu-objdump", "-d", tmp_path / "libmodel.a")
+    )
+    np.testing.assert_allclose(
+        run(tmp_path, "qemu-aarch64")[0], reference(X).flatten(), atol=tolerance
+    )
+    old_cpu = run(tmp_path, "qemu-aarch64", "-cpu", "cortex-a53")[1]
+    assert old_cpu == ("armv8" if target == "armv8" else "error 1")
+
+
+def test_integers_on_aarch64_are_those_of_x86(tmp_path):
+    model = nn.Sequential(
+        nn.Conv2d(3, 20, 3, padding=1),
+        nn.Conv2d(20, 33, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv2d(33, 8, 1),
+    )
+    fast = afterglow.compile(model.eval(), (X,), precision="int8", calibration=[(X,)])
+    fast.bundle(tmp_path, targets="neon")
+    link(tmp_path, "aarch64-linux-gnu-gcc", "-static")
+    np.testing.assert_array_equal(run(tmp_path, "qemu-aarch64")[0], fast(X).flatten())
+
+
+def test_two_bundles_in_one_program_with_a_thread_hook(tmp_path):
+    table = torch.arange(12.0).view(4, 3)
+    afterglow.compile(lambda i: table.index_select(0, i), (torch.tensor([1]),)).bundle(
+        tmp_path, "rows"
+    )
+    afterglow.compile(torch.neg, (torch.ones(3),)).bundle(tmp_path, "negate")
+    output_of(
+        "cc",
+        f"-I{tmp_path}",
+        Path(__file__).with_name("two_bundles.c"),
+        tmp_path / "librows.a",
+        tmp_path / "libnegate.a",
+        "-pthread",
+        "-o",
+        tmp_path / "main",
+    )
+    assert (
+        subprocess.check_output([tmp_path / "main"], cwd=tmp_path)
+        == b"0 0 -6 -7 -8 hooked 2, errors 4 3\n"
+    )
+
+
+def test_a_shared_library(tmp_path):
+    library, _, _ = afterglow.compile(torch.sin, (X,)).bundle(tmp_path, "wave", shared=True)
+    assert output_of("nm", "-D", "--defined-only", "-j", library).split() == [
+        "wave_run",
+        "wave_target",
+    ]
+    target = ctypes.CDLL(str(library)).wave_target
+    target.restype = ctypes.c_char_p
+    assert target().decode() == afterglow._core.host_target().name
+
+
+def test_what_a_bundle_cannot_be(fast, tmp_path):
+    varying = afterglow.compile(lambda x: -x, (X,), dynamic_shapes=({0: torch.export.Dim("n")},))
+    for model, options, message in [
+        (varying, {}, "without dynamic shapes"),
+        (afterglow.compile(lambda x: x.neg_(), (X.clone(),)), {}, "writes to its inputs"),
+        (fast, {"name": "my-model"}, "C identifier"),
+        (fast, {"targets": ["avx2", "neon"]}, "different architectures"),
+        (fast, {"targets": ["sparc"]}, "unknown target"),
+        (afterglow.compile(torch.neg, (X,)), {"compiler": "no-such-cc"}, "needs 'no-such-cc'"),
+    ]:
+        with pytest.raises(afterglow.Error, match=message):
+            model.bundle(tmp_path, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_cpp_example_builds_against_the_install(tmp_path):
+    sizes = ({0: torch.export.Dim("n")},)
+    afterglow.compile(lambda x: (x * 2, x.sum()), (torch.ones(2, 5),), dynamic_shapes=sizes).save(
+        tmp_path / "m"
+    )
+    tools = Path(sys.executable).parent
+    package = output_of(tools / "afterglow", "--cmake-dir").strip()
+    output_of(tools / "cmake", "-S", EXAMPLES / "cpp", "-B", tmp_path, f"-Dafterglow_DIR={package}")
+    output_of(tools / "cmake", "--build", tmp_path)
+    assert output_of(tmp_path / "run_model", tmp_path / "m") == "30\n15\n"

@@ -1,0 +1,103 @@
+"""The `afterglow` command."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from support import run_python
+from torch import nn
+from torch.jit._serialization import save as save_script
+from torch.jit._trace import trace
+
+from afterglow._cli.main import main
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(16, 8)
+
+    def forward(self, x, shift):
+        return self.layer(x) - shift, x.sum(1)
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, x, shift = Model().eval(), torch.randn(4, 16), torch.randn(8)
+    torch.export.save(torch.export.export(model, (x, shift)), "m.pt2")
+    save_script(trace(model, (x, shift)), "m.pt")
+    torch.save(model.state_dict(), "checkpoint.pt")
+    save_file(model.state_dict(), "checkpoint.safetensors")
+    np.savez("named.npz", shift=shift, x=x)
+    np.save("x.npy", x)
+    np.save("shift.npy", shift.numpy().astype(">f4"))
+    return model(x, shift)[0].detach().numpy()
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line, code=0):
+        assert main([*line.split(), "--json"]) == code
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.mark.parametrize("source", ["m.pt2", "m.pt -i named.npz"])
+def test_every_command(source, expected, command):
+    assert command(f"compile {source}")["output"] == "m.afterglow"
+    for model in (source, "m.afterglow"):
+        for inputs in ("named.npz", "x.npy shift.npy"):
+            command(f"run {model} -i {inputs} -o y.npz")
+            np.testing.assert_allclose(np.load("y.npz")["output_0"], expected, atol=1e-5)
+        assert command(f"bench {model} --seconds 0.01 --profile")["median_ms"] > 0
+        assert "matmul" in [k["kind"] for k in command(f"explain {model}")["kernels"]]
+        assert command(f"verify {model}")["ok"]
+        assert command(f"bundle {model} -o out --name net")["files"][1] == "out/net.h"
+
+
+def test_int8(expected, command):
+    assert 0 < command("compile m.pt2 --precision int8 --calibration named.npz")["error"] < 0.02
+    assert command("explain m.afterglow")["layers"][0]["precision"] == "int8"
+    assert not command("verify m.pt2 --precision int8 --tolerance 1e-6", code=1)["ok"]
+
+
+def test_a_saved_model_needs_no_pytorch(expected, command):
+    command("compile m.pt2")
+    code = """
+        import sys
+        from afterglow._cli.main import main
+        assert main(["run", "m.afterglow", "-i", "named.npz"]) == 0 and "torch" not in sys.modules
+        """
+    assert "output_1: float32 [4]" in run_python(code)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("compile checkpoint.pt", 1, "torch.export.save"),
+        ("compile checkpoint.safetensors", 1, "torch.export.save"),
+        ("run missing.pt2", 1, "No such file"),
+        ("run x.npy", 1, "not an Afterglow model"),
+        ("run named.npz", 1, "not a .pt2"),
+        ("run m.pt", 2, "--inputs"),
+        ("run m.pt2 -i x.npy", 1, "takes 2 tensors"),
+        ("run m.pt2 -i x.npy x.npy", 1, "does not fit"),
+        ("run m.pt2 -i checkpoint.safetensors", 1, "not a valid .npy"),
+        ("run m.pt2 -o y.npy", 2, "need an .npz"),
+        ("compile m.pt2 -o m.pt2", 2, "the model itself"),
+    ],
+)
+def test_errors(line, code, message, expected, command):
+    assert message in command(line, code)["error"]
+
+
+def test_usage(capsys):
+    for arguments, code in [(["--help"], 0), (["bundle", "--help"], 0), ([], 2), (["fly"], 2)]:
+        with pytest.raises(SystemExit) as leaving:
+            main(arguments)
+        assert leaving.value.code == code
+    assert "must be trusted" in capsys.readouterr().out
