@@ -80,6 +80,7 @@ def small_weights() -> Iterator[str]:
             small = gpt2.compile(precision)
             gpt2.generate(small, 4)
             yield (
-                f"GPT-2, {gpt2.kind}, {precision}: {gpt2.speed_up(small, plain):.2f} times float32's "
-                f"tokens a second; perplexity {perplexity(small):.2f} against {exact:.2f}"
+                f"GPT-2, {gpt2.kind}, {precision}: {gpt2.speed_up(small, plain):.2f} times "
+                f"float32's tokens a second; "
+                f"perplexity {perplexity(small):.2f} against {exact:.2f}"
             )

@@ -64,7 +64,7 @@ def _is_transformer(work: Workload) -> bool:
 
 
 def _quantize_onnx(work: Workload, path: Path) -> Path:
-    """As its manual advises: transformers dynamically, and 7-bit weights where sums could saturate."""
+    """As its manual advises: transformers dynamically, and 7 bits where sums could saturate."""
     import onnx
     from onnxruntime import quantization
 

@@ -1,4 +1,4 @@
-"""Real inputs that installed packages ship. Calibration and evaluation share no photograph or text."""
+"""Real inputs that packages ship. Calibration and evaluation share no photograph or text."""
 
 from __future__ import annotations
 

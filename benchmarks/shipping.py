@@ -96,4 +96,4 @@ def deferring() -> Iterator[str]:
         context: Any = multiprocessing.get_context("spawn")
         with context.Pool(1) as pool:
             ratio = pool.apply(_peak_of_deferred, (path,))
-    yield f"12 transformer layers with deferred weights: a peak of {ratio:.2f} of the packed weights"
+    yield f"12 deferred transformer layers: a peak of {ratio:.2f} of the packed weights"

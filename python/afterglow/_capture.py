@@ -106,7 +106,8 @@ def without_subclasses(exported: ExportedProgram) -> ExportedProgram:
     if not any(map(is_traceable_wrapper_subclass, tensors)):
         return exported
     with torch.no_grad():
-        return exported.run_decompositions({})
+        plain: ExportedProgram = exported.run_decompositions({})
+    return plain
 
 
 @contextlib.contextmanager

@@ -107,12 +107,13 @@ def _container_of(spec: pytree.TreeSpec) -> dict[str, Any]:
         return {"kind": "tuple" if issubclass(kind, tuple) else "list"}
 
     # A dataclass's context is its fields that are set, and then those that are None.
-    keys = context[0] if is_dataclass(kind) and not issubclass(kind, Mapping) else context
+    is_record = bool(is_dataclass(spec.type))
+    keys = context[0] if is_record and not issubclass(kind, Mapping) else context
     keys = context[1] if kind is collections.defaultdict else keys
     if not isinstance(keys, list) or len(keys) != spec.num_children:
         _refuse(kind)
     for key in keys:
         _require_plain(key)
-    if is_dataclass(kind):
+    if is_record:
         return {"kind": "record", "class": _trees.qualified_name(kind), "keys": keys}
     return {"kind": "dict", "keys": keys}

@@ -66,8 +66,8 @@ def compile(
         backend: "cpu" generates machine code. "interpreter" is the slow, plain reference.
         precision: Of convolutions and linear layers. "int8_weights" and "int4_weights" shrink only
             the weights of linear layers.
-        calibration: Some calls' real arguments, each a tuple. "int8" takes its ranges from them, and
-            every lower precision measures its errors on them.
+        calibration: Some calls' real arguments, each a tuple. "int8" takes its ranges from them,
+            and every lower precision measures its errors on them.
         dynamic_shapes: Which sizes may differ from the example's, as for `torch.export.export`.
         fallback: Whether operators that cannot be compiled run in PyTorch, with a warning.
         weights: For a model on the meta device: a safetensors file, a folder of them, or a function

@@ -126,6 +126,7 @@ class KernelReport:
     kind: str
     result: str
     decisions: str
+    fewest_multiply_adds: int
     origins: list[Origin]
     sources: list[int]
 

@@ -63,7 +63,7 @@ def _from_safetensors(path: Path) -> Loader:
     files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
     if not files or not path.exists():
         raise FileNotFoundError(f"there is no safetensors file at {path}")
-    homes = {}
+    homes: dict[str, Path] = {}
     for file in files:
         try:
             with safe_open(file, "pt") as opened:
@@ -85,8 +85,9 @@ class DeferredWeights:
         if weights is None:
             if self._missing:
                 raise Error(
-                    f"weight '{self._missing[0].names[0]}' is on the meta device and has no values: "
-                    "pass weights= with a safetensors file, or a function from a name to a tensor"
+                    f"weight '{self._missing[0].names[0]}' is on the meta device and has no "
+                    "values: pass weights= with a safetensors file, or a function from a name to "
+                    "a tensor"
                 )
             return
         if not self._missing or isinstance(model, ExportedProgram | torch.jit.ScriptModule):

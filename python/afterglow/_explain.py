@@ -30,7 +30,7 @@ class Layer:
 
     name: str
     precision: str
-    #: What this layer alone adds: the root mean square of its error, relative to that of its result.
+    #: What this layer alone adds: the root mean square of its error, over that of its result.
     error: float | None
     #: Why it is not in the precision that was asked for, or how it is.
     remark: str

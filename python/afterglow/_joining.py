@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,8 +63,8 @@ class _Joiner:
     def run(
         self, buffers: list[fx.Node], constraints: Constraints | None, winograd: bool
     ) -> tuple[_core.Model, list[_trees.Tree]]:
-        for self.node in [*self._program.placeholders, *buffers]:
-            self._add_input(self.node)
+        for node in [*self._program.placeholders, *buffers]:
+            self._add_input(node)
         storages = [s for node in buffers for s in _nodes.storages_of(self._tensor_of(node))]
         if len(set(storages)) < len(storages):
             raise UnsupportedError("buffers that it writes to share memory")
@@ -73,14 +72,13 @@ class _Joiner:
             constraints.margins(_nodes.traced(self._program.placeholders)) if constraints else ()
         ):
             self._require(margin)
-        for self.node in self._partition.uncompiled:
-            self._check_uncompiled(self.node)
+        for node in self._partition.uncompiled:
+            self._check_uncompiled(node)
         for stage in self._partition.stages:
             self._add_stage(stage)
 
         self.node = self._program.graph.output_node()
-        values = fx.node.map_arg(self.node.args[0], self._value)
-        assert isinstance(values, Sequence)
+        values: Any = fx.node.map_arg(self.node.args[0], self._value)
         if any(isinstance(value, _core.Size) for value in values):
             raise UnsupportedError("it returns a number that varies")
         tensors = [value.copy() for value in values if isinstance(value, _core.Tensor)]
@@ -88,9 +86,11 @@ class _Joiner:
         return _core.Model.from_imported(self._importer.finish(tensors), winograd), leaves
 
     def _tensor_of(self, node: fx.Node) -> torch.Tensor:
-        return self._program.fetch(str(node.target))  # type: ignore[no-any-return]
+        tensor: torch.Tensor = self._program.fetch(str(node.target))
+        return tensor
 
     def _add_input(self, node: fx.Node) -> None:
+        self.node = node
         traced = node.meta.get("val")
         if isinstance(traced, torch.Tensor):
             shape = [self._sizes(size) for size in traced.shape]
@@ -106,7 +106,7 @@ class _Joiner:
             self._importer.require_sizes(self._sizes.convert(margin))
 
     def _check_uncompiled(self, node: fx.Node) -> None:
-        name = _nodes.name_of(node)
+        self.node, name = node, _nodes.name_of(node)
         if name == "aten::_assert_scalar":
             self._require(margin_of(sympy.sympify(expression_of(_nodes.traced(node.args[0])))))
         elif name.startswith("aten::_assert_") or _nodes.has_tag(node, torch.Tag.inplace_view):

@@ -52,7 +52,7 @@ class CompiledModel(abc.ABC):
         """Writes the graph and the weights, for `afterglow.load` or the C API on any CPU.
 
         Args:
-            destination: A path, which is replaced only when the new file is whole, or a binary file.
+            destination: A binary file, or a path, which is replaced once the new file is whole.
 
         Raises:
             UnsupportedError: If part of the model runs in PyTorch. It lists those parts.

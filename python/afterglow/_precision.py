@@ -25,6 +25,8 @@ _MOST_MEASURED = 8
 _ALARMING_ERROR = 0.5
 #: Up to this many uses of each weight in a call, fetching the weights takes most of the time.
 _MEMORY_BOUND_REUSE = 16
+#: ResNet-50 has 45% of its work in 3x3 convolutions, and on Zen 3 int8 gains it nothing.
+_BREAK_EVEN_3X3_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,19 @@ def warnings_for(plan: Plan, options: Options) -> tuple[str, ...]:
             f"{options.precision} saves memory, but will not be faster than float32 here: this CPU "
             f"({target.name}) multiplies it as float32, and this model is bound by arithmetic"
         )
+    if options.precision == "int8" and not target.has_byte_dot and lowered:
+        kernels = (kernel for report in plan.reports for kernel in report.kernels)
+        in_3x3 = sum(
+            k.fewest_multiply_adds
+            for k in kernels
+            if k.kind == "conv 3x3" and "by i8" in k.decisions
+        )
+        if in_3x3 > _BREAK_EVEN_3X3_SHARE * work and options.winograd:
+            messages.append(
+                f"int8 saves memory, but will not be faster than float32 here: this CPU "
+                f"({target.name}) has no VNNI, and float32 has Winograd's method for this model's "
+                "3x3 convolutions"
+            )
     return tuple(messages)
 
 
@@ -205,4 +220,4 @@ def _asides(options: Options) -> tuple[str, ...]:
     target = _core.host_target()
     if options.precision != "int8" or target.has_byte_dot:
         return ()
-    return (f"this CPU ({target.name}) has no VNNI, so int8 is at most twice as fast as float32",)
+    return (f"this CPU ({target.name}) has no VNNI, so int8 gains about 1.5 times at most",)

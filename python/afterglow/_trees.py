@@ -77,7 +77,7 @@ def _parts(tree: Tree, value: Any, name: str) -> list[Any]:
         return [value[key] for key in keys]
     if tree["kind"] == "record" and all(hasattr(value, str(key)) for key in keys):
         return [getattr(value, key) for key in keys]
-    mismatch(name, f"a {tree['kind']}", describe(value))
+    return mismatch(name, f"a {tree['kind']}", describe(value))
 
 
 def unflatten(tree: Tree, tensors: Iterator[Any]) -> Any:

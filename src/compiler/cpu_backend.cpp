@@ -6,6 +6,7 @@
 #include "compiler/backends.h"
 #include "compiler/outline.h"
 #include "passes/hoisting.h"
+#include "runtime/runner.h"
 #include "runtime/streaming.h"
 
 namespace afterglow::compiler {
@@ -56,13 +57,13 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   graph.replace_by_sources(hoistable, prepared);
   if (options.inspect_final) options.inspect_final(graph);
 
-  const auto build = [&](const graph::Graph& part) {
-    return load_program(generate_program(part, target, options, owns_constants), target);
-  };
-  Compiled compiled = build(graph);
+  Compiled compiled =
+      load_program(generate_program(graph, target, options, owns_constants), target);
   if (outline && constants) compiled.portable = std::move(*outline).finish(*constants);
   if (prepared.empty()) return compiled;
-  compiled.preparation = build(hoisted.graph).executable;
+  compiled.preparation =
+      runtime::load(generate_program(hoisted.graph, target, options, owns_constants).program,
+                    /*keeps_workspaces=*/false);
   for (const Value source : hoisted.sources) {
     compiled.prepared_from.push_back(std::ranges::find(graph.inputs(), source) -
                                      graph.inputs().begin());

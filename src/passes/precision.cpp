@@ -38,6 +38,15 @@ Value viewed_like(Value input, Value narrow) {
                                : narrow;
 }
 
+Value with_int8_rows(Value product) {
+  return multiply(product, quantize_rows(product.operand(0)), quantize_weight(product));
+}
+
+Value with_int8_weights(Value product) {
+  const Levels weight = quantize_weight(product);
+  return matmul(product.operand(0), weight.centred(DType::F32)) * weight.scale;
+}
+
 class Lowering {
  public:
   Lowering(Graph& graph, const PrecisionOptions& options, const Calibration& calibration)
@@ -211,15 +220,13 @@ class Lowering {
         return with_operands(product, {convert(input(), DType::F32),
                                        convert(to_half(product.operand(1)), DType::F32)});
       case Precision::Int8:
-        if (!activation.grid)
-          return multiply(product, quantize_rows(product.operand(0)), quantize_weight(product));
+        if (!activation.grid) return with_even_weights(product, with_int8_rows);
         return multiply(product, {input(), activation.narrow.zero},
                         quantize_weight(product, steps_of(graph_, *activation.grid)));
-      case Precision::Int8Weights: {
-        const Levels weight = quantize_weight(product);
-        return matmul(product.operand(0), weight.centred(DType::F32)) * weight.scale;
-      }
-      case Precision::Int4Weights: return with_nibbles(product, options_.group_size);
+      case Precision::Int8Weights: return with_even_weights(product, with_int8_weights);
+      case Precision::Int4Weights:
+        return with_even_weights(
+            product, [&](Value even) { return with_nibbles(even, options_.group_size); });
     }
     unreachable();
   }

@@ -83,6 +83,19 @@ Levels quantize_weight(Value product, Value input_steps) {
   return {.levels = to_levels(weight / step, -127, 127, DType::I8), .scale = step};
 }
 
+Value with_even_weights(Value product, const std::function<Value(Value)>& lower) {
+  constexpr double kLeastSpread = 0x1p-10;  // of the largest
+  const int64_t last = product.rank() - 1;
+  const Value x = product.operand(0);
+  const Value centre = mean(product.operand(1), {last});
+  const Value centred = product.operand(1) - centre;
+  const Value deviation = sqrt(mean(centred * centred, {last}));
+  const Value largest = maximum(reduce(Op::ReduceMax, deviation, {last - 1}), kLeastStep);
+  const Value spread = maximum(deviation / largest, kLeastSpread);
+  return lower(matmul(x * swap_axes(spread, last - 1, last), centred / spread)) +
+         sum(x * swap_axes(centre, last - 1, last), {last});
+}
+
 int64_t nibble_group(int64_t depth, int64_t group_size) {
   const int64_t most = std::min(group_size, depth);
   for (int64_t group = most / 2 * 2; group * 4 >= most; group -= 2) {

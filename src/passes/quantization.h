@@ -1,6 +1,8 @@
 // From float32 values to few bits.
 #pragma once
 
+#include <functional>
+
 #include "passes/narrow.h"
 
 namespace afterglow::passes {
@@ -22,6 +24,12 @@ Levels quantize_rows(graph::Value x);
 /// A product's weight to i8, symmetrically for each output channel. It first takes over
 /// `input_steps`, one for each input channel, unless that is null.
 Levels quantize_weight(graph::Value product, graph::Value input_steps = {});
+
+/// A matmul as `lower` of one whose weights for each input have mean 0 and equal spread. Training
+/// gives an input that is always huge weights that hardly differ, and without data that is the only
+/// sign of one. GPT-2's last layer has such inputs, and without this is useless in 4 bits.
+graph::Value with_even_weights(graph::Value product,
+                               const std::function<graph::Value(graph::Value)>& lower);
 
 /// The largest even size up to `group_size` that divides `depth`, or 0 if that would be far
 /// smaller.

@@ -20,6 +20,8 @@ void bind_report(nb::module_& module) {
   nb::class_<Report::Kernel>(module, "KernelReport")
       .def_ro("kind", &Report::Kernel::kind)
       .def_prop_ro("result", [](const Report::Kernel& kernel) { return to_string(kernel.result); })
+      .def_prop_ro("fewest_multiply_adds",
+                   [](const Report::Kernel& kernel) { return kernel.multiply_adds.range().low; })
       .def_ro("decisions", &Report::Kernel::decisions)
       .def_ro("origins", &Report::Kernel::origins)
       .def_ro("sources", &Report::Kernel::sources);

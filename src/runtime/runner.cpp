@@ -44,8 +44,9 @@ struct Workspace {
 
 class Runner final : public Executable {
  public:
-  explicit Runner(Program program)
+  Runner(Program program, bool keeps_workspaces)
       : program_(std::move(program)),
+        keeps_workspaces_(keeps_workspaces),
         code_(program_.kernels),
         is_read_(program_.signature.inputs.size()) {
     for (const Step& step : program_.steps) {
@@ -77,7 +78,7 @@ class Runner final : public Executable {
         .team = team,
         .step_seconds = call.step_seconds,
     });
-    return_workspace(std::move(workspace));
+    if (keeps_workspaces_) return_workspace(std::move(workspace));
     if (!failure) return;
     const Fault& fault = program_.steps[failure->step].faults.at(failure->check - 1);
     if (fault.is_index_error) throw IndexError(fault.message);
@@ -146,6 +147,7 @@ class Runner final : public Executable {
   }
 
   Program program_;
+  bool keeps_workspaces_;
   LoadedCode code_;
   std::vector<bool> is_read_;        // for each input
   std::vector<Location> locations_;  // of all steps' buffers
@@ -155,8 +157,8 @@ class Runner final : public Executable {
 
 }  // namespace
 
-std::shared_ptr<const Executable> load(Program program) {
-  return std::make_shared<const Runner>(std::move(program));
+std::shared_ptr<const Executable> load(Program program, bool keeps_workspaces) {
+  return std::make_shared<const Runner>(std::move(program), keeps_workspaces);
 }
 
 }  // namespace afterglow::runtime

@@ -7,7 +7,7 @@
 
 namespace afterglow::runtime {
 
-/// Makes a program ready to run in this process.
-std::shared_ptr<const Executable> load(Program program);
+/// Makes a program ready to run in this process. One that seldom runs need not keep its memory.
+std::shared_ptr<const Executable> load(Program program, bool keeps_workspaces = true);
 
 }  // namespace afterglow::runtime

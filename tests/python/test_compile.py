@@ -208,7 +208,7 @@ def test_bad_options_name_the_choices(monkeypatch):
     with pytest.raises(afterglow.Error, match="could not capture"):
         afterglow.compile(nn.Linear(3, 3).eval(), (x,))
     monkeypatch.setenv("AFTERGLOW_TARGET", "avx9")
-    with pytest.raises(afterglow.Error, match="'avx9'; the targets are .*avx2, baseline"):
+    with pytest.raises(afterglow.Error, match=r"'avx9'; the targets are .*avx2, baseline"):
         afterglow.compile(Net(torch.neg), (x,))
 
 

@@ -1,6 +1,7 @@
 """bfloat16, float16, int8 and int4, from float models."""
 
 import copy
+import itertools
 import warnings
 
 import pytest
@@ -28,9 +29,7 @@ def error(actual, expected):
 
 
 def mlp(*sizes):
-    layers = [
-        x for a, b in zip(sizes, sizes[1:], strict=False) for x in (nn.Linear(a, b), nn.ReLU())
-    ]
+    layers = [x for a, b in itertools.pairwise(sizes) for x in (nn.Linear(a, b), nn.ReLU())]
     return nn.Sequential(*layers[:-1]).eval()
 
 
@@ -146,6 +145,25 @@ def test_convolutions_ask_for_data():
     assert [(layer.name, layer.remark) for layer in layers if layer.precision == "int8"] == [
         ("head", "dynamic")
     ]
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8_weights", "int4_weights"])
+def test_an_input_that_is_always_huge(precision):
+    """Training leaves it weights that hardly differ, as in a language model's last layer."""
+    model, x = mlp(128, 200), torch.randn(3, 128)
+    x[:, 9] = 200
+    model[0].weight.data[:, 9] = 0.03 + torch.randn(200) / 4000
+    actual, expected = (
+        y - y.mean(1, keepdim=True) for y in (compile(model, x, precision=precision)(x), model(x))
+    )
+    assert error(actual, expected) < EXPECTED[precision][0]
+
+
+def test_int8_without_vnni_says_when_winograd_is_faster(monkeypatch):
+    monkeypatch.setenv("AFTERGLOW_TARGET", "baseline")
+    model, x = nn.Conv2d(32, 32, 3).eval(), torch.randn(1, 32, 16, 16)
+    with pytest.warns(afterglow.PrecisionWarning, match="no VNNI"):
+        compile(model, x, precision="int8", calibration=[(x,)])
 
 
 def test_it_says_when_a_precision_is_no_faster():

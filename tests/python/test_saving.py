@@ -53,7 +53,7 @@ def small():
 @pytest.mark.filterwarnings("ignore::afterglow.PrecisionWarning")
 @pytest.mark.parametrize(
     ("precision", "bytes_each"),
-    [("float32", 4), ("bfloat16", 2), ("int8", 1), ("int4_weights", 0.8)],
+    [("float32", 4), ("bfloat16", 2), ("int8", 1), ("int4_weights", 0.9)],
 )
 def test_round_trips_exactly_and_runs_on_every_target(precision, bytes_each, tmp_path, monkeypatch):
     model, x = cnn(), torch.randn(2, 3, 14, 14)

@@ -59,7 +59,7 @@ def test_a_fork_after_use_does_not_hang(imports, folder):
         before = model(x)
         if (child := os.fork()) == 0:
             signal.alarm(60)
-            os._exit(0 if (model(x) == before).all() and (afterglow.load("m")(x) == before).all() else 1)
+            os._exit(any((f(x) != before).any() for f in (model, afterglow.load("m"))))
         assert os.waitpid(child, 0)[1] == 0
         """,
         cwd=folder,

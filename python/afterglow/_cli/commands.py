@@ -49,7 +49,9 @@ def compile_model(source: Source, options: argparse.Namespace) -> Outcome:
 def _named_arrays(value: Any, name: str) -> Iterator[tuple[str, Array]]:
     if isinstance(value, Mapping | tuple | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _named_arrays(item, f"{name}_{key}" if name or type(key) is int else key)
+            yield from _named_arrays(
+                item, f"{name}_{key}" if name or type(key) is int else str(key)
+            )
     elif value is not None:
         is_bfloat16 = str(getattr(value, "dtype", "")) == "torch.bfloat16"
         name = name if name[:1].isalpha() else f"output{name}"
@@ -70,7 +72,7 @@ def run(source: Source, options: argparse.Namespace) -> Outcome:
         raise UsageError(f"the model has {len(arrays)} outputs, which need an .npz file")
     with replacing(path) as file:
         if path.suffix == ".npy":
-            numpy.save(file, *arrays.values())
+            numpy.save(file, next(iter(arrays.values())))
         else:
             numpy.savez(file, **arrays)  # type: ignore[arg-type]
     return Outcome(

@@ -43,7 +43,7 @@ def _shared_arguments() -> argparse.ArgumentParser:
         type=Path,
         nargs="+",
         metavar="FILE",
-        help="one call's tensors: .npy files in order, or an .npz file; by default a .pt2 file's own",
+        help="one call's tensors: .npy files in order, or an .npz; by default a .pt2's own",
     )
     add("--threads", type=_positive(int), metavar="N", help="by default, all that may be used")
     add("--json", action="store_true", help="print one JSON object")
