@@ -10,6 +10,7 @@ import functools
 import operator
 from collections.abc import Mapping
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -34,7 +35,7 @@ def margin_of(condition: sympy.Basic) -> sympy.Expr:
     return (margins | {"==": -distance, "!=": distance - 1})[condition.rel_op]
 
 
-def condition_of(guard: str, scope: Mapping[str, Any]) -> sympy.Basic:
+def condition_of(guard: str, scope: Mapping[str, Any], shape_env: object) -> sympy.Basic:
     """Evaluates export's Python on traced sizes, which `and`, `or` and `max` would fix."""
     symbolic = {**scope, "max": torch.sym_max, "min": torch.sym_min}
 
@@ -49,4 +50,10 @@ def condition_of(guard: str, scope: Mapping[str, Any]) -> sympy.Basic:
             return sympy.And(*(visit(ast.Compare(a, [op], [b])) for a, op, b in pairs))
         return sympy.sympify(expression_of(eval(ast.unparse(node), symbolic)))
 
-    return visit(ast.parse(guard, mode="eval").body)
+    # Any other step that needs a size's value would make the condition that of the example.
+    refusal = mock.Mock(side_effect=UnsupportedError("it needs a size's value"))
+    try:
+        with mock.patch.object(shape_env, "evaluate_expr", refusal):
+            return visit(ast.parse(guard, mode="eval").body)
+    except Exception as error:
+        raise UnsupportedError(f"a condition on its sizes cannot be stored: {error}") from error

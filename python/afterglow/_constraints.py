@@ -54,7 +54,8 @@ class Constraints:
         for position in self.varying:
             for size in self._shapes[position]:
                 if parts := as_linear(size):
-                    self.ranges[parts[0]] = self._range_of(program, size, self._is_tensor[position])
+                    allowed = self._range_of(program, size, self._is_tensor[position])
+                    self.ranges[parts[0]] = allowed & self.ranges.get(parts[0], allowed)
         self._guards = [self._compile(guard) for guard in program._guards_code if self.varying]
         #: Whether `check` knows all the conditions on the sizes.
         self.are_checkable = not any("L[" in text for text, _, _ in self._guards)
@@ -90,7 +91,13 @@ class Constraints:
     def margins(self, traced: Sequence[Any]) -> list[sympy.Expr]:
         """The guards that `check` applies, for the traced arguments. Raises UnsupportedError."""
         scope = {**_GUARD_SCOPE, "leaves": traced}
-        margins = [margin_of(condition_of(source, scope)) for _, source, _ in self._guards]
+        sizes = (size for value in traced for size in _shape_of(value) or ())
+        shape_env = next(
+            size.node.shape_env for size in sizes if not isinstance(expression_of(size), int)
+        )
+        margins = [
+            margin_of(condition_of(source, scope, shape_env)) for _, source, _ in self._guards
+        ]
         return [Max(m, m.xreplace({s: Max(s, 2) for s in m.free_symbols})) for m in margins]
 
     def fixed_at(self, leaves: Sequence[Any]) -> Ranges:

@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from afterglow import _core
 from afterglow._bundles import build_bundle
@@ -94,6 +94,11 @@ class CompiledModel(abc.ABC):
             The three files.
         """
         return build_bundle(self._snapshot(), Path(folder), name, targets, shared, compiler)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         from afterglow._loading import from_pickle

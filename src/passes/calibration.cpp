@@ -17,12 +17,13 @@ namespace {
 
 constexpr int64_t kBinsPerOctave = 16;
 /// Sizes from 2^-40 to 2^40. The first bin also takes anything smaller, which counts as zero.
-constexpr int64_t kBins = 80 * kBinsPerOctave;
+constexpr int64_t kBinOfOne = 40 * kBinsPerOctave;
+constexpr int64_t kBins = 2 * kBinOfOne;
 
 using Counts = std::span<const double>;
 
 double upper_edge(int64_t bin) {
-  return bin == 0 ? 0 : std::exp2(static_cast<double>(bin + 1 - (kBins / 2)) / kBinsPerOctave);
+  return bin == 0 ? 0 : std::exp2(static_cast<double>(bin + 1 - kBinOfOne) / kBinsPerOctave);
 }
 
 template <typename T>
@@ -116,7 +117,7 @@ Value Calibration::measure_histogram(size_t number, Value activation) const {
   const Activation& known = activations_.at(number);
   const Value x =
       known.largest.empty() ? activation : activation / steps_of(graph, {known.channel_factors()});
-  const Value place = log(abs(x)) * (kBinsPerOctave * std::numbers::log2e) + (kBins / 2);
+  const Value place = log(abs(x)) * (kBinsPerOctave * std::numbers::log2e) + kBinOfOne;
   const Value bin =
       convert(clamp(place, 0, kBins - 1) + select(x < 0, scalar_like(x, kBins), 0), DType::I32);
   return scatter(Op::ScatterAdd, full(graph, {DType::I64, {2 * kBins}}, 0),

@@ -8,7 +8,7 @@ namespace {
 
 void raise(const char* class_name, const std::exception& error) {
   // A message may quote a damaged file.
-  const std::string_view text = error.what();
+  const std::string text = error.what();
   const nb::object message =
       nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
   PyErr_SetObject(nb::module_::import_("afterglow._errors").attr(class_name).ptr(), message.ptr());

@@ -69,7 +69,8 @@ Line from_points(const Line& points) {
                             points[(2 * i) + 1] - points[(2 * i) + 2]};
     double power = 1;
     for (size_t k = 0; k < sums.size(); ++k, power *= pairs[i]) {
-      sums[k] = sums[k] ? scaled_sum(halves.at(k % 2), power, *sums[k]) : halves.at(k % 2) * power;
+      std::optional<Value>& sum = sums[k];
+      sum = sum ? scaled_sum(halves.at(k % 2), power, *sum) : halves.at(k % 2) * power;
     }
   }
   Line outputs;

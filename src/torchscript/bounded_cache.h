@@ -29,7 +29,8 @@ class BoundedCache {
     int64_t bytes = 0;
     size_t kept = 1;
     for (const auto& [unused, code] : entries_ | std::views::drop(1)) {
-      if ((bytes += code->bytes()) <= kMostBytes && kept < kMostEntries) ++kept;
+      bytes += code->bytes();
+      if (bytes <= kMostBytes && kept < kMostEntries) ++kept;
     }
     entries_.erase(std::next(entries_.begin(), kept), entries_.end());
     return entries_.front().second;

@@ -3,6 +3,8 @@
 By default this takes every third. With --sweep it takes all, and also through torch.compile.
 """
 
+import pickle
+
 import pytest
 import timm
 import torch
@@ -191,3 +193,6 @@ def test_matches_eager(name, route):
     assert type(actual) is type(expected)
     for ours, theirs in zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True):
         assert relative_error(ours, theirs) <= TOLERANCE
+    if route == "afterglow.compile":
+        reloaded = pickle.loads(pickle.dumps(fast))(*args, **kwargs)
+        torch.testing.assert_close(reloaded, actual, rtol=0, atol=0)

@@ -138,3 +138,14 @@ def test_a_dynamic_program_that_needs_fixed_sizes_gets_the_examples():
     )
     x = torch.randn(5, 3)
     assert_same(afterglow.compile(program, (x,), fallback=False)(x), torch.pdist(x))
+
+
+def test_a_size_that_is_also_used_plus_one():
+    length, inputs = Dim("length"), (torch.randn(4), torch.randn(5))
+    fast = afterglow.compile(
+        lambda x, y: x + y[1:],
+        inputs,
+        dynamic_shapes=({0: length}, {0: length + 1}),
+        fallback=False,
+    )
+    assert fast(torch.ones(2), torch.arange(3.0)).tolist() == [2, 3]

@@ -8,6 +8,8 @@ from support import Net
 from torch import nn
 from torch.ao import quantization
 
+import torch_glow
+
 ops = torch.ops.quantized
 pytestmark = pytest.mark.filterwarnings("ignore:.*(quantiz|reduce_range)")
 
@@ -156,3 +158,13 @@ def test_rowwise_embedding_bags(bits, backend):
     table = getattr(ops, f"embedding_bag_{bits}_prepack")(torch.randn(9, 8))
     inputs = table, torch.tensor([8, 0, 3, 3, 1]), torch.tensor([0, 2, 2, 5]), torch.randn(5)
     check_routes(Net(bags), *inputs, backend=backend, fused=[f"quantized::{kind}"])
+
+
+def test_layers_reach_the_int8_kernels(tmp_path, monkeypatch):
+    monkeypatch.setenv("AFTERGLOW_DUMP", str(tmp_path))
+    x = torch.randn(1, 16, 6, 6)
+    model = converted(
+        [nn.Conv2d(16, 8, 3, padding=1), nn.Linear(6, 5)], x, quantization.default_qconfig, None
+    )
+    torch_glow.lower(model, x, "CPU")(x)
+    assert sum(" = dot " in path.read_text() for path in tmp_path.glob("*loops*")) == 2

@@ -1,7 +1,7 @@
 """bfloat16, float16, int8 and int4, from float models."""
 
-import copy
 import itertools
+import pickle
 import warnings
 
 import pytest
@@ -99,7 +99,7 @@ def test_int8_activations_stay_in_int8_and_are_the_same_everywhere(monkeypatch):
     assert [k.result[:2] for k in saved.explain().kernels if "conv" in k.kind][:2] == ["u8", "u8"]
     for target in ALL_TARGETS:
         monkeypatch.setenv("AFTERGLOW_TARGET", target)
-        assert torch.equal(copy.copy(saved)(x), saved(x))
+        assert torch.equal(pickle.loads(pickle.dumps(saved))(x), saved(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

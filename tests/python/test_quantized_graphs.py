@@ -45,6 +45,14 @@ def test_integer_sums_do_not_saturate(any_target):
     assert torch.equal(fast(a).long(), a.long() @ b.long())
 
 
+def test_a_zero_point_far_outside_the_levels_does_not_overflow():
+    levels = torch.full((128, 64), 100, dtype=torch.int8)
+    check(
+        lambda x: (x.int() - 1_000_000).float() @ (levels.float() * 0.5),
+        torch.ones(2, 128, dtype=torch.uint8),
+    )
+
+
 def test_pt2e():
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
