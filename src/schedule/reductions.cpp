@@ -162,15 +162,18 @@ void emit_softmax(Emitter& e) {
   e.describe("softmax");
 }
 
-// Two passes: the mean of squares less the squared mean would cancel on data far from zero.
+// The mean of squares less the squared mean would cancel on data far from zero. The mean's own
+// rounding error is taken out too, or a tiny epsilon would magnify it in a row of equal values.
 void emit_normalize(Emitter& e) {
   Builder& b = e.builder();
   const graph::Value node = e.anchor();
   for_each_staged_row(e, [&](StagedRow& row) {
     const Value length = b.convert(b.index(node.size(-1)), node.dtype());
     const Value mean = row.load_and_fold(Fn::Add) / length;
+    const Value rest =
+        row.update_and_sum([&](Value x) { return x - mean; }, std::identity()) / length;
     const Value squares =
-        row.update_and_sum([&](Value x) { return x - mean; }, [](Value x) { return x * x; });
+        row.update_and_sum([&](Value x) { return x - rest; }, [](Value x) { return x * x; });
     row.finish_scaled(1 / b.apply(Fn::Sqrt, {squares / length + e.element(node.operand(1), {})}));
   });
   e.describe("normalize");

@@ -132,3 +132,8 @@ def test_gradients(layer):
             for run in (fast, layer)
         )
     )
+
+
+def test_layer_norm_of_equal_values_is_zero(target):
+    rows = torch.randn(40, 1).repeat(1, 77)
+    check(lambda x: torch.nn.functional.layer_norm(x, (77,), eps=1e-12), rows)
