@@ -166,8 +166,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or leaving would fail too
         return _FAILURE
-    except (UsageError, afterglow.Error, OSError, ValueError, MemoryError) as error:
+    except (UsageError, afterglow.Error, OSError, ValueError, MemoryError, ImportError) as error:
         message = "out of memory" if isinstance(error, MemoryError) else str(error)
+        if isinstance(error, ImportError):
+            message += "; .pt and .pt2 files, and the verify command, need PyTorch"
         print(f"afterglow: error: {message}", file=sys.stderr)
         if options.json:
             print(json.dumps({"error": message}))
