@@ -130,6 +130,10 @@ class Translator {
     llvm::Type* stored = memory_type(type);
     Value* at = address(s.pointer, s.offset);
     Value* mask = s.mask == kNone ? nullptr : values_[s.mask];
+    // When LLVM 22 splits a load among registers, and can tell that part of a computed mask is off,
+    // it may load that part without any.
+    if (mask != nullptr && !llvm::isa<llvm::Constant>(mask) && needs_several_registers(type))
+      mask = opaque(mask);
     Value* zero = llvm::Constant::getNullValue(stored);
     llvm::Instruction* load = nullptr;
     if (at->getType()->isVectorTy()) {
@@ -280,6 +284,11 @@ class Translator {
 
   Value* load_argument(Argument array, llvm::Type* type, uint64_t position) {
     return ir_.CreateLoad(type, ir_.CreateConstGEP1_64(type, function_->getArg(array), position));
+  }
+
+  bool needs_several_registers(Type type) const {
+    const int64_t narrower = target_.has("avx2") ? 32 : 16;
+    return type.lanes * size_of(type.element) > (target_.has("avx512f") ? 64 : narrower);
   }
 
   /// The same mask, of which LLVM knows nothing.
