@@ -207,7 +207,8 @@ def check(seed, monkeypatch):
         actual = outcome(plan.run)
         for ours, theirs in zip(actual, expected, strict=True):
             # Values are near 1, so a small result has come from cancellation.
-            error = error_of(ours, theirs) * min(float(theirs.abs().max()), 1)
+            scale = float(theirs.abs().max())
+            error = error_of(ours, theirs) * min(scale, 1) if scale else float(ours.abs().max())
             assert error < 1e-4, f"seed {seed} on '{target}': {graph.code}"
         assert_same_memory(actual, expected, strides=False)
 
