@@ -20,8 +20,7 @@ and float64. These stay in PyTorch:
   `torch_glow` compiles;
 - those whose result's shape depends on the data, such as `nonzero`, and those that use that result;
 - custom operators and control flow;
-- whatever has no decomposition: chiefly matrix factorisations, special functions and histograms;
-- `index_put` with a mask beside other indices, and `embedding_bag` when it is being trained.
+- whatever has no decomposition: chiefly matrix factorisations, special functions and histograms.
 
 Each name stands for all its overloads, and for its in-place and `out=` forms.
 

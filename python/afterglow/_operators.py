@@ -64,6 +64,14 @@ def _check_type(ours: Any, theirs: Any) -> None:
             )
 
 
+def _used_part(node: fx.Node, result: Any) -> Any:
+    """With None for those of several results that nothing reads."""
+    if not node.users or not all(map(_nodes.is_item, node.users)):
+        return result
+    used = {user.args[1] for user in node.users}
+    return [x if {i, i - len(result)} & used else None for i, x in enumerate(result)]
+
+
 class Operators:
     def __init__(
         self, importer: _core.Importer, sizes: ImportedSizes, decomposer: Decomposer
@@ -130,7 +138,7 @@ class Operators:
             result = self._from_decomposition(node, op, value_of)
             if result is NotImplemented:
                 raise  # the first reason is the better one
-        _check_type(result, node.meta.get("val"))
+        _check_type(_used_part(node, result), node.meta.get("val"))
         return result
 
     def _from_library(self, node: fx.Node, op: OpOverload, arguments: dict[str, Any]) -> Any:

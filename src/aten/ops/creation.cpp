@@ -29,16 +29,20 @@ void define_filled(Library& library, std::string_view name, const Argument& fill
 }
 
 Value arange(const Call& c) {
-  const Argument start = c["start"] ? c["start"] : Expr(0);
-  const Argument step = c["step"] ? c["step"] : Expr(1);
-  const Argument& end = c["end"];
+  const auto bound = [&](std::string_view name, int64_t otherwise) -> Argument {
+    const Argument& given = c[name];
+    if (!given) return Expr(otherwise);
+    return given.is<bool>() ? Expr(given.flag() ? 1 : 0) : given;
+  };
+  const Argument start = bound("start", 0);
+  const Argument step = bound("step", 1);
+  const Argument end = bound("end", 0);
   const DType natural = common_type(c, {start, end, step});
   const DType dtype = c["dtype"].dtype_or(natural);
   require(step.number() != 0, "the step must not be zero");
 
   Expr length;
   if (is_float(natural)) {
-    require<UnsupportedError>(is_float(dtype), "a range of integers has fractional bounds");
     const double steps = std::ceil((end.number() - start.number()) / step.number());
     require(std::abs(steps) < 0x1p62, "the range is not finite");
     length = static_cast<int64_t>(steps);
@@ -47,7 +51,8 @@ Value arange(const Call& c) {
     length = ceil_div((end.size() - start.size()) * direction, step.size() * direction);
   }
   require(!always_lt(length, 0), "the bounds do not agree with the sign of the step");
-  const DType exact = is_float(natural) ? DType::F64 : DType::I64;
+  // A range of integers counts in integers, even if its length came from fractions.
+  const DType exact = is_float(natural) && is_float(dtype) ? DType::F64 : DType::I64;
   const Value counts = convert(iota(c.graph(), length), exact);
   return convert(counts * as_value(c, step, exact) + as_value(c, start, exact), dtype);
 }

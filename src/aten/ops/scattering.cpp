@@ -88,21 +88,97 @@ Value put_by_mask(const Call& c, Value mask, int64_t first) {
       x);
 }
 
+bool is_mask(const Argument& index) { return index && is_unsigned(index.value().dtype()); }
+
+/// The values, with the axes that Scatter wants.
+Value updates_for(const Call& c, const AdvancedIndex& index) {
+  const int64_t rank = std::ssize(index.to_result);
+  return transpose(with_rank(fitted(c["values"].value(), rank), rank),
+                   inverse_permutation(index.to_result));
+}
+
+Meeting put_meeting(const Call& c) {
+  return {c["accumulate"].flag() ? Op::ScatterAdd : Op::Scatter};
+}
+
+/// Each mask becomes the coordinates of `length` places, the set ones first, and adds how many
+/// those are to `counts`. A single one is repeated, as it broadcasts.
+Argument::List with_listed_masks(const Call& c, const Expr& length, std::vector<Value>& counts) {
+  Argument::List listed;
+  for (const Argument& given : c["indices"].list()) {
+    if (!is_mask(given)) {
+      listed.push_back(given);
+      continue;
+    }
+    const Shape& shape = given.value().shape();
+    const int64_t after = c.self().rank() - std::ssize(listed) - std::ssize(shape);
+    require<IndexError>(after >= 0 && shape == trimmed(c.self().shape(), std::ssize(listed), after),
+                        "a mask of shape {} does not fit a tensor of shape {}", shape,
+                        c.self().shape());
+    require<UnsupportedError>(!shape.empty() && always_lt(0, numel(shape)),
+                              "a mask beside other indices has no dimensions or no elements");
+    const Value marks =
+        convert(convert(reshape(given.value(), {numel(shape)}), DType::Bool), DType::I64);
+    const Value count = counts.emplace_back(sum(marks, {0}));
+    const Value places = gather(along_axis(Op::ArgSort, -marks, 0),
+                                {minimum(iota(c.graph(), length), maximum(count - 1, 0))});
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      const Value along = broadcast(coordinates(c.graph(), shape, axis), shape);
+      listed.emplace_back(gather(reshape(along, {numel(shape)}), {places}));
+    }
+  }
+  return listed;
+}
+
+/// For masks beside other indices. How many places they set is known only in the call, so there is
+/// an update for as many as they could, and the surplus goes to a spare row.
+Value put_by_masks_and_indices(const Call& c) {
+  const Value x = c.self();
+  std::vector<Value> counts;
+  const AdvancedIndex single(x, with_listed_masks(c, 1, counts));
+  Shape common;
+  for (const Value index : single.indices) common = broadcast_shapes(common, index.shape());
+  const Value updates = updates_for(c, single);
+  const Expr given = updates.size(std::ssize(common) - 1);
+  Expr length = common.back() == 1 ? given : common.back();
+  if (length == 1) {
+    for (const Argument& mask : c["indices"].list())
+      if (is_mask(mask)) length = max(length, numel(mask.value().shape()));
+  }
+
+  counts.clear();
+  AdvancedIndex index(x, with_listed_masks(c, length, counts));
+  Value count = size_value(c.graph(), DType::I64, common.back());
+  for (const Value own : counts) count = select(equal(count, 1), own, count);
+  counts.push_back(size_value(c.graph(), DType::I64, given));
+  Value agree = scalar(c.graph(), DType::Bool, true);
+  for (const Value own : counts) agree = agree & (equal(own, 1) | equal(own, count));
+
+  const Value is_used = iota(c.graph(), length) < count;
+  const Value data = transpose(x, index.to_front);
+  const Value spare = size_value(c.graph(), DType::I64, data.size(0));
+  Value& rows = index.indices.front();
+  const Value checked = select(agree, select(is_used, select(rows < spare, rows, -1), spare), -1);
+  for (Value& along : index.indices) along = select(is_used, along, 0);
+  rows = checked;  // -1 makes the call fail
+  const Shape none(x.rank());
+  const Value result =
+      updated(c, pad(data, none, replaced(none, 0, 1)), index.indices, updates, put_meeting(c));
+  return transpose(slice(result, 0, 0, data.size(0)), inverse_permutation(index.to_front));
+}
+
 Value index_put(const Call& c) {
   c.ignore({"unsafe"});
   const Argument::List& given = c["indices"].list();
-  const auto is_given = [](const Argument& index) { return static_cast<bool>(index); };
-  if (const auto only = std::ranges::find_if(given, is_given);
-      std::ranges::count_if(given, is_given) == 1 && is_unsigned(only->value().dtype())) {
-    return put_by_mask(c, convert(only->value(), DType::Bool), only - given.begin());
+  if (const auto mask = std::ranges::find_if(given, is_mask); mask != given.end()) {
+    const auto is_given = [](const Argument& index) { return static_cast<bool>(index); };
+    if (std::ranges::count_if(given, is_given) > 1) return put_by_masks_and_indices(c);
+    return put_by_mask(c, convert(mask->value(), DType::Bool), mask - given.begin());
   }
   const Value x = c.self();
   const AdvancedIndex index(x, given);
-  const int64_t rank = std::ssize(index.to_result);
-  const Value updates = transpose(with_rank(fitted(c["values"].value(), rank), rank),
-                                  inverse_permutation(index.to_result));
-  const Meeting how{c["accumulate"].flag() ? Op::ScatterAdd : Op::Scatter};
-  return transpose(updated(c, transpose(x, index.to_front), index.indices, updates, how),
+  return transpose(updated(c, transpose(x, index.to_front), index.indices, updates_for(c, index),
+                           put_meeting(c)),
                    inverse_permutation(index.to_front));
 }
 
