@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from afterglow._aliases import Aliases
 from afterglow._options import Options
 from afterglow._partition import partition
+from afterglow._plan import Plan
 from afterglow._program import Program
 
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
@@ -88,13 +89,14 @@ class Trials:
                 for tensor, value in zip(self._state, before, strict=True):
                     tensor.copy_(value)
 
-    def run_program(self, program: Program, route: Route | None) -> list[Any]:
-        """Without a route, in PyTorch."""
+    def run_program(
+        self, program: Program, route: Route | None, plan: Plan | None = None
+    ) -> list[Any]:
+        """Without a route, in PyTorch. `plan` is the route's, if that is already compiled."""
         if route is None:
             return self.run(program.as_module())
-        return self.run(
-            partition(program, route.options).plan.run, spread if route.spreads_inputs else _copy
-        )
+        plan = plan or partition(program, route.options).plan
+        return self.run(plan.run, spread if route.spreads_inputs else _copy)
 
     def tolerance_for(self, value: Any) -> float:
         if self._tolerance is not None:

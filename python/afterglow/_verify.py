@@ -34,7 +34,6 @@ from afterglow._progress import Progress
 from afterglow._tables import Report, Table
 from afterglow._trials import Route, Trials
 
-_RELOADED = "saved and loaded"
 TOLERANCES = {
     "float16": 1e-2,
     "bfloat16": 5e-2,
@@ -155,17 +154,22 @@ def verify(
         results = []
         for name, route in routes.items():
             progress.activity = f"checking {name}"
-            actual = trials.run_program(program, route)
+            is_compiled = route is not None and route.options is options
+            actual = trials.run_program(
+                program, route, lowered.partition.plan if is_compiled else None
+            )
             results.append(RouteResult(name, *trials.compare(actual, expected)))
         if reloaded := _reload(lowered, signature, exported.call_spec.out_spec):
             # It has its own copy of the state, which is not compared.
             count = len(expected) - len(lowered.partition.state)
             actual = trials.run(by_leaves(reloaded))[:count]
-            results.append(RouteResult(_RELOADED, *trials.compare(actual, expected[:count])))
+            results.append(
+                RouteResult("saved and loaded", *trials.compare(actual, expected[:count]))
+            )
 
         report = Verification(tuple(results), layers=lowered.accuracy.layers)
-        failed = next((result.route for result in results if not result.ok), _RELOADED)
-        if failed == _RELOADED:
+        failed = next((r.route for r in results if not r.ok and r.route in routes), None)
+        if failed is None:
             return report
         if report.layers and routes[failed]:
             worst = max(report.layers, key=lambda layer: layer.error or 0)
