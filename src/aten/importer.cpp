@@ -84,8 +84,8 @@ Tensor Importer::changing_weight(std::string name, const TensorType& type) {
 Tensor Importer::weight(Array data) { return Tensor::weight(graph_.add_constant(std::move(data))); }
 
 Tensor Importer::deferred_weight(const TensorType& type, Fetch fetch) {
-  const bool is_small = numel(type.shape).value() <= kMostFoldedElements;
-  return is_small ? weight(fetch()) : Tensor::weight(graph_.add_deferred(type, std::move(fetch)));
+  return is_small(type) ? weight(fetch())
+                        : Tensor::weight(graph_.add_deferred(type, std::move(fetch)));
 }
 
 std::vector<Tensor> Importer::call(const Graph& callee, std::span<const Tensor> arguments,

@@ -28,6 +28,14 @@ Value* pinned(llvm::IRBuilder<>& ir, Value* sums) {
   return ir.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", /*hasSideEffects=*/true), {sums});
 }
 
+Value* dot_of_words(llvm::IRBuilder<>& ir, const loops::Target& target, Value* sums, Value* left,
+                    Value* right) {
+  intrinsic::ID id = intrinsic::x86_sse2_pmadd_wd;
+  if (target.has("avx2")) id = intrinsic::x86_avx2_pmadd_wd;
+  if (target.has("avx512bw")) id = intrinsic::x86_avx512_pmaddw_d_512;
+  return pinned(ir, ir.CreateAdd(sums, call(ir, id, {left, right})));
+}
+
 /// NEON has no vector of four bytes, and would widen one that it loads only to narrow it again.
 Value* as_word(llvm::IRBuilder<>& ir, Value* run) {
   auto* load = llvm::dyn_cast<llvm::LoadInst>(run);
@@ -70,11 +78,14 @@ Value* dot(llvm::IRBuilder<>& ir, const loops::Target& target, DType element, Va
   if (element == DType::I8 && target.has("dotprod")) {
     return ir.CreateIntrinsic(sums->getType(), intrinsic::aarch64_neon_sdot, {sums, right, left});
   }
+  if (element == DType::U8 && target.has_paired_byte_dot) {
+    const intrinsic::ID id = target.has("avx512bw") ? intrinsic::x86_avx512_pmaddubs_w_512
+                                                    : intrinsic::x86_avx2_pmadd_ub_sw;
+    Value* pairs = call(ir, id, {left, right});
+    return dot_of_words(ir, target, sums, pairs, llvm::ConstantInt::get(pairs->getType(), 1));
+  }
   if (element == DType::I16 && target.architecture == loops::Architecture::X86) {
-    intrinsic::ID pairs = intrinsic::x86_sse2_pmadd_wd;
-    if (target.has("avx2")) pairs = intrinsic::x86_avx2_pmadd_wd;
-    if (target.has("avx512bw")) pairs = intrinsic::x86_avx512_pmaddw_d_512;
-    return pinned(ir, ir.CreateAdd(sums, call(ir, pairs, {left, right})));
+    return dot_of_words(ir, target, sums, left, right);
   }
   return spelled_out(ir, element, lanes, sums, left, right);
 }

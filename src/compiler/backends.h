@@ -16,6 +16,11 @@ std::vector<passes::Layer> optimize(graph::Graph& graph, const Options& options)
 /// Runs those that then make the graph ready for scheduling.
 void specialize(graph::Graph& graph, const loops::Target& target, const Options& options);
 
+/// The work on constants runs here and now, whichever CPU the rest is for.
+inline const loops::Target& target_for_constants(const loops::Target& target) {
+  return target.runs_here() ? target : loops::host_target();
+}
+
 /// A program that lacks only its machine code.
 struct Scheduled {
   std::vector<schedule::Step> steps;

@@ -78,8 +78,9 @@ Relocatable compile_ahead(graph::Graph graph, const Options& options, std::strin
   optimize(graph, options);
   specialize(graph, target, options);
   const auto constants = compute_constants(graph, passes::hoistable(graph, Known::WhenCompiled),
-                                           loops::host_target(), options);
-  Scheduled scheduled = schedule_program(graph, target, options, constants.has_value());
+                                           target_for_constants(target), options);
+  require(constants.has_value(), "the model's work on its constants fails");
+  Scheduled scheduled = schedule_program(graph, target, options, true);
   return {std::move(scheduled.program),
           codegen::generate_objects(scheduled.kernels, target, prefix, runtime::available_cpus())};
 }

@@ -11,10 +11,6 @@ namespace {
 
 using namespace graph;
 
-bool is_small_constant(Value node) {
-  return node.is(Op::Constant) && node->data.numel() <= kMostFoldedElements;
-}
-
 /// The constant values that are better stored than computed again. Those that only widen or repeat
 /// others are not, so a narrow weight stays narrow and its product can be recognised.
 std::unordered_set<Value> worth_storing(const Graph& graph) {
@@ -25,9 +21,9 @@ std::unordered_set<Value> worth_storing(const Graph& graph) {
     const int64_t own = byte_size(node.type()).value();
     int64_t parts = 0;
     for (const Value operand : node->operands) parts += bytes.at(operand);
-    const bool is_view = category(node->op) == Category::View;
-    const bool is_cheap = is_view || node.is(Op::Iota) || node.is(Op::Map) || node.is(Op::Convert);
-    const bool is_stored = !is_cheap || parts > own || (parts == own && !is_view);
+    const bool is_cheap =
+        is_view(node) || node.is(Op::Iota) || node.is(Op::Map) || node.is(Op::Convert);
+    const bool is_stored = !is_cheap || parts > own || (parts == own && !is_view(node));
     bytes.emplace(node, is_stored ? own : parts);
     if (is_stored) stored.insert(node);
   }

@@ -18,6 +18,17 @@ void run(const Pipeline& pipeline, graph::Graph& graph, const Options& options) 
   }
 }
 
+Packer packer_for(const loops::Target& target, const Options& options) {
+  Packer packer{.panel_width = std::bind_front(schedule::panel_width, std::cref(target)),
+                .byte_dot = target.byte_dot,
+                .has_paired_byte_dot = target.has_paired_byte_dot,
+                .has_bfloat16_dot = target.has_bfloat16_dot,
+                .converts_float16 = target.converts_float16};
+  if (options.winograd)
+    packer.winograd_points = std::bind_front(schedule::winograd_points, std::cref(target));
+  return packer;
+}
+
 }  // namespace
 
 std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
@@ -52,15 +63,12 @@ std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
 }
 
 void specialize(graph::Graph& graph, const loops::Target& target, const Options& options) {
-  Packer packer{.panel_width = std::bind_front(schedule::panel_width, std::cref(target)),
-                .byte_dot = target.byte_dot,
-                .has_bfloat16_dot = target.has_bfloat16_dot,
-                .converts_float16 = target.converts_float16};
-  if (options.winograd)
-    packer.winograd_points = std::bind_front(schedule::winograd_points, std::cref(target));
+  const auto pack = [&](graph::Graph& g) {
+    pack_weights(g, packer_for(target, options), packer_for(target_for_constants(target), options));
+  };
   run(
       {
-          {"packed", [&](graph::Graph& g) { pack_weights(g, packer); }},
+          {"packed", pack},
           {"layouts", propagate_layouts},  // packing pads some inputs
           {"simplified", simplify},
           {"shared", eliminate_common_subexpressions},  // a weight used twice is packed once

@@ -23,7 +23,7 @@ void place_constants(Steps steps, bool owns_large_constants, runtime::Program& p
       if (!is_constant(read) || locations.contains(read)) continue;
       locations.emplace(read, Location{Location::Space::Constant, std::ssize(program.constants)});
       const Array data = contents(read);
-      const bool is_ours = owns_large_constants && data.numel() > graph::kMostFoldedElements;
+      const bool is_ours = owns_large_constants && !graph::is_small(read.type());
       program.constants.push_back(is_ours ? data : data.clone());
     }
   }
@@ -82,7 +82,7 @@ Report describe(Steps steps, const runtime::Program& program, const loops::Targe
     for (const Value member : step.members) {
       kernel.multiply_adds += multiply_adds(member);
       // A view belongs to no kernel in particular, unless the kernel is just a copy of it.
-      const bool counts = category(member->op) != graph::Category::View || step.kind == "copy";
+      const bool counts = !is_view(member) || step.kind == "copy";
       if (counts && std::ranges::count(origins, *member->origin) == 0)
         origins.push_back(*member->origin);
     }

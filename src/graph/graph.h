@@ -26,9 +26,12 @@ struct Origin {
 /// Such as "aten::conv2d in layer1.0.conv1 at resnet.py:97".
 std::string to_string(const Origin& origin);
 
-/// Constants up to this size are looked at and folded by the passes. Beyond it, generating a kernel
-/// is quicker than interpreting.
-inline constexpr int64_t kMostFoldedElements = 4096;
+/// Whether the passes look at and fold a constant of this type. For a larger one, generating a
+/// kernel is quicker than interpreting.
+inline bool is_small(const TensorType& type) {
+  constexpr int64_t kMostElements = 4096;
+  return always_le(numel(type.shape), kMostElements);
+}
 
 /// When a value is first known, from early to late.
 enum class Known : uint8_t {
@@ -96,7 +99,10 @@ inline std::string_view name_of(Value node) {
   return node.is(Op::Map) ? to_string(node->attributes.fn) : to_string(node->op);
 }
 
+inline bool is_view(Value node) { return category(node->op) == Category::View; }
+
 inline bool is_constant(Value node) { return node.is(Op::Constant) || node.is(Op::Deferred); }
+inline bool is_small_constant(Value node) { return node.is(Op::Constant) && is_small(node.type()); }
 /// The elements of either kind of constant.
 Array contents(Value constant);
 

@@ -111,6 +111,9 @@ struct Attributes {
   Ints window;
   Expr columns = 0;
   int64_t interleave = 1;
+  /// If not 0, a product of integers promises that the sum of its weights for inputs 2i and 2i + 1
+  /// is never larger than this in size.
+  int64_t pair_limit = 0;
 
   bool operator==(const Attributes&) const = default;
 };
@@ -127,6 +130,7 @@ void for_each_attribute(const Visitor& visit) {
   visit("window", &Attributes::window);
   visit("columns", &Attributes::columns);
   visit("interleave", &Attributes::interleave);
+  visit("pair_limit", &Attributes::pair_limit);
 }
 
 /// How a primitive relates its elements to its operands', which decides how it fuses.

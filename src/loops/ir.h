@@ -50,7 +50,7 @@ struct Ldexp {
   Id exponent;
 };
 /// Adds to each lane of `sums` the dot product of `left` with that lane's run of `right`. Runs are
-/// 32 bits long. Integer sums are exact.
+/// 32 bits long. Integer sums are exact, if bytes keep to what `Target::has_paired_byte_dot` says.
 struct Dot {
   Id sums;
   Id left;

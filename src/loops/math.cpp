@@ -2,6 +2,7 @@
 // named. Each fit is good to 2e-8 or better, so rounding in float32 sets the error bounds.
 #include "loops/math.h"
 
+#include <bit>
 #include <limits>
 #include <numbers>
 #include <numeric>
@@ -26,6 +27,9 @@ Value polynomial(Value x, std::initializer_list<double> coefficients) {
   }
   return sum;
 }
+
+/// The nearest i32 to a float32 below 2^22 in size. Adding 1.5 * 2^23 leaves it in the low bits.
+Value round_small(Value x) { return x.builder->bits(x + 0x1.8p23, DType::I32) - 0x4B400000; }
 
 /// x * 2^n for a whole n from -252 to 254, rounded once.
 Value scale(Value x, Value n) {
@@ -119,9 +123,6 @@ Value normal_exp(Value x) {
          b.bits(b.bits(shifted, DType::I32) << kMantissaBits, DType::F32);
 }
 
-// Adding 1.5 * 2^23 leaves the integer in the low bits.
-Value round_small(Value x) { return x.builder->bits(x + 0x1.8p23, DType::I32) - 0x4B400000; }
-
 Value fold_lanes(Fn fn, Value vector) {
   Builder& b = *vector.builder;
   while (vector.type.lanes > 1) {
@@ -152,6 +153,22 @@ std::vector<Value> transpose(std::vector<Value> rows) {
     }
   }
   return rows;
+}
+
+Value interleave(std::vector<Value> vectors, int lanes) {
+  Builder& b = *vectors.at(0).builder;
+  const int count = static_cast<int>(vectors.size());
+  vectors.resize(std::bit_ceil(std::max<size_t>(count, 2)), vectors.back());
+  for (Value& vector : vectors) vector = b.splat(vector, lanes);
+  while (vectors.size() > 2) {
+    const std::vector<int> end_to_end = counting(0, 2 * vectors[0].type.lanes);
+    for (size_t i = 0; i < vectors.size() / 2; ++i)
+      vectors[i] = b.shuffle(vectors[2 * i], vectors[(2 * i) + 1], end_to_end);
+    vectors.resize(vectors.size() / 2);
+  }
+  std::vector<int> picks = counting(0, count * lanes);
+  for (int& pick : picks) pick = (pick % count * lanes) + (pick / count);
+  return b.shuffle(vectors[0], vectors[1], std::move(picks));
 }
 
 Value identity(Builder& b, Fn fn, Type type) {

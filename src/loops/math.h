@@ -17,14 +17,14 @@ Value compute(Fn fn, const std::vector<Value>& operands);
 /// work.
 Value normal_exp(Value x);
 
-/// The nearest i32 to a float32 below 2^22 in size, with halves going to the even neighbour.
-Value round_small(Value x);
-
 /// Folds a vector's lanes into one scalar.
 Value fold_lanes(Fn fn, Value vector);
 
 /// Transposes a square matrix that is held as one vector for each row.
 std::vector<Value> transpose(std::vector<Value> rows);
+
+/// The first lanes of all the vectors, then their second lanes, and so on.
+Value interleave(std::vector<Value> vectors, int lanes);
 
 /// The value that folding with `fn` starts from.
 Value identity(Builder& b, Fn fn, Type type);

@@ -31,6 +31,7 @@ Target with_dots(Target target, std::string_view name,
   target.extends = std::exchange(target.name, name);
   target.features = joined(target.features, features);
   target.byte_dot = byte_dot;
+  target.has_paired_byte_dot = false;
   target.has_bfloat16_dot = target.has("avx512bf16");
   return target;
 }
@@ -53,6 +54,7 @@ std::vector<Target> describe_targets() {
                     .vector_registers = 16,
                     .tile_vectors = 2,
                     .unrolled_steps = 4,
+                    .has_paired_byte_dot = true,
                     .l2_bytes = 512 * kKiB};
   const Target avx512{
       .name = "avx512",
@@ -61,6 +63,7 @@ std::vector<Target> describe_targets() {
       .vector_bytes = 64,
       .vector_registers = 32,
       .tile_vectors = 4,
+      .has_paired_byte_dot = true,
       .has_ldexp = true,
       .l2_bytes = 1024 * kKiB};
   const Target armv8{.name = "armv8",

@@ -30,6 +30,8 @@ struct Target {
   /// The left operand of the dot product for 8-bit integers. Where the CPU has none that is exact,
   /// they are widened to 16 bits.
   DType byte_dot = DType::I16;
+  /// Whether it then has one for u8 too, which saturates unless each pair of products fits i16.
+  bool has_paired_byte_dot = false;
   bool has_bfloat16_dot = false;
   bool converts_float16 = true;
   /// Whether one instruction multiplies a vector by powers of two.

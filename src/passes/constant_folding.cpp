@@ -24,7 +24,7 @@ Array known_value(Value value) {
   return value.operand(0)->data.broadcast_to(to_ints(value.shape()));
 }
 
-bool is_large(Value value) { return numel(value.shape()).value() > graph::kMostFoldedElements; }
+bool is_large(Value value) { return !graph::is_small(value.type()); }
 
 /// Kernels can read a matrix of weights as it is.
 bool widens_matrix(Value node) {

@@ -25,8 +25,11 @@ Value without_weight_zero(Value product, const Levels& weight) {
   const bool is_grouped = product.is(Op::Conv) && w.size(1) != product.operand(0).size(-1);
   const Shape shape =
       is_grouped ? w.shape() : replaced(w.shape(), product.is(Op::Conv) ? 0 : w.rank() - 1, 1);
+  Attributes attributes = product->attributes;
+  attributes.pair_limit = 0;  // it was a promise about w - z
   const auto times = [&](Value levels) {
-    return with_operands(product, {product.operand(0), convert(levels, DType::I32)});
+    return w.graph().add(product->op, {product.operand(0), convert(levels, DType::I32)},
+                         attributes);
   };
   return times(w) - times(full(w.graph(), {DType::I8, shape}, 1)) * by_column(product, weight.zero);
 }
@@ -39,9 +42,12 @@ Value of_bytes(Value product, const Packer& packer,
   if (!x || !weight || !can_multiply(product, *x, *weight)) return {};
   if (weight->levels.dtype() == DType::U8) weight = flipped(*weight);
   if (weight->zero) return without_weight_zero(product, *weight);
-  if (is_byte(packer.byte_dot) && x->levels.dtype() != packer.byte_dot) x = flipped(*x);
+  const int64_t limit = product->attributes.pair_limit;
+  const bool is_paired = packer.has_paired_byte_dot && 0 < limit && limit <= kExactPairLimit;
+  const DType left = is_paired ? DType::U8 : packer.byte_dot;
+  if (is_byte(left) && x->levels.dtype() != left) x = flipped(*x);
 
-  Factors factors{x->levels, weight->levels, 4 / size_of(packer.byte_dot)};
+  Factors factors{x->levels, weight->levels, 4 / size_of(left)};
   if (!x->zero) return multiply(factors);
   if (product.is(Op::Conv)) {
     const std::optional<Scalar> zero = as_scalar(x->zero);

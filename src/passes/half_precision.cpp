@@ -26,7 +26,7 @@ void round_to_half(Graph& graph, bool saturate, bool spare_biases) {
     return convert(convert(x, DType::F16), DType::F32);
   };
   graph.wrap([&](Value node) {
-    const bool is_new_value = category(node->op) != Category::View;
+    const bool is_new_value = !is_view(node);
     return node.dtype() == DType::F32 && is_new_value && crossing.contains(node) ? rounded(node)
                                                                                  : node;
   });

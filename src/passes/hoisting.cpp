@@ -9,10 +9,7 @@ namespace afterglow::passes {
 
 using namespace graph;
 
-static bool is_large_constant(Value node) {
-  return node.is(Op::Deferred) ||
-         (node.is(Op::Constant) && node->data.numel() > kMostFoldedElements);
-}
+static bool is_large_constant(Value node) { return is_constant(node) && !is_small_constant(node); }
 
 std::vector<Value> hoistable(const Graph& graph, Known when) {
   std::vector<Value> results;

@@ -8,8 +8,6 @@ using namespace graph;
 
 namespace {
 
-bool is_view(Value x) { return category(x->op) == Category::View; }
-
 bool is_zero(Value x) {
   while (is_view(x) || x.is(Op::Convert)) x = x.operand(0);
   if (!x.is(Op::Constant)) return false;
@@ -125,8 +123,11 @@ Value multiply(Value product, const Levels& x, const Levels& weight) {
   const bool in_float = is_depthwise(product) &&
                         always_le(numel(to_shape(product->attributes.window)), kMostTermsInFloat);
   const DType dtype = in_float ? DType::F32 : DType::I32;
-  Value result =
-      convert(with_operands(product, {x.centred(dtype), weight.centred(dtype)}), DType::F32);
+  Attributes attributes = product->attributes;
+  attributes.pair_limit = weight.pair_limit;
+  Value result = convert(product.graph().add(product->op, {x.centred(dtype), weight.centred(dtype)},
+                                             std::move(attributes)),
+                         DType::F32);
   const Value scale = weight.scale ? by_column(product, weight.scale) : Value();
   if (x.scale && scale && x.scale->known != Known::WhenCalled) return result * (scale * x.scale);
   if (x.scale) result = result * x.scale;

@@ -11,12 +11,17 @@ namespace afterglow::passes {
 /// The most terms for which a sum of products of 8-bit differences is sure to fit i32.
 inline constexpr int64_t kMostIntegerTerms = int64_t{1} << 15;
 
+/// With weights whose neighbours add up to at most this, two products with u8 fit i16 together.
+inline constexpr int64_t kExactPairLimit = 128;
+
 /// Stands for `(levels - zero) * scale`. The levels are 8-bit. The i32 zero and the f32 scale
 /// broadcast, and either may be null.
 struct Levels {
   graph::Value levels;
   graph::Value zero;
   graph::Value scale;
+  /// For a product's weight, as in its attributes.
+  int64_t pair_limit = 0;
 
   /// Less the zero, as `dtype`.
   graph::Value centred(DType dtype) const;

@@ -140,8 +140,9 @@ Value pack_conv(Value node, const Factors& factors, const Packer& packer) {
 
 }  // namespace
 
-void pack_weights(Graph& graph, const Packer& packer) {
+void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_constants) {
   graph.rewrite([&](Value node) -> Value {
+    const Packer& packer = node->known == Known::WhenCompiled ? for_constants : for_calls;
     if (node.is(Op::NibbleMatMul)) return pack_nibbles(node, packer);
     if (!is_product(node)) return {};
     if (is_depthwise(node)) return pack_depthwise(node);

@@ -50,13 +50,15 @@ struct Packer {
   std::function<Ints(graph::Value convolution)> winograd_points;
   /// The left operand of the dot product for 8-bit integers: u8, i8, or i16 for either of them.
   DType byte_dot = DType::I16;
+  /// Whether it also takes u8 if the weights keep to `kExactPairLimit`.
+  bool has_paired_byte_dot = false;
   bool has_bfloat16_dot = false;
   bool converts_float16 = true;
 };
 
 /// Replaces every product by the form that kernels read, which takes narrow operands as they are
-/// stored. The packing is made of ordinary
-/// nodes: folding does it once for a weight, and a copy kernel does it for anything else.
-void pack_weights(graph::Graph& graph, const Packer& packer);
+/// stored. The packing is made of ordinary nodes: folding does it once for a weight, and a copy
+/// kernel does it for anything else. Products of constants may be for another CPU: the compiler's.
+void pack_weights(graph::Graph& graph, const Packer& for_calls, const Packer& for_constants);
 
 }  // namespace afterglow::passes

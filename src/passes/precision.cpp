@@ -39,7 +39,7 @@ Value viewed_like(Value input, Value narrow) {
 }
 
 Value with_int8_rows(Value product) {
-  return multiply(product, quantize_rows(product.operand(0)), quantize_weight(product));
+  return multiply(product, quantize_rows(product.operand(0)), quantize_weight_in_pairs(product));
 }
 
 Value with_int8_weights(Value product) {
@@ -222,7 +222,7 @@ class Lowering {
       case Precision::Int8:
         if (!activation.grid) return with_even_weights(product, with_int8_rows);
         return multiply(product, {input(), activation.narrow.zero},
-                        quantize_weight(product, steps_of(graph_, *activation.grid)));
+                        quantize_weight_in_pairs(product, steps_of(graph_, *activation.grid)));
       case Precision::Int8Weights: return with_even_weights(product, with_int8_weights);
       case Precision::Int4Weights:
         return with_even_weights(

@@ -35,6 +35,12 @@ bool is_relu(Value x) {
   return bound && bound->to_double() == 0 && x.operand(0).shape() == x.shape();
 }
 
+/// Such as ReLU6.
+bool is_capped_relu(Value x) {
+  const std::optional<Scalar> cap = x.is(Fn::Min) ? as_scalar(x.operand(1)) : std::nullopt;
+  return cap && cap->to_double() >= 0 && is_relu(x.operand(0)) && x.operand(0).shape() == x.shape();
+}
+
 Value encode(Value x, const Grid& grid, bool absorbs) {
   absorbs = absorbs && !x->operands.empty();
   const bool absorbs_more = absorbs && x.operand(0)->uses == 1;
@@ -44,8 +50,34 @@ Value encode(Value x, const Grid& grid, bool absorbs) {
   const Value offset = grid.zero == 0 ? Value() : scalar_like(x, grid.zero);
   if (absorbs_more && is_relu(x))
     return to_levels(affine(x.operand(0), factor, offset), grid.zero, 255, DType::U8);
+  if (absorbs_more && is_capped_relu(x)) {
+    const Value cap = x.operand(1) * factor + grid.zero;
+    return to_levels(minimum(affine(x.operand(0).operand(0), factor, offset), cap), grid.zero, 255,
+                     DType::U8);
+  }
   if (absorbs) return to_levels(affine(x, factor, offset), 0, 255, DType::U8);
   return to_levels(offset ? x * factor + offset : x * factor, 0, 255, DType::U8);
+}
+
+Value with_input_steps(Value product, Value steps) {
+  const Value weight = product.operand(1);
+  if (product.is(Op::MatMul)) return weight * insert_axis(steps, 1);
+  const Expr inputs = weight.size(1);
+  const Expr groups = steps.size(0) / inputs;
+  const Value grouped = reshape(
+      weight, {groups, weight.size(0) / groups, inputs, numel(trimmed(weight.shape(), 2, 0))});
+  return reshape(grouped * reshape(steps, {groups, 1, inputs, 1}), weight.shape());
+}
+
+/// The largest size for each of the product's output channels.
+Value largest(Value product, Value weight) {
+  return reduce(Op::ReduceMax, abs(weight), summed_axes(product));
+}
+
+/// With `reach` at level 127.
+Levels symmetric(Value weight, Value reach) {
+  const Value step = maximum(reach / 127, kLeastStep);
+  return {.levels = to_levels(weight / step, -127, 127, DType::I8), .scale = step};
 }
 
 }  // namespace
@@ -67,20 +99,23 @@ Levels quantize_rows(Value x) {
   return {to_levels(x / step + convert(zero, DType::F32), 0, 255, DType::U8), zero, step};
 }
 
-Levels quantize_weight(Value product, Value input_steps) {
-  Value weight = product.operand(1);
-  if (input_steps && product.is(Op::MatMul)) {
-    weight = weight * insert_axis(input_steps, 1);
-  } else if (input_steps) {
-    const Expr inputs = weight.size(1);
-    const Expr groups = input_steps.size(0) / inputs;
-    const Value grouped = reshape(
-        weight, {groups, weight.size(0) / groups, inputs, numel(trimmed(weight.shape(), 2, 0))});
-    weight = reshape(grouped * reshape(input_steps, {groups, 1, inputs, 1}), weight.shape());
+Levels quantize_weight(Value product) {
+  const Value weight = product.operand(1);
+  return symmetric(weight, largest(product, weight));
+}
+
+Levels quantize_weight_in_pairs(Value product, Value input_steps) {
+  const Value weight = input_steps ? with_input_steps(product, input_steps) : product.operand(1);
+  const int64_t axis = summed_axes(product).front();
+  const Expr pairs = weight.size(axis) / 2;
+  Value reach = largest(product, weight);
+  if (pairs != 0) {
+    const Value sums = slice(weight, axis, 0, pairs, 2) + slice(weight, axis, 1, pairs, 2);
+    reach = maximum(reach, largest(product, sums));
   }
-  const Value step =
-      maximum(reduce(Op::ReduceMax, abs(weight), summed_axes(product)) / 127, kLeastStep);
-  return {.levels = to_levels(weight / step, -127, 127, DType::I8), .scale = step};
+  Levels result = symmetric(weight, reach);
+  result.pair_limit = kExactPairLimit;  // 127, and a half for each rounding
+  return result;
 }
 
 Value with_even_weights(Value product, const std::function<Value(Value)>& lower) {
@@ -90,8 +125,8 @@ Value with_even_weights(Value product, const std::function<Value(Value)>& lower)
   const Value centre = mean(product.operand(1), {last});
   const Value centred = product.operand(1) - centre;
   const Value deviation = sqrt(mean(centred * centred, {last}));
-  const Value largest = maximum(reduce(Op::ReduceMax, deviation, {last - 1}), kLeastStep);
-  const Value spread = maximum(deviation / largest, kLeastSpread);
+  const Value widest = maximum(reduce(Op::ReduceMax, deviation, {last - 1}), kLeastStep);
+  const Value spread = maximum(deviation / widest, kLeastSpread);
   return lower(matmul(x * swap_axes(spread, last - 1, last), centred / spread)) +
          sum(x * swap_axes(centre, last - 1, last), {last});
 }

@@ -21,9 +21,13 @@ graph::Value steps_of(graph::Graph& graph, const Grid& grid);
 /// Each row to u8 by its own range, in each call.
 Levels quantize_rows(graph::Value x);
 
-/// A product's weight to i8, symmetrically for each output channel. It first takes over
-/// `input_steps`, one for each input channel, unless that is null.
-Levels quantize_weight(graph::Value product, graph::Value input_steps = {});
+/// A product's weight to i8, symmetrically for each output channel, to be multiplied by floats.
+Levels quantize_weight(graph::Value product);
+
+/// Likewise, to be multiplied by u8. The steps are a little wider, to keep to `kExactPairLimit`:
+/// for every target, so that all get the same integers. The weight first takes over `input_steps`,
+/// one for each input channel, unless that is null.
+Levels quantize_weight_in_pairs(graph::Value product, graph::Value input_steps = {});
 
 /// A matmul as `lower` of one whose weights for each input have mean 0 and equal spread. Training
 /// gives an input that is always huge weights that hardly differ, and without data that is the only

@@ -14,8 +14,7 @@ bool is_bounded(const Levels& x) {
   if (!x.zero) return true;
   const DType dtype = x.levels.dtype();
   Value zero = x.zero;
-  while (zero.dtype() != dtype && (zero.is(Op::Convert) || category(zero->op) == Category::View))
-    zero = zero.operand(0);
+  while (zero.dtype() != dtype && (zero.is(Op::Convert) || is_view(zero))) zero = zero.operand(0);
   if (zero.dtype() == dtype) return true;
   return zero.is(Op::Constant) &&
          std::ranges::all_of(zero->data.values<double>(), [&](double value) {

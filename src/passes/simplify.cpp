@@ -89,7 +89,7 @@ Value remove_trivial_reduction(Value node) {
 }  // namespace
 
 Value merge_views(Value node) {
-  if (category(node->op) != Category::View) return {};
+  if (!is_view(node)) return {};
   const Value x = node.operand(0);
   const Attributes& outer = node->attributes;
   if (node.is(Op::Transpose)) {

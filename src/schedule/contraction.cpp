@@ -33,8 +33,11 @@ struct Operands {
         width(product.operand(1).size(-1).value() / step) {
     left = right = sums;
     if (step == 1) return;
-    left = is_float(sums) ? weights : target.byte_dot;
-    right = is_byte(left) ? weights : left;
+    const bool is_widened = !is_float(sums) && step == 2;
+    left = is_widened ? DType::I16 : product.operand(0).dtype();
+    right = is_widened ? DType::I16 : weights;
+    // A vector of ones, and pairs on their way. With fewer, LLVM spills the sums.
+    if (is_byte(left) && target.has_paired_byte_dot) temporaries = 4;
   }
 
   /// How many elements of a panel hold `depth` rows of weights.
@@ -46,8 +49,9 @@ struct Operands {
   DType right;
   bool are_staged;
   bool are_nibbles;
-  int64_t step;   // along k, in one step of a tile
-  int64_t width;  // of a panel
+  int64_t step;             // along k, in one step of a tile
+  int64_t width;            // of a panel
+  int64_t temporaries = 0;  // registers that a step needs besides its operands
 };
 
 /// The longest run up to `most` that divides `depth` and is a whole number of steps.
@@ -77,7 +81,8 @@ Blocking choose_blocking(const Contraction& c, const loops::Target& target,
   Blocking plan{.width = width, .run = c.depth, .runs_per_tap = 1, .runs_per_slab = 1};
   const int64_t rows = std::max<int64_t>(estimate(c.rows), 1);
   const int64_t depth = std::max<int64_t>(estimate(c.depth), 1);
-  const int64_t most_rows = tile_rows(target, width / target.lanes(operands.sums));
+  const int64_t most_rows =
+      tile_rows(target, width / target.lanes(operands.sums), operands.temporaries);
   plan.tile_rows =
       c.rows.is_constant() && rows < 4 * most_rows ? even_share(rows, most_rows) : most_rows;
 

@@ -20,6 +20,15 @@ static bool is_one_plus_exp(graph::Value node) {
   return addend && addend->to_double() == 1;
 }
 
+/// Whether a node is the minimum or maximum with a tensor of constants that has no NaN.
+static bool has_limits_without_nan(graph::Value node) {
+  if ((!node.is(Fn::Min) && !node.is(Fn::Max)) || node.dtype() != DType::F32) return false;
+  const graph::Value limits = node.operand(1);
+  return limits.rank() > 0 && is_small_constant(limits) &&
+         std::ranges::none_of(limits->data.values<double>(),
+                              [](double x) { return std::isnan(x); });
+}
+
 /// Whether a node rounds a number that has been clamped to a byte's range, and converts it.
 static bool quantizes(graph::Value node) {
   const auto bounds = [](graph::Value x, Fn fn) {
@@ -82,6 +91,18 @@ void Emitter::finish_root(const Index& index, const Mask& mask) {
   builder_.store(result_, flatten(index, root.shape()), element(root, index, mask), mask);
 }
 
+void Emitter::finish_root_rows(const Index& first) {
+  const graph::Value root = group_->root;
+  const int lanes = builder_.target().lanes();
+  const int length = static_cast<int>(root.size(-1).value());
+  const Index rows = joined(trimmed(first, 0, 1), {first.back() + builder_.lane(lanes, lanes)});
+  std::vector<loops::Value> columns(length);
+  for (int i = 0; i < length; ++i) columns[i] = element(root, joined(rows, {i}));
+  const Expr start = flatten(joined(first, {0}), root.shape());
+  builder_.store(result_, start + builder_.lane(lanes * length, lanes * length),
+                 loops::interleave(std::move(columns), lanes));
+}
+
 loops::Value Emitter::visit(graph::Value value, const Index& index, const Mask& mask) {
   // Fusion lets the anchor in only where its users want exactly the element just finished.
   if (value == anchor()) return finished_;
@@ -124,13 +145,19 @@ loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mas
     check(equal(operands[1], 0), mask,
           {false, fmt::format("ZeroDivisionError: integer division by zero: {}", *node->origin)});
   }
+  if (has_limits_without_nan(node)) {  // then this is one instruction, and not three
+    const auto [x, limit] = std::pair(operands[0], operands[1]);
+    return select(node.is(Fn::Max) ? x < limit : limit < x, limit, x);
+  }
   return loops::compute(node->attributes.fn, operands);
 }
 
 loops::Value Emitter::convert(graph::Value node, const Index& index, const Mask& mask) {
   const graph::Value x = node.operand(0);
   if (quantizes(node) && computes(x)) {
-    return builder_.convert(loops::round_small(visit(x.operand(0), index, mask)), node.dtype());
+    // Adding 1.5 * 2^23 leaves the integer in the low bits.
+    const loops::Value shifted = visit(x.operand(0), index, mask) + 0x1.8p23;
+    return builder_.convert(builder_.bits(shifted, DType::I32), node.dtype());
   }
   return builder_.convert(visit(x, index, mask), node.dtype());
 }

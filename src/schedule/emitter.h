@@ -32,6 +32,8 @@ class Emitter {
   void finish(const Index& index, loops::Value value, const Mask& mask = {});
   /// Computes and stores one element of a root that has no anchor.
   void finish_root(const Index& index, const Mask& mask);
+  /// Likewise for a vector's worth of whole rows of its short last axis, from the row `first`.
+  void finish_root_rows(const Index& first);
 
   /// Names the kernel and its schedule for `explain`.
   void describe(std::string kind, std::string decisions = {});

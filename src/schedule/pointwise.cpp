@@ -42,14 +42,50 @@ int64_t last_long_axis(const Shape& shape) {
   return axis;
 }
 
+/// Whether it moves a few planes, such as an image's colours, to the last axis.
+bool interleaves_planes(const Group& group, int lanes) {
+  constexpr int kMostPlanes = 4;
+  const graph::Value root = group.root;
+  if (root.rank() < 2 || !root.size(-1).is_constant() || estimate(root.size(-2)) < lanes)
+    return false;
+  const int64_t planes = root.size(-1).value();
+  return planes > 1 && planes <= std::min(kMostPlanes, lanes - 1) &&
+         std::ranges::any_of(group.members, [](graph::Value node) {
+           return node.is(Op::Transpose) && node->attributes.axes.back() != node.rank() - 1;
+         });
+}
+
+/// The lanes go along each plane, where they are consecutive and all have work.
+void emit_interleaving(Emitter& e, int lanes) {
+  loops::Builder& b = e.builder();
+  const graph::Value root = e.group().root;
+  const Expr& rows = root.size(-2);
+  const Shape grid = joined(trimmed(root.shape(), 0, 2), {ceil_div(rows, lanes)});
+  parallel_for_each(b, grid, root.size(-1) * lanes, [&](const Index& at) {
+    const Index outer = trimmed(at, 0, 1);
+    const Expr first = at.back() * lanes;
+    b.when(b.where_less(first + lanes - 1, rows),
+           [&] { e.finish_root_rows(joined(outer, {first})); });
+    if (rows % lanes == 0) return;
+    b.partial_loop(
+        rows, max(first, rows - rows % lanes), min(first + lanes, rows), [&](const Expr& row) {
+          b.loop(root.size(-1), [&](const Expr& i) { e.finish_root(joined(outer, {row, i}), {}); });
+        });
+  });
+}
+
 }  // namespace
 
 void emit_pointwise(Emitter& e) {
   const Group& group = e.group();
-  int64_t first_inner = last_long_axis(group.root.shape());
-  while (first_inner > 0 && can_merge_from(group, first_inner - 1)) --first_inner;
-  for_each_element(e, group.root.shape(), first_inner,
-                   [&](const Index& index, const Mask& mask) { e.finish_root(index, mask); });
+  if (const int lanes = e.builder().target().lanes(); interleaves_planes(group, lanes)) {
+    emit_interleaving(e, lanes);
+  } else {
+    int64_t first_inner = last_long_axis(group.root.shape());
+    while (first_inner > 0 && can_merge_from(group, first_inner - 1)) --first_inner;
+    for_each_element(e, group.root.shape(), first_inner,
+                     [&](const Index& index, const Mask& mask) { e.finish_root(index, mask); });
+  }
 
   const auto has = [&](Op op) {
     return std::ranges::any_of(group.members, [&](graph::Value node) { return node.is(op); });

@@ -8,11 +8,11 @@
 
 namespace afterglow::schedule {
 
-int64_t tile_rows(const loops::Target& target, int64_t vectors) {
+int64_t tile_rows(const loops::Target& target, int64_t vectors, int64_t temporaries) {
   // Each row of a convolution has its own pointer, and x86 has few integer registers.
   constexpr int64_t kMostRows = 10;
-  return std::min((target.vector_registers - target.spare_registers - vectors) / vectors,
-                  +kMostRows);
+  const int64_t for_sums = target.vector_registers - target.spare_registers - temporaries - vectors;
+  return std::min(for_sums / vectors, +kMostRows);
 }
 
 int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns) {

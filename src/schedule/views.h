@@ -5,8 +5,6 @@
 
 namespace afterglow::schedule {
 
-inline bool is_view(graph::Value value) { return category(value->op) == graph::Category::View; }
-
 /// Where in its operand a view's element `index` is.
 Index operand_index(graph::Value view, const Index& index);
 

@@ -142,9 +142,8 @@ class Reader {
         .constant =
             [&](graph::Graph& graph, const TensorType& type) {
               graph::Fetch fetch = next_tensor(type);
-              const bool is_small = numel(type.shape).value() <= graph::kMostFoldedElements;
-              return is_small ? graph.add_constant(fetch())
-                              : graph.add_deferred(type, std::move(fetch));
+              return graph::is_small(type) ? graph.add_constant(fetch())
+                                           : graph.add_deferred(type, std::move(fetch));
             },
         .origin =
             [&] {
@@ -163,8 +162,7 @@ class Reader {
     constexpr int64_t kGrowth = 16;
     require(!is_packed(node->op) && node->known != graph::Known::WithWeights,
             "{} has no place in a saved model", name_of(node));
-    if (node->known != graph::Known::WhenCompiled || category(node->op) == graph::Category::View)
-      return;
+    if (node->known != graph::Known::WhenCompiled || is_view(node)) return;
     const int64_t most = kFreeBytes + (kGrowth * source_.size);
     require(byte_size(node.type()).value() <= most,
             "a constant of {} is over this file's limit of {} bytes", node.type(), most);

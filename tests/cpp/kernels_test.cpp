@@ -63,6 +63,17 @@ std::string rows(std::string_view type) {
                      type);
 }
 
+std::string planes_last(std::string_view planes, std::string_view length, std::string_view dtype) {
+  return fmt::format(R"(
+    %x = input : f32[2, {0}, {1}]
+    %limit = input : f32[1, {0}, 1]
+    %low = min %x, %limit
+    %narrow = convert %low dtype={2}
+    %y = transpose %narrow axes=[0, 2, 1]
+    return %y)",
+                     planes, length, dtype);
+}
+
 Case with_n(std::string name, const std::string& text) {
   return {std::move(name), "size n in [1, 200]\n" + text, kLengths};
 }
@@ -70,6 +81,17 @@ Case with_n(std::string name, const std::string& text) {
 std::vector<Case> cases() {
   const std::string same3 = "starts=[1, 1] steps=[1, 1] dilations=[1, 1] window=[3, 3]";
   return {
+      {"two_planes", planes_last("2", "35", "f64")},
+      {"three_planes", planes_last("3", "64", "bf16")},
+      with_n("four_planes", planes_last("4", "n", "bool")),
+      {"limits_with_and_without_nan", R"(
+        %x = input : f32[5, 3]
+        %low = constant [-0.5, 0, -inf] : f32[1, 3]
+        %high = constant [0.5, nan, 0] : f32[1, 3]
+        %root = sqrt %x
+        %a = max %root, %low
+        %b = min %x, %high
+        return %a, %b)"},
       {"matmul_scalar", matmul("1, 1", "1, 1")},
       {"matmul_vector", matmul("1, 70", "70, 131")},
       {"matmul_column", matmul("13, 9", "9, 1")},

@@ -63,6 +63,17 @@ class RandomProduct {
     return widened(graph.add_constant(filled(random_, right_, shape)), random_.one_in(5));
   }
 
+  /// With the weight quantized again, as the precision pass does it.
+  Value maybe_in_pairs(Value product) {
+    const std::optional<passes::Levels> x = passes::as_levels(product.operand(0));
+    if (!is_byte(left_) || !x || random_.one_in(2)) return product;
+    const Value in_float = with_operands(product, {convert(product.operand(0), DType::F32),
+                                                   convert(product.operand(1), DType::F32)});
+    passes::Levels weight = passes::quantize_weight_in_pairs(in_float);
+    weight.scale = {};
+    return passes::multiply(in_float, *x, weight);
+  }
+
   Value linear() {
     const auto depth = random_.among<int64_t>({1, 3, 6, 64, 67, 130, 1030, 4100});
     const int64_t columns = random_.between(1, depth > 200 ? 40 : 150);
@@ -72,7 +83,7 @@ class RandomProduct {
     const int64_t group = 2 * random_.between(1, 40);
     const bool has_nibbles =
         left_ == DType::F32 && passes::nibble_group(depth, group) > 0 && random_.one_in(2);
-    return has_nibbles ? passes::with_nibbles(y, group) : y;
+    return has_nibbles ? passes::with_nibbles(y, group) : maybe_in_pairs(y);
   }
 
   Value convolution() {
@@ -91,8 +102,8 @@ class RandomProduct {
                         1);
     }
     const Value x = input(joined(shape, {groups * channels}));
-    return graph.add(Op::Conv,
-                     {x, weight(joined({groups * random_.between(1, 20), channels}, a.window))}, a);
+    return maybe_in_pairs(graph.add(
+        Op::Conv, {x, weight(joined({groups * random_.between(1, 20), channels}, a.window))}, a));
   }
 
   Random random_;

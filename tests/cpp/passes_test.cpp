@@ -156,7 +156,8 @@ TEST(BatchNorm, LeavesNearMisses) {
 }
 
 void pack_by_four(graph::Graph& graph) {
-  pack_weights(graph, {.panel_width = [](DType, const Expr&) { return 4; }});
+  const Packer packer{.panel_width = [](DType, const Expr&) { return 4; }};
+  pack_weights(graph, packer, packer);
 }
 
 TEST(Packing, AConstantWeightIsPackedAheadOfTime) {

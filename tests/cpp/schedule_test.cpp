@@ -127,25 +127,29 @@ TEST(Code, NarrowProductsUseDotInstructionsWithoutSpills) {
         {"avx512", "u8", "i32", "vpmaddwd", 24},
         {"avx2_vnni", "u8", "i32", "{vex}\tvpdpbusd", 12},
         {"avx2", "u8", "i32", "vpmaddwd", 12},
+        {"avx512", "u8", "i32", "vpmaddubsw", 20},
+        {"avx2", "u8", "i32", "vpmaddubsw", 8},
         {"baseline", "u8", "i32", "pmaddwd", 10},
         {"neon", "u8", "i32", "sdot", 24},
         {"neon", "f16", "f32", "fmla", 24}}) {
     const loops::Target& target = loops::find_target(name);
-    const std::string text = fmt::format(R"(
+    const bool can_saturate = std::string_view(instruction) == "vpmaddubsw";
+    const std::string text =
+        fmt::format(R"(
       %x = input : {0}[60, 256]
       %w = input : {1}[256, 128]
       %a = convert %x dtype={2}
       %b = convert %w dtype={2}
-      %y = matmul %a, %b
+      %y = matmul %a, %b pair_limit={3}
       return %y)",
-                                         left, left[0] == 'u' ? "i8" : left, sums);
+                    left, left[0] == 'u' ? "i8" : left, sums, can_saturate ? 128 : 129);
     const std::string assembly =
         codegen::assembly(Scheduled(text, target).steps.back().kernel, target);
     const std::string loop = busiest_block(assembly, instruction);
     SCOPED_TRACE(name + loop);
     EXPECT_GE(occurrences(loop, instruction), count);
     EXPECT_EQ(occurrences(loop, "Spill") + occurrences(loop, "Reload"), 0);
-    EXPECT_EQ(occurrences(assembly, "pmaddubsw"), 0);  // it saturates
+    EXPECT_EQ(occurrences(assembly, "pmaddubsw") > 0, can_saturate);
   }
 }
 

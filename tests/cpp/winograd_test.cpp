@@ -49,9 +49,10 @@ TEST(Winograd, MatchesTheDirectMethod) {
     for (const std::string& target : targets()) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
       Graph graph = make();
-      passes::pack_weights(
-          graph, {.panel_width = std::bind_front(schedule::panel_width, loops::host_target(target)),
-                  .winograd_points = [&](Value) { return Ints(points); }});
+      const passes::Packer packer{
+          .panel_width = std::bind_front(schedule::panel_width, loops::host_target(target)),
+          .winograd_points = [&](Value) { return Ints(points); }};
+      passes::pack_weights(graph, packer, packer);
       if (target == "baseline")
         expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);
       const compiler::Compiled compiled = compiler::compile(std::move(graph), {.target = target});

@@ -125,6 +125,19 @@ def test_aarch64_matches_the_interpreter(target, precision, instruction, toleran
     assert old_cpu == ("armv8" if target == "armv8" else "error 1")
 
 
+@pytest.mark.parametrize("target", [t.name for t in afterglow._core.targets() if not t.runs_here])
+def test_constants_are_multiplied_here_for_any_target(target, tmp_path):
+    """Winograd's filters are such a product too."""
+    model = Net(
+        lambda m, x: m.wide(x) + m.wide.weight[:, :, 0, 0].matmul(m.table.weight).sum(),
+        wide=nn.Conv2d(64, 128, 3),
+        table=nn.Embedding(64, 100),
+    )
+    x = torch.randn(1, 64, 20, 20)
+    files = afterglow.compile(model, (x,), fallback=False).bundle(tmp_path, targets=target)
+    assert all(file.stat().st_size > 0 for file in files)
+
+
 def test_integers_on_aarch64_are_those_of_x86(tmp_path):
     model = nn.Sequential(
         nn.Conv2d(3, 20, 3, padding=1),

@@ -102,6 +102,25 @@ def test_int8_activations_stay_in_int8_and_are_the_same_everywhere(monkeypatch):
         assert torch.equal(pickle.loads(pickle.dumps(saved))(x), saved(x))
 
 
+@pytest.mark.parametrize("signs", [(1, 1), (-1, -1), (1, -1), (1, 0), (1, 0.02)])
+@pytest.mark.parametrize("calibrates", [True, False])
+def test_the_largest_levels_do_not_saturate(signs, calibrates, any_target):
+    model, x = mlp(66, 20), torch.ones(7, 66)
+    x[:, -1] = 0
+    model[0].weight.data.copy_(torch.tensor(signs).repeat(33))
+    options = {"precision": "int8", "calibration": [(x,)] if calibrates else None}
+    actual = compile(model, x, **options)(x)
+    torch.testing.assert_close(actual, compile(model, x, backend="interpreter", **options)(x))
+    assert error(actual, model(x)) < 0.01
+
+
+def test_a_capped_relu_keeps_both_of_its_bounds():
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU6(), nn.Conv2d(8, 8, 1)).eval()
+    model[0].weight.data *= torch.logspace(0, 1.5, 8).view(8, 1, 1, 1)
+    x = torch.randn(1, 8, 20, 20)
+    assert error(compile(model, x, precision="int8", calibration=[(x,)])(x), model(x)) < 0.04
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_models_own_halves_take_the_same_kernels(dtype):
     model, x = mlp(128, 256, 8).to(dtype), torch.randn(5, 128, dtype=dtype)

@@ -229,8 +229,8 @@ def test_damaged_files(small):
             afterglow.load(flipped)
     with pytest.raises(afterglow.FormatError, match="3 bytes follow"):
         afterglow.load(small + b"xyz")
-    with pytest.raises(afterglow.FormatError, match=r"version 2.*newer"):
-        afterglow.load(small[:12] + struct.pack("<I", 2) + small[16:])
+    with pytest.raises(afterglow.FormatError, match=r"version 3.*newer"):
+        afterglow.load(small[:12] + struct.pack("<I", 3) + small[16:])
 
 
 def test_foreign_files(tmp_path):
@@ -299,3 +299,9 @@ def test_stored_files_still_open(name):
     np.testing.assert_allclose(
         result["scores"], expected[name], atol=1e-5 if "8" not in name else 2e-3
     )
+
+
+def test_a_stored_file_of_version_2_still_opens(any_target):
+    expected = np.load(DATA / "model_v2.npz")
+    model = afterglow.load(DATA / "model_v2_int8.afterglow")
+    np.testing.assert_array_equal(model(expected["image"]), expected["result"])
