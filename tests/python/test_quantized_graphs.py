@@ -37,6 +37,22 @@ def test_quantize_and_dequantize_around_a_convolution(dtype, zero, weight_zero, 
     )
 
 
+@pytest.mark.parametrize("choose", ["choose_qparams", "choose_qparams_symmetric"])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+@pytest.mark.parametrize("shift", [0, 9, -9])
+def test_dynamic_quantization(choose, dtype, shift):
+    levels, scales = torch.randint(-128, 128, (70, 66), dtype=torch.int8), torch.rand(70) / 500
+    limits = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+    def model(x):
+        scale, zero = getattr(ops, choose).tensor(x, *limits, 2**-12, dtype)
+        weight = ops.dequantize_per_channel(levels, scales, None, 0, -128, 127, torch.int8)
+        return nn.functional.linear(round_trip(x, scale, zero, dtype), weight), scale, zero
+
+    x = torch.randn(2, 5, 66) + shift
+    assert int8_products(check(model, x, backends=("interpreter", "cpu"))) == 1
+
+
 def test_integer_sums_do_not_saturate(any_target):
     a = torch.tensor([[127], [-128]], dtype=torch.int8).repeat(16, 1024)
     b = torch.tensor([[-128, 127]], dtype=torch.int8).repeat(1024, 16)

@@ -90,11 +90,37 @@ Definition dequantize(Layout layout, const char* dtype_name) {
   };
 }
 
+/// Dynamic quantization: the scale and the zero point for one tensor's range, which includes 0.
+Definition choose_parameters(bool is_symmetric) {
+  return [=](const Call& c) {
+    const Value x = reshape(c.self(), {numel(c.self().shape())});
+    const DType dtype = c["dtype"].dtype();
+    require<UnsupportedError>(is_byte(dtype) && x.dtype() == DType::F32,
+                              "only float32 is quantized, to 8 bits");
+    const int64_t lowest = c["quant_min"].integer();
+    const int64_t highest = c["quant_max"].integer();
+    require(Scalar::lowest(dtype).to_int() <= lowest && lowest < highest &&
+                highest <= Scalar::highest(dtype).to_int(),
+            "{} to {} is no range of {}", lowest, highest, long_name(dtype));
+    const Value low = minimum(reduce(Op::ReduceMin, x, {0}), 0);
+    const Value high = maximum(reduce(Op::ReduceMax, x, {0}), 0);
+    const Value range = is_symmetric ? 2 * maximum(-low, high) : high - low;
+    const Value scale = maximum(range / (highest - lowest), c["eps"].number());
+    const Value zero = is_symmetric
+                           ? full(c.graph(), scale.type(), dtype == DType::U8 ? 128 : 0)
+                           : clamp(lowest - map(Fn::Round, {low / scale}), lowest, highest);
+    // By way of the levels' dtype, which shows that sums of integers cannot overflow.
+    return Argument::List{convert(scale, DType::F64), convert(convert(zero, dtype), DType::I64)};
+  };
+}
+
 }  // namespace
 
 void define_dequantization(Library& library) {
   library.define("quantized_decomposed::quantize_per_tensor", quantize(per_tensor, "dtype"));
   library.define("quantized_decomposed::quantize_per_channel", quantize(per_channel, "dtype"));
+  library.define("quantized_decomposed::choose_qparams", choose_parameters(false));
+  library.define("quantized_decomposed::choose_qparams_symmetric", choose_parameters(true));
   library.define("torchao::quantize_affine", quantize(per_block, "output_dtype"));
   library.define("quantized_decomposed::dequantize_per_tensor",
                  dequantize(per_tensor, "out_dtype"));
