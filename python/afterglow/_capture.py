@@ -148,12 +148,28 @@ def _examples_to_trace(
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:
         result = tensor.detach()
-        for axis in dynamic.get(id(tensor), ()):
+        if not dynamic.get(id(tensor)):
+            return _copy_with_strides(result)
+        for axis in dynamic[id(tensor)]:
             result = torch.cat([result] * 2, axis) if result.shape[axis] == 1 else result
         return result.clone()
 
     copies: tuple[Any, Any] = pytree.tree_map_only(torch.Tensor, copy, (args, kwargs))
     return copies
+
+
+def _copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
+    """`clone` would close gaps and overlaps, which decide whether `contiguous` makes a copy."""
+    copy = tensor.clone()
+    is_plain = (
+        type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
+    )
+    if not is_plain or tensor.numel() == 0 or copy.stride() == tensor.stride():
+        return copy
+    span = 1 + sum(
+        (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return tensor.as_strided([span], [1]).clone().as_strided(tensor.shape, tensor.stride())
 
 
 def _dynamic_axes(

@@ -45,8 +45,11 @@ class Decomposer:
 
     def __call__(self, node: fx.Node) -> tuple[fx.GraphModule, list[fx.Node]] | None:
         """A graph that computes `node` from simpler operators, and the nodes that it takes."""
-        if "upsample" in _nodes.name_of(node) and not node.meta["val"].is_floating_point():
+        name = _nodes.name_of(node)
+        if "upsample" in name and not node.meta["val"].is_floating_point():
             return None  # eager resizes integers in fixed point, and the decompositions do not
+        if name.startswith("aten::upsample_nearest") and not name.endswith("backward"):
+            return None  # for some factors they pick other pixels than eager
         leaves, spec = pytree.tree_flatten((node.args, node.kwargs))
         values = list(_nodes.traced(leaves))
         positions = [i for i, value in enumerate(values) if isinstance(value, _STAND_INS)]

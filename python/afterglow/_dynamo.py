@@ -16,6 +16,7 @@ from afterglow._partition import partition
 from afterglow._precision import warnings_for
 from afterglow._program import from_module
 from afterglow._progress import Progress
+from afterglow._resizing import hide_nearest, reveal_nearest
 
 _KNOWN_OPTIONS = [
     "backend",
@@ -52,6 +53,7 @@ def backend(
     def for_inference(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         return _compile(graph, _lasting_inputs(example_inputs, writes_uncounted), settings)
 
+    hide_nearest(module)
     return aot_autograd(
         fw_compiler=for_training, bw_compiler=for_training, inference_compiler=for_inference
     )(module, example_inputs)
@@ -89,6 +91,7 @@ def _equate_attention_sizes(graph: fx.GraphModule) -> None:
 
 def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
     _equate_attention_sizes(graph)
+    reveal_nearest(graph)
     with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
         plan = partition(from_module(graph, weights), options).plan
     if plan.fallbacks:

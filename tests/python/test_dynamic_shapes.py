@@ -149,3 +149,16 @@ def test_a_size_that_is_also_used_plus_one():
         fallback=False,
     )
     assert fast(torch.ones(2), torch.arange(3.0)).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("factor", [1.5, 2.5, 0.75])
+def test_nearest_resizing_by_a_fraction(factor):
+    def resize(x):
+        return torch.nn.functional.interpolate(x, scale_factor=factor)
+
+    sizes = ({2: Dim.AUTO, 3: Dim.AUTO},)
+    fast = afterglow.compile(
+        resize, (torch.randn(1, 5, 8, 9),), dynamic_shapes=sizes, fallback=False
+    )
+    for x in (torch.randn(1, 5, 4, 5), torch.randn(1, 5, 70, 3)):
+        assert torch.equal(fast(x), resize(x))

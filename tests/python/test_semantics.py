@@ -92,7 +92,18 @@ CASES = {
     ),
     "signed_zeros": (
         lambda x: [
-            y.signbit() for y in (x + 0, -x, x * -1, x.abs(), x.relu(), x.sum(1), x.round(), x - x)
+            y.signbit()
+            for y in (
+                x.cummax(0).values,
+                x + 0,
+                -x,
+                x * -1,
+                x.abs(),
+                x.relu(),
+                x.sum(1),
+                x.round(),
+                x - x,
+            )
         ],
         torch.tensor([[0.0], [-0.0], [-0.25]]),
     ),
@@ -187,11 +198,34 @@ def test_matches_eager(name, route):
     function, *inputs = CASES[name]
     ours, theirs = copy.deepcopy(inputs), copy.deepcopy(inputs)
     actual = (ROUTES[route](Net(function), ours)(*ours), ours)
-    if route == "torch.compile" and name.startswith("nearest"):
-        function = torch.compile(function, backend="aot_eager")  # its capture changes the result
     expected = (function(*theirs), theirs)
     assert_same(actual, expected)
     assert_same_memory(actual, expected)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("view", [lambda x: x[:, 1::2], lambda x: x[:1].expand(4, 6)])
+def test_contiguous_copies_an_example_with_gaps_or_overlaps(route, view):
+    def function(x):
+        return x.contiguous().add_(1), x.reshape(-1)
+
+    ours, theirs = view(floats(3, 6)), view(floats(3, 6))
+    actual, expected = (
+        (ROUTES[route](Net(function), (ours,))(ours), ours),
+        (function(theirs), theirs),
+    )
+    assert_same(actual, expected)
+    assert_same_memory(actual, expected)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_nearest_falls_back_where_eager_goes_by_the_strides(layout):
+    def resize(x):
+        return F.interpolate(x, scale_factor=(1.1, 20))
+
+    x = floats(1, 5, 6, 7).contiguous(memory_format=layout)
+    with pytest.warns(afterglow.FallbackWarning, match="depends on the strides"):
+        assert_same(afterglow.compile(resize, (x,))(x), resize(x))
 
 
 def test_a_shared_convolution_folds_for_each_use():

@@ -29,8 +29,12 @@ Definition running_extreme(bool largest) {
     const Value best = along_axis(Op::CumulativeMax, x, axis);
     const Value records =
         select(equal(x, best) | is_nan(x), coordinates(c.graph(), x.shape(), axis), 0);
-    return Argument::List{reshape(convert(ordered(best), dtype), c.self().shape()),
-                          reshape(along_axis(Op::CumulativeMax, records, axis), c.self().shape())};
+    const Value positions = along_axis(Op::CumulativeMax, records, axis);
+    // Read again, since the last of equal zeros gives its sign.
+    const Value given = at_least_1d(c.self());
+    return Argument::List{
+        reshape(gather(given, indices_along(given, axis, positions)), c.self().shape()),
+        reshape(positions, c.self().shape())};
   };
 }
 

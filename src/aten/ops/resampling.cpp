@@ -69,8 +69,10 @@ Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape
 bool overlooks_factor(const Axis& axis, const std::vector<Axis>& axes, const Expr& channels) {
   constexpr int64_t kSmall = 128;
   const double factor = axis.factor.value_or(1);
-  const bool can_differ = (1 < factor && factor < 2) || (2 < factor && factor < 3);
-  if (!can_differ || axes.size() == 1) return false;
+  const double excess = factor - std::floor(factor);
+  const auto least = static_cast<double>(std::max<int64_t>(axis.from.range().low, 2));
+  const bool can_differ = 1 < factor && factor < 3 && excess > 0 && least * excess < 1.5;
+  if (!can_differ || excess >= 0.5 || axes.size() == 1) return false;
   const Expr whole = axis.from * static_cast<int64_t>(factor);
   if (always_lt(whole, axis.to)) return false;
   require<UnsupportedError>(whole == axis.to, "which pixels it picks depends on the size");
