@@ -25,8 +25,8 @@ _MOST_MEASURED = 8
 _ALARMING_ERROR = 0.5
 #: Up to this many uses of each weight in a call, fetching the weights takes most of the time.
 _MEMORY_BOUND_REUSE = 16
-#: ResNet-50 has 45% of its work in 3x3 convolutions, and on Zen 3 int8 gains it nothing.
-_BREAK_EVEN_3X3_SHARE = 0.4
+#: ResNet-18 has 92% of its work in 3x3 convolutions, and with AVX2 int8 gains it nothing.
+_BREAK_EVEN_3X3_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -220,4 +220,4 @@ def _asides(options: Options) -> tuple[str, ...]:
     target = _core.host_target()
     if options.precision != "int8" or target.has_byte_dot:
         return ()
-    return (f"this CPU ({target.name}) has no VNNI, so int8 gains about 1.5 times at most",)
+    return (f"this CPU ({target.name}) has no VNNI, so int8 gains less than 2 times",)

@@ -115,9 +115,9 @@ Value pack_conv(Value node, const Factors& factors, const Packer& packer) {
   Value x = factors.left;
   const Value w = factors.right;
   const Expr groups = x.size(-1) / w.size(1);
-  if (packer.winograd_points && w == node.operand(1) && suits_winograd(node)) {
-    if (const Ints points = packer.winograd_points(node); !points.empty())
-      return pack_winograd(node, points, packer);
+  if (packer.winograd_points && suits_winograd(node)) {
+    const Ints points = packer.winograd_points(node, w.dtype(), factors.interleave);
+    if (!points.empty()) return pack_winograd(node, points, packer);
   }
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0) / groups;

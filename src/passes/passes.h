@@ -46,8 +46,9 @@ void round_to_half(graph::Graph& graph, bool saturate, bool spare_biases);
 struct Packer {
   /// How many of a product's columns one panel holds.
   std::function<int64_t(DType dtype, const Expr& columns)> panel_width;
-  /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method.
-  std::function<Ints(graph::Value convolution)> winograd_points;
+  /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method,
+  /// which would read such `weights`.
+  std::function<Ints(graph::Value convolution, DType weights, int64_t interleave)> winograd_points;
   /// The left operand of the dot product for 8-bit integers: u8, i8, or i16 for either of them.
   DType byte_dot = DType::I16;
   /// Whether it also takes u8 if the weights keep to `kExactPairLimit`.

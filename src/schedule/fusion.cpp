@@ -72,7 +72,8 @@ bool is_repeated(Value node) { return is_view(node) || decodes(node); }
 
 /// Windows are the only kernels with an inner loop that has time to decode its input.
 bool takes_decoding(Value node, size_t position) {
-  const bool is_window = node.is(Op::MaxPool) || node.is(Op::SumPool) || node.is(Op::DepthwiseConv);
+  const bool is_window = node.is(Op::MaxPool) || node.is(Op::SumPool) ||
+                         node.is(Op::DepthwiseConv) || node.is(Op::WinogradConv);
   return need_of(node, position) <= Need::Memory || (is_window && position == 0);
 }
 

@@ -34,7 +34,9 @@ std::vector<Step> make_steps(const graph::Graph& graph, const loops::Target& tar
 int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns);
 
 /// For a plain 3x3 convolution, the points along each axis with which Winograd's method should be
-/// quickest, or none if the direct method should be.
-Ints winograd_points(const loops::Target& target, graph::Value convolution);
+/// quickest, or none if the direct method should be. That would read `weights` of this type, and
+/// take `interleave` of them in each step.
+Ints winograd_points(const loops::Target& target, graph::Value convolution, DType weights,
+                     int64_t interleave);
 
 }  // namespace afterglow::schedule

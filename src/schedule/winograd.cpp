@@ -294,7 +294,10 @@ class WinogradKernel {
 
 // Costs are in the time of one vector multiply-add, for one pair of an input channel and a vector
 // of output channels. Weights are taken to come from memory, as they do in any but a small model.
-Ints winograd_points(const loops::Target& target, graph::Value convolution) {
+Ints winograd_points(const loops::Target& target, graph::Value convolution, DType weights,
+                     int64_t interleave) {
+  // Transformed weights are float32. Narrow ones were meant to be small, so only few may grow.
+  constexpr double kMostWidened = 768 * 1024;
   constexpr double kTransformPerPoint = 12;  // vector operations, with the loads and stores
   constexpr double kLeastGain = 1.15;        // that repays the larger weights and rounding errors
   const auto size = [](const Expr& e) { return static_cast<double>(estimate(e)); };
@@ -305,11 +308,13 @@ Ints winograd_points(const loops::Target& target, graph::Value convolution) {
   const auto overlapped = [](double a, double b) { return std::max(a, b) + (std::min(a, b) / 4); };
   if (std::min(inputs, outputs) < 16) return {};
 
+  const double steps = 9 * size(numel(trimmed(convolution.shape(), 0, 1))) / size(interleave);
+  const double narrowness = size(size_of(weights)) / size(size_of(DType::F32));
   Ints best;
-  double least =
-      overlapped(9 * size(numel(trimmed(convolution.shape(), 0, 1))), 9 * fetch) / kLeastGain;
+  double least = overlapped(steps, 9 * fetch * narrowness) / kLeastGain;
   for (const Ints& points : {Ints{4, 4}, Ints{4, 6}, Ints{6, 4}, Ints{6, 6}}) {
     const double count = size(points[0] * points[1]);
+    if (weights != DType::F32 && count * inputs * outputs > kMostWidened) continue;
     const double products =
         count * size(convolution.size(0) * ceil_div(convolution.size(1), points[0] - 2) *
                      ceil_div(convolution.size(2), points[1] - 2));

@@ -51,7 +51,7 @@ TEST(Winograd, MatchesTheDirectMethod) {
       Graph graph = make();
       const passes::Packer packer{
           .panel_width = std::bind_front(schedule::panel_width, loops::host_target(target)),
-          .winograd_points = [&](Value) { return Ints(points); }};
+          .winograd_points = [&](Value, DType, int64_t) { return Ints(points); }};
       passes::pack_weights(graph, packer, packer);
       if (target == "baseline")
         expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);

@@ -89,6 +89,23 @@ def test_convolutions(precision, any_target):
         assert [EXPECTED[precision][1] in schedule for schedule in products(fast)] == [True] * 5
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_halves_take_winograds_method(precision, any_target):
+    model = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.ReLU(), nn.Conv2d(64, 64, 3)).eval()
+    x = torch.randn(1, 64, 34, 34)
+    fast = compile(model, x, precision=precision)
+    assert sum("winograd" in k.kind for k in fast.explain().kernels) == 2
+    assert 0 < error(fast(x), model(x)) < EXPECTED[precision][0]
+    reference = compile(model, x, precision=precision, backend="interpreter")
+    assert error(fast(x), reference(x)) < EXPECTED[precision][0] / 10
+    assert torch.equal(pickle.loads(pickle.dumps(fast))(x), fast(x))
+
+
+def test_many_filters_of_halves_stay_narrow():
+    model, x = nn.Conv2d(256, 256, 3).eval(), torch.randn(1, 256, 34, 34)
+    assert compile(model, x, precision="bfloat16").explain().weight_bytes < 2.1 * 256 * 256 * 9
+
+
 def test_int8_activations_stay_in_int8_and_are_the_same_everywhere(monkeypatch):
     layers = [nn.Conv2d(32, 32, 3, padding=1) for _ in range(3)]
     model = Net(
