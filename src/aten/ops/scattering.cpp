@@ -39,15 +39,12 @@ Value updated(const Call& c, Value data, const std::vector<Value>& indices, Valu
                      scalar_like(totals, identity_of(combiner(how.op), wide)));
   }
   totals = scatter(how.op, totals, indices, convert(updates, wide));
-  if (how.averages) {
-    const Value before = full(c.graph(), totals.type(), how.includes_self ? 1 : 0);
-    const Value counts =
-        maximum(scatter(Op::ScatterAdd, before, indices, scalar_like(totals, 1)), 1);
-    totals = is_float(wide)
-                 ? totals / counts
-                 : c.run("aten::floor_divide", {{"self", totals}, {"other", counts}}).value();
-  }
-  return convert(totals, data.dtype());
+  if (!how.averages) return convert(totals, data.dtype());
+  const Value before = full(c.graph(), totals.type(), how.includes_self ? 1 : 0);
+  const Value counts = maximum(scatter(Op::ScatterAdd, before, indices, scalar_like(totals, 1)), 1);
+  if (is_float(wide)) return convert(totals / counts, data.dtype());
+  return convert(c.run("aten::floor_divide", {{"self", totals}, {"other", counts}}).value(),
+                 data.dtype());
 }
 
 /// Drops leading axes of size 1 down to `rank`, as assignment does.
