@@ -300,9 +300,13 @@ TensorType packed_nibble_matmul(Types in, const Attributes& a) {
 }
 
 TensorType attention(Types in, const Attributes& /*unused*/) {
-  require_domain(Domain::Floats, in);
+  const bool is_narrow = in[0].dtype == DType::BF16 && in[3].dtype == DType::F32;
+  require_domain(Domain::Floats, is_narrow ? in.subspan(3) : in);
   const auto [q, k, v] = std::tie(in[0].shape, in[1].shape, in[2].shape);
   require(q.size() >= 2 && k.size() == q.size() && v.size() == q.size(), "the ranks differ");
+  require(!is_narrow || (in[1].dtype == DType::BF16 && in[2].dtype == DType::BF16),
+          "the dtypes differ");
+  require(!is_narrow || q.back() % 2 == 0, "features of bf16 must come in pairs");
   require(trimmed(q, 0, 2) == trimmed(k, 0, 2) && q.back() == k.back() &&
               trimmed(k, 0, 1) == trimmed(v, 0, 1),
           "the queries, keys and values do not fit each other");
@@ -313,7 +317,7 @@ TensorType attention(Types in, const Attributes& /*unused*/) {
     require(in[5].shape.size() == q.size() && broadcast_shapes(scores, in[5].shape) == scores,
             "the bias does not fit the scores");
   }
-  return {in[0].dtype, joined(trimmed(q, 0, 1), {v.back()})};
+  return {in[3].dtype, joined(trimmed(q, 0, 1), {v.back()})};
 }
 
 struct Row {

@@ -95,7 +95,8 @@ enum class Op : uint8_t {
   PackedNibbleMatMul,
   /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, bias[batch..., s,
   /// l]): softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose
-  /// scores are all -inf has the weights `masked`, which is 0 or NaN.
+  /// scores are all -inf has the weights `masked`, 0 or NaN. q, k and v may be bf16, and all else
+  /// f32.
   Attention,
 };
 

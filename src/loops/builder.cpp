@@ -94,7 +94,9 @@ Value Builder::convert(Value value, DType dtype) {
 }
 
 Value Builder::bits(Value value, DType dtype) {
-  return define({dtype, value.type.lanes}, Cast{Cast::Kind::Bits, value.id});
+  const int64_t bytes = value.type.lanes * size_of(value.type.element);
+  return define({dtype, static_cast<int>(bytes / size_of(dtype))},
+                Cast{Cast::Kind::Bits, value.id});
 }
 
 Value Builder::splat(Value value, int lanes) {

@@ -76,10 +76,13 @@ class Verifier {
   }
   void check(const Cast& s) const {
     const Type from = use(s.operand);
+    if (s.kind == Cast::Kind::Bits) {
+      ensure(from.lanes * size_of(from.element) == type_.lanes * size_of(type_.element),
+             "bits keep their number");
+      return;
+    }
     ensure(s.kind == Cast::Kind::Splat ? from == Type{type_.element} : from.lanes == type_.lanes,
            "a cast changes either the element or the lanes");
-    ensure(s.kind != Cast::Kind::Bits || size_of(from.element) == size_of(type_.element),
-           "bits keep their number");
   }
   void check(const Shuffle& s) const {
     const Type from = use(s.first);

@@ -81,8 +81,13 @@ std::optional<Levels> as_levels(Value x) {
   return found;
 }
 
-bool is_widened(Value x) {
+Value below_views(Value x) {
   while (is_view(x)) x = x.operand(0);
+  return x;
+}
+
+bool is_widened(Value x) {
+  x = below_views(x);
   if (!x.is(Op::Convert) || x.dtype() != DType::F32) return false;
   return is_half(x.operand(0).dtype()) || x.operand(0).dtype() == DType::I8;
 }

@@ -33,6 +33,8 @@ struct Levels {
 /// Recognises what `centred` and `decoded` make, also under views. A zero of 0 comes back as null.
 std::optional<Levels> as_levels(graph::Value x);
 
+graph::Value below_views(graph::Value x);
+
 /// Whether `x` is f32 that was converted from 16-bit floats or from i8, also under views.
 bool is_widened(graph::Value x);
 /// If so, those in its shape. Else null.

@@ -138,12 +138,23 @@ Value pack_conv(Value node, const Factors& factors, const Packer& packer) {
   return node.graph().add(Op::PackedConv, std::move(operands), std::move(attributes));
 }
 
+Value with_narrow_operands(Value attention) {
+  if (attention.operand(0).size(-1) % 2 != 0) return {};
+  std::vector<Value> operands = attention->operands;
+  for (Value& x : std::span(operands).first(3)) {
+    x = before_widening(x);
+    if (!x || x.dtype() != DType::BF16) return {};
+  }
+  return with_operands(attention, std::move(operands));
+}
+
 }  // namespace
 
 void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_constants) {
   graph.rewrite([&](Value node) -> Value {
     const Packer& packer = node->known == Known::WhenCompiled ? for_constants : for_calls;
     if (node.is(Op::NibbleMatMul)) return pack_nibbles(node, packer);
+    if (node.is(Op::Attention) && packer.has_bfloat16_dot) return with_narrow_operands(node);
     if (!is_product(node)) return {};
     if (is_depthwise(node)) return pack_depthwise(node);
     const auto pack = node.is(Op::MatMul) ? pack_matmul : pack_conv;

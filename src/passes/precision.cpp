@@ -38,6 +38,18 @@ Value viewed_like(Value input, Value narrow) {
                                : narrow;
 }
 
+/// Rounds below the views, where the producer can do it.
+Value rounded_to_bfloat16(Value x) {
+  if (is_view(x)) return with_operands(x, {rounded_to_bfloat16(x.operand(0))});
+  return convert(convert(x, DType::BF16), DType::F32);
+}
+
+Value with_bfloat16_operands(Value attention) {
+  std::vector<Value> operands = attention->operands;
+  for (Value& x : std::span(operands).first(3)) x = rounded_to_bfloat16(x);
+  return with_operands(attention, std::move(operands));
+}
+
 Value with_int8_rows(Value product) {
   return multiply(product, quantize_rows(product.operand(0)), quantize_weight_in_pairs(product));
 }
@@ -66,10 +78,13 @@ class Lowering {
 
   std::vector<Layer> lower() {
     const std::unordered_set<Value> outputs(graph_.outputs().begin(), graph_.outputs().end());
+    const std::unordered_set<Value> attentions = attentions_to_lower();
     graph_.wrap([&](const Value node) {
       Value result = node;
       if (const auto site = site_numbers_.find(node); site != site_numbers_.end()) {
         result = lowered(sites_[site->second]);
+      } else if (attentions.contains(node)) {
+        result = with_bfloat16_operands(node);
       } else if (is_half_precision() && looks_up_weights(node)) {
         std::vector<Value> operands = node->operands;
         operands[0] = to_half(operands[0]);
@@ -171,6 +186,20 @@ class Lowering {
                    kMostIntegerTerms))
       return "its sums could overflow";
     return has_fixed_ranges() && !activation.grid ? "calibration showed no range" : "";
+  }
+
+  /// Attention follows the layer that reads it. With few queries, as in decoding, rounding the keys
+  /// and values would cost more than it saves.
+  std::unordered_set<Value> attentions_to_lower() const {
+    constexpr int64_t kFewQueries = 16;
+    std::unordered_set<Value> found;
+    for (const Site& site : sites_) {
+      const Value x = below_views(site.product.operand(0));
+      if (site.layer.precision == Precision::BFloat16 && x.is(Op::Attention) &&
+          !always_le(x.size(-2), kFewQueries) && !is_kept(name_of(*x->origin)))
+        found.insert(x);
+    }
+    return found;
   }
 
   bool looks_up_weights(Value node) const {

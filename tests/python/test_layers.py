@@ -53,6 +53,20 @@ def test_attention(target, lengths, depths, causal, shared):
     check_cpu(Net(attend), q, k, v)
 
 
+@given(lengths=pairs(1, 90), depths=pairs(1, 70), masks=st.booleans())
+def test_attention_in_bfloat16(any_target, lengths, depths, masks):
+    q = torch.randn(2, 3, lengths[0], depths[0]).bfloat16()
+    k, v = (torch.randn(2, 3, lengths[1], depth).bfloat16() for depth in depths)
+    mask = torch.rand(lengths) < (0.5 if masks else 1)
+    fast = afterglow.compile(Net(F.scaled_dot_product_attention), (q, k, v, mask), fallback=False)
+    exact, sizes = (
+        F.scaled_dot_product_attention(q.double(), k.double(), values.double(), mask)
+        for values in (v, v.abs())
+    )
+    # The weights are rounded once and so is the result, each by up to 2^-8.
+    assert ((fast(q, k, v, mask) - exact).abs() <= sizes * 2**-7).all()
+
+
 @given(
     kernel=pairs(2, 4),
     stride=pairs(1, 3),

@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import ALL_TARGETS, Net
 from torch import nn
 
@@ -104,6 +105,30 @@ def test_halves_take_winograds_method(precision, any_target):
 def test_many_filters_of_halves_stay_narrow():
     model, x = nn.Conv2d(256, 256, 3).eval(), torch.randn(1, 256, 34, 34)
     assert compile(model, x, precision="bfloat16").explain().weight_bytes < 2.1 * 256 * 256 * 9
+
+
+def attention_schedule(fast):
+    (schedule,) = (k.schedule for k in fast.explain().kernels if k.kind == "attention")
+    return schedule
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_attention_follows_the_layer_that_reads_it(varies, any_target):
+    def forward(m, x):
+        q, k, v = m.project(x).unflatten(2, (3, 2, 20)).permute(2, 0, 3, 1, 4)
+        heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return m.join(heads.transpose(1, 2).flatten(2))
+
+    model = Net(forward, project=nn.Linear(24, 120), join=nn.Linear(40, 24))
+    x = torch.randn(1, 37, 24)
+    shapes = (({1: torch.export.Dim("n", max=200)},),) if varies else None
+    fast = compile(model, x, precision="bfloat16", dynamic_shapes=shapes)
+    assert ("bf16 by bf16" in attention_schedule(fast)) == _core.host_target().has_bfloat16_dot
+    for length in (1, 2, 37, 130) if varies else (37,):
+        x = torch.randn(1, length, 24)
+        assert 0 < error(fast(x), model(x)) < EXPECTED["bfloat16"][0]
+    kept = compile(model, x, precision="bfloat16", float_layers=["join"])
+    assert "bf16" not in attention_schedule(kept)
 
 
 def test_int8_activations_stay_in_int8_and_are_the_same_everywhere(monkeypatch):
