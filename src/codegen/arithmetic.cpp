@@ -42,6 +42,13 @@ Value* float_extreme(Builder& ir, Fn fn, Value* a, Value* b) {
   return ir.CreateSelect(ir.CreateFCmpUNO(b, b), b, ir.CreateSelect(beaten, b, a));
 }
 
+/// Where LLVM 22 knows a lane of both operands to be 0, it takes the quotient's for 0 too, and
+/// drops a later mask of that NaN. The fence hides the quotient, and is no instruction.
+Value* float_quotient(Builder& ir, Value* a, Value* b) {
+  Value* quotient = ir.CreateFDiv(a, b);
+  return a->getType()->isVectorTy() ? ir.CreateArithmeticFence(quotient, a->getType()) : quotient;
+}
+
 Value* apply_to_floats(Builder& ir, Fn fn, Operands operands) {
   Value* a = operands.front();
   Value* b = operands.size() > 1 ? operands[1] : nullptr;
@@ -56,7 +63,7 @@ Value* apply_to_floats(Builder& ir, Fn fn, Operands operands) {
     case Fn::Add: return ir.CreateFAdd(a, b);
     case Fn::Sub: return ir.CreateFSub(a, b);
     case Fn::Mul: return ir.CreateFMul(a, b);
-    case Fn::Div: return ir.CreateFDiv(a, b);
+    case Fn::Div: return float_quotient(ir, a, b);
     case Fn::CopySign: return ir.CreateBinaryIntrinsic(intrinsic::copysign, a, b);
     case Fn::Rem: return call_library(ir, "fmod", operands);
     case Fn::Min:

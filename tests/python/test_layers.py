@@ -98,6 +98,14 @@ def test_attention_by_hand_is_fused_and_keeps_its_nans(axis, is_attention):
     assert ("attention" in [kernel.kind for kernel in fast.explain().kernels]) == is_attention
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_lanes_past_a_rows_end_divide_no_zeros_into_its_sum(target, dtype):
+    def sums(*rows):
+        return [(x / x.flip(0)).sum(-1) for x in rows]
+
+    check_cpu(Net(sums), *(torch.rand(3, n, dtype=dtype) + 1 for n in (2, 3, 4, 6, 8, 12)))
+
+
 def test_without_winograd_a_nan_stays_in_its_window():
     model, x = nn.Conv2d(64, 64, 3, padding=1).eval(), torch.randn(1, 64, 24, 24)
     assert "winograd" in check(model, x, backends=["cpu"]).explain()
