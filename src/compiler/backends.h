@@ -18,7 +18,7 @@ void specialize(graph::Graph& graph, const loops::Target& target, const Options&
 
 /// The work on constants runs here and now, whichever CPU the rest is for.
 inline const loops::Target& target_for_constants(const loops::Target& target) {
-  return target.runs_here() ? target : loops::host_target();
+  return loops::host_target(target.runs_here() ? target.name : "");
 }
 
 /// A program that lacks only its machine code.

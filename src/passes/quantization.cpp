@@ -62,7 +62,7 @@ Value encode(Value x, const Grid& grid, bool absorbs) {
 Value with_input_steps(Value product, Value steps) {
   const Value weight = product.operand(1);
   if (product.is(Op::MatMul)) return weight * insert_axis(steps, 1);
-  const Expr inputs = weight.size(1);
+  const Expr& inputs = weight.size(1);
   const Expr groups = steps.size(0) / inputs;
   const Value grouped = reshape(
       weight, {groups, weight.size(0) / groups, inputs, numel(trimmed(weight.shape(), 2, 0))});

@@ -99,7 +99,8 @@ void Emitter::finish_root_rows(const Index& first) {
   std::vector<loops::Value> columns(length);
   for (int i = 0; i < length; ++i) columns[i] = element(root, joined(rows, {i}));
   const Expr start = flatten(joined(first, {0}), root.shape());
-  builder_.store(result_, start + builder_.lane(lanes * length, lanes * length),
+  const int width = lanes * length;
+  builder_.store(result_, start + builder_.lane(width, width),
                  loops::interleave(std::move(columns), lanes));
 }
 

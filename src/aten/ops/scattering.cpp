@@ -136,7 +136,7 @@ Value put_by_masks_and_indices(const Call& c) {
   Shape common;
   for (const Value index : single.indices) common = broadcast_shapes(common, index.shape());
   const Value updates = updates_for(c, single);
-  const Expr given = updates.size(std::ssize(common) - 1);
+  const Expr& given = updates.size(std::ssize(common) - 1);
   Expr length = common.back() == 1 ? given : common.back();
   if (length == 1) {
     for (const Argument& mask : c["indices"].list())
