@@ -1,12 +1,10 @@
+import sys
 from collections import Counter
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from support import ALL_TARGETS, TARGETS
-
-from torch_glow import _compat
-from torch_glow._bridge import native
 
 settings.register_profile(
     "seeded",
@@ -46,6 +44,16 @@ def _no_code_from_earlier_runs():
 @pytest.fixture(autouse=True)
 def _same_start_for_every_test():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _same_glow_settings_for_every_test():
+    if "torch_glow" not in sys.modules:  # no collected test needs the bridge to libtorch
+        yield
+        return
+    from torch_glow import _compat
+    from torch_glow._bridge import native
+
     before = native.current_settings()
     yield
     native.set_settings(before)
