@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption("--samples", type=int, help="the most samples of each operator")
     dtypes = "float32,float64,float16,bfloat16,int64,int32,int16,int8,uint8,bool"
     parser.addoption("--dtypes", default=dtypes, help="of the operator samples")
+    parser.addoption("--rewrite", action="store_true", help="the lists of native operator entries")
 
 
 def pytest_terminal_summary(terminalreporter, config):
