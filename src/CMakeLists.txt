@@ -50,6 +50,9 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(afterglow PRIVATE LINKER:--version-script=${exports},--gc-sections,--as-needed)
 set_target_properties(afterglow PROPERTIES LINK_DEPENDS ${exports})
 
+# Caches tell builds apart by this hash of the library's contents.
+target_link_options(afterglow PRIVATE LINKER:--build-id=sha1)
+
 include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)
 
 if(AFTERGLOW_PYTHON)

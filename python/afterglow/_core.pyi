@@ -233,5 +233,8 @@ def targets() -> list[Target]: ...
 def host_target() -> Target:
     """The one that the environment asks for, or else this CPU's best."""
 
+def build_id() -> str:
+    """The linker's hash of the library."""
+
 def thread_count(threads: int, /) -> int:
     """What a call would use. 0 asks for the default."""

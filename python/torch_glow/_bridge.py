@@ -24,14 +24,16 @@ _INSTALLED = _CORE.parent.parent / "torch_glow"
 
 def _cache_folder() -> Path:
     """One for each pair of an installation of Afterglow and a build of PyTorch."""
-    core = _CORE.stat()
-    key = hashlib.sha256(f"{_CORE} {core.st_size} {core.st_mtime_ns}".encode()).hexdigest()[:12]
-    root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    key = hashlib.sha256(os.fsencode(f"{_CORE} {_core.build_id()}")).hexdigest()[:12]
+    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if not root.is_absolute():  # the XDG specification says to ignore it
+        root = Path(os.path.expanduser("~/.cache"))  # noqa: PTH111
     folder = root / "afterglow" / f"bridge-{_build.torch_fingerprint()}-{key}"
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _build.is_built(folder) or os.access(folder, os.W_OK):
-            return folder
+        if folder.is_absolute():  # it is not for a user without a home
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _build.is_built(folder) or os.access(folder, os.W_OK):
+                return folder
     except OSError:
         pass
     return Path(tempfile.mkdtemp(prefix="afterglow-bridge-"))

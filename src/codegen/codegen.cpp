@@ -9,16 +9,18 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
 #include <llvm/Support/BLAKE3.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
-#include <atomic>
-#include <future>
+#include <memory>
 #include <mutex>
+#include <new>
 
 #include "base/error.h"
+#include "base/room.h"
 #include "codegen/link.h"
 #include "codegen/translate.h"
 
@@ -31,7 +33,7 @@ using TripleArgument = llvm::Triple;
 using TripleArgument = std::string;
 #endif
 
-/// LLVM for one target, on one thread.
+/// All that LLVM holds while it compiles one kernel.
 class Backend {
  public:
   explicit Backend(const loops::Target& target)
@@ -40,6 +42,8 @@ class Backend {
                                                                 : "x86_64-unknown-linux-gnu") {
     static std::once_flag registered;
     std::call_once(registered, [] {
+      llvm::install_bad_alloc_error_handler(
+          [](void*, const char*, bool) { throw std::bad_alloc(); });
       LLVMInitializeX86TargetInfo();
       LLVMInitializeX86Target();
       LLVMInitializeX86TargetMC();
@@ -63,14 +67,12 @@ class Backend {
   }
 
   std::string compile(const loops::Kernel& kernel, llvm::CodeGenFileType output,
-                      const std::string& name = kEntryName) {
-    llvm::LLVMContext context;
-    context.setDiscardValueNames(true);
-    llvm::Module module("afterglow", context);
-    module.setTargetTriple(triple_);
-    module.setDataLayout(machine_->createDataLayout());
+                      const std::string& name) {
+    context_.setDiscardValueNames(true);
+    module_.setTargetTriple(triple_);
+    module_.setDataLayout(machine_->createDataLayout());
 
-    llvm::Function* function = translate(kernel, *target_, module);
+    llvm::Function* function = translate(kernel, *target_, module_);
     function->setName(name);
     function->setVisibility(llvm::GlobalValue::HiddenVisibility);
     const std::string vector_bits = fmt::to_string(8 * target_->vector_bytes);
@@ -84,63 +86,55 @@ class Backend {
 
     // The loops arrive tiled, unrolled and vectorised. All that is left for the optimiser is to put
     // variables in registers and to share and hoist index arithmetic.
-    llvm::legacy::PassManager passes;
-    passes.add(new llvm::TargetLibraryInfoWrapperPass(machine_->getTargetTriple()));
-    passes.add(llvm::createTargetTransformInfoWrapperPass(machine_->getTargetIRAnalysis()));
-    passes.add(llvm::createPromoteMemoryToRegisterPass());
-    passes.add(llvm::createEarlyCSEPass());
-    passes.add(llvm::createCFGSimplificationPass());
-    passes.add(llvm::createLICMPass());
-    passes.add(llvm::createEarlyCSEPass());
+    passes_.add(new llvm::TargetLibraryInfoWrapperPass(machine_->getTargetTriple()));
+    passes_.add(llvm::createTargetTransformInfoWrapperPass(machine_->getTargetIRAnalysis()));
+    passes_.add(llvm::createPromoteMemoryToRegisterPass());
+    passes_.add(llvm::createEarlyCSEPass());
+    passes_.add(llvm::createCFGSimplificationPass());
+    passes_.add(llvm::createLICMPass());
+    passes_.add(llvm::createEarlyCSEPass());
 
-    llvm::SmallString<0> bytes;
-    llvm::raw_svector_ostream stream(bytes);
-    ensure(!machine_->addPassesToEmitFile(passes, stream, nullptr, output), "LLVM can emit code");
-    passes.run(module);
-    return std::string(bytes);
+    ensure(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, output), "LLVM can emit code");
+    passes_.run(module_);
+    return std::string(bytes_);
   }
 
  private:
   const loops::Target* target_;
   TripleArgument triple_;
   std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::LLVMContext context_;
+  llvm::Module module_{"afterglow", context_};
+  llvm::SmallString<0> bytes_;
+  llvm::raw_svector_ostream stream_{bytes_};
+  llvm::legacy::PassManager passes_;
 };
 
-void in_parallel(size_t count, const loops::Target& target, int threads,
-                 const std::function<void(Backend&, size_t)>& job) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    Backend backend(target);
-    for (size_t i = next++; i < count; i = next++) job(backend, i);
-  };
-  std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min<size_t>(threads, count); ++i) {
-    helpers.push_back(std::async(std::launch::async, work));
+/// LLVM is not written for exceptions, so it is entered only with memory to spare. If that runs out
+/// all the same, its objects may be half built, and are abandoned.
+std::string compile(const loops::Kernel& kernel, const loops::Target& target,
+                    llvm::CodeGenFileType output, const std::string& name = kEntryName) {
+  constexpr int64_t kLeastRoom = int64_t{8} << 20;
+  constexpr int64_t kRoomPerValue = 2048;
+  if (!has_room(kLeastRoom + (kernel.ids * kRoomPerValue))) throw std::bad_alloc();
+  auto backend = std::make_unique<Backend>(target);
+  try {
+    return backend->compile(kernel, output, name);
+  } catch (const std::bad_alloc&) {
+    [[maybe_unused]] const Backend* abandoned = backend.release();
+    throw;
   }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
 }
 
 }  // namespace
 
-std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
-                                  const loops::Target& target, int threads) {
-  std::vector<MachineCode> code(kernels.size());
-  in_parallel(kernels.size(), target, threads, [&](Backend& backend, size_t i) {
-    code[i] = link(backend.compile(*kernels[i], llvm::CodeGenFileType::ObjectFile), kEntryName);
-  });
-  return code;
+MachineCode generate(const loops::Kernel& kernel, const loops::Target& target) {
+  return link(generate_object(kernel, target, kEntryName), kEntryName);
 }
 
-std::vector<std::string> generate_objects(std::span<const loops::Kernel* const> kernels,
-                                          const loops::Target& target, std::string_view prefix,
-                                          int threads) {
-  std::vector<std::string> objects(kernels.size());
-  in_parallel(kernels.size(), target, threads, [&](Backend& backend, size_t i) {
-    objects[i] = backend.compile(*kernels[i], llvm::CodeGenFileType::ObjectFile,
-                                 fmt::format("{}{}", prefix, i));
-  });
-  return objects;
+std::string generate_object(const loops::Kernel& kernel, const loops::Target& target,
+                            const std::string& name) {
+  return compile(kernel, target, llvm::CodeGenFileType::ObjectFile, name);
 }
 
 std::string digest(std::string_view bytes) {
@@ -148,7 +142,7 @@ std::string digest(std::string_view bytes) {
 }
 
 std::string assembly(const loops::Kernel& kernel, const loops::Target& target) {
-  return Backend(target).compile(kernel, llvm::CodeGenFileType::AssemblyFile);
+  return compile(kernel, target, llvm::CodeGenFileType::AssemblyFile);
 }
 
 }  // namespace afterglow::codegen

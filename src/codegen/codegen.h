@@ -1,9 +1,8 @@
 // From loops to machine code. This header is free of LLVM, and no other folder includes it.
 #pragma once
 
-#include <span>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "base/machine_code.h"
 #include "loops/ir.h"
@@ -11,15 +10,12 @@
 
 namespace afterglow::codegen {
 
-/// Compiles each kernel, on up to `threads` threads.
-std::vector<MachineCode> generate(std::span<const loops::Kernel* const> kernels,
-                                  const loops::Target& target, int threads);
+/// Any number of threads may generate at once. Throws std::bad_alloc if memory runs out.
+MachineCode generate(const loops::Kernel& kernel, const loops::Target& target);
 
-/// An ELF object for each kernel, for the system's linker. Its function is called `prefix` and the
-/// kernel's position, and is hidden.
-std::vector<std::string> generate_objects(std::span<const loops::Kernel* const> kernels,
-                                          const loops::Target& target, std::string_view prefix,
-                                          int threads);
+/// An ELF object for the system's linker. Its function is called `name`, and is hidden.
+std::string generate_object(const loops::Kernel& kernel, const loops::Target& target,
+                            const std::string& name);
 
 /// The same code as text, for people and tests.
 std::string assembly(const loops::Kernel& kernel, const loops::Target& target);

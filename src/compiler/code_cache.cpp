@@ -2,7 +2,6 @@
 // and then the payload: the kernels in CBOR.
 #include "compiler/code_cache.h"
 
-#include <dlfcn.h>
 #include <nlohmann/json.hpp>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,6 +14,9 @@
 #include <sstream>
 
 #include "codegen/codegen.h"
+#include "compiler/build_id.h"
+#include "loops/identity.h"
+#include "runtime/parallel.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -23,14 +25,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr std::string_view kSuffix = ".code";
-
-/// Tells builds of this library apart. Read when it is loaded, since an upgrade replaces the file.
-const std::string kBuild = [] {
-  Dl_info library{};
-  struct stat file{};
-  if (dladdr(&kSuffix, &library) == 0 || stat(library.dli_fname, &file) != 0) return std::string();
-  return fmt::format("{} {} {}", file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
-}();
 
 /// Entries get run, so nobody else may be able to write them.
 bool is_private(const fs::path& path) {
@@ -114,14 +108,17 @@ void trim(const fs::path& folder, int64_t most_bytes) try {
 std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
                                              const loops::Target& target, const Options& options) {
   const auto generate = [&] {
-    return codegen::generate(kernels, target, runtime::available_cpus());
+    std::vector<MachineCode> code(kernels.size());
+    runtime::parallel_for(options.team, code.size(),
+                          [&](size_t i) { code[i] = codegen::generate(*kernels[i], target); });
+    return code;
   };
   const fs::path& folder = options.cache_folder;
-  if (kernels.empty() || kBuild.empty() || folder.empty() || !open_folder(folder))
+  if (kernels.empty() || build_id().empty() || folder.empty() || !open_folder(folder))
     return generate();
 
-  std::string subject = fmt::format("{} {}\n", kBuild, target.name);
-  for (const loops::Kernel* kernel : kernels) subject += codegen::digest(loops::print(*kernel));
+  std::string subject = fmt::format("{} {}\n", build_id(), target.name);
+  for (const loops::Kernel* kernel : kernels) subject += codegen::digest(loops::identity(*kernel));
   const std::string key = codegen::digest(subject);
   const fs::path path = folder / fmt::format("{}{}", key, kSuffix);
   if (auto found = read_entry(path, key)) return std::move(*found);

@@ -12,9 +12,9 @@
 namespace afterglow::compiler {
 
 /// The code of `kernels`, from the options' cache folder if it is there, and otherwise generated
-/// and put there. The key is the kernels' text, which follows from the graph but not from its
-/// weights, with the target and this build of the compiler. Nothing that is wrong with the folder
-/// or with an entry is an error: the code is just generated again.
+/// and put there. The key is all that the code generator is given: the kernels' identities, which
+/// follow from the graph but not from its weights, the target, and this build of the compiler.
+/// Nothing that is wrong with the folder or with an entry is an error: the code is generated again.
 std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
                                              const loops::Target& target, const Options& options);
 

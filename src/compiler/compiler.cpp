@@ -24,11 +24,12 @@ std::string environment(const char* name) {
 std::filesystem::path find_cache_folder() {
   const std::filesystem::path given = environment("AFTERGLOW_CACHE");
   if (!given.empty()) return given == "off" ? "" : given;
-  if (const std::string root = environment("XDG_CACHE_HOME"); !root.empty()) {
+  // The XDG specification says to ignore a relative path.
+  if (const std::string root = environment("XDG_CACHE_HOME"); root.starts_with('/')) {
     return root + "/afterglow/code";
   }
   const std::string home = environment("HOME");
-  return home.empty() ? "" : home + "/.cache/afterglow/code";
+  return home.starts_with('/') ? home + "/.cache/afterglow/code" : "";
 }
 
 void dump_into(const std::filesystem::path& folder, std::string_view stage, std::string_view text) {
@@ -47,7 +48,7 @@ Options Options::from_environment(Backend backend) {
                   .target = environment("AFTERGLOW_TARGET"),
                   .winograd = environment("AFTERGLOW_WINOGRAD") != "0",
                   .cache_folder = find_cache_folder(),
-                  .team = {&runtime::own_threads(), runtime::available_cpus()}};
+                  .team = {&runtime::own_threads(), runtime::default_thread_count()}};
   if (const std::string limit = environment("AFTERGLOW_CACHE_MB"); !limit.empty()) {
     uint32_t megabytes = 0;
     const auto [end, error] = std::from_chars(limit.data(), limit.data() + limit.size(), megabytes);

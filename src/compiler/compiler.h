@@ -45,7 +45,7 @@ struct Options {
   /// Where machine code is kept between processes. Empty means nowhere.
   std::filesystem::path cache_folder;
   int64_t cache_bytes = int64_t{256} << 20;
-  /// For the work on weights that compiling does.
+  /// Generates the code, and does the work on constants.
   runtime::Team team;
   /// Receives the IR's text after each stage.
   std::function<void(std::string_view stage, std::string_view text)> dump;

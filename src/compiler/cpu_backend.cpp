@@ -6,6 +6,7 @@
 #include "compiler/backends.h"
 #include "compiler/outline.h"
 #include "passes/hoisting.h"
+#include "runtime/parallel.h"
 #include "runtime/runner.h"
 #include "runtime/streaming.h"
 
@@ -81,8 +82,12 @@ Relocatable compile_ahead(graph::Graph graph, const Options& options, std::strin
                                            target_for_constants(target), options);
   require(constants.has_value(), "the model's work on its constants fails");
   Scheduled scheduled = schedule_program(graph, target, options, true);
-  return {std::move(scheduled.program),
-          codegen::generate_objects(scheduled.kernels, target, prefix, runtime::available_cpus())};
+  std::vector<std::string> objects(scheduled.kernels.size());
+  runtime::parallel_for(options.team, objects.size(), [&](size_t i) {
+    objects[i] =
+        codegen::generate_object(*scheduled.kernels[i], target, fmt::format("{}{}", prefix, i));
+  });
+  return {std::move(scheduled.program), std::move(objects)};
 }
 
 }  // namespace afterglow::compiler

@@ -41,10 +41,9 @@ double measure_peak(const std::string& target_name, runtime::Team team) {
   const loops::Target& target = loops::host_target(target_name);
   const int64_t tasks = int64_t{32} * team.size;
   const loops::Kernel kernel = multiply_add_loop(target, tasks);
-  const auto executable =
-      runtime::load({.kernels = codegen::generate(std::array{&kernel}, target, 1),
-                     .steps = {{.kernel = 0, .tasks = tasks}},
-                     .scratch_bytes = kernel.scratch_bytes});
+  const auto executable = runtime::load({.kernels = {codegen::generate(kernel, target)},
+                                         .steps = {{.kernel = 0, .tasks = tasks}},
+                                         .scratch_bytes = kernel.scratch_bytes});
   std::chrono::duration<double> best = std::chrono::hours(1);
   for (int i = 0; i < kTries; ++i) {
     const Clock::time_point start = Clock::now();

@@ -4,6 +4,7 @@
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
 #include "compiler/code_cache.h"
+#include "loops/identity.h"
 #include "runtime/runner.h"
 #include "schedule/memory.h"
 #include "schedule/schedule.h"
@@ -48,7 +49,7 @@ std::vector<const loops::Kernel*> add_steps(Steps steps, Locations locations,
   std::vector<const loops::Kernel*> kernels;
   std::unordered_map<std::string, size_t> numbers;
   for (const schedule::Step& step : steps) {
-    const auto [number, is_new] = numbers.try_emplace(loops::print(step.kernel), kernels.size());
+    const auto [number, is_new] = numbers.try_emplace(loops::identity(step.kernel), kernels.size());
     if (is_new) {
       kernels.push_back(&step.kernel);
       program.scratch_bytes = max(program.scratch_bytes, step.kernel.scratch_bytes);

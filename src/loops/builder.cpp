@@ -37,7 +37,7 @@ Block Builder::nested(const std::function<void()>& body) {
   return block;
 }
 
-// The sigil keeps these apart from the model's sizes, so that equal text means equal code.
+// The sigil keeps these apart from the model's sizes in the text.
 std::string Builder::fresh_name(std::string_view prefix) {
   return fmt::format("@{}{}", prefix, names_++);
 }

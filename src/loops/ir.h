@@ -162,7 +162,7 @@ struct Kernel {
   Block body;
 };
 
-/// Two kernels of one model with the same text compile to the same code.
+/// For people. It leaves things out, so kernels are compared by `identity`.
 std::string print(const Kernel& kernel);
 
 /// Checks that every id and symbol is in scope where it is used, and that the types agree. Throws

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler/build_id.h"
 #include "loops/target.h"
 #include "python/bindings.h"
 
@@ -74,6 +75,7 @@ runtime::Team current_team(int threads) {
 void bind_options(nb::module_& module) {
   bind_precision(module);
   bind_targets(module);
+  module.def("build_id", compiler::build_id);
   nb::enum_<compiler::Backend>(module, "Backend")
       .value("cpu", compiler::Backend::Cpu)
       .value("interpreter", compiler::Backend::Interpreter);

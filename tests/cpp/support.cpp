@@ -5,11 +5,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "interpreter/interpreter.h"
 
 namespace afterglow::test {
 namespace {
+
+/// Shared by all tests, so that a weak key would show.
+constexpr const char* kCodeCache = AFTERGLOW_TEST_CACHE;
+
+/// The C API finds it in the environment.
+const int kIsSet = setenv("AFTERGLOW_CACHE", kCodeCache, 1);  // NOLINT(concurrency-mt-unsafe)
 
 Array fenced(DType dtype, const Ints& shape) {
   const int64_t page = sysconf(_SC_PAGESIZE);
@@ -70,7 +77,7 @@ std::vector<Array> random_inputs(const graph::Graph& graph, const Ints& size_val
 }
 
 compiler::Compiled compile(const std::string& text, const std::string& target) {
-  return compiler::compile(graph::parse(text), {.target = target});
+  return compiler::compile(graph::parse(text), {.target = target, .cache_folder = kCodeCache});
 }
 
 std::vector<Array> run(const runtime::Executable& executable, const std::vector<Array>& inputs,

@@ -1,3 +1,4 @@
+import os
 import sys
 from collections import Counter
 
@@ -36,9 +37,13 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_code_from_earlier_runs():
+def _one_code_cache(tmp_path_factory):
+    """On, as users have it, and shared by all tests and workers, so that a weak key would show."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AFTERGLOW_CACHE", "off")
+        patch.setenv("AFTERGLOW_CACHE", str(folder / "code"))
         yield
 
 
