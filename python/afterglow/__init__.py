@@ -25,10 +25,11 @@ from afterglow._explain import Explanation, Kernel, Layer
 from afterglow._loading import load
 from afterglow._model import CompiledModel
 from afterglow._profile import KernelTime, Profile
+from afterglow._verification import RouteResult, Verification
 
 if _typing.TYPE_CHECKING:
     from afterglow._compile import compile
-    from afterglow._verify import RouteResult, Verification, verify
+    from afterglow._verify import verify
 
 __version__ = _version("torch-afterglow")
 
@@ -58,8 +59,6 @@ __all__ = [
 _NEED_PYTORCH = {
     "compile": "_compile",
     "verify": "_verify",
-    "RouteResult": "_verify",
-    "Verification": "_verify",
 }
 
 

@@ -103,15 +103,18 @@ def _with_items(nodes: list[fx.Node], count: int) -> list[fx.Node]:
     return taken + [n for n in nodes[count:] if _nodes.is_item(n) and n.args[0] in within]
 
 
-def first_wrong(trials: Trials, program: Program, route: Route) -> fx.Node | None:
-    """Bisects over beginnings of the program, so that a fault which needs fusion still shows."""
+def first_wrong(
+    trials: Trials, program: Program, route: Route, reference: Route | None = None
+) -> fx.Node | None:
+    """Bisects over beginnings of the program, so that a fault which needs fusion still shows.
+    By default the reference is PyTorch."""
     nodes = _operators(program)
 
     def is_wrong(count: int) -> bool:
         taken = _with_items(nodes, count)
         start = _excerpt(program, program.placeholders, taken, _alive_after(taken))
         return not trials.compare(
-            trials.run_program(start, route), trials.run_program(start, None)
+            trials.run_program(start, route), trials.run_program(start, reference)
         )[1]
 
     position = bisect.bisect_left(range(1, len(nodes) + 1), True, key=is_wrong)

@@ -14,7 +14,6 @@ from torch.utils import _pytree as pytree
 from afterglow._aliases import Aliases
 from afterglow._options import Options
 from afterglow._partition import partition
-from afterglow._plan import Plan
 from afterglow._program import Program
 
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
@@ -25,6 +24,9 @@ _USUAL_TOLERANCE = 1e-4
 class Route:
     options: Options
     spreads_inputs: bool = False
+
+    def copy_input(self, value: Any) -> Any:
+        return spread(value) if self.spreads_inputs else _copy(value)
 
 
 def _copy(value: Any) -> Any:
@@ -56,15 +58,23 @@ def error_of(actual: Any, expected: Any) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def usual_tolerance(value: Any) -> float:
+    return _TOLERANCES.get(getattr(value, "dtype", torch.float32), _USUAL_TOLERANCE)
+
+
 class Trials:
-    def __init__(self, program: Program, arguments: Sequence[Any], tolerance: float | None) -> None:
+    def __init__(
+        self, program: Program, arguments: Sequence[Any], tolerance: float | None, slack: float = 0
+    ) -> None:
+        """Without a tolerance, each result has its dtype's, or `slack` if that is more."""
+        self._slack = slack
         self._arguments = arguments
         self._tolerance = tolerance
         attributes = program.attributes
         self._state = [attributes[str(node.target)] for node in Aliases(program).state]
 
     def for_other(self, program: Program, arguments: Sequence[Any]) -> Trials:
-        return Trials(program, arguments, self._tolerance)
+        return Trials(program, arguments, self._tolerance, self._slack)
 
     def run(self, function: Callable[..., Any], copy: Callable[[Any], Any] = _copy) -> list[Any]:
         """The results, and then the arguments and the model's state as the call leaves them."""
@@ -72,6 +82,10 @@ class Trials:
         with self._undone():
             results = function(*arguments)
             return [_copy(x) for x in pytree.tree_leaves([results, arguments, self._state])]
+
+    def without_state(self, outcome: list[Any]) -> list[Any]:
+        """Of what `run` has returned."""
+        return outcome[: len(outcome) - len(self._state)]
 
     def results_for(
         self, function: Callable[..., list[Any]], arguments: Sequence[Any]
@@ -89,19 +103,19 @@ class Trials:
                 for tensor, value in zip(self._state, before, strict=True):
                     tensor.copy_(value)
 
-    def run_program(
-        self, program: Program, route: Route | None, plan: Plan | None = None
-    ) -> list[Any]:
-        """Without a route, in PyTorch. `plan` is the route's, if that is already compiled."""
+    def run_program(self, program: Program, route: Route | None) -> list[Any]:
+        """Without a route, in PyTorch."""
         if route is None:
             return self.run(program.as_module())
-        plan = plan or partition(program, route.options).plan
-        return self.run(plan.run, spread if route.spreads_inputs else _copy)
+        return self.run(partition(program, route.options).plan.run, route.copy_input)
 
     def tolerance_for(self, value: Any) -> float:
         if self._tolerance is not None:
             return self._tolerance
-        return _TOLERANCES.get(getattr(value, "dtype", torch.float32), _USUAL_TOLERANCE)
+        return max(usual_tolerance(value), self._slack)
+
+    def largest_tolerance(self, values: Sequence[Any]) -> float:
+        return max(map(self.tolerance_for, values), default=0.0)
 
     def compare(self, actual: Sequence[Any], expected: Sequence[Any]) -> tuple[float, bool]:
         """The largest error, and whether all are small enough."""

@@ -17,8 +17,8 @@ from afterglow._arguments import Signature, TensorLeaf
 from afterglow._capture import parameters_of
 from afterglow._cli.inputs import Arguments, UsageError, read_arrays
 from afterglow._errors import Error
-from afterglow._trials import error_of
-from afterglow._verify import TOLERANCES
+from afterglow._trials import error_of, usual_tolerance
+from afterglow._verification import INTERPRETER, slack_against_interpreter
 
 
 class PyTorchFile:
@@ -99,8 +99,12 @@ def compare_backends(
         )
         return function._plan.run(*function._flatten((), kwargs))
 
-    explanation = model.explain()
-    error = max(map(error_of, results(model), results(reference)), default=0.0)
-    allowed = TOLERANCES.get(explanation.precision, 1e-4) if tolerance is None else tolerance
-    route = afterglow.RouteResult("cpu against the interpreter", error, error <= allowed)
-    return afterglow.Verification((route,), layers=explanation.layers, reference="the interpreter")
+    explanation, expected = model.explain(), results(reference)
+    error = max(map(error_of, results(model), expected), default=0.0)
+    if tolerance is None:
+        slack = slack_against_interpreter(explanation.precision, explanation.error)
+        tolerance = max([slack, *map(usual_tolerance, expected)])
+    route = afterglow.RouteResult(
+        "cpu against the interpreter", error, error <= tolerance, tolerance, INTERPRETER
+    )
+    return afterglow.Verification((route,), layers=explanation.layers, reference=INTERPRETER)
