@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/real.h"
 
 namespace afterglow {
 namespace {
@@ -58,6 +59,7 @@ std::strong_ordering atom_order(const AtomRef& a, const AtomRef& b) {
   if (const auto order = std::tie(a->age, a->kind) <=> std::tie(b->age, b->kind); order != 0) {
     return order;
   }
+  if (a->kind == Atom::Kind::Truncated) return structural_order(*a->real, *b->real);
   const auto order = structural_order(a->lhs, b->lhs);
   return order != 0 ? order : structural_order(a->rhs, b->rhs);
 }
@@ -69,13 +71,9 @@ std::strong_ordering factor_order(const Factors& a, const Factors& b) {
                                                 atom_order);
 }
 
-uint64_t age_of(const Expr& expr) {
-  return expr.is_constant() ? 0 : expr.terms().back().factors.back()->age;
-}
-
 Expr make_atom(Atom::Kind kind, const Expr& lhs, const Expr& rhs, Range range) {
   return Expr(std::make_shared<const Atom>(Atom{.kind = kind,
-                                                .age = std::max(age_of(lhs), age_of(rhs)),
+                                                .age = std::max(lhs.age(), rhs.age()),
                                                 .range = range,
                                                 .lhs = lhs,
                                                 .rhs = rhs}));
@@ -90,12 +88,28 @@ Expr make_symbol(std::string name, Range range, std::optional<Expr> extent) {
                                                 .extent = std::move(extent)}));
 }
 
-/// Makes an atom of `kind` again from new operands, simplifying it.
-Expr combine(Atom::Kind kind, const Expr& lhs, const Expr& rhs) {
-  switch (kind) {
-    case Atom::Kind::FloorDiv: return lhs / rhs;
-    case Atom::Kind::Min: return min(lhs, rhs);
-    case Atom::Kind::Max: return max(lhs, rhs);
+/// Min and Max take their operands in one order, so that equal ones compare equal.
+Expr make_extreme(Atom::Kind kind, const Expr& a, const Expr& b, Range range) {
+  const bool swaps = a.age() != b.age() ? a.age() < b.age() : structural_order(a, b) > 0;
+  return swaps ? make_atom(kind, b, a, range) : make_atom(kind, a, b, range);
+}
+
+std::vector<Expr> operands_of(const Atom& atom) {
+  return atom.kind == Atom::Kind::Truncated ? atom.real->integers()
+                                            : std::vector{atom.lhs, atom.rhs};
+}
+
+/// Makes an atom again from changed operands, simplifying it.
+template <typename Change>
+Expr with_operands(const Atom& atom, const Change& change) {
+  switch (atom.kind) {
+    case Atom::Kind::FloorDiv: {
+      const Expr divisor = change(atom.rhs);
+      return change(atom.lhs) / (divisor.is_constant() ? max(divisor, 1) : divisor);
+    }
+    case Atom::Kind::Min: return min(change(atom.lhs), change(atom.rhs));
+    case Atom::Kind::Max: return max(change(atom.lhs), change(atom.rhs));
+    case Atom::Kind::Truncated: return truncate(atom.real->with_integers(change));
     case Atom::Kind::Symbol: break;
   }
   unreachable();
@@ -145,7 +159,8 @@ Expr divide_by_constant(const Expr& a, int64_t divisor) {
   // (x / c + k) / d is (x + k * c) / (c * d).
   if (const Term& term = rest.terms().front();
       rest.terms().size() == 1 && term.coefficient == 1 && term.factors.size() == 1) {
-    if (const Atom& inner = *term.factors.front(); inner.kind == Atom::Kind::FloorDiv) {
+    if (const Atom& inner = *term.factors.front();
+        inner.kind == Atom::Kind::FloorDiv && inner.rhs.range().low > 0) {
       return quotient + (inner.lhs + inner.rhs * rest.constant_term()) / (inner.rhs * divisor);
     }
   }
@@ -190,6 +205,37 @@ Expr symbolic_bound(const Term& term) {
   return product;
 }
 
+/// Whether `excess` is never positive. A minimum or a maximum is taken apart into its two cases, up
+/// to `splits` times.
+bool never_positive(const Expr& excess, int splits) {
+  const Range range = excess.range();
+  if (range.high <= 0 || range.low > 0) return range.high <= 0;
+  Expr bound = excess.constant_term();
+  for (const Term& term : excess.terms()) bound += symbolic_bound(term);
+  if (bound.range().high <= 0) return true;
+  if (splits == 0) return false;
+
+  const auto is_extreme = [](const Term& term) {
+    const Atom::Kind kind = term.factors[0]->kind;
+    return term.factors.size() == 1 && (kind == Atom::Kind::Min || kind == Atom::Kind::Max);
+  };
+  // A term that takes the larger of its cases needs both proved, which loses nothing, so it is
+  // first.
+  const auto takes_larger = [&](const Term& term) {
+    return is_extreme(term) && (term.factors[0]->kind == Atom::Kind::Max) == (term.coefficient > 0);
+  };
+  auto term = std::ranges::find_if(excess.terms(), takes_larger);
+  const bool needs_both = term != excess.terms().end();
+  if (!needs_both) term = std::ranges::find_if(excess.terms(), is_extreme);
+  if (term == excess.terms().end()) return false;
+  const auto holds_for = [&](const Expr& operand) {
+    return never_positive(excess - Expr(*term) + operand * term->coefficient, splits - 1);
+  };
+  const Atom& atom = *term->factors[0];
+  return needs_both ? holds_for(atom.lhs) && holds_for(atom.rhs)
+                    : holds_for(atom.lhs) || holds_for(atom.rhs);
+}
+
 std::string atom_text(const Atom& atom) {
   const auto grouped = [](const Expr& e) {
     return e.is_constant() || e.as_symbol() != nullptr ? to_string(e) : fmt::format("({})", e);
@@ -199,6 +245,7 @@ std::string atom_text(const Atom& atom) {
     case Atom::Kind::FloorDiv: return fmt::format("({}/{})", grouped(atom.lhs), grouped(atom.rhs));
     case Atom::Kind::Min: return fmt::format("min({}, {})", atom.lhs, atom.rhs);
     case Atom::Kind::Max: return fmt::format("max({}, {})", atom.lhs, atom.rhs);
+    case Atom::Kind::Truncated: return fmt::format("int({})", *atom.real);
   }
   unreachable();
 }
@@ -258,11 +305,30 @@ Range Expr::range() const {
   return sum;
 }
 
+uint64_t Expr::age() const { return is_constant() ? 0 : terms().back().factors.back()->age; }
+
+std::vector<Expr> Expr::symbols() const {
+  std::vector<Expr> found;
+  for (const Term& term : terms()) {
+    for (const AtomRef& atom : term.factors) {
+      if (atom->kind == Atom::Kind::Symbol) found.emplace_back(atom);
+      for (const Expr& operand : operands_of(*atom))
+        std::ranges::copy(operand.symbols(), std::back_inserter(found));
+    }
+  }
+  std::ranges::sort(found, {}, &Expr::age);
+  found.erase(std::ranges::unique(found).begin(), found.end());
+  return found;
+}
+
 bool Expr::mentions(const std::function<bool(const Atom&)>& is_wanted_symbol) const {
   return std::ranges::any_of(terms(), [&](const Term& term) {
     return std::ranges::any_of(term.factors, [&](const AtomRef& atom) {
       if (atom->kind == Atom::Kind::Symbol) return is_wanted_symbol(*atom);
-      return atom->lhs.mentions(is_wanted_symbol) || atom->rhs.mentions(is_wanted_symbol);
+      const auto has_it = [&](const Expr& operand) { return operand.mentions(is_wanted_symbol); };
+      if (atom->kind == Atom::Kind::Truncated)
+        return std::ranges::any_of(atom->real->integers(), has_it);
+      return has_it(atom->lhs) || has_it(atom->rhs);
     });
   });
 }
@@ -292,8 +358,8 @@ Expr Expr::substitute(const Expr& symbol, const Expr& replacement) const {
       if (atom->kind == Atom::Kind::Symbol) {
         product *= atom.get() == symbol.as_symbol() ? replacement : Expr(atom);
       } else {
-        product *= combine(atom->kind, atom->lhs.substitute(symbol, replacement),
-                           atom->rhs.substitute(symbol, replacement));
+        product *= with_operands(
+            *atom, [&](const Expr& operand) { return operand.substitute(symbol, replacement); });
       }
     }
     sum += product;
@@ -311,14 +377,15 @@ Expr Expr::substitute(std::span<const Expr> symbols, std::span<const Expr> repla
 }
 
 int64_t Expr::evaluate(const std::function<int64_t(const Atom&)>& value_of_symbol) const {
+  const auto value_of = [&](const Expr& operand) -> Expr {
+    return operand.evaluate(value_of_symbol);
+  };
   int64_t sum = constant_;
   for (const Term& term : terms()) {
     int64_t product = term.coefficient;
     for (const AtomRef& atom : term.factors) {
-      const Expr factor = atom->kind == Atom::Kind::Symbol
-                              ? value_of_symbol(*atom)
-                              : combine(atom->kind, atom->lhs.evaluate(value_of_symbol),
-                                        atom->rhs.evaluate(value_of_symbol));
+      const Expr factor = atom->kind == Atom::Kind::Symbol ? value_of_symbol(*atom)
+                                                           : with_operands(*atom, value_of);
       product = checked_mul(product, factor.constant_);
     }
     sum = checked_add(sum, product);
@@ -403,7 +470,7 @@ Expr min(const Expr& a, const Expr& b) {
   if (always_le(b, a)) return b;
   const Range x = a.range();
   const Range y = b.range();
-  return make_atom(Atom::Kind::Min, a, b, {std::min(x.low, y.low), std::min(x.high, y.high)});
+  return make_extreme(Atom::Kind::Min, a, b, {std::min(x.low, y.low), std::min(x.high, y.high)});
 }
 
 Expr max(const Expr& a, const Expr& b) {
@@ -411,16 +478,13 @@ Expr max(const Expr& a, const Expr& b) {
   if (always_le(a, b)) return b;
   const Range x = a.range();
   const Range y = b.range();
-  return make_atom(Atom::Kind::Max, a, b, {std::max(x.low, y.low), std::max(x.high, y.high)});
+  return make_extreme(Atom::Kind::Max, a, b, {std::max(x.low, y.low), std::max(x.high, y.high)});
 }
 
 bool always_le(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return a.value() <= b.value();
-  const Expr excess = a - b;
-  if (excess.range().high <= 0) return true;
-  Expr bound = excess.constant_term();
-  for (const Term& term : excess.terms()) bound += symbolic_bound(term);
-  return bound.range().high <= 0;
+  constexpr int kMostSplits = 3;
+  return never_positive(a - b, kMostSplits);
 }
 
 int64_t estimate(const Expr& expr) {

@@ -23,6 +23,7 @@ struct Range {
   int64_t high = kInfinity;
 };
 
+class Real;
 struct Atom;
 using AtomRef = std::shared_ptr<const Atom>;
 
@@ -52,6 +53,10 @@ class Expr {
   /// Terms of older symbols come first, so that partial sums are invariant in inner loops.
   std::span<const Term> terms() const;
   Range range() const;
+  /// That of its newest symbol.
+  uint64_t age() const;
+  /// Each once, from the oldest.
+  std::vector<Expr> symbols() const;
 
   bool mentions(const std::function<bool(const Atom&)>& is_wanted_symbol) const;
   bool mentions(const Expr& symbol) const;
@@ -75,7 +80,7 @@ class Expr {
 };
 
 struct Atom {
-  enum class Kind : uint8_t { Symbol, FloorDiv, Min, Max };
+  enum class Kind : uint8_t { Symbol, FloorDiv, Min, Max, Truncated };
 
   Kind kind;
   uint64_t age;  // of the newest symbol inside; identifies a symbol
@@ -83,7 +88,8 @@ struct Atom {
   std::string name;
   Expr lhs;
   Expr rhs;
-  std::optional<Expr> extent;  // a counter's, when it is not a constant
+  std::optional<Expr> extent;        // a counter's, when it is not a constant
+  std::shared_ptr<const Real> real;  // what is truncated
 };
 
 inline Expr operator-(const Expr& a) { return a * -1; }
@@ -91,7 +97,8 @@ inline Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
 inline Expr& operator+=(Expr& a, const Expr& b) { return a = a + b; }
 inline Expr& operator*=(Expr& a, const Expr& b) { return a = a * b; }
 
-/// Rounds down. The divisor must be positive.
+/// Rounds down. The divisor must be positive wherever the result is used. Elsewhere, as in the
+/// addresses of an empty tensor, the result is some number in its range.
 Expr operator/(const Expr& a, const Expr& b);
 inline Expr operator%(const Expr& a, const Expr& b) { return a - b * (a / b); }
 inline Expr ceil_div(const Expr& a, const Expr& b) { return (a + b - 1) / b; }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/real.h"
 #include "codegen/arithmetic.h"
 #include "codegen/dot.h"
 
@@ -240,6 +241,7 @@ class Translator {
 
   Value* evaluate(const Atom& atom) {
     if (atom.kind == Atom::Kind::Symbol) return symbols_.at(&atom);
+    if (atom.kind == Atom::Kind::Truncated) return truncated(evaluate(*atom.real));
     Value* a = evaluate(atom.lhs);
     Value* b = evaluate(atom.rhs);
     if (atom.kind != Atom::Kind::FloorDiv) {
@@ -250,6 +252,23 @@ class Translator {
     if (always_le(0, atom.lhs)) return ir_.CreateUDiv(a, b);
     Value* sign = ir_.CreateAShr(a, 63);  // floor(a / b) is ~(~a / b) for negative a
     return ir_.CreateXor(ir_.CreateUDiv(ir_.CreateXor(a, sign), b), sign);
+  }
+
+  /// Formulas depend on a call's sizes alone, and so on no lane.
+  Value* evaluate(const Real& real) {
+    if (const std::optional<double> number = real.number())
+      return literal(context_, DType::F64, *number);
+    if (const Expr* integer = real.integer())
+      return ir_.CreateSIToFP(evaluate(*integer), ir_.getDoubleTy());
+    std::vector<Value*> operands;
+    for (const Real& operand : real.operands()) operands.push_back(evaluate(operand));
+    return apply(ir_, real.fn(), DType::F64, operands);
+  }
+
+  Value* truncated(Value* real) {
+    Value* whole = ir_.CreateIntrinsic(ir_.getInt64Ty(), llvm::Intrinsic::fptosi_sat, {real});
+    return combine(Fn::Max, combine(Fn::Min, whole, ir_.getInt64(Range::kInfinity)),
+                   ir_.getInt64(-Range::kInfinity));
   }
 
   Value* combine(Fn fn, Value* a, Value* b) {

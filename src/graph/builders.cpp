@@ -32,6 +32,14 @@ Value size_value(Graph& graph, DType dtype, const Expr& size) {
   return convert(reshape(iota(graph, 1, size), {}), dtype);
 }
 
+Value real_value(Graph& graph, const Real& real) {
+  if (const std::optional<double> number = real.number()) return scalar(graph, DType::F64, *number);
+  if (const Expr* integer = real.integer()) return size_value(graph, DType::F64, *integer);
+  std::vector<Operand> operands;
+  for (const Real& operand : real.operands()) operands.emplace_back(real_value(graph, operand));
+  return map(real.fn(), operands);
+}
+
 Value map(Fn fn, const std::vector<Operand>& operands) {
   Value typical;  // the last, because a select's first is its condition
   int64_t rank = 0;

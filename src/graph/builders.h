@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/operand.h"
+#include "base/real.h"
 #include "graph/graph.h"
 
 namespace afterglow::graph {
@@ -25,6 +26,8 @@ Value iota(Graph& graph, const Expr& length, const Expr& start = 0);
 Value coordinates(Graph& graph, const Shape& shape, int64_t axis);
 /// A size as a tensor of rank 0.
 Value size_value(Graph& graph, DType dtype, const Expr& size);
+/// A formula of sizes as a float64 tensor of rank 0.
+Value real_value(Graph& graph, const Real& real);
 
 using Operand = OperandOf<Value>;
 

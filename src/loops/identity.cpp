@@ -7,6 +7,8 @@
 #include <ranges>
 #include <type_traits>
 
+#include "base/real.h"
+
 namespace afterglow::loops {
 namespace {
 
@@ -83,7 +85,7 @@ class Encoder {
 
   /// Ages depend on what the process did before, so symbols are numbered as they appear.
   void put(const AtomRef& atom) {
-    [[maybe_unused]] const auto& [kind, age, range, name, lhs, rhs, extent] = *atom;
+    [[maybe_unused]] const auto& [kind, age, range, name, lhs, rhs, extent, real] = *atom;
     put(kind);
     if (kind == Atom::Kind::Symbol) {
       const auto [entry, is_new] = numbers_.try_emplace(age, numbers_.size());
@@ -92,6 +94,12 @@ class Encoder {
     }
     put_all(range, lhs, rhs, extent.has_value());
     if (extent) put(*extent);
+    if (real) put(*real);
+  }
+
+  void put(const Real& real) {
+    put_all(real.fn(), real.operands(), std::bit_cast<int64_t>(real.number().value_or(0)),
+            real.integer() == nullptr ? Expr() : *real.integer());
   }
 
   /// LEB128, since most numbers are small.
