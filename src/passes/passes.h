@@ -42,6 +42,10 @@ void match_quantized_products(graph::Graph& graph);
 /// this changes values. Needs the graph as imported.
 void round_to_half(graph::Graph& graph, bool saturate, bool spare_biases);
 
+/// Whether the first half of the outputs provably has the values of the second, but for the signs
+/// of zeros. False means "could not tell".
+bool has_equal_halves(graph::Graph graph);
+
 /// What packing leaves to the target.
 struct Packer {
   /// How many of a product's columns one panel holds.
