@@ -66,15 +66,73 @@ class Target:
     has_byte_dot: bool
     has_bfloat16_dot: bool
 
+#: Stands for the end of a range that has none.
+UNBOUNDED: int
+
 class Size:
     """An integer that may depend on symbols."""
 
     def __init__(self, value: int, /) -> None: ...
+    @staticmethod
+    def symbol(name: str, low: int, high: int, /) -> Size: ...
     def __add__(self, other: Size | int, /) -> Size: ...
+    def __sub__(self, other: Size | int, /) -> Size: ...
     def __mul__(self, other: Size | int, /) -> Size: ...
     def __floordiv__(self, other: Size | int, /) -> Size: ...
+    def is_spelled_as(self, other: Size | int, /) -> bool: ...
     def min(self, other: Size | int, /) -> Size: ...
     def max(self, other: Size | int, /) -> Size: ...
+    def at_least(self, other: Size | int, /) -> Condition: ...
+    def same(self, other: Size | int, /) -> Condition: ...
+    def different(self, other: Size | int, /) -> Condition: ...
+
+class Real:
+    """A floating-point formula of sizes."""
+
+    def __init__(self, number: float, /) -> None: ...
+    @staticmethod
+    def of(integer: Size, /) -> Real: ...
+    @staticmethod
+    def apply(function: str, operands: list[Real], /) -> Real: ...
+    def truncated(self) -> Size: ...
+
+class Condition:
+    """It holds for the sizes at which its margin is not negative."""
+
+    margin: Size
+    text: str
+    #: False may also mean that it could not be proved.
+    always_holds: bool
+    never_holds: bool
+    #: 1 where it holds, and else 0.
+    indicator: Size
+    def __init__(self, margin: Size, text: str, /) -> None: ...
+    def __and__(self, other: Condition, /) -> Condition: ...
+    def __or__(self, other: Condition, /) -> Condition: ...
+
+class AllowedSizes:
+    name: str
+    low: int
+    high: int
+    holes: list[tuple[int, int]]
+
+class SizeLimits:
+    sizes: list[AllowedSizes]
+    #: Those that ranges and holes cannot say.
+    conditions: list[str]
+    @staticmethod
+    def of_model(model: Model, /) -> SizeLimits: ...
+
+class Signature:
+    """The runtime's check of a call's sizes."""
+
+    #: The symbols that cannot be read off the inputs.
+    given_sizes: list[Size]
+    def __init__(self, sizes: list[Size], conditions: list[Condition], /) -> None: ...
+    def add_input(self, name: str, dtype: DType, shape: list[int | Size], /) -> None: ...
+    def check(self, inputs: list[torch.Tensor], given_sizes: list[int], /) -> None:
+        """Raises InputError."""
+    def limits(self) -> SizeLimits: ...
 
 class Tensor:
     """A tensor of the program being imported. It must not outlive its Importer."""
@@ -87,10 +145,11 @@ class Tensor:
     def view_or_copy(self, contents: Tensor, /) -> Tensor:
         """A tensor that holds `contents`, and may or may not share this one's memory."""
 
-class Graph:
-    sizes: list[Size]
+class Graph: ...
 
 class Imported:
+    def has_equal_halves(self) -> bool:
+        """Whether the first half of the results provably equals the second. Uses the graph up."""
     @property
     def write_backs(self) -> list[tuple[int, int]]:
         """Pairs of an input and the output to copy into it."""
@@ -99,8 +158,10 @@ class Imported:
         """For each result, whether it is an input or else an output, and which."""
 
 class Importer:
+    #: What the calls so far ask of the sizes.
+    conditions: list[Condition]
+    condition_count: int
     def __init__(self, default_float: DType, /) -> None: ...
-    def size(self, name: str, low: int, high: int, /) -> Size: ...
     def input(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor: ...
     def changing_weight(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor:
         """An input that seldom changes."""
@@ -110,11 +171,9 @@ class Importer:
     def deferred_weight(
         self, dtype: DType, shape: list[int], load: Callable[[], torch.Tensor], /
     ) -> Tensor: ...
-    def require_sizes(self, margin: Size, /) -> None:
-        """Limits the sizes to those for which `margin` is not negative."""
-    def call_graph(
-        self, graph: Graph, inputs: list[Tensor], sizes: list[Size], /
-    ) -> list[Tensor]: ...
+    def add_condition(self, condition: Condition, /) -> None: ...
+    def remove_conditions_from(self, first: int, /) -> None: ...
+    def call_graph(self, graph: Graph, inputs: list[Tensor], /) -> list[Tensor]: ...
     def call(self, name: str, arguments: dict[str, Any], layer: str, source: str, /) -> Any: ...
     def finish(self, results: list[Tensor], /) -> Imported: ...
 

@@ -49,7 +49,13 @@ Expr Argument::size() const { return get<Expr>("an integer"); }
 Scalar Argument::scalar() const {
   if (is<bool>()) return std::get<bool>(held_);
   if (is<Expr>()) return integer();
+  require<UnsupportedError>(!is<Real>(), "a number that it takes varies from call to call");
   return get<double>("a number");
+}
+
+Real Argument::real() const {
+  if (is<Real>()) return std::get<Real>(held_);
+  return is<Expr>() ? Real(size()) : Real(number());
 }
 
 DType Argument::dtype() const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aten/tensor.h"
+#include "base/real.h"
 
 namespace afterglow::aten {
 
@@ -22,6 +23,9 @@ class Argument {
   Argument(Expr integer) : held_(std::move(integer)) {}
   template <std::same_as<double> Double>
   Argument(Double number) : held_(number) {}
+  /// A float that follows from sizes.
+  template <std::same_as<Real> Formula>
+  Argument(Formula real) : held_(std::move(real)) {}
   Argument(std::string text) : held_(std::move(text)) {}
   Argument(DType dtype) : held_(dtype) {}
   Argument(Tensor tensor) : held_(std::move(tensor)) {}
@@ -46,6 +50,8 @@ class Argument {
   /// Any bool, fixed integer or float.
   Scalar scalar() const;
   double number() const { return scalar().to_double(); }
+  /// Any number, whether or not it varies.
+  Real real() const;
   const std::string& text() const { return get<std::string>("a string"); }
   /// Also from the number that TorchScript gives a dtype.
   DType dtype() const;
@@ -67,7 +73,7 @@ class Argument {
   }
   [[noreturn]] static void wrong_kind(const char* expected);
 
-  std::variant<std::monostate, bool, Expr, double, std::string, DType, Tensor, List> held_;
+  std::variant<std::monostate, bool, Expr, double, Real, std::string, DType, Tensor, List> held_;
 };
 
 /// The dtype with this number in PyTorch's ScalarType, if it is one of ours, and the reverse.

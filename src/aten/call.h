@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "aten/conditions.h"
 #include "aten/importer.h"
 #include "base/error.h"
 #include "graph/builders.h"

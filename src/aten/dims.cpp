@@ -33,6 +33,9 @@ Value channels_last(Value x, int64_t spatial_rank) {
   require(x.rank() == spatial_rank + 1 || x.rank() == spatial_rank + 2,
           "expected an input of {} or {} dimensions, got shape {}", spatial_rank + 1,
           spatial_rank + 2, x.shape());
+  for (const Expr& size : trimmed(x.shape(), x.rank() - spatial_rank, 0)) {
+    if (!size.is_constant()) require_sizes(x.graph(), at_least(size, 1), "the image is empty");
+  }
   return move_axis(with_rank(x, spatial_rank + 2), 1, spatial_rank + 1);
 }
 
@@ -41,12 +44,13 @@ Value channels_first(Value y, Value original) {
   return original.rank() < y.rank() ? remove_axes(y, {0}) : y;
 }
 
-Expr window_count(const Expr& padded_size, int64_t window, int64_t step, int64_t dilation) {
+Expr window_count(Graph& graph, const Expr& padded_size, int64_t window, int64_t step,
+                  int64_t dilation) {
   require(window > 0 && step > 0 && dilation > 0,
           "the kernel size, stride and dilation must be positive");
   const Expr extent = Expr(window - 1) * dilation + 1;
-  require(!always_lt(padded_size, extent),
-          "a kernel of size {} does not fit a padded input of size {}", extent, padded_size);
+  require_sizes(graph, at_least(padded_size, extent),
+                "a kernel of size {} does not fit a padded input of size {}", extent, padded_size);
   return (padded_size - extent) / step + 1;
 }
 

@@ -24,6 +24,7 @@ Value channels_last(Value x, int64_t spatial_rank);
 Value channels_first(Value y, Value original);
 
 /// How many windows fit along an axis.
-Expr window_count(const Expr& padded_size, int64_t window, int64_t step, int64_t dilation);
+Expr window_count(Graph& graph, const Expr& padded_size, int64_t window, int64_t step,
+                  int64_t dilation);
 
 }  // namespace afterglow::aten

@@ -29,6 +29,24 @@ void check_placement(const Call& call) {
   require<UnsupportedError>(!layout || layout.size() == 0, "only strided tensors are supported");
 }
 
+void share_sizes(Graph& graph, const Argument& argument) {
+  if (argument.is<Expr>()) graph.share_sizes(argument.size());
+  if (argument.is<Real>()) {
+    for (const Expr& integer : argument.real().integers()) graph.share_sizes(integer);
+  }
+  if (argument.is<Argument::List>()) {
+    for (const Argument& item : argument.list()) share_sizes(graph, item);
+  }
+}
+
+/// Stated here, since the passes drop a tensor that nothing reads, and its error with it.
+void require_valid_sizes(Graph& graph, const Argument& result) {
+  if (!result.is<Tensor>()) return;
+  for (const Expr& size : result.value().shape()) {
+    if (size.range().low < 0) require_sizes(graph, at_least(size, 0), "a size is negative");
+  }
+}
+
 void write_result(const Tensor& target, Value result) {
   const TensorType type = target.value().type();
   require(can_cast(result.dtype(), type.dtype),
@@ -55,6 +73,7 @@ Argument dispatch(std::string_view name, const Call& call, bool has_out) {
   Argument result = definition(call);
   const Argument& target = in_place ? call[0] : call["out"];
   call.require_all_read();
+  require_valid_sizes(call.graph(), result);
   if (!target || !(in_place || has_out)) return result;
 
   // Only now, so that a call that is refused has changed nothing.
@@ -88,11 +107,11 @@ Tensor Importer::deferred_weight(const TensorType& type, Fetch fetch) {
                         : Tensor::weight(graph_.add_deferred(type, std::move(fetch)));
 }
 
-std::vector<Tensor> Importer::call(const Graph& callee, std::span<const Tensor> arguments,
-                                   const std::vector<Expr>& sizes) {
+std::vector<Tensor> Importer::call(const Graph& callee, std::span<const Tensor> arguments) {
   std::vector<Value> inputs;
-  for (const Tensor& argument : arguments) inputs.push_back(argument.value());
-  const std::vector<Value> outputs = graph::call(callee, graph_, inputs, sizes);
+  for (const Tensor& argument : arguments)
+    inputs.push_back(conformed(argument.value(), callee.inputs().at(inputs.size()).shape()));
+  const std::vector<Value> outputs = graph::call(callee, graph_, inputs);
   return {outputs.begin(), outputs.end()};
 }
 
@@ -101,6 +120,7 @@ Argument Importer::call(std::string_view name, std::span<const NamedArgument> ar
   origin.op = name;
   const auto shared = std::make_shared<const Origin>(std::move(origin));
   graph_.set_origin(shared);
+  for (const NamedArgument& argument : arguments) share_sizes(graph_, argument.value);
   try {
     // An earlier argument of that name is a forward pass's result, given to its backward.
     const bool has_out = !arguments.empty() && arguments.back().name == "out";

@@ -47,15 +47,16 @@ class Importer {
   Tensor changing_weight(std::string name, const TensorType& type);
   Tensor weight(Array data);
   Tensor deferred_weight(const TensorType& type, graph::Fetch fetch);
-  /// An integer that is known only at run time.
-  Expr size(std::string name, Range range) { return graph_.add_size(std::move(name), range); }
 
-  /// Limits the sizes to those for which `margin` is not negative.
-  void require_sizes(const Expr& margin) { graph_.add_condition(margin); }
+  /// What the calls so far ask of the sizes. The symbols of any size that is passed in become the
+  /// graph's.
+  const std::vector<Condition>& conditions() const { return graph_.conditions(); }
+  void add_condition(Condition condition) { graph_.add_condition(std::move(condition)); }
+  /// For a front end that abandons some calls.
+  void remove_conditions_from(size_t first) { graph_.remove_conditions_from(first); }
 
-  /// Applies a graph that was imported earlier, with an expression for each of its sizes.
-  std::vector<Tensor> call(const graph::Graph& callee, std::span<const Tensor> arguments,
-                           const std::vector<Expr>& sizes);
+  /// Applies a graph that was imported earlier, with the same symbols.
+  std::vector<Tensor> call(const graph::Graph& callee, std::span<const Tensor> arguments);
   /// Applies the operator with this schema name, such as "aten::add_", to all of its schema's
   /// arguments in order. Several results come as a list, with None for any that is not computed.
   /// Throws UnsupportedError if we cannot compile this call, and Error if PyTorch would refuse it

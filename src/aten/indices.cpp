@@ -19,8 +19,11 @@ std::vector<Value> indices_along(Value x, int64_t along, Value index) {
   require(index.rank() == x.rank(), "the index must have as many dimensions as the input");
   std::vector<Value> indices;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    require(axis == along || !always_lt(x.size(axis), index.size(axis)),
-            "the index is larger than the input in dimension {}", axis);
+    if (axis != along) {
+      require_sizes(x.graph(),
+                    at_most(index.size(axis), x.size(axis)) | same(numel(index.shape()), 0),
+                    "the index is larger than the input in dimension {}", axis);
+    }
     indices.push_back(axis == along ? index : coordinates(x.graph(), index.shape(), axis));
   }
   return indices;

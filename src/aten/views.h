@@ -5,7 +5,7 @@
 
 namespace afterglow::aten {
 
-/// Equally spaced positions along one axis.
+/// Equally spaced positions along one axis. An empty one may start beyond its end.
 struct Span {
   int64_t axis;
   Expr start;

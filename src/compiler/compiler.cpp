@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "compiler/backends.h"
 #include "graph/verify.h"
@@ -67,10 +68,20 @@ runtime::Signature signature_of(const graph::Graph& graph) {
   for (const graph::Value input : graph.inputs())
     signature.inputs.push_back({input->name, input.type()});
   for (const graph::Value output : graph.outputs()) signature.outputs.push_back(output.type());
+
+  std::set<Expr, decltype([](const Expr& a, const Expr& b) { return structural_order(a, b) < 0; })>
+      known;
+  for (const Condition& condition : signature.conditions) known.insert(condition.margin);
+  const auto add = [&](const Condition& condition) {
+    if (!known.insert(condition.margin).second || always_holds(condition)) return;
+    signature.conditions.push_back(
+        {condition.margin, condition.text + " (or else the inputs are too small)"});
+  };
   for (const graph::Value node : graph.nodes()) {
-    for (const Expr& size : node.shape()) {
-      if (size.range().low < 0 && std::ranges::count(signature.extents, size) == 0)
-        signature.extents.push_back(size);
+    for (int64_t axis = 0; axis < node.rank(); ++axis) {
+      if (node.size(axis).range().low < 0) add(at_least(node.size(axis), 0));
+      if (node.is(graph::Op::Slice))
+        add(slice_fits(node->attributes, axis, node.operand(0).size(axis)));
     }
   }
   return signature;

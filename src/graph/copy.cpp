@@ -10,11 +10,24 @@
 namespace afterglow::graph {
 namespace {
 
-/// `sizes` replace those of `from`.
-std::vector<Value> copy_with(const Graph& from, const std::vector<Value>& wanted, Graph& into,
-                             const std::function<bool(Value)>& is_cut,
-                             const std::function<Value(Value)>& stand_in,
-                             const std::vector<Expr>& sizes) {
+std::unordered_map<Value, Value> paired(const std::vector<Value>& keys,
+                                        const std::vector<Value>& values) {
+  ensure(keys.size() == values.size(), "every input has a value");
+  std::unordered_map<Value, Value> pairs;
+  for (size_t i = 0; i < keys.size(); ++i) pairs.emplace(keys[i], values[i]);
+  return pairs;
+}
+
+void copy_sizes(const Graph& from, Graph& into) {
+  for (const Expr& size : from.sizes()) into.share_sizes(size);
+  for (const Condition& condition : from.conditions()) into.add_condition(condition);
+}
+
+}  // namespace
+
+std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wanted, Graph& into,
+                              const std::function<bool(Value)>& is_cut,
+                              const std::function<Value(Value)>& stand_in) {
   const auto is_replaced = [&](Value node) {
     return node.is(Op::Input) || (is_cut && is_cut(node));
   };
@@ -30,16 +43,11 @@ std::vector<Value> copy_with(const Graph& from, const std::vector<Value>& wanted
     for (Value& value : values) value = copies.at(value);
     return values;
   };
-  const auto resize = [&](Expr& expr) { expr = expr.substitute(from.sizes(), sizes); };
   const auto copy = [&](Value node) {
     if (is_replaced(node)) return stand_in(node);
     if (node.is(Op::Constant)) return into.add_constant(node->data);
     if (node.is(Op::Deferred)) return into.add_deferred(node.type(), node->fetch);
-    Attributes attributes = node->attributes;
-    std::ranges::for_each(attributes.shape, resize);
-    std::ranges::for_each(attributes.starts, resize);
-    resize(attributes.columns);
-    return into.add(node->op, copies_of(node->operands), std::move(attributes));
+    return into.add(node->op, copies_of(node->operands), node->attributes);
   };
   for (const Value node : nodes) {
     if (!needed.contains(node)) continue;
@@ -49,36 +57,17 @@ std::vector<Value> copy_with(const Graph& from, const std::vector<Value>& wanted
   return copies_of(wanted);
 }
 
-std::unordered_map<Value, Value> paired(const std::vector<Value>& keys,
-                                        const std::vector<Value>& values) {
-  ensure(keys.size() == values.size(), "every input has a value");
-  std::unordered_map<Value, Value> pairs;
-  for (size_t i = 0; i < keys.size(); ++i) pairs.emplace(keys[i], values[i]);
-  return pairs;
-}
-
-}  // namespace
-
-std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wanted, Graph& into,
-                              const std::function<bool(Value)>& is_cut,
-                              const std::function<Value(Value)>& stand_in) {
-  return copy_with(from, wanted, into, is_cut, stand_in, from.sizes());
-}
-
-std::vector<Value> call(const Graph& callee, Graph& into, const std::vector<Value>& inputs,
-                        const std::vector<Expr>& sizes) {
+std::vector<Value> call(const Graph& callee, Graph& into, const std::vector<Value>& inputs) {
   const auto given = paired(callee.inputs(), inputs);
-  for (const Expr& margin : callee.conditions())
-    into.add_condition(margin.substitute(callee.sizes(), sizes));
-  return copy_with(
-      callee, callee.outputs(), into, {}, [&](Value input) { return given.at(input); }, sizes);
+  copy_sizes(callee, into);
+  return copy_nodes(callee, callee.outputs(), into, {},
+                    [&](Value input) { return given.at(input); });
 }
 
 Graph clone(const Graph& graph, const std::function<bool(Value)>& is_cut,
             const std::function<Value(Graph&, Value)>& stand_in) {
   Graph result;
-  for (const Expr& size : graph.sizes()) result.share_size(size);
-  for (const Expr& margin : graph.conditions()) result.add_condition(margin);
+  copy_sizes(graph, result);
   std::vector<Value> inputs;
   for (const Value input : graph.inputs()) {
     const auto add = input->known == Known::WithWeights ? &Graph::add_weight : &Graph::add_input;

@@ -48,7 +48,21 @@ Expr Graph::add_size(std::string name, Range range) {
   return sizes_.emplace_back(Expr::symbol(std::move(name), range));
 }
 
+void Graph::share_sizes(const Expr& size) {
+  for (const Expr& symbol : size.symbols()) {
+    if (std::ranges::count(sizes_, symbol) == 0) sizes_.push_back(symbol);
+  }
+}
+
+void Graph::add_condition(Condition condition) {
+  const auto is_known = std::ranges::count(conditions_, condition.margin, &Condition::margin) > 0;
+  if (is_known || always_holds(condition)) return;
+  share_sizes(condition.margin);
+  conditions_.push_back(std::move(condition));
+}
+
 Value Graph::add_input(std::string name, const TensorType& type) {
+  for (const Expr& size : type.shape) share_sizes(size);
   const Value input = add(Op::Input, {}, {.dtype = type.dtype, .shape = type.shape});
   input.node_->name = std::move(name);
   return inputs_.emplace_back(input);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/array.h"
+#include "base/condition.h"
 #include "graph/op.h"
 
 namespace afterglow::graph {
@@ -123,10 +124,11 @@ class Graph {
 
   /// Declares an integer that is known only at run time, such as a dimension.
   Expr add_size(std::string name, Range range);
-  /// Declares another graph's size here too.
-  void share_size(const Expr& size) { sizes_.push_back(size); }
-  /// Limits the graph to the sizes for which `margin` is not negative.
-  void add_condition(const Expr& margin) { conditions_.push_back(margin); }
+  /// Declares the symbols in `size` that are new here. Graphs may have symbols in common.
+  void share_sizes(const Expr& size);
+  /// Limits the sizes for which the graph holds. Drops what is proved, or is there already.
+  void add_condition(Condition condition);
+  void remove_conditions_from(size_t first) { conditions_.resize(first); }
   Value add_input(std::string name, const TensorType& type);
   /// An input that seldom changes, so that work on it alone is worth keeping between calls.
   Value add_weight(std::string name, const TensorType& type);
@@ -141,8 +143,9 @@ class Graph {
   /// New nodes get this origin.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
 
+  const Origin& origin() const { return *origin_; }
   const std::vector<Expr>& sizes() const { return sizes_; }
-  const std::vector<Expr>& conditions() const { return conditions_; }
+  const std::vector<Condition>& conditions() const { return conditions_; }
   const std::vector<Value>& inputs() const { return inputs_; }
   const std::vector<Value>& outputs() const { return outputs_; }
   /// Operands come before their users.
@@ -166,7 +169,7 @@ class Graph {
 
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Expr> sizes_;
-  std::vector<Expr> conditions_;
+  std::vector<Condition> conditions_;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
   std::shared_ptr<const Origin> origin_ = std::make_shared<const Origin>();

@@ -12,7 +12,7 @@ using Types = std::span<const TensorType>;
 
 int64_t rank(const TensorType& type) { return std::ssize(type.shape); }
 
-/// Symbolic sizes get the benefit of the doubt only where a mistake cannot reach foreign memory.
+/// Symbolic sizes get the benefit of the doubt, because each call checks them.
 void require_sizes(const Shape& shape) {
   for (const Expr& size : shape) require(!always_lt(size, 0), "size {} is negative", size);
 }
@@ -81,12 +81,7 @@ TensorType slice(Types in, const Attributes& a) {
           "needs a size, a start and a step for each axis");
   require_sizes(a.shape);
   for (size_t axis = 0; axis < axes; ++axis) {
-    if (a.shape[axis] == 0) continue;
-    const Expr last = a.starts[axis] + (a.shape[axis] - 1) * a.steps[axis];
-    for (const Expr& end : {a.starts[axis], last}) {
-      require(always_le(0, end) && always_lt(end, in[0].shape[axis]),
-              "position {} may be outside axis {}", end, axis);
-    }
+    require(!never_holds(slice_fits(a, axis, in[0].shape[axis])), "it is outside axis {}", axis);
   }
   return {in[0].dtype, a.shape};
 }
@@ -406,6 +401,15 @@ TensorType infer_type(Op op, Types operands, const Attributes& attributes) {
     fail("{}({}): {}", op == Op::Map ? to_string(attributes.fn) : entry.name,
          fmt::join(operands, ", "), error.what());
   }
+}
+
+Condition slice_fits(const Attributes& a, size_t axis, const Expr& size) {
+  const Expr& length = a.shape[axis];
+  Expr lowest = a.starts[axis];
+  Expr highest = lowest + (length - 1) * a.steps[axis];
+  if (a.steps[axis] < 0) std::swap(lowest, highest);
+  if (always_le(0, lowest) && always_lt(highest, size)) return {};
+  return (at_least(lowest, 0) & at_least(size - 1, highest)) | at_most(length, 0);
 }
 
 Fn combiner(Op op) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/condition.h"
 #include "base/function.h"
 #include "base/shape.h"
 
@@ -27,7 +28,8 @@ enum class Op : uint8_t {
   Transpose,
   /// Repeats axes of size 1 up to `shape`, which has the operand's rank.
   Broadcast,
-  /// result[i] = operand[starts + i * steps]. Steps may be negative.
+  /// result[i] = operand[starts + i * steps]. Steps may be negative. A call whose sizes would take
+  /// it outside the operand is refused.
   Slice,
 
   /// (x, fill): x begins at `starts` in a tensor of `shape`, and the scalar `fill` surrounds it.
@@ -151,6 +153,9 @@ bool is_packed(Op op);
 
 /// The type of the result. Throws Error if the operands or attributes do not fit `op`.
 TensorType infer_type(Op op, std::span<const TensorType> operands, const Attributes& attributes);
+
+/// The condition under which a slice stays inside an axis of this size.
+Condition slice_fits(const Attributes& a, size_t axis, const Expr& size);
 
 /// The function that a reduction, a scan, a pool or an accumulating scatter folds with.
 Fn combiner(Op op);

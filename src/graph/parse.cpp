@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/real.h"
 #include "graph/text.h"
 
 namespace afterglow::graph {
@@ -12,6 +13,7 @@ namespace {
 // Far above what real models need, and low enough that the compiler's arithmetic cannot overflow.
 constexpr size_t kMostNodes = 1'000'000;
 constexpr size_t kMostSizes = 256;
+constexpr size_t kMostConditions = 4096;
 constexpr size_t kMostAxes = 64;
 constexpr int kMostNesting = 64;
 constexpr size_t kMostTerms = 256;
@@ -51,6 +53,28 @@ class Scanner {
     if (found.empty()) unexpected("a name");
     rest_.remove_prefix(found.size());
     return found;
+  }
+
+  /// Such as `batch`, `höhe` or `x.shape[0]`.
+  std::string_view size_name() {
+    const auto skip = [this](size_t at, const auto& is_skipped) {
+      while (at < rest_.size() && is_skipped(static_cast<unsigned char>(rest_[at]))) ++at;
+      return at;
+    };
+    peek();
+    size_t end =
+        skip(0, [](int c) { return std::isalnum(c) != 0 || c == '_' || c == '.' || c > 127; });
+    if (end == 0) unexpected("a name");
+    const size_t close = skip(end + 1, [](int c) { return std::isdigit(c) != 0; });
+    if (close < rest_.size() && rest_[end] == '[' && rest_[close] == ']') end = close + 1;
+    const std::string_view found = rest_.substr(0, end);
+    rest_.remove_prefix(end);
+    return found;
+  }
+
+  std::string_view rest_of_line() {
+    peek();
+    return std::exchange(rest_, {});
   }
 
   template <typename T>
@@ -153,7 +177,11 @@ class Parser {
     } else if (const std::string_view keyword = in_.word(); keyword == "size") {
       size_declaration();
     } else if (keyword == "require") {
-      graph_.add_condition(sum(0));
+      require(graph_.conditions().size() < kMostConditions,
+              "the graph is over the limit of {} conditions", kMostConditions);
+      Condition condition = at_least(sum(0), 0);
+      if (in_.accept(':')) condition.text = in_.rest_of_line();
+      graph_.add_condition(std::move(condition));
     } else {
       require(keyword == "return", "unknown statement '{}'", keyword);
       for (const Value output : operands()) graph_.add_output(output);
@@ -162,7 +190,7 @@ class Parser {
   }
 
   void size_declaration() {
-    const std::string name(in_.word());
+    const std::string name(in_.size_name());
     require(!sizes_.contains(name), "size {} is declared twice", name);
     require(in_.word() == "in", "expected 'in' after the size's name");
     const Ints range = in_.numbers<int64_t>();
@@ -272,8 +300,8 @@ class Parser {
   Expr sum(int depth) {
     Expr result = product(depth);
     while (in_.peek() == '+' || in_.peek() == '-') {
-      in_.accept('+');
-      result += product(depth);
+      const bool subtracts = !in_.accept('+') && in_.accept('-');
+      result += product(depth) * (subtracts ? -1 : 1);
       require(result.terms().size() <= kMostTerms, "a size is over the limit of {} terms",
               kMostTerms);
     }
@@ -282,7 +310,7 @@ class Parser {
 
   Expr product(int depth) {
     const int64_t sign = in_.accept('-') ? -1 : 1;
-    Expr result = factor(depth);
+    Expr result = factor(depth) * sign;
     while (in_.peek() == '*' || in_.peek() == '/') {
       if (in_.accept('*')) {
         result *= factor(depth);
@@ -291,23 +319,48 @@ class Parser {
         result = result / factor(++depth);  // each division nests the dividend
       }
     }
-    return result * sign;
+    return result;
   }
 
   Expr factor(int depth) {
     require(depth < kMostNesting, "a size is nested more than {} deep", kMostNesting);
     if (std::isdigit(static_cast<unsigned char>(in_.peek())) != 0) return in_.number<int64_t>();
-    const std::string_view name = in_.peek() == '(' ? "" : in_.word();
-    if (const auto found = sizes_.find(name); found != sizes_.end()) return found->second;
-    require(name.empty() || name == "min" || name == "max", "size {} is not declared", name);
-    in_.expect('(');
-    Expr result = sum(depth + 1);
-    if (!name.empty()) {
+    const std::string_view name = in_.peek() == '(' ? "" : in_.size_name();
+    if (!in_.accept('(')) {
+      const auto found = sizes_.find(name);
+      require(found != sizes_.end(), "size {} is not declared", name);
+      return found->second;
+    }
+    Expr result = name == "int" ? truncate(real(depth + 1)) : sum(depth + 1);
+    if (name == "min" || name == "max") {
       in_.expect(',');
       result = name == "min" ? min(result, sum(depth + 1)) : max(result, sum(depth + 1));
+    } else {
+      require(name.empty() || name == "int", "unknown function '{}'", name);
     }
     in_.expect(')');
     return result;
+  }
+
+  Real real(int depth) {
+    constexpr int kDepthOfFunction = 4;  // which leaves room for 16, as bounding one is quadratic
+    require(depth < kMostNesting, "a size is nested more than {} deep", kMostNesting);
+    Scanner ahead = in_;
+    const std::string_view name =
+        std::isalpha(static_cast<unsigned char>(in_.peek())) != 0 ? ahead.word() : "";
+    if (!ahead.accept('(')) return in_.number<double>();
+    in_ = ahead;
+    if (name == "float") {
+      const Real integer(sum(depth + 1));
+      in_.expect(')');
+      return integer;
+    }
+    const std::optional<Fn> fn = parse_fn(name);
+    if (!fn) fail("unknown function '{}'", name);
+    std::vector<Real> operands{real(depth + kDepthOfFunction)};
+    if (in_.accept(',')) operands.push_back(real(depth + kDepthOfFunction));
+    in_.expect(')');
+    return {*fn, std::move(operands)};
   }
 
   const Supplement* supplement_;

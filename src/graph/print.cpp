@@ -66,7 +66,10 @@ std::string print(const Graph& graph, int64_t most_elements) {
   for (const Expr& size : graph.sizes()) {
     text += fmt::format("size {} in [{}, {}]\n", size, size.range().low, size.range().high);
   }
-  for (const Expr& margin : graph.conditions()) text += fmt::format("require {}\n", margin);
+  for (auto [margin, words] : graph.conditions()) {
+    std::ranges::replace_if(words, [](char c) { return c == '#' || c == '\n'; }, ' ');
+    text += fmt::format("require {} : {}\n", margin, words);
+  }
   Names names;
   for (const Value node : graph.nodes()) {
     const std::string operands = names.list(node->operands);

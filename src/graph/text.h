@@ -9,7 +9,9 @@
 //
 // An input that seldom changes is spelled `weight`. Only inputs and constants need their type, and
 // any other is checked if it is given. `require n - 2` limits the sizes to where that is at least
-// 0.
+// 0, and may end in a colon and the words for messages. A size's name has letters, digits, dots and
+// underscores, and may end in a number in brackets. In a size, `/` rounds down, a sign binds to its
+// number as in Python, and `int(mul(float(n), 0.7))` is a formula as in base/real.h.
 #pragma once
 
 #include <functional>

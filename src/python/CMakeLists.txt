@@ -4,7 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN afterglow
                     dlpack.cpp executable.cpp importer.cpp model.cpp module.cpp options.cpp
-                    report.cpp)
+                    report.cpp sizes.cpp)
 target_link_libraries(_core PRIVATE afterglow)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core LIBRARY DESTINATION afterglow)

@@ -6,8 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
+#include "passes/passes.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
+#include "python/sizes.h"
 
 namespace afterglow::python {
 namespace {
@@ -20,6 +22,7 @@ Argument from_python(nb::handle value) {
   if (value.is_none()) return {};
   if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
   if (nb::isinstance<Expr>(value)) return nb::cast<Expr>(value);
+  if (nb::isinstance<Real>(value)) return nb::cast<Real>(value);
   if (nb::isinstance<DType>(value)) return nb::cast<DType>(value);
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
@@ -70,19 +73,7 @@ void bind_importer(nb::module_& module) {
     dtypes.value(std::string(long_name(dtype)).c_str(), dtype);
   }
 
-  nb::class_<Expr>(module, "Size")
-      .def(nb::init_implicit<int64_t>())
-      .def("__add__", [](const Expr& a, const Expr& b) { return a + b; })
-      .def("__mul__", [](const Expr& a, const Expr& b) { return a * b; })
-      .def("__floordiv__",
-           [](const Expr& a, const Expr& b) {
-             require<UnsupportedError>(always_lt(0, b), "size {} may not be positive", b);
-             return a / b;
-           })
-      .def("__str__", [](const Expr& a) { return to_string(a); })
-      .def("min", [](const Expr& a, const Expr& b) { return min(a, b); })
-      .def("max", [](const Expr& a, const Expr& b) { return max(a, b); });
-
+  bind_sizes(module);
   nb::class_<Tensor>(module, "Tensor")
       .def_prop_ro("dtype", [](const Tensor& tensor) { return tensor.value().dtype(); })
       .def_prop_ro("shape",
@@ -96,9 +87,13 @@ void bind_importer(nb::module_& module) {
         return tensor.view_or_copy(contents.value());
       });
 
-  nb::class_<graph::Graph>(module, "Graph").def_prop_ro("sizes", &graph::Graph::sizes);
+  const nb::class_<graph::Graph> graphs(module, "Graph");
 
   nb::class_<aten::Imported>(module, "Imported")
+      .def("has_equal_halves",
+           [](aten::Imported& imported) {
+             return passes::has_equal_halves(std::move(imported.graph));
+           })
       .def_prop_ro("write_backs",
                    [](const aten::Imported& imported) {
                      nb::list pairs;
@@ -117,8 +112,6 @@ void bind_importer(nb::module_& module) {
 
   nb::class_<Importer>(module, "Importer")
       .def(nb::init<DType>())
-      .def("size", [](Importer& importer, std::string name, int64_t low,
-                      int64_t high) { return importer.size(std::move(name), {low, high}); })
       .def("input",
            [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
              return importer.input(std::move(name), {dtype, shape});
@@ -136,11 +129,14 @@ void bind_importer(nb::module_& module) {
              return importer.weight(Array(view_of(tensor, "weight"), nullptr).clone());
            })
       .def("deferred_weight", deferred_weight)
-      .def("require_sizes", &Importer::require_sizes)
+      .def_prop_ro("conditions", [](const Importer& importer) { return importer.conditions(); })
+      .def_prop_ro("condition_count", [](const Importer& i) { return i.conditions().size(); })
+      .def("add_condition", &Importer::add_condition)
+      .def("remove_conditions_from", &Importer::remove_conditions_from)
       .def("call", call)
       .def("call_graph",
-           [](Importer& importer, const graph::Graph& callee, const std::vector<Tensor>& arguments,
-              const std::vector<Expr>& sizes) { return importer.call(callee, arguments, sizes); })
+           [](Importer& importer, const graph::Graph& callee,
+              const std::vector<Tensor>& arguments) { return importer.call(callee, arguments); })
       .def("finish", [](Importer& importer, const std::vector<Tensor>& results) {
         return std::move(importer).finish(results);
       });

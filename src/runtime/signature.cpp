@@ -56,6 +56,16 @@ std::string describe_range(const Expr& size) {
                                   : fmt::format("{} from {} to {}", size, low, high);
 }
 
+/// Of the symbols in `sizes`, such as "batch = 2, length = 5".
+std::string describe_values(const Shape& sizes, const Sizes& bound) {
+  std::vector<std::string> parts;
+  for (const Expr& symbol : bound.symbols) {
+    if (std::ranges::any_of(sizes, [&](const Expr& size) { return size.mentions(symbol); }))
+      parts.push_back(fmt::format("{} = {}", symbol, bound(symbol)));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
 }  // namespace
 
 std::vector<Expr> Signature::given_sizes() const {
@@ -88,19 +98,13 @@ Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto fits = [&](const Expr& expected, int64_t size) { return bound(expected) == size; };
     if (std::ranges::equal(inputs[i].type.shape, arguments[i].shape, fits)) continue;
-    wrong_shape(inputs[i], arguments[i],
-                sizes.empty() ? "" : fmt::format(" with {} = {}", sizes, bound.values));
+    const std::string values = describe_values(inputs[i].type.shape, bound);
+    wrong_shape(inputs[i], arguments[i], values.empty() ? "" : " with " + values);
   }
-  for (const Expr& margin : conditions) {
-    require<InputError>(bound(margin) >= 0,
-                        "the model was captured for sizes with {} >= 0, but got {} = {}", margin,
-                        sizes, bound.values);
-  }
-  for (const Expr& extent : extents) {
-    require<InputError>(
-        bound(extent) >= 0,
-        "the inputs are too small: with {} = {}, the model has a dimension of size {}", sizes,
-        bound.values, bound(extent));
+  for (const auto& [margin, text] : conditions) {
+    if (bound(margin) >= 0) continue;
+    fail<InputError>("the model was captured for sizes with {}, but got {}", text,
+                     describe_values({margin}, bound));
   }
   return bound;
 }

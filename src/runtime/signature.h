@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/condition.h"
 #include "base/sizes.h"
 #include "base/strided.h"
 
@@ -19,10 +20,8 @@ struct Signature {
   std::vector<Expr> sizes;
   std::vector<Parameter> inputs;
   std::vector<TensorType> outputs;
-  /// Dimensions inside the model that some sizes would make negative.
-  std::vector<Expr> extents;
-  /// The model holds only for sizes at which none of these is negative.
-  std::vector<Expr> conditions;
+  /// The model holds, and stays inside its buffers, only for sizes that meet these.
+  std::vector<Condition> conditions;
 
   /// The sizes that cannot be read off an input's shape, so that the caller has to give them.
   std::vector<Expr> given_sizes() const;

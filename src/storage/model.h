@@ -11,7 +11,7 @@
 
 namespace afterglow::storage {
 
-inline constexpr uint32_t kFormatVersion = 2;
+inline constexpr uint32_t kFormatVersion = 3;
 
 struct Model {
   /// Takes the arguments and then the state. Returns the new value of each input that is `written`,

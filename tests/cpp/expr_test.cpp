@@ -2,7 +2,10 @@
 
 #include <cmath>
 
+#include "base/real.h"
 #include "base/sizes.h"
+#include "graph/text.h"
+#include "runtime/size_limits.h"
 #include "support.h"
 
 namespace afterglow::test {
@@ -60,13 +63,27 @@ Sample random_sample(Random& random, const Sizes& sizes, int depth) {
   const Sample positive = leaf(3, 1);
   const auto quotient = static_cast<int64_t>(
       std::floor(static_cast<double>(a.value) / static_cast<double>(positive.value)));
-  switch (random.between(0, 6)) {
+  // Some factors are exact in binary and some are not, and each rounding has its own rule.
+  const double factor = static_cast<double>(random.between(-20, 20)) / (random.one_in(2) ? 8 : 10);
+  const Real scaled(Fn::Mul, {Real(a.expr), factor});
+  const double product = static_cast<double>(a.value) * factor;
+  const Real shared(Fn::Div, {scaled, Real(positive.expr)});
+  const double share = product / static_cast<double>(positive.value);
+  const auto rounded = [](const Real& real, double value) -> Sample {
+    return {truncate(real), static_cast<int64_t>(value)};
+  };
+  switch (random.between(0, 11)) {
     case 0: return {a.expr + b.expr, a.value + b.value};
     case 1: return {a.expr - b.expr, a.value - b.value};
     case 2: return {a.expr * positive.expr + b.expr, (a.value * positive.value) + b.value};
     case 3: return {a.expr / positive.expr, quotient};
     case 4: return {a.expr % positive.expr, a.value - (quotient * positive.value)};
     case 5: return {min(a.expr, b.expr), std::min(a.value, b.value)};
+    case 6: return rounded(scaled, product);
+    case 7: return rounded({Fn::Floor, {shared}}, std::floor(share));
+    case 8: return rounded({Fn::Ceil, {scaled}}, std::ceil(product));
+    case 9: return rounded({Fn::Round, {shared}}, std::nearbyint(share));
+    case 10: return rounded({Fn::Sqrt, {{Fn::Abs, {scaled}}}}, std::sqrt(std::abs(product)));
     default: return {max(a.expr, b.expr), std::max(a.value, b.value)};
   }
 }
@@ -87,6 +104,57 @@ TEST(Expr, SimplifyingKeepsValuesAndRangesHold) {
     ASSERT_GE(expr.range().high, value) << to_string(expr);
     ASSERT_EQ(sizes(expr.substitute(symbols[0], sizes.values[0])), value) << to_string(expr);
   }
+}
+
+TEST(Expr, TextParsesBackToTheSameValues) {
+  const Shape symbols{Expr::symbol("x.shape[0]", {-9, 9}), Expr::symbol("min", {0, 3}),
+                      Expr::symbol("größe", {0, 8}), Expr::symbol("n", {1, 9})};
+  std::string declarations;
+  for (const Expr& symbol : symbols) {
+    declarations +=
+        fmt::format("size {} in [{}, {}]\n", symbol, symbol.range().low, symbol.range().high);
+  }
+  Random random(2);
+  for (int i = 0; i < 500; ++i) {
+    Ints values;
+    for (const Expr& symbol : symbols)
+      values.push_back(random.between(symbol.range().low, symbol.range().high));
+    const auto [expr, value] = random_sample(random, {symbols, values}, 1 + (i % 3));
+    const graph::Graph parsed = graph::parse(
+        fmt::format("{}%i = iota shape=[1] starts=[{}]\nreturn %i", declarations, expr));
+    const Sizes sizes{parsed.sizes(), values};
+    ASSERT_EQ(sizes(parsed.outputs()[0]->attributes.starts[0]), value) << to_string(expr);
+  }
+}
+
+TEST(Expr, ExactFormulasAreIntegerArithmetic) {
+  const Expr n = Expr::symbol("n", {0, 100});
+  EXPECT_EQ(truncate({Fn::Ceil, {{Fn::Div, {Real(n), 3.0}}}}), (n + 2) / 3);
+  EXPECT_EQ(truncate({Fn::Mul, {Real(n), 1.5}}), n * 3 / 2);
+  EXPECT_EQ(truncate({Fn::Floor, {{Fn::Mul, {Real(n), 0.7}}}}),
+            truncate({Fn::Mul, {Real(n), 0.7}}));
+}
+
+TEST(Expr, ClampsAreProvedCaseByCase) {
+  const Expr n = Expr::symbol("n", {0, 100});
+  EXPECT_EQ(min(n, 5), min(5, n));
+  EXPECT_TRUE(always_le(max(n - 2, 0), n));
+  EXPECT_EQ(max(n - max(n - 2, 0), 0), n - max(n - 2, 0));
+  EXPECT_FALSE(always_lt(max(n - 2, 0), n));
+}
+
+TEST(SizeLimits, ConditionsBecomeRangesAndHoles) {
+  const Expr n = Expr::symbol("n", {0, Range::kInfinity});
+  const Expr m = Expr::symbol("m", {0, 50});
+  const runtime::SizeLimits limits =
+      runtime::limits_of({.sizes = {n, m},
+                          .conditions = {at_least(n, 3), different(n / 14, 37), at_most(n, 1000),
+                                         at_most(m, n * 20), same(n % 2, 0), at_most(m, n)}});
+  const auto& [name, range, holes] = limits.sizes.at(0);
+  EXPECT_EQ(std::pair(range.low, range.high), std::pair(int64_t{3}, int64_t{1000}));
+  ASSERT_EQ(holes.size(), 1);
+  EXPECT_EQ(std::pair(holes[0].low, holes[0].high), std::pair(int64_t{518}, int64_t{531}));
+  EXPECT_THAT(limits.conditions, testing::ElementsAre("n == 2*(n/2)", "n >= m"));
 }
 
 }  // namespace

@@ -31,9 +31,9 @@ Value multiply(Value a, Value b) { return a.dtype() == DType::Bool ? a & b : a *
 
 Value times(Value x, const Argument& factor, const Call& c) {
   if (!factor) return x;
-  require(is_float(x.dtype()) || !factor.is<double>(),
+  require(is_float(x.dtype()) || !(factor.is<double>() || factor.is<Real>()),
           "for integral tensors, the scale must not be a floating point number");
-  const bool is_one = !factor.is<Expr>() ? factor.number() == 1 : factor.size() == 1;
+  const bool is_one = factor.real().number() == 1;
   return is_one ? x : multiply(x, as_value(c, factor, x.dtype()));
 }
 

@@ -39,9 +39,9 @@ struct Attention {
 
     const Value usual_scale = 1 / sqrt(size_value(c.graph(), DType::F64, max(query.size(-1), 1)));
     scale =
-        c["scale"] ? scalar_like(query, c["scale"].number()) : convert(usual_scale, query.dtype());
+        c["scale"] ? as_value(c, c["scale"], query.dtype()) : convert(usual_scale, query.dtype());
     if (c["attn_mask"]) bias = additive(c["attn_mask"].value(), query.dtype());
-    if (c["is_causal"].flag()) {
+    if (c["is_causal"].flag() && key.size(-2) != 1) {  // every query sees the first key
       const Shape grid{query.size(-2), key.size(-2)};
       const Value causal = additive(
           coordinates(c.graph(), grid, 1) <= coordinates(c.graph(), grid, 0), query.dtype());

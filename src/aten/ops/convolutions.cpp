@@ -27,8 +27,8 @@ struct Convolution {
                  .dilations = dilations,
                  .window = to_ints(trimmed(weight.shape(), 2, 0))};
     for (int64_t axis = 0; axis < spatial_rank(); ++axis) {
-      a.shape.push_back(window_count(before[axis] + x.size(axis + 1) + after[axis], a.window[axis],
-                                     steps[axis], dilations[axis]));
+      a.shape.push_back(window_count(x.graph(), before[axis] + x.size(axis + 1) + after[axis],
+                                     a.window[axis], steps[axis], dilations[axis]));
     }
     return x.graph().add(Op::Conv, {x, weight}, std::move(a));
   }

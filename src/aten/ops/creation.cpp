@@ -42,15 +42,19 @@ Value arange(const Call& c) {
   require(step.number() != 0, "the step must not be zero");
 
   Expr length;
+  Expr span;  // in the step's direction, and negative if the exact one is
+  const int64_t direction = step.number() > 0 ? 1 : -1;
   if (is_float(natural)) {
-    const double steps = std::ceil((end.number() - start.number()) / step.number());
-    require(std::abs(steps) < 0x1p62, "the range is not finite");
-    length = static_cast<int64_t>(steps);
+    const Real distance(Fn::Add, {end.real(), Real(Fn::Mul, {start.real(), -1.0})});
+    const Real steps(Fn::Div, {distance, step.number()});
+    require(std::abs(steps.number().value_or(0)) < 0x1p62, "the range is not finite");
+    length = truncate(Real(Fn::Ceil, {steps}));
+    span = truncate(Real(Fn::Floor, {steps}));
   } else {
-    const int64_t direction = step.integer() > 0 ? 1 : -1;
-    length = ceil_div((end.size() - start.size()) * direction, step.size() * direction);
+    span = (end.size() - start.size()) * direction;
+    length = ceil_div(span, step.size() * direction);
   }
-  require(!always_lt(length, 0), "the bounds do not agree with the sign of the step");
+  require_sizes(c.graph(), at_least(span, 0), "the bounds do not agree with the sign of the step");
   // A range of integers counts in integers, even if its length came from fractions.
   const DType exact = is_float(natural) && is_float(dtype) ? DType::F64 : DType::I64;
   const Value counts = convert(iota(c.graph(), length), exact);
@@ -103,8 +107,9 @@ void define_creation(Library& library) {
   library.define("linspace", linspace);
   library.define("eye", eye);
   library.define("_shape_as_tensor", [](const Call& c) {
-    return c.graph().add_constant(
-        Array::from(DType::I64, {c.self().rank()}, to_ints(c.self().shape())));
+    std::vector<Value> sizes{full(c.graph(), {DType::I64, {0}}, 0)};
+    for (const Expr& size : c.self().shape()) sizes.push_back(iota(c.graph(), 1, size));
+    return concat(std::move(sizes), 0);
   });
 
   library.define("fill", [](const Call& c) { return filled(c, c.self().type(), c["value"]); });

@@ -75,7 +75,7 @@ Value roll(const Call& c) {
   require(shifts.size() == dims.size(), "shifts and dims differ in length");
   for (size_t i = 0; i < dims.size() && numel(x.shape()) != 0; ++i) {
     const int64_t axis = wrap_dim(dims[i], x.rank());
-    const Expr moved = shifts[i] % x.size(axis);
+    const Expr moved = shifts[i] % max(x.size(axis), 1);
     const Expr kept = x.size(axis) - moved;
     x = concat({slice(x, axis, kept, moved), slice(x, axis, 0, kept)}, axis);
   }
@@ -84,7 +84,9 @@ Value roll(const Call& c) {
 
 /// Negative padding crops.
 Value cropped(Value x, int64_t axis, const Expr& before, const Expr& after) {
-  return slice(x, axis, max(-before, 0), x.size(axis) + min(before, 0) + min(after, 0));
+  const Expr length = x.size(axis) + min(before, 0) + min(after, 0);
+  require_sizes(x.graph(), at_least(length, 0), "it crops more than there is");
+  return slice(x, axis, max(-before, 0), length);
 }
 
 /// The padding is made of slices of `x`.
@@ -92,13 +94,15 @@ Value pad_from_self(Value x, int64_t axis, const Expr& before, const Expr& after
                     std::string_view mode) {
   if (mode == "circular") x = cropped(x, axis, before, after);
   const Expr size = x.size(axis);
+  if (mode != "circular" && !size.is_constant())
+    require_sizes(x.graph(), at_least(size, 1), "a padded dimension is empty");
   const auto margin = [&](const Expr& length, bool at_start) {
     if (mode == "replicate") {
       return broadcast(slice(x, axis, at_start ? 0 : size - 1, 1),
                        replaced(x.shape(), axis, length));
     }
-    require(!always_lt(mode == "reflect" ? size - 1 : size, length),
-            "padding {} is too large for a dimension of size {}", length, size);
+    require_sizes(x.graph(), at_most(length, mode == "reflect" ? size - 1 : size),
+                  "padding {} is too large for a dimension of size {}", length, size);
     if (mode == "reflect") return slice(x, axis, at_start ? length : size - 2, length, -1);
     require(mode == "circular", "unknown padding mode '{}'", mode);
     return slice(x, axis, at_start ? size - length : 0, length);
@@ -135,7 +139,8 @@ Value rearranged(Value x, const Shape& split, const Ints& order, const Shape& me
   const Shape batch = trimmed(x.shape(), 0, 3);
   Ints permutation = axis_range(0, std::ssize(batch));
   for (const int64_t axis : order) permutation.push_back(std::ssize(batch) + axis);
-  return reshape(transpose(reshape(x, joined(batch, split)), permutation), joined(batch, merged));
+  return reshape(transpose(checked_reshape(x, joined(batch, split)), permutation),
+                 joined(batch, merged));
 }
 
 Definition pixel_shuffle(bool inverse) {

@@ -52,7 +52,8 @@ Argument::List sorted(const Call& c, bool descending, const Argument& count) {
   Value order = mirrored(along_axis(Op::ArgSort, mirrored(widened(x)), axis));
   if (descending) order = size_value(c.graph(), DType::I64, length - 1) - order;
   if (count) {
-    require(always_le(0, count.size()) && !always_lt(length, count.size()), "k is out of range");
+    require_sizes(c.graph(), at_least(count.size(), 0) & at_most(count.size(), length),
+                  "k is out of range");
     order = slice(order, axis, 0, count.size());
   }
   const Shape shape = c.self().rank() == 0 ? Shape() : order.shape();

@@ -18,8 +18,8 @@ Attributes window_of(const Call& c, Value x) {
     require(padding.value() <= a.window[axis] / 2,
             "the padding must be at most half the kernel size");
     const Expr overhang = c["ceil_mode"].flag() ? step - 1 : 0;
-    Expr count =
-        window_count(size + padding * 2 + overhang, a.window[axis], step, a.dilations[axis]);
+    Expr count = window_count(c.graph(), size + padding * 2 + overhang, a.window[axis], step,
+                              a.dilations[axis]);
     if (overhang != 0)
       count = min(count, ceil_div(size + padding, step));  // none starts in padding
     a.shape.push_back(count);

@@ -18,7 +18,10 @@ struct Reduction {
   }
 
   void require_elements(Value x) const {
-    require<IndexError>(numel(pick(x.shape(), axes)) != 0, "a reduced dimension has size 0");
+    for (const int64_t axis : axes) {
+      require_sizes<IndexError>(x.graph(), at_least(x.size(axis), 1),
+                                "a reduced dimension has size 0");
+    }
   }
 
   Ints axes;
@@ -118,10 +121,12 @@ Value norm_of_order(Value x, double order, const Ints& axes) {
 
 Value vector_norm(const Call& c) {
   const Reduction r(c);
-  const Argument& order = c[c.has("ord") ? "ord" : "p"];
+  const Argument& given = c[c.has("ord") ? "ord" : "p"];
+  const double order = given ? given.number() : 2;
   const DType dtype = c["dtype"].dtype_or(c.self().dtype());
   const Value x = floating(convert(c.self(), dtype));
-  return r.shaped(norm_of_order(x, order ? order.number() : 2, r.axes), dtype);
+  if (order < 0) r.require_elements(x);
+  return r.shaped(norm_of_order(x, order, r.axes), dtype);
 }
 
 }  // namespace

@@ -21,22 +21,19 @@ struct Axis {
   }
   Value last() const { return size(from - 1, DType::I64); }
 
+  /// `yes` in the calls for which `condition` holds, and else `no`.
+  Value choose(const Condition& condition, Value yes, Value no) const {
+    if (always_holds(condition)) return yes;
+    return never_holds(condition) ? no : select(size(condition.margin, DType::I64) >= 0, yes, no);
+  }
+
   /// Input pixels for each output pixel.
   Value ratio(DType dtype) const {
     if (factor && *factor > 0) return scalar(positions.graph(), dtype, 1 / *factor);
-    return size(from, dtype) / size(to, dtype);
+    return exact_ratio(dtype);
   }
+  Value exact_ratio(DType dtype) const { return size(from, dtype) / size(to, dtype); }
 };
-
-/// Rounded down. For a size that varies, the factor has to be a fraction that floats hold exactly.
-Expr scaled(const Expr& size, double factor) {
-  constexpr int64_t kDenominator = 1024;
-  const double numerator = factor * kDenominator;
-  if (!size.is_constant() && numerator == std::floor(numerator) && numerator < 0x1p30) {
-    return size * static_cast<int64_t>(numerator) / kDenominator;
-  }
-  return static_cast<int64_t>(static_cast<double>(size.value()) * factor);
-}
 
 std::vector<Axis> read_axes(const Call& c, Value x) {
   const int64_t rank = x.rank() - 2;
@@ -54,8 +51,9 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
         factors ? factors.list()[i] : c[rank == 1 ? "scales" : kFactorNames.at(3 - rank + i)];
     if (factor) axis.factor = factor.number();
     axis.from = x.size(i + 1);
-    axis.to = factors ? scaled(axis.from, factor.number()) : sizes[i];
-    require(!always_le(axis.from, 0) && !always_le(axis.to, 0), "sizes must be greater than 0");
+    axis.to = factors ? truncate(Real(Fn::Mul, {Real(axis.from), factor.number()})) : sizes[i];
+    require_sizes(c.graph(), at_least(axis.from, 1) & at_least(axis.to, 1),
+                  "sizes must be greater than 0");
     grid.push_back(axis.to);
   }
   for (int64_t i = 0; i < rank; ++i) axes[i].positions = coordinates(c.graph(), grid, i + 1);
@@ -65,29 +63,32 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
 Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape(), 0, 1), 0); }
 
 /// One of PyTorch's kernels overlooks a scale factor that keeps or doubles the size. It serves
-/// small images, and channels-last ones with more than 3 channels.
-bool overlooks_factor(const Axis& axis, const std::vector<Axis>& axes, const Expr& channels) {
+/// small images, and channels-last ones with more than 3 channels, which a front end has to tell.
+Condition overlooks_factor(const Call& c, const Axis& axis, const std::vector<Axis>& axes) {
   constexpr int64_t kSmall = 128;
+  const Condition never{-1};
   const double factor = axis.factor.value_or(1);
   const double excess = factor - std::floor(factor);
-  const auto least = static_cast<double>(std::max<int64_t>(axis.from.range().low, 2));
-  const bool can_differ = 1 < factor && factor < 3 && excess > 0 && least * excess < 1.5;
-  if (!can_differ || excess >= 0.5 || axes.size() == 1) return false;
-  const Expr whole = axis.from * static_cast<int64_t>(factor);
-  if (always_lt(whole, axis.to)) return false;
-  require<UnsupportedError>(whole == axis.to, "which pixels it picks depends on the size");
-  if (axes.size() == 2 && (axes[0].to + axes[1].to).value() <= kSmall) return true;
-  require<UnsupportedError>(always_le(channels, 3), "which pixels it picks depends on the strides");
-  return false;
+  if (factor <= 1 || factor >= 3 || excess == 0 || excess >= 0.5 || axes.size() == 1) return never;
+  const Condition is_whole = same(axis.to, axis.from * static_cast<int64_t>(factor));
+  const Condition is_small = axes.size() == 2 ? at_most(axes[0].to + axes[1].to, kSmall) : never;
+  const Condition is_deep = at_least(c.self().size(-1 - std::ssize(axes)), 4);
+  require<UnsupportedError>(
+      c["is_channels_last"] || never_holds(is_whole & is_deep) || always_holds(is_small),
+      "which pixels it picks depends on the strides");
+  return is_whole & (is_small | (c["is_channels_last"].flag() ? is_deep : never));
 }
 
 Value nearest(const Call& c, int64_t rank, double offset) {
   const Value x = channels_last(c.self(), rank);
   const std::vector<Axis> axes = read_axes(c, x);
+  c.ignore({"is_channels_last"});
   std::vector<Value> indices{batch_coordinates(x)};
-  for (Axis axis : axes) {
-    if (offset == 0 && overlooks_factor(axis, axes, x.size(-1))) axis.factor.reset();
-    const Value source = (convert(axis.positions, DType::F32) + offset) * axis.ratio(DType::F32);
+  for (const Axis& axis : axes) {
+    Value ratio = axis.ratio(DType::F32);
+    if (offset == 0)
+      ratio = axis.choose(overlooks_factor(c, axis, axes), axis.exact_ratio(DType::F32), ratio);
+    const Value source = (convert(axis.positions, DType::F32) + offset) * ratio;
     indices.push_back(minimum(convert(source, DType::I64), axis.last()));
   }
   return channels_first(gather(x, indices), c.self());
@@ -107,7 +108,8 @@ Value source_position(const Axis& axis, DType dtype, bool align_corners) {
 
 std::vector<Tap> linear_taps(const Axis& axis, Value source) {
   if (axis.from == axis.to) return {{axis.positions, scalar_like(source, 1)}};
-  source = maximum(source, 0);
+  source = axis.choose(same(axis.from, axis.to), convert(axis.positions, source.dtype()),
+                       maximum(source, 0));
   const Value low = minimum(convert(source, DType::I64), axis.last());
   const Value t = clamp(source - convert(low, source.dtype()), 0, 1);
   return {{low, 1 - t}, {minimum(low + 1, axis.last()), t}};

@@ -39,11 +39,12 @@ struct Diagonal {
 
 Tensor unfold(const Call& c) {
   const int64_t axis = wrap_dim(c["dimension"], c.self());
-  const int64_t size = c["size"].integer();
+  const Expr size = c["size"].size();
   const int64_t step = c["step"].integer();
   require<UnsupportedError>(c.self().rank() > 0, "the tensor has no dimensions");
-  require(step > 0 && size >= 0 && !always_lt(c.self().size(axis), size),
-          "windows of size {} and step {} do not fit", size, step);
+  require(step > 0, "the step must be positive");
+  require_sizes(c.graph(), at_least(size, 0) & at_most(size, c.self().size(axis)),
+                "windows of size {} and step {} do not fit", size, step);
   const auto read = [=](Value x) {
     const Value starts = iota(x.graph(), (x.size(axis) - size) / step + 1) * step;
     return move_axis(take(x, axis, insert_axis(starts, 1) + iota(x.graph(), size)), axis + 1,

@@ -10,8 +10,8 @@ namespace afterglow::aten {
 namespace {
 
 Tensor reshaped_view(const Tensor& x, const Shape& shape) {
-  return x.view([shape](Value parent) { return reshape(parent, shape); },
-                [](Value parent, Value part) { return reshape(part, parent.shape()); });
+  return x.view([shape](Value parent) { return checked_reshape(parent, shape); },
+                [](Value parent, Value part) { return checked_reshape(part, parent.shape()); });
 }
 
 Tensor permuted_view(const Tensor& x, const Ints& permutation) {
@@ -28,7 +28,8 @@ Tensor sliced_view(const Tensor& x, const Span& span) {
 
 /// Only merging axes can need a copy.
 Tensor reshaped(const Tensor& x, const Shape& shape) {
-  const Value result = reshape(x.value(), shape);
+  const Value result = checked_reshape(x.value(), shape);
+  if (numel(shape) != numel(x.value().shape())) return x.view_or_copy(result);
   const auto merges = [](const ReshapeGroup& group) { return group.from.size() > 1; };
   if (numel(shape) != 0 && std::ranges::any_of(reshape_groups(x.value().shape(), shape), merges)) {
     return x.view_or_copy(result);
@@ -37,15 +38,14 @@ Tensor reshaped(const Tensor& x, const Shape& shape) {
 }
 
 /// Works out the size given as -1, if there is one.
-Shape resolved(Shape shape, const Expr& elements) {
+Shape resolved(Graph& graph, Shape shape, const Expr& elements) {
   const auto unknown = std::ranges::find(shape, -1);
+  if (unknown == shape.end()) return shape;
   const Shape asked = shape;
-  if (unknown != shape.end()) {
-    *unknown = 1;
-    require(!always_le(numel(shape), 0), "shape {} is ambiguous or invalid", asked);
-    *unknown = elements / numel(shape);
-  }
-  require(numel(shape) == elements, "shape {} is invalid for input of size {}", asked, elements);
+  *unknown = 1;
+  for (const Expr& size : shape)
+    require_sizes(graph, at_least(size, 1), "shape {} is ambiguous or invalid", asked);
+  *unknown = elements / numel(shape);
   return shape;
 }
 
@@ -66,8 +66,10 @@ Tensor flatten(const Call& c) {
 Tensor unflatten(const Call& c) {
   const Value x = at_least_1d(c.self());
   const int64_t axis = wrap_dim(c["dim"], x);
-  return reshaped_view(c[0].tensor(),
-                       spliced(x.shape(), axis, axis, resolved(c["sizes"].sizes(), x.size(axis))));
+  const Shape sizes = resolved(c.graph(), c["sizes"].sizes(), x.size(axis));
+  require_sizes(c.graph(), same(numel(sizes), x.size(axis)), "sizes {} do not multiply up to {}",
+                sizes, x.size(axis));
+  return reshaped_view(c[0].tensor(), spliced(x.shape(), axis, axis, sizes));
 }
 
 Tensor squeeze(const Call& c) {
@@ -123,7 +125,7 @@ int64_t sliced_axis(const Call& c) {
 
 /// Counts a negative position from the end, even if its sign shows only at run time.
 Expr from_start(const Expr& position, const Expr& size) {
-  return position + size * min(max(-position, 0), 1);
+  return position + size * indicator(at_most(position, -1));
 }
 
 Tensor selected(const Tensor& x, const Span& span) {
@@ -140,10 +142,10 @@ Tensor narrow(const Call& c) {
     return c[0].tensor().view_or_copy(take(c.self(), axis, first + iota(c.graph(), length)));
   }
   const Expr start = from_start(c["start"].size(), size);
-  require<IndexError>(!always_lt(start, 0) && !always_lt(size, start), "start {} is out of range",
-                      c["start"].size());
-  require(!always_lt(size, start + length), "start ({}) + length ({}) exceeds dimension size ({})",
-          start, length, size);
+  require_sizes<IndexError>(c.graph(), at_least(start, 0) & at_most(start, size),
+                            "start {} is out of range", c["start"].size());
+  require_sizes(c.graph(), at_most(start + length, size),
+                "start ({}) + length ({}) exceeds dimension size ({})", start, length, size);
   return sliced_view(c[0].tensor(), {axis, start, length});
 }
 
@@ -152,34 +154,45 @@ Argument::List pieces(const Call& c, const Shape& lengths) {
   Argument::List parts;
   Expr start;
   for (const Expr& length : lengths) {
+    require_sizes(c.graph(), at_least(length, 0), "the size of a piece is negative");
     parts.emplace_back(sliced_view(c[0].tensor(), {axis, start, length}));
     start += length;
   }
-  require(start == c.self().size(axis), "the sizes {} do not add up to {}", lengths,
-          c.self().size(axis));
+  require_sizes(c.graph(), same(start, c.self().size(axis)), "the sizes {} do not add up to {}",
+                lengths, c.self().size(axis));
   return parts;
 }
 
-Argument::List equal_pieces(const Call& c, const Expr& length) {
+/// How many results there are. Where that varies, the front end says how many it has traced.
+int64_t piece_count(const Call& c, const Expr& count) {
+  const int64_t fixed = (c["pieces"] && !count.is_constant() ? c["pieces"].size() : count).value();
+  require_sizes(c.graph(), same(count, fixed), "the number of results changes");
+  return fixed;
+}
+
+/// An empty axis gives `when_empty` pieces.
+Argument::List equal_pieces(const Call& c, const Expr& length, int64_t when_empty) {
   const Expr size = c.self().size(sliced_axis(c));
-  if (size == 0) return pieces(c, {0});
-  require(always_lt(0, length), "the size of a piece must be positive");
-  Shape lengths((size / length).value(), length);
-  if (size % length != 0) lengths.push_back(size % length);
+  require_sizes(c.graph(), at_least(length, 1) | same(size, 0),
+                "the size of a piece must be positive");
+  const Expr is_empty = indicator(at_most(size, 0));
+  const int64_t count = piece_count(c, ceil_div(size, max(length, 1)) + is_empty * when_empty);
+  Shape lengths(count - 1, length);
+  lengths.push_back(size - length * (count - 1));
   return pieces(c, lengths);
 }
 
 Argument::List chunk(const Call& c) {
   const int64_t chunks = c["chunks"].integer();
   require(chunks > 0, "the number of chunks must be positive");
-  const Expr size = c.self().size(sliced_axis(c));
-  return size == 0 ? pieces(c, Shape(chunks, 0)) : equal_pieces(c, ceil_div(size, chunks));
+  return equal_pieces(c, ceil_div(c.self().size(sliced_axis(c)), chunks), chunks);
 }
 
 Argument::List unbind(const Call& c) {
   const int64_t axis = sliced_axis(c);
+  const int64_t count = piece_count(c, c.self().size(axis));
   Argument::List parts;
-  for (int64_t i = 0; i < c.self().size(axis).value(); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     parts.emplace_back(selected(c[0].tensor(), {axis, i, 1}));
   }
   return parts;
@@ -197,38 +210,45 @@ Span slice_span(const Call& c) {
     const Expr at = given.size();
     if (at.range().low >= Range::kInfinity) return size;  // how an open end is spelled
     if (at.range().high <= -Range::kInfinity) return Expr(0);
-    return always_lt(at, 0) ? max(at + size, 0) : min(max(from_start(at, size), 0), size);
+    return max(from_start(at, size), 0);
   };
+  // A start beyond the end stays there, since nothing is read then, and clamps cost index work.
   const Expr start = bound(c["start"], 0);
-  const Expr extent = max(bound(c["end"], size) - start, 0);
-  return {axis, start, (extent - 1) / step + 1, step};
+  const Expr extent = max(min(bound(c["end"], size), size) - start, 0);
+  return {axis, start, ceil_div(extent, step), step};
 }
 
 Span select_span(const Call& c) {
   const int64_t axis = sliced_axis(c);
   const Expr size = c.self().size(axis);
   const Expr index = c["index"].size();
-  require<IndexError>(!always_lt(index, -size) && !always_le(size, index),
-                      "index {} is out of range for dimension {} of size {}", index, axis, size);
-  return {axis, from_start(index, size), 1};
+  const Expr position = from_start(index, size);
+  require_sizes<IndexError>(c.graph(), at_least(position, 0) & at_most(position, size - 1),
+                            "index {} is out of range for dimension {} of size {}", index, axis,
+                            size);
+  return {axis, position, 1};
 }
 
 Value with_slice(Value whole, const Span& span, Value part) {
   const auto& [axis, start, length, step] = span;
-  const TensorType expected{whole.dtype(), replaced(whole.shape(), axis, length)};
-  require(part.type() == expected, "expected a part of type {}, got {}", expected, part.type());
+  const Expr& size = whole.size(axis);
+  require(part.dtype() == whole.dtype(), "expected a part of dtype {}, got {}",
+          long_name(whole.dtype()), long_name(part.dtype()));
+  part = conformed(part, replaced(whole.shape(), axis, length));
   if (length == 0) return whole;
   if (step == 1 || length == 1) {
-    const Expr end = start + length;
-    return concat(
-        {slice(whole, axis, 0, start), part, slice(whole, axis, end, whole.size(axis) - end)},
-        axis);
+    const Expr first = length == 1 ? start : min(start, size);  // an empty span may lie beyond
+    const Expr end = first + length;
+    return concat({slice(whole, axis, 0, first), part, slice(whole, axis, end, size - end)}, axis);
   }
-  const Value offset = iota(whole.graph(), whole.size(axis), -start);
-  const Value last = size_value(whole.graph(), DType::I64, length - 1);
-  const Value nearest = clamp(offset / step, 0, last);
-  const Shape along = replaced(Shape(whole.rank(), 1), axis, whole.size(axis));
-  return select(reshape(equal(nearest * step, offset), along), take(part, axis, nearest), whole);
+  const Shape none(whole.rank());
+  if (!always_lt(0, length)) part = pad(part, none, replaced(none, axis, 1));  // a row to read
+  const Value offset = iota(whole.graph(), size, -start);
+  const Value count = size_value(whole.graph(), DType::I64, length);
+  const Value nearest = maximum(minimum(offset / step, count - 1), 0);
+  const Value is_part = equal(nearest * step, offset) & (nearest < count);
+  return select(reshape(is_part, replaced(Shape(whole.rank(), 1), axis, size)),
+                take(part, axis, nearest), whole);
 }
 
 void define_views(Library& library) {
@@ -238,12 +258,19 @@ void define_views(Library& library) {
 
   library.define("view _unsafe_view", [](const Call& c) {
     require<UnsupportedError>(c.has("size"), "viewing bits as another dtype is not implemented");
-    return reshaped_view(c[0].tensor(), resolved(c["size"].sizes(), numel(c.self().shape())));
+    return reshaped_view(c[0].tensor(),
+                         resolved(c.graph(), c["size"].sizes(), numel(c.self().shape())));
+  });
+  // For front ends that know two sizes to be equal.
+  library.define("afterglow::conform", [](const Call& c) {
+    return c[0].tensor().view(
+        [shape = c["size"].sizes()](Value parent) { return conformed(parent, shape); },
+        [](Value parent, Value part) { return conformed(part, parent.shape()); });
   });
   library.define("view_as",
                  [](const Call& c) { return reshaped_view(c[0].tensor(), c[1].value().shape()); });
   library.define("reshape", [](const Call& c) {
-    return reshaped(c[0].tensor(), resolved(c[1].sizes(), numel(c.self().shape())));
+    return reshaped(c[0].tensor(), resolved(c.graph(), c[1].sizes(), numel(c.self().shape())));
   });
   library.define("reshape_as",
                  [](const Call& c) { return reshaped(c[0].tensor(), c[1].value().shape()); });
@@ -290,7 +317,8 @@ void define_views(Library& library) {
   library.define("select", [](const Call& c) { return selected(c[0].tensor(), select_span(c)); });
   library.define("narrow", narrow);
   library.define("split unsafe_split split_with_sizes unsafe_split_with_sizes", [](const Call& c) {
-    return c[1].is<Expr>() ? equal_pieces(c, c[1].size()) : pieces(c, c[1].sizes());
+    c.ignore({"pieces"});
+    return c[1].is<Expr>() ? equal_pieces(c, c[1].size(), 1) : pieces(c, c[1].sizes());
   });
   library.define("chunk unsafe_chunk", chunk);
   library.define("unbind", unbind);
