@@ -21,7 +21,7 @@ from afterglow._errors import (
     PrecisionWarning,
     UnsupportedError,
 )
-from afterglow._explain import Explanation, Kernel, Layer
+from afterglow._explain import Explanation, Kernel, Layer, SizeRange
 from afterglow._loading import load
 from afterglow._model import CompiledModel
 from afterglow._profile import KernelTime, Profile
@@ -49,6 +49,7 @@ __all__ = [
     "PrecisionWarning",
     "Profile",
     "RouteResult",
+    "SizeRange",
     "UnsupportedError",
     "Verification",
     "compile",

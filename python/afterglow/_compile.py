@@ -13,13 +13,14 @@ from torch.export import ExportedProgram
 
 from afterglow._arguments import Signature
 from afterglow._calibration import read_batches
-from afterglow._capture import capture, without_subclasses
+from afterglow._capture import without_subclasses
 from afterglow._captured import CapturedModel
-from afterglow._constraints import Constraints
+from afterglow._constraints import Constraints, SizeCheck
 from afterglow._deferred import DeferredWeights, Weights
 from afterglow._errors import (
     Error,
     FallbackWarning,
+    InputError,
     PrecisionWarning,
     UnsupportedError,
     list_blockers,
@@ -31,7 +32,8 @@ from afterglow._options import Options
 from afterglow._precision import Lowered, lower
 from afterglow._program import from_export
 from afterglow._progress import Progress
-from afterglow._sizes import Ranges
+from afterglow._symbols import Symbols
+from afterglow._tracing import trace
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
 
@@ -95,24 +97,22 @@ def compile(
     training = _training_message(model)
     with Progress("capturing the model") as progress:
         is_exported = isinstance(model, ExportedProgram)
+        names = [leaf.name for leaf in signature.leaves]
         with deferred.standing_in():
-            exported = model if is_exported else capture(model, args, kwargs, dynamic_shapes)
-        assert isinstance(exported, ExportedProgram)
+            exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback)
         program = without_subclasses(exported)
         progress.activity = f"compiling {len(program.graph.nodes)} operators"
         start = time.perf_counter()
-        names = [leaf.name for leaf in signature.leaves]
 
-        def build(ranges: Ranges, batches: Signature) -> Lowered:
+        def build(symbols: Symbols, batches: Signature) -> Lowered:
             data = [] if calibration is None else read_batches(calibration, batches)
             # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
             sample = None if deferred and max_error is None else example
-            graph = deferred.attach(from_export(program, names, ranges))
+            graph = deferred.attach(from_export(program, names, symbols))
             return lower(graph, options, data, sample, max_error, progress)
 
         try:
-            constraints = Constraints(exported, names)
-            lowered, signature, varies = _with_sizes(
+            lowered, signature, check = with_sizes(
                 build, constraints, signature, example, is_exported
             )
         except UnsupportedError as error:
@@ -121,9 +121,15 @@ def compile(
             message = f"{training}; as it is, Afterglow {error}"
             raise UnsupportedError(message, error.blockers) from None
         plan = lowered.partition.plan
-        joined = join(lowered.partition, constraints if varies else None, bool(winograd))
-    explanation = explain_plan(backend, plan, time.perf_counter() - start, lowered.accuracy)
+        joined = join(lowered.partition, check.conditions if check else (), bool(winograd))
+    explanation = explain_plan(
+        backend, plan, time.perf_counter() - start, lowered.accuracy, check and check.limits()
+    )
 
+    try:
+        signature.flatten(args, kwargs)
+    except InputError as error:
+        warnings.warn(f"the example's own sizes are refused: {error}", stacklevel=2)
     if training:
         warnings.warn(training, stacklevel=2)
     if plan.fallbacks:
@@ -143,21 +149,20 @@ def check_tuning(options: Options, calibration: object, max_error: float | None)
         raise ValueError(f"max_error must be at least 0, not {max_error}")
 
 
-def _with_sizes(
-    build: Callable[[Ranges, Signature], Lowered],
+def with_sizes(
+    build: Callable[[Symbols, Signature], Lowered],
     constraints: Constraints,
     signature: Signature,
     example: list[Any],
     may_fix_sizes: bool,
-) -> tuple[Lowered, Signature, bool]:
-    """Also says whether sizes vary. With `may_fix_sizes`, they do not if that avoids an error."""
-    if not constraints.are_checkable and not may_fix_sizes:
-        raise Error("the model has conditions on its dynamic sizes that cannot be checked")
-    if constraints.varying and constraints.are_checkable:
-        varying = signature.varying(constraints.varying, constraints.check)
+) -> tuple[Lowered, Signature, SizeCheck | None]:
+    """The check is None if no size varies. With `may_fix_sizes` none does, to avoid an error."""
+    if varying := constraints.varying:
         with contextlib.suppress(*((UnsupportedError,) if may_fix_sizes else ())):
-            return build(constraints.ranges, varying), varying, True
-    return build(constraints.fixed_at(example), signature), signature, False
+            lowered = build(constraints.symbols, signature.varying(varying, SizeCheck(constraints)))
+            check = SizeCheck(constraints, lowered.partition.conditions)
+            return lowered, signature.varying(varying, check), check
+    return build(constraints.fixed_at(example), signature), signature, None
 
 
 def read_example(

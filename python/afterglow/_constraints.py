@@ -1,156 +1,171 @@
-"""The sizes for which an exported program holds."""
+"""The sizes for which an exported program holds, and the check of a call against them."""
 
 from __future__ import annotations
 
-import functools
-import math
 import re
-from collections.abc import Sequence
-from types import CodeType
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.functions import Max
-from torch.utils._sympy.value_ranges import ValueRanges
 
-from afterglow._conditions import condition_of, margin_of
-from afterglow._errors import InputError
-from afterglow._sizes import Ranges, as_linear, expression_of, limits_of
+from afterglow import _core, _dtypes
+from afterglow._core import Condition, Size
+from afterglow._guards import guards_of, traced_arguments
+from afterglow._sizes import (
+    Limits,
+    Narrowing,
+    Source,
+    environment_of,
+    evaluator,
+    expression_of,
+    find_sources,
+    limits_of,
+    sizes_in,
+)
+from afterglow._symbols import Symbols
 
-#: A tensor's shape, a varying integer as a shape of one, or None for any other argument.
-Shapes = tuple[tuple[Any, ...] | None, ...]
+#: Export traces as if every size were at least this, and reports that as the size's range.
+_LEAST_TRACED = 2
 
 
-_GUARD_SCOPE = {**SYMPY_INTERP, "math": math, "inf": math.inf}
-
-
-def _shape_of(value: Any, varies: bool = True) -> tuple[Any, ...] | None:
-    if isinstance(value, torch.Tensor):
-        return tuple(value.shape)
-    return (value,) if varies and isinstance(value, int | torch.SymInt) else None
-
-
+@dataclass
 class Constraints:
-    def __init__(self, program: ExportedProgram, names: Sequence[str]) -> None:
-        specs = zip(program.graph_signature.input_specs, program.graph.nodes, strict=False)
-        traced = [node.meta.get("val") for spec, node in specs if spec.kind.name == "USER_INPUT"]
-        self._names = names
-        self._is_tensor = [isinstance(value, torch.Tensor) for value in traced]
-        self._shapes = {
-            position: [expression_of(size) for size in shape]
-            for position, value in enumerate(traced)
-            if (shape := _shape_of(value, isinstance(value, torch.SymInt))) is not None
-        }
-        #: The positions of the arguments whose sizes vary.
-        self.varying = [
+    """`symbols` hold what can be said of one size alone, and `conditions` the rest."""
+
+    arguments: list[Any]
+    names: Sequence[str]
+    symbols: Symbols
+    conditions: list[Condition] = field(default_factory=list)
+
+    @property
+    def varying(self) -> list[int]:
+        """The positions of the arguments whose sizes vary."""
+        return [
             position
-            for position, shape in self._shapes.items()
-            if not all(isinstance(size, int) for size in shape)
+            for position, value in enumerate(self.arguments)
+            if any(not isinstance(expression_of(size), int) for _, size in sizes_in(value))
         ]
-        self.ranges: dict[sympy.Symbol, ValueRanges[Any]] = {}
-        for position in self.varying:
-            for size in self._shapes[position]:
-                if parts := as_linear(size):
-                    allowed = self._range_of(program, size, self._is_tensor[position])
-                    self.ranges[parts[0]] = allowed & self.ranges.get(parts[0], allowed)
-        self._guards = [self._compile(guard) for guard in program._guards_code if self.varying]
-        #: Whether `check` knows all the conditions on the sizes.
-        self.are_checkable = not any("L[" in text for text, _, _ in self._guards)
-        self._solve_cached = functools.lru_cache(maxsize=256)(self._solve)
 
-    @staticmethod
-    def _range_of(
-        program: ExportedProgram, size: sympy.Expr, is_dimension: bool
-    ) -> ValueRanges[Any]:
-        symbol = next(iter(size.free_symbols))
-        allowed: ValueRanges[Any] = program.range_constraints[symbol]
-        # Export traces as if sizes were 2 or more, and promises that the graph also holds for 1.
-        if is_dimension and allowed.lower <= (2 if size == symbol else 0):
-            return ValueRanges(1 if size.subs(symbol, 0) <= 0 else allowed.lower, allowed.upper)
-        return allowed
+    def values_at(self, leaves: Sequence[Any]) -> dict[sympy.Symbol, int]:
+        return {s: evaluator(s, self.symbols.sources)(*leaves) for s in self.symbols.sources}
 
-    def _compile(self, guard: str) -> tuple[str, str, CodeType]:
-        """Export writes conditions on `L`, the arguments by name."""
-        code = readable = guard.replace("L['kwargs']", "L")
-        for position, name in sorted(enumerate(self._names), key=lambda pair: -len(pair[1])):
-            spellings = [f"L['flat_args'][{position}]"]
-            for form in (name, re.sub(r"^(\w+)_(\d+)", r"\1[\2]", name)):  # the second, of *args
-                spellings.append(re.sub(r"^\w+", r"L['\g<0>']", form))
-            for source in spellings:
-                code = code.replace(source, f"leaves[{position}]")
-                readable = readable.replace(source, name)
-        return readable, code, compile(code, "<guard>", "eval")
+    def fixed_at(self, leaves: Sequence[Any]) -> Symbols:
+        """Symbols that allow only these arguments' sizes."""
+        return self.symbols.at(self.values_at(leaves))
 
-    def check(self, leaves: Sequence[Any]) -> None:
+
+class SizeCheck:
+    """Hands a call's arguments to the runtime's check, before any stage has written to them."""
+
+    def __init__(self, constraints: Constraints, more: Iterable[Condition] = ()) -> None:
+        symbols = constraints.symbols
+        self.conditions = [*constraints.conditions, *more]
+        self._tensors: list[int] = []
+        numbers = {}
+        for position in constraints.varying:
+            traced, name = constraints.arguments[position], constraints.names[position]
+            if isinstance(traced, torch.Tensor):
+                self._tensors.append(position)
+            elif symbols.sources.get(traced.node.expr) != Source(position, None):
+                own = Size.symbol(name, -_core.UNBOUNDED, _core.UNBOUNDED)  # it follows from others
+                numbers[name] = lambda *leaves, position=position: leaves[position]
+                self.conditions.append(own.same(symbols.number(traced)))
+
+        shapes = [symbols.shape(constraints.arguments[position]) for position in self._tensors]
+        self._signature = _core.Signature(list(map(symbols.size, symbols.sources)), self.conditions)
+        for position, shape in zip(self._tensors, shapes, strict=True):
+            dtype = _dtypes.from_torch(constraints.arguments[position].dtype)
+            self._signature.add_input(constraints.names[position], dtype, shape)
+        self._given = [
+            numbers.get(str(size)) or symbols.evaluator(size)
+            for size in self._signature.given_sizes
+        ]
+
+    def __call__(self, leaves: Sequence[Any]) -> None:
         """Raises InputError."""
-        self._solve_cached(tuple(map(_shape_of, leaves)))
+        given = [value_of(*leaves) for value_of in self._given]
+        self._signature.check([leaves[position] for position in self._tensors], given)
 
-    def margins(self, traced: Sequence[Any]) -> list[sympy.Expr]:
-        """The guards that `check` applies, for the traced arguments. Raises UnsupportedError."""
-        scope = {**_GUARD_SCOPE, "leaves": traced}
-        sizes = (size for value in traced for size in _shape_of(value) or ())
-        shape_env = next(
-            size.node.shape_env for size in sizes if not isinstance(expression_of(size), int)
-        )
-        margins = [
-            margin_of(condition_of(source, scope, shape_env)) for _, source, _ in self._guards
-        ]
-        return [Max(m, m.xreplace({s: Max(s, 2) for s in m.free_symbols})) for m in margins]
-
-    def fixed_at(self, leaves: Sequence[Any]) -> Ranges:
-        """The ranges that allow only these arguments' sizes."""
-        values = self._solve(tuple(map(_shape_of, leaves)))
-        return {symbol: ValueRanges(value, value) for symbol, value in values.items()}
-
-    def _solve(self, shapes: Shapes) -> dict[sympy.Symbol, int]:
-        values: dict[sympy.Symbol, int] = {}
-        for position in self.varying:
-            expected, got = self._shapes[position], shapes[position] or ()
-            problem = "" if len(expected) != len(got) else _bind(expected, got, values, self.ranges)
-            if problem is not None:
-                raise InputError(
-                    f"argument '{self._names[position]}': expected shape "
-                    f"({', '.join(map(str, expected))}){problem}, got {got}"
-                )
-        # Tracing took every size for at least 2, so a guard may be false for 1 and not mean it.
-        scopes = [
-            {**_GUARD_SCOPE, "leaves": [self._stand_in(i, s, least) for i, s in enumerate(shapes)]}
-            for least in (1, 2)
-        ]
-        for text, _, code in self._guards if self.are_checkable else ():
-            if not any(eval(code, scope) for scope in scopes):
-                given = ", ".join(f"{self._names[i]} {shapes[i]}" for i in self.varying)
-                raise InputError(f"the model was captured for sizes with {text}, but got {given}")
-        return values
-
-    def _stand_in(self, position: int, shape: tuple[int, ...] | None, least: int) -> Any:
-        if shape is None or not self._is_tensor[position]:
-            return shape and shape[0]
-        sizes = zip(shape, self._shapes[position], strict=True)
-        return torch.empty(
-            [n if isinstance(e, int) else max(n, least) for n, e in sizes], device="meta"
-        )
+    def limits(self) -> _core.SizeLimits:
+        return self._signature.limits()
 
 
-def _bind(
-    expected: list[Any], got: tuple[int, ...], values: dict[sympy.Symbol, int], ranges: Ranges
-) -> str | None:
-    """Adds to `values`. If the shapes do not fit, returns the condition that fails."""
-    for size, actual in zip(expected, got, strict=True):
-        if isinstance(size, int) and size != actual:
-            return ""
-        if parts := as_linear(size):
-            symbol, factor, constant = parts
-            is_new = symbol not in values
-            value = values.setdefault(symbol, (actual - constant) // factor)
-            low, high = limits_of(ranges[symbol])
-            if value * factor + constant != actual:
-                return "" if is_new else f" with {symbol} = {value}"
-            if not low <= value <= high:
-                return f" with {symbol} " + (
-                    f"from {low} to {high}" if high < 2**62 else f"at least {low}"
-                )
-    return None
+def claims_of(
+    program: ExportedProgram, names: Sequence[str], more_guards: Iterable[sympy.Basic] = ()
+) -> list[sympy.Basic]:
+    """Export's guards. One may be false for a size of 0 or 1 only because tracing never saw those,
+    so it need hold only with such sizes raised."""
+    sources = find_sources(traced_arguments(program))
+    raised = {s: Max(s, _LEAST_TRACED) for s, source in sources.items() if source.axis is not None}
+    return [guard | guard.xreplace(raised) for guard in (*guards_of(program, names), *more_guards)]
+
+
+def constrain(
+    program: ExportedProgram, names: Sequence[str], claims: Sequence[sympy.Basic], fallback: bool
+) -> Constraints:
+    """Narrows the ranges as far as the claims allow, which simplifies every size."""
+    arguments = traced_arguments(program)
+    narrowing = Narrowing.SLIGHTLY if fallback else Narrowing.FREELY
+    sources = find_sources(arguments)
+    given = _given_names(environment_of(arguments)) if sources else {}
+    ranges = {s: _range_of(program, s, source, s in given) for s, source in sources.items()}
+    labels = {s: _legal(given.get(s) or _name_for(source, names)) for s, source in sources.items()}
+
+    wide = Symbols(arguments, ranges, labels, narrowing)
+    sizes = [
+        expression_of(size) for x in arguments for axis, size in sizes_in(x) if axis is not None
+    ]
+    valid = [sympy.Ge(size, 0) for size in sizes]
+    found = SizeCheck(
+        Constraints(arguments, names, wide, wide.conditions([*claims, *valid]))
+    ).limits()
+    allowed = {size.name: (size.low, size.high) for size in found.sizes if size.low < size.high}
+    ranges = {s: allowed.get(str(wide.size(s)), ranges[s]) for s in sources}
+    symbols = Symbols(arguments, ranges, labels, narrowing)
+    return Constraints(arguments, names, symbols, symbols.conditions(claims))
+
+
+def _range_of(
+    program: ExportedProgram, symbol: sympy.Symbol, source: Source, is_named: bool
+) -> Limits:
+    inferred = environment_of(traced_arguments(program)).var_to_range
+    low, high = limits_of(program.range_constraints.get(symbol) or inferred[symbol])
+    # Only for a named Dim does export keep the user's own lower bound.
+    is_own = is_named and (source.factor, source.constant) == (1, 0)
+    return (0 if source.axis is not None and low == _LEAST_TRACED and not is_own else low), high
+
+
+def _given_names(environment: Any) -> dict[sympy.Symbol, str]:
+    """Those of Dims and ShapeVars. A program that was saved and loaded has lost them."""
+    from torch._dynamo.source import ConstantSource
+
+    debug_names: Mapping[str, str] = environment.source_name_to_debug_name
+    names = {}
+    for symbol, sources in environment.var_to_sources.items():
+        for source in sources:
+            is_root = isinstance(source, ConstantSource)  # of a derived Dim
+            name = source.name if is_root else debug_names.get(source.name, "")
+            if name.isidentifier():
+                names.setdefault(environment.replace(symbol), name)
+    for variable, symbol in getattr(environment, "_spec_symbol_to_compile_symbol", {}).items():
+        if (name := variable.name.partition("#")[0]) != "anon":
+            names.setdefault(environment.replace(symbol), name)
+    return names
+
+
+def _name_for(source: Source, names: Sequence[str]) -> str:
+    argument = re.sub(r"\W+", ".", names[source.position]).strip(".")
+    if source.axis is None:
+        return argument
+    is_plain = (source.factor, source.constant) == (1, 0)
+    return f"{argument}.{'shape' if is_plain else 'root_of_shape'}[{source.axis}]"
+
+
+def _legal(name: str) -> str:
+    """As the graph's text can hold it."""
+    is_legal = re.fullmatch(r"[^\W\d][\w.]*(\[[0-9]+\])?", name)
+    return name if is_legal else "_" + re.sub(r"\W", "_", name)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from afterglow import _nodes
+from afterglow._sizes import Narrowing, environment_of
+from afterglow._watching import Assumptions, watching_decomposition
 
 _STAND_INS = (torch.Tensor, torch.SymInt, torch.SymFloat)
 
@@ -37,13 +42,21 @@ def _describe(leaf: Any) -> str:
     return repr(leaf)
 
 
+@dataclass(frozen=True)
+class Decomposition:
+    module: fx.GraphModule
+    #: It holds for the sizes at which these do.
+    claims: list[sympy.Basic]
+
+
 class Decomposer:
     """For the nodes of one program, which repeat."""
 
-    def __init__(self) -> None:
-        self._known: dict[tuple[Any, ...], fx.GraphModule | None] = {}
+    def __init__(self, narrowing: Narrowing) -> None:
+        self._narrowing = narrowing
+        self._known: dict[tuple[Any, ...], Decomposition | None] = {}
 
-    def __call__(self, node: fx.Node) -> tuple[fx.GraphModule, list[fx.Node]] | None:
+    def __call__(self, node: fx.Node) -> tuple[Decomposition, list[fx.Node]] | None:
         """A graph that computes `node` from simpler operators, and the nodes that it takes."""
         name = _nodes.name_of(node)
         if "upsample" in name and not node.meta["val"].is_floating_point():
@@ -56,12 +69,15 @@ class Decomposer:
         key = (node.target, spec, *map(_describe, values))
         if key not in self._known:
             assert isinstance(node.target, OpOverload)
-            graphs = (_trace(f, values, spec, positions) for f in _candidates(node.target))
+            graphs = (
+                _trace(f, values, spec, positions, self._narrowing)
+                for f in _candidates(node.target)
+            )
             self._known[key] = next(
                 (
                     g
                     for g in graphs
-                    if g and not g.graph.find_nodes(op="call_function", target=node.target)
+                    if g and not g.module.graph.find_nodes(op="call_function", target=node.target)
                 ),
                 None,
             )
@@ -70,8 +86,12 @@ class Decomposer:
 
 
 def _trace(
-    function: Callable[..., Any], values: list[Any], spec: pytree.TreeSpec, positions: list[int]
-) -> fx.GraphModule | None:
+    function: Callable[..., Any],
+    values: list[Any],
+    spec: pytree.TreeSpec,
+    positions: list[int],
+    narrowing: Narrowing,
+) -> Decomposition | None:
     from torch._guards import detect_fake_mode
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -89,14 +109,14 @@ def _trace(
             return value
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
 
-    sizes = [size for value in values for size in getattr(value, "shape", [value])]
-    environment = next((s.node.shape_env for s in sizes if isinstance(s, torch.SymInt)), None)
-    guards = len(environment.guards) if environment else 0
+    environment = environment_of(values)
     mode = detect_fake_mode() or FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment)
+    watching = (
+        watching_decomposition(narrowing) if environment else contextlib.nullcontext(Assumptions())
+    )
     try:
-        with mode, torch.no_grad(), torch.autocast("cpu", enabled=False):
-            graph: fx.GraphModule = make_fx(call)(*(stand_in(values[i]) for i in positions))
+        with mode, torch.no_grad(), torch.autocast("cpu", enabled=False), watching as seen:
+            module = make_fx(call)(*(stand_in(values[i]) for i in positions))
     except Exception:  # noqa: BLE001 - whatever the cause, there is no decomposition
         return None
-    # With a new guard it would hold for only some of the sizes.
-    return None if environment and len(environment.guards) > guards else graph
+    return Decomposition(module, [*seen.branches, *seen.checks])

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from afterglow import _core
 from afterglow._errors import Blocker, list_blockers
 from afterglow._plan import Code, Plan
 from afterglow._tables import Report, Table, few
@@ -34,6 +35,24 @@ class Layer:
     error: float | None
     #: Why it is not in the precision that was asked for, or how it is.
     remark: str
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    """The values that a varying size may have."""
+
+    name: str
+    low: int
+    #: None if there is no limit.
+    high: int | None
+    #: The first and the last value of each run inside the range that is refused.
+    holes: tuple[tuple[int, int], ...] = ()
+
+    def __str__(self) -> str:
+        ends = f"from {self.low} " + ("up" if self.high is None else f"to {self.high}")
+        runs = [str(first) if first == last else f"{first} to {last}" for first, last in self.holes]
+        span = "any integer" if self.low == -_core.UNBOUNDED and self.high is None else ends
+        return f"{self.name} {span}" + (f", except {' and '.join(runs)}" if runs else "")
 
 
 @dataclass(frozen=True)
@@ -65,6 +84,10 @@ class Explanation(Report):
     error: float | None = None
     #: What one should know about this precision on this model and CPU.
     notes: tuple[str, ...] = ()
+    #: Those that vary.
+    sizes: tuple[SizeRange, ...] = ()
+    #: What else a call's sizes must meet, such as being even or in some proportion.
+    size_conditions: tuple[str, ...] = ()
 
     def to_dot(self, path: str | os.PathLike[str] | None = None) -> str:
         """The kernels and fallbacks as a graph for Graphviz, which is also written to `path`."""
@@ -84,6 +107,9 @@ class Explanation(Report):
             f"Weights {self.weight_bytes / 1e6:.1f} MB, arena {self.arena_bytes / 1e6:.1f} MB, "
             f"code {self.code_bytes / 1e3:.0f} kB.",
         ]
+        if self.sizes:
+            lines.append(f"Sizes: {'; '.join(map(str, self.sizes))}.")
+        lines += [f"Sizes must have {condition}." for condition in self.size_conditions]
         if self.precision != "float32":
             lowered = sum(layer.precision != "float32" for layer in self.layers)
             error = "" if self.error is None else f", for an output error of {self.error:.1e}"
@@ -147,7 +173,18 @@ def _draw(plan: Plan, kernels: list[list[Kernel]]) -> list[str]:
     return lines
 
 
-def explain_plan(backend: str, plan: Plan, seconds: float, accuracy: Accuracy) -> Explanation:
+def _range_of(allowed: _core.AllowedSizes) -> SizeRange:
+    high = allowed.high if allowed.high < _core.UNBOUNDED else None
+    return SizeRange(allowed.name, allowed.low, high, tuple(allowed.holes))
+
+
+def explain_plan(
+    backend: str,
+    plan: Plan,
+    seconds: float,
+    accuracy: Accuracy,
+    limits: _core.SizeLimits | None = None,
+) -> Explanation:
     kernels = [kernels_of(step.work) for step in plan.steps]
     reports = plan.reports
     return Explanation(
@@ -160,5 +197,7 @@ def explain_plan(backend: str, plan: Plan, seconds: float, accuracy: Accuracy) -
         arena_bytes=sum(report.arena_bytes for report in reports),
         code_bytes=sum(report.code_bytes for report in reports),
         _graph=tuple(_draw(plan, kernels)),
+        sizes=tuple(map(_range_of, limits.sizes if limits else ())),
+        size_conditions=tuple(limits.conditions if limits else ()),
         **vars(accuracy),
     )

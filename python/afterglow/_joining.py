@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 
 from afterglow import _core, _dtypes, _nodes, _trees
-from afterglow._conditions import margin_of
-from afterglow._constraints import Constraints
 from afterglow._decompose import Decomposer
 from afterglow._errors import Blocker, Error, UnsupportedError
 from afterglow._operators import Operators
 from afterglow._partition import Partition, PlacedStage
-from afterglow._sizes import ImportedSizes, expression_of
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,7 @@ class Joined:
     results: list[_trees.Tree] = field(default_factory=list)
 
 
-def join(partition: Partition, constraints: Constraints | None, winograd: bool) -> Joined:
-    """Without constraints, the sizes are fixed."""
+def join(partition: Partition, conditions: Sequence[_core.Condition], winograd: bool) -> Joined:
     program = partition.program
     buffers = [node for node in program.graph.nodes if node in partition.state]
     state = [program.attributes[str(node.target)] for node in buffers]
@@ -39,7 +35,7 @@ def join(partition: Partition, constraints: Constraints | None, winograd: bool) 
         return Joined(state, blockers=partition.plan.fallbacks)
     joiner = _Joiner(partition)
     try:
-        model, results = joiner.run(buffers, constraints, winograd)
+        model, results = joiner.run(buffers, conditions, winograd)
     except Error as error:
         node = joiner.node
         blocker = Blocker(
@@ -54,24 +50,24 @@ class _Joiner:
         self._partition = partition
         self._program = partition.program
         self._importer = _core.Importer(_dtypes.from_torch(torch.get_default_dtype()))
-        self._sizes = ImportedSizes(partition.symbols, self._importer)
-        self._operators = Operators(self._importer, self._sizes, Decomposer())
+        self._symbols = self._program.symbols
+        self._operators = Operators(
+            self._importer, self._symbols, Decomposer(self._symbols.narrowing)
+        )
         self._values: dict[fx.Node, Any] = {}
         #: The one at hand.
         self.node = self._program.graph.output_node()
 
     def run(
-        self, buffers: list[fx.Node], constraints: Constraints | None, winograd: bool
+        self, buffers: list[fx.Node], conditions: Sequence[_core.Condition], winograd: bool
     ) -> tuple[_core.Model, list[_trees.Tree]]:
         for node in [*self._program.placeholders, *buffers]:
             self._add_input(node)
         storages = [s for node in buffers for s in _nodes.storages_of(self._tensor_of(node))]
         if len(set(storages)) < len(storages):
             raise UnsupportedError("buffers that it writes to share memory")
-        for margin in (
-            constraints.margins(_nodes.traced(self._program.placeholders)) if constraints else ()
-        ):
-            self._require(margin)
+        for condition in conditions:
+            self._importer.add_condition(condition)
         for node in self._partition.uncompiled:
             self._check_uncompiled(node)
         for stage in self._partition.stages:
@@ -79,7 +75,7 @@ class _Joiner:
 
         self.node = self._program.graph.output_node()
         values: Any = fx.node.map_arg(self.node.args[0], self._value)
-        if any(isinstance(value, _core.Size) for value in values):
+        if any(isinstance(value, _core.Size | _core.Real) for value in values):
             raise UnsupportedError("it returns a number that varies")
         tensors = [value.copy() for value in values if isinstance(value, _core.Tensor)]
         leaves = [_trees.TENSOR if isinstance(v, _core.Tensor) else {"value": v} for v in values]
@@ -93,7 +89,7 @@ class _Joiner:
         self.node = node
         traced = node.meta.get("val")
         if isinstance(traced, torch.Tensor):
-            shape = [self._sizes(size) for size in traced.shape]
+            shape = self._symbols.shape(traced)
             name = node.meta.get("argument", node.name)
             self._values[node] = self._importer.input(name, _dtypes.from_torch(traced.dtype), shape)
         elif isinstance(traced, torch.SymInt | torch.SymFloat):
@@ -101,15 +97,9 @@ class _Joiner:
         else:
             self._values[node] = traced
 
-    def _require(self, margin: sympy.Expr) -> None:
-        if not margin.is_nonnegative:
-            self._importer.require_sizes(self._sizes.convert(margin))
-
     def _check_uncompiled(self, node: fx.Node) -> None:
         self.node, name = node, _nodes.name_of(node)
-        if name == "aten::_assert_scalar":
-            self._require(margin_of(sympy.sympify(expression_of(_nodes.traced(node.args[0])))))
-        elif name.startswith("aten::_assert_") or _nodes.has_tag(node, torch.Tag.inplace_view):
+        if name.startswith("aten::_assert_") or _nodes.has_tag(node, torch.Tag.inplace_view):
             raise UnsupportedError("only PyTorch can run it")
 
     def _add_stage(self, placed: PlacedStage) -> None:
@@ -117,11 +107,7 @@ class _Joiner:
         inputs = [self._value(node) for node in placed.inputs]
         if (graph := stage.executable.portable) is None:
             raise UnsupportedError("its work on constants fails")
-        outputs = self._importer.call_graph(
-            graph,
-            list(map(permute, inputs, stage.input_orders)),
-            [self._sizes.convert(stage.meanings[str(size)]) for size in graph.sizes],
-        )
+        outputs = self._importer.call_graph(graph, list(map(permute, inputs, stage.input_orders)))
         outputs = [
             permute(output, sorted(range(len(order)), key=order.__getitem__))
             for output, order in zip(outputs, stage.output_orders, strict=True)

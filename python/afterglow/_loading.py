@@ -132,7 +132,13 @@ class LoadedModel(CompiledModel):
             {"step0": runner.run},
             [Step(runner, ())],
         )
-        self._explanation = explain_plan(backend, self._plan, time.perf_counter() - start, accuracy)
+        self._explanation = explain_plan(
+            backend,
+            self._plan,
+            time.perf_counter() - start,
+            accuracy,
+            _core.SizeLimits.of_model(model),
+        )
 
     def _read_description(self, description: dict[str, Any]) -> Accuracy:
         self._arguments: dict[str, _trees.Tree] = description["arguments"]

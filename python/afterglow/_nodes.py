@@ -102,6 +102,13 @@ def is_assertion(node: fx.Node) -> bool:
     return name_of(node).startswith(("aten::_assert_", "aten::sym_constrain_range"))
 
 
+def is_size_guard(node: fx.Node) -> bool:
+    """Whether it is one of the assertions that export adds for conditions on sizes."""
+    return name_of(node) == "aten::_assert_scalar" and isinstance(
+        traced(node.args[0]), torch.SymBool
+    )
+
+
 def written_by(node: fx.Node) -> list[fx.Node]:
     """The arguments whose elements or shape it may change."""
     op = node.target

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,7 +14,9 @@ from torch._ops import OpOverload
 from afterglow import _core, _dtypes, _nodes
 from afterglow._decompose import Decomposer
 from afterglow._errors import Error, InternalError, UnsupportedError
-from afterglow._sizes import ImportedSizes, memory_order
+from afterglow._sizes import memory_order
+from afterglow._symbols import Symbols
+from afterglow._unifying import Unifier
 
 #: What decompositions call some operators that the library has under another name.
 _LIBRARY_NAMES = {
@@ -73,11 +75,10 @@ def _used_part(node: fx.Node, result: Any) -> Any:
 
 
 class Operators:
-    def __init__(
-        self, importer: _core.Importer, sizes: ImportedSizes, decomposer: Decomposer
-    ) -> None:
+    def __init__(self, importer: _core.Importer, symbols: Symbols, decomposer: Decomposer) -> None:
         self._importer = importer
-        self._sizes = sizes
+        self._symbols = symbols
+        self.unifier = Unifier(symbols, importer, self.call)
         self._decomposer = decomposer
         self._decomposing: list[Any] = []
         self._where = ("", "")  # the layer and source line of the node at hand
@@ -88,7 +89,20 @@ class Operators:
         for argument in node.all_input_nodes:  # first, as that may apply other nodes
             value_of(argument)
         self._where = (_nodes.layer_of(node), _nodes.source_of(node))
-        return self._evaluate(node, value_of)
+        with self._attempt():
+            result = self._evaluate(node, value_of)
+            self.unifier.hold_to_reads(_used_part(node, result), node.meta.get("val"))
+        return result
+
+    @contextlib.contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """What fails leaves no conditions on the sizes."""
+        count = self._importer.condition_count
+        try:
+            yield
+        except UnsupportedError:
+            self._importer.remove_conditions_from(count)
+            raise
 
     def call(self, name: str, /, **arguments: Any) -> Any:
         try:
@@ -119,29 +133,43 @@ class Operators:
         return self._importer.weight(tensor, name)
 
     def number(self, traced: Any) -> Any:
-        if isinstance(traced, torch.SymFloat | torch.SymBool):
-            raise UnsupportedError("a number that is not an integer varies from call to call")
-        return self._sizes(traced) if isinstance(traced, torch.SymInt) else traced
+        self.unifier.require(self._symbols.domain_of(traced))
+        return self._symbols.number(traced)
 
     def _evaluate(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
-        args: Any
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), value_of)
         op = node.target
         if _nodes.is_item(node):
-            return args[0][args[1]]
+            return value_of(node.all_input_nodes[0])[node.args[1]]
         if not isinstance(op, OpOverload):
             raise UnsupportedError("only ATen operators are compiled")
-        arguments = {k: _convert(v) for k, v in _nodes.by_schema(op, args, kwargs).items()}
         try:
-            result = self._from_library(node, op, arguments)
+            with self._attempt():
+                result = self._from_library(node, op, value_of)
         except UnsupportedError:
-            result = self._from_decomposition(node, op, value_of)
+            result = self._with_sizes_unified(node, op, value_of)
+            if result is NotImplemented:
+                result = self._from_decomposition(node, op, value_of)
             if result is NotImplemented:
                 raise  # the first reason is the better one
         _check_type(_used_part(node, result), node.meta.get("val"))
         return result
 
-    def _from_library(self, node: fx.Node, op: OpOverload, arguments: dict[str, Any]) -> Any:
+    def _with_sizes_unified(
+        self, node: fx.Node, op: OpOverload, value_of: Callable[[fx.Node], Any]
+    ) -> Any:
+        if self._symbols.sources and _core.is_defined(op._schema.name):
+            with contextlib.suppress(UnsupportedError), self._attempt():
+                return self._from_library(
+                    node, op, self.unifier.unified(node, value_of).__getitem__
+                )
+        return NotImplemented
+
+    def _from_library(
+        self, node: fx.Node, op: OpOverload, value_of: Callable[[fx.Node], Any]
+    ) -> Any:
+        given: Any = fx.node.map_arg((node.args, node.kwargs), value_of)
+        arguments = {k: _convert(v) for k, v in _nodes.by_schema(op, *given).items()}
+        arguments |= self.unifier.extra_arguments(node, arguments)
         name = op._schema.name
         if "quantize" in name and op.namespace == "aten":
             raise UnsupportedError("quantized tensors are compiled only by torch_glow")
@@ -169,7 +197,7 @@ class Operators:
         traced = node.all_input_nodes[0].meta["val"]
         if not _is_dense(traced) or str(traced.storage_offset()) != "0":
             raise UnsupportedError("its input is only a part of a storage")
-        ordered = self.permute(whole, memory_order(traced))
+        ordered = self.permute(self.unifier.as_traced(whole, traced), memory_order(traced))
         return self.call(
             "afterglow::strided_view",
             self=self.call("aten::view", self=ordered, size=[-1]),
@@ -190,8 +218,9 @@ class Operators:
             return NotImplemented
         self._decomposing.append(op)
         try:
-            with contextlib.suppress(UnsupportedError):
-                result = self._run(found[0], [value_of(argument) for argument in found[1]])
+            with contextlib.suppress(UnsupportedError), self._attempt():
+                self.unifier.require(self._symbols.conditions(found[0].claims))
+                result = self._run(found[0].module, [value_of(argument) for argument in found[1]])
                 if is_view:
                     return _map_tensors(value_of(found[1][0]).view_or_copy, result)
                 return result if keeps_aliasing else _map_tensors(_core.Tensor.copy, result)
@@ -200,6 +229,7 @@ class Operators:
             self._decomposing.pop()
 
     def _run(self, module: fx.GraphModule, inputs: list[Any]) -> Any:
+        """A decomposition may have read any shape, so all are held to the traced ones."""
         values: dict[fx.Node, Any] = {}
         next_input = iter(inputs)
 
@@ -210,11 +240,13 @@ class Operators:
             if node.op == "output":
                 return fx.node.map_arg(node.args[0], value_of)
             if node.op == "placeholder":
-                values[node] = next(next_input)
+                values[node] = self.unifier.as_traced(next(next_input), node.meta.get("val"))
             elif node.op == "get_attr":
                 values[node] = self.constant(getattr(module, str(node.target)), node.name)
             elif not _nodes.is_number(node):
-                values[node] = self._evaluate(node, value_of)
+                values[node] = self.unifier.as_traced(
+                    self._evaluate(node, value_of), node.meta.get("val")
+                )
         raise AssertionError("a graph ends with its output")
 
 

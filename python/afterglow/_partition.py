@@ -23,7 +23,7 @@ from afterglow._options import Options
 from afterglow._plan import Plan
 from afterglow._plan_builder import PlanBuilder
 from afterglow._program import Program
-from afterglow._sizes import Symbols, expression_of
+from afterglow._sizes import expression_of
 from afterglow._stage import CompiledStage, Stage
 
 #: These can take a varying number as a tensor.
@@ -41,7 +41,8 @@ class PlacedStage:
 class Partition:
     plan: Plan
     program: Program
-    symbols: Symbols
+    #: What its operators ask of the sizes.
+    conditions: list[_core.Condition]
     #: The model's tensors that it writes to.
     state: set[fx.Node]
     stages: list[PlacedStage]
@@ -59,8 +60,8 @@ class _Partitioner:
         self._program = program
         self._options = options
         self._aliases = Aliases(program)
-        self._symbols = Symbols(program.placeholders, program.ranges)
-        self._decomposer = Decomposer()
+        self._symbols = program.symbols
+        self._decomposer = Decomposer(self._symbols.narrowing)
         self._plan = PlanBuilder([node.name for node in program.placeholders])
         self._stage = Stage(self._symbols, self._decomposer)
         #: The plan's node for each value that exists outside stages.
@@ -75,9 +76,11 @@ class _Partitioner:
         self._blockers: list[Blocker] = []
         self._stages: list[PlacedStage] = []
         self._uncompiled: list[fx.Node] = []
+        self._conditions: dict[str, _core.Condition] = {}
 
     def run(self) -> Partition:
         *nodes, output = self._program.graph.nodes
+        self._note(self._symbols.conditions(self._aliases.claims(self._symbols.reads.layouts)))
         for node in nodes:
             if node.op not in ("placeholder", "get_attr") and node not in self._done:
                 self._place(node)
@@ -88,13 +91,21 @@ class _Partitioner:
             raise UnsupportedError(f"cannot compile:{list_blockers(blockers)}", blockers)
         plan = self._plan.finish(fx.node.map_arg(output.args[0], self._result))
         state = self._aliases.state
-        return Partition(plan, self._program, self._symbols, state, self._stages, self._uncompiled)
+        return Partition(
+            plan,
+            self._program,
+            list(self._conditions.values()),
+            state,
+            self._stages,
+            self._uncompiled,
+        )
 
     def _is_refused(self) -> bool:
         return bool(self._blockers) and not self._options.fallback
 
     def _place(self, node: fx.Node) -> None:
         if self._is_size(node):
+            self._note(self._symbols.domain_of(node.meta["val"]))
             return
         if (
             (_nodes.is_item(node) and node.all_input_nodes[0] not in self._lazy)
@@ -114,6 +125,10 @@ class _Partitioner:
                 only_numbers = _nodes.is_number(node) and not reads_data
                 computes = node not in self._aliases.parents and not only_numbers
                 self._run_in_pytorch(node, str(error) if computes else None)
+
+    def _note(self, conditions: list[_core.Condition]) -> None:
+        for condition in conditions:
+            self._conditions.setdefault(str(condition.margin), condition)
 
     def _is_size(self, node: fx.Node) -> bool:
         """Whether it is a number that follows from the sizes of the arguments."""
@@ -193,8 +208,7 @@ class _Partitioner:
 
     def _argument(self, user: fx.Node, node: fx.Node) -> Any:
         traced = node.meta.get("val")
-        is_integer = isinstance(traced, torch.SymInt) and self._is_size(node)
-        if not isinstance(traced, torch.SymInt | torch.SymFloat) or is_integer:
+        if not isinstance(traced, torch.SymInt | torch.SymFloat) or self._is_size(node):
             return self._value(node)
         # As a tensor it would be rounded to a 16-bit dtype, which a number is not.
         if _nodes.name_of(user) not in _ARITHMETIC or user.meta["val"].dtype.itemsize == 2:
@@ -234,16 +248,29 @@ class _Partitioner:
             if user in self._lazy or user not in self._done
         )
 
+    def _is_computed_with(self, node: fx.Node) -> bool:
+        """Whether it is needed later for more than to be returned."""
+        return any(
+            self._is_computed_with(user)
+            if user in self._lazy
+            else user.op != "output" and not self._is_size(user)
+            for user in node.users
+            if user in self._lazy or user not in self._done
+        )
+
     def _close_stage(self) -> None:
         stage, self._stage = self._stage, Stage(self._symbols, self._decomposer)
         results = [node for node in stage.made if self._is_needed_later(node)]
+        for node in filter(self._is_computed_with, results):  # later stages go by the traced shape
+            stage.operators.unifier.as_traced(stage.values[node], node.meta["val"])
+        self._note(stage.conditions)
         if self._is_refused() or not (results or stage.written):
             self._real |= dict.fromkeys(results)
             return
         compiled = stage.compile(results, self._options.for_stage(len(self._stages)))
         self._stages.append(PlacedStage(compiled, stage.inputs, results))
         inputs = [self._stage_input(node) for node in stage.inputs]
-        sizes = [self._symbols.compute(e, self._plan.placeholders) for e in compiled.given_sizes]
+        sizes = [self._evaluate(size) for size in compiled.executable.given_sizes]
         self._real |= zip(results, self._plan.add_stage(compiled, inputs, sizes), strict=True)
 
     def _stage_input(self, node: fx.Node) -> Any:
@@ -289,9 +316,14 @@ class _Partitioner:
             elif node in self._lazy:
                 self._real[node] = self._repeat(node)
             else:
-                expression = expression_of(node.meta["val"])
-                self._real[node] = self._symbols.compute(expression, self._plan.placeholders)
+                self._real[node] = self._evaluate(expression_of(node.meta["val"]))
         return self._real[node]
+
+    def _evaluate(self, number: Any) -> Any:
+        if isinstance(number, int | float):
+            return number
+        function = self._plan.hold(self._symbols.evaluator(number))
+        return self._plan.call(operator.call, (function, *self._plan.placeholders), {})
 
     def _fix_views(self) -> None:
         """Takes the views now, before their parents' shapes change under them."""

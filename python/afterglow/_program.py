@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from afterglow import _nodes
-from afterglow._sizes import Ranges
+from afterglow._symbols import Symbols
 
 aten = torch.ops.aten
 
@@ -27,11 +27,11 @@ class Program:
     branches of control flow. A node that writes to a tensor has no users: they use that tensor.
     """
 
+    symbols: Symbols
     graph: fx.Graph = field(default_factory=fx.Graph)
     attributes: dict[str, Any] = field(default_factory=dict)
     #: The placeholders that seldom change.
     weights: set[fx.Node] = field(default_factory=set)
-    ranges: Ranges = field(default_factory=dict)
     #: For the attributes that only stand in for a deferred weight.
     loaders: dict[str, Callable[[], torch.Tensor]] = field(default_factory=dict)
 
@@ -49,9 +49,9 @@ class Program:
         return fx.GraphModule(self.attributes, graph)
 
 
-def from_export(exported: ExportedProgram, names: Sequence[str], ranges: Ranges) -> Program:
-    """`names` are what messages call the arguments."""
-    builder = _Builder(ranges)
+def from_export(exported: ExportedProgram, names: Sequence[str], symbols: Symbols) -> Program:
+    """`names` are what messages call the arguments. The caller checks the guards on `symbols`."""
+    builder = _Builder(symbols)
     state = {**exported.state_dict, **exported.constants}
     next_name = iter(names)
     inputs: list[fx.Node] = []
@@ -65,6 +65,11 @@ def from_export(exported: ExportedProgram, names: Sequence[str], ranges: Ranges)
         by_target[spec.target or node.name] = inputs[-1]
 
     results = []
+    builder.skipped = {
+        n
+        for n in exported.graph.nodes
+        if _nodes.is_size_guard(n) and symbols.determine(_nodes.traced(n.args[0]))
+    }
     outputs = builder.inline(exported.graph_module, inputs)
     for output, value in zip(exported.graph_signature.output_specs, outputs, strict=True):
         if output.kind == OutputKind.USER_OUTPUT:
@@ -76,18 +81,21 @@ def from_export(exported: ExportedProgram, names: Sequence[str], ranges: Ranges)
 
 def from_module(module: fx.GraphModule, weights: Sequence[int] = ()) -> Program:
     """`weights` are positions among the placeholders."""
-    builder = _Builder({})
-    inputs = [builder.placeholder(n, n.name) for n in module.graph.find_nodes(op="placeholder")]
+    placeholders = list(module.graph.find_nodes(op="placeholder"))
+    builder = _Builder(Symbols(_nodes.traced(placeholders)))
+    inputs = [builder.placeholder(node, node.name) for node in placeholders]
     program = builder.finish(builder.inline(module, inputs))
     program.weights = {inputs[position] for position in weights}
     return program
 
 
 class _Builder:
-    def __init__(self, ranges: Ranges) -> None:
-        self._program = Program(ranges=ranges)
+    def __init__(self, symbols: Symbols) -> None:
+        self._program = Program(symbols)
         self._graph = self._program.graph
         self._attributes: dict[int, fx.Node] = {}
+        #: Assertions that are left out.
+        self.skipped: set[fx.Node] = set()
 
     def placeholder(self, original: fx.Node, name: str) -> fx.Node:
         node = self._graph.placeholder(f"{original.name}_")
@@ -113,7 +121,7 @@ class _Builder:
                 values[node] = next(next_input)
             elif node.op == "get_attr":
                 values[node] = self.attribute(node, operator.attrgetter(str(node.target))(module))
-            else:
+            elif node not in self.skipped:
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
                 if node.op == "output":
                     return args[0]

@@ -1,35 +1,67 @@
-"""PyTorch's symbolic sizes, in the compiler's terms and in Python's."""
+"""PyTorch's symbolic sizes, and where a call's arguments give their values."""
 
 from __future__ import annotations
 
-import functools
+import enum
 import math
-import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
-from torch import fx
-from torch.utils._sympy import functions
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from afterglow import _core
-from afterglow._errors import UnsupportedError
 
-_INFINITY = 1 << 62
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-Ranges = Mapping[sympy.Symbol, ValueRanges[Any]]
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+#: What PyTorch's Python for an expression refers to.
+PYTHON_SCOPE = {**SYMPY_INTERP, "math": math, "inf": math.inf}
+
+#: The least value and the greatest.
+Limits = tuple[int, int]
+#: Of integers and sympy expressions.
+TracedShape = tuple[Any, ...]
+
+
+class Narrowing(enum.Enum):
+    """Whether an operator may be compiled for fewer sizes than it was traced for."""
+
+    #: torch.compile's callers get no InputError, so its guards must imply every condition.
+    NEVER = enum.auto()
+    #: Sizes of 0 and 1 may be given up, but for anything more the operator falls back.
+    SLIGHTLY = enum.auto()
+    FREELY = enum.auto()
 
 
 def expression_of(number: Any) -> Any:
     """A sympy expression for a symbolic number, and any other as it is."""
-    if not isinstance(number, _SYMBOLIC):
+    if not isinstance(number, SYMBOLIC):
         return number
     expression = number.node.expr
     return int(expression) if expression.is_Integer else expression
+
+
+def shape_of(tensor: torch.Tensor) -> TracedShape:
+    return tuple(map(expression_of, tensor.shape))
+
+
+def sizes_in(value: Any) -> Iterator[tuple[int | None, Any]]:
+    """A tensor's sizes by axis, or an integer as a size without an axis."""
+    if isinstance(value, torch.Tensor) and not value.is_nested:
+        yield from enumerate(value.shape)
+    elif isinstance(value, torch.SymInt):
+        yield None, value
+
+
+def environment_of(values: Sequence[Any]) -> Any:
+    """The ShapeEnv of traced tensors and numbers, or None if they are fixed."""
+    numbers = (
+        n for v in values for n in ([v] if isinstance(v, SYMBOLIC) else dict(sizes_in(v)).values())
+    )
+    return next((n.node.shape_env for n in numbers if isinstance(n, SYMBOLIC)), None)
 
 
 def _example(size: int | torch.SymInt) -> int:
@@ -45,126 +77,60 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(len(sizes)), key=lambda axis: (-strides[axis], sizes[axis] == 1))
 
 
-def as_linear(size: Any) -> tuple[sympy.Symbol, int, int] | None:
-    """The parts of `factor * symbol + constant`."""
-    if isinstance(size, sympy.Expr):
-        constant, term = size.as_coeff_Add()
-        factor, symbol = term.as_coeff_Mul()
-        if symbol.is_Symbol and factor.is_Integer and constant.is_Integer:
-            return symbol, int(factor), int(constant)
-    return None
-
-
-def limits_of(values: ValueRanges[Any]) -> tuple[int, int]:
+def limits_of(values: ValueRanges[Any]) -> Limits:
     low, high = float(values.lower), float(values.upper)
     return (
-        int(values.lower) if low > -_INFINITY else -_INFINITY,
-        int(values.upper) if high < _INFINITY else _INFINITY,
+        int(values.lower) if low > -_core.UNBOUNDED else -_core.UNBOUNDED,
+        int(values.upper) if high < _core.UNBOUNDED else _core.UNBOUNDED,
     )
 
 
-class Symbols:
-    """The symbols that a call's arguments determine."""
-
-    def __init__(self, placeholders: list[fx.Node], ranges: Ranges) -> None:
-        """`ranges` overrides what PyTorch has inferred."""
-        self.ranges = dict(ranges)
-        #: A number that each symbol is known to be a multiple of.
-        self.divisors: dict[sympy.Symbol, int] = {}
-        self._sources: dict[sympy.Symbol, tuple[int, int | None, int, int]] = {}
-        for position, node in enumerate(placeholders):
-            value = node.meta.get("val")
-            if isinstance(value, torch.SymInt):
-                self._add(value, position, None)
-            elif isinstance(value, torch.Tensor) and not value.is_nested:
-                for axis, size in enumerate(value.shape):
-                    self._add(size, position, axis)
-
-    def _add(self, size: int | torch.SymInt, position: int, axis: int | None) -> None:
-        if isinstance(size, int) or not (parts := as_linear(size.node.expr)):
-            return
-        symbol, factor, constant = parts
-        environment: Any = size.node.shape_env
-        if symbol in self._sources or environment.is_unbacked_symint(symbol):
-            return
-        self._sources[symbol] = (position, axis, factor, constant)
-        self.ranges.setdefault(symbol, environment.var_to_range[symbol])
-        for known in environment.divisible:
-            if known.args[0] == symbol and known.args[1].is_Integer:
-                self.divisors[symbol] = math.lcm(self.divisors.get(symbol, 1), int(known.args[1]))
-
-    def determine(self, value: Any) -> bool:
-        """Whether they determine a traced number, or the shapes of traced tensors."""
-        if isinstance(value, _SYMBOLIC):
-            return bool(value.node.expr.free_symbols <= self._sources.keys())
-        if isinstance(value, torch.Tensor):
-            return not value.is_nested and all(map(self.determine, value.shape))
-        return not isinstance(value, list | tuple) or all(map(self.determine, value))
-
-    def compute(self, expression: Any, placeholders: list[fx.Node]) -> Any:
-        """Adds to the graph of `placeholders` the nodes that evaluate `expression`."""
-        if not isinstance(expression, sympy.Basic):
-            return expression
-        values = {}
-        for symbol in expression.free_symbols:
-            position, axis, factor, constant = self._sources[symbol]
-            given: Any = fx.Proxy(placeholders[position])
-            given = given if axis is None else given.size(axis)
-            values[symbol] = (given - constant) // factor if (factor, constant) != (1, 0) else given
-        result = sympy_interp(PythonReferenceAnalysis, values, expression)
-        return result.node if isinstance(result, fx.Proxy) else result
+def is_true_at(claim: sympy.Basic, values: Mapping[sympy.Symbol, Any]) -> bool:
+    """False also if it cannot be evaluated there."""
+    try:
+        return bool(claim.xreplace({k: sympy.sympify(v) for k, v in values.items()}) == sympy.true)
+    except (ArithmeticError, AssertionError, TypeError, ValueError):
+        return False
 
 
-class ImportedSizes:
-    """Integer expressions for one importer."""
+@dataclass(frozen=True)
+class Source:
+    """A size among the arguments that is `factor * symbol + constant`."""
 
-    def __init__(self, symbols: Symbols, importer: _core.Importer) -> None:
-        self._symbols = symbols
-        self._importer = importer
-        self._known: dict[sympy.Expr, _core.Size] = {}
-        #: What each of the importer's sizes stands for, by name.
-        self.meanings: dict[str, sympy.Expr] = {}
+    position: int
+    #: None if the argument is itself the number.
+    axis: int | None
+    factor: int = 1
+    constant: int = 0
 
-    def __call__(self, size: int | torch.SymInt) -> int | _core.Size:
-        expression = expression_of(size)
-        if isinstance(expression, int):
-            return expression
-        if not self._symbols.determine(size):
-            raise UnsupportedError("a size depends on the data")
-        return self.convert(expression)
+    def python(self) -> str:
+        """Reads the symbol off `arguments`."""
+        size = f"arguments[{self.position}]" + ("" if self.axis is None else f".size({self.axis})")
+        return f"(({size} - {self.constant}) // {self.factor})"
 
-    def convert(self, expression: sympy.Expr) -> _core.Size:
-        if expression not in self._known:
-            try:
-                self._known[expression] = self._translate(expression)
-            except UnsupportedError:  # Python will evaluate it
-                self._known[expression] = self._declare(expression)
-        return self._known[expression]
 
-    def _translate(self, e: sympy.Expr) -> _core.Size:
-        if e.is_Integer:
-            return _core.Size(int(e))
-        if e in self._symbols.divisors:
-            divisor = self._symbols.divisors[e]
-            return self._declare(functions.FloorDiv(e, divisor)) * divisor
-        if e.is_Pow and e.exp.is_Integer and e.exp > 0:
-            return functools.reduce(operator.mul, [self.convert(e.base)] * int(e.exp))
-        for kinds, combine in (
-            (sympy.Add, operator.add),
-            (sympy.Mul, operator.mul),
-            (functions.FloorDiv, operator.floordiv),
-            ((functions.Mod, functions.PythonMod), lambda a, b: a + (a // b) * b * -1),
-            ((sympy.Min, functions.Min), _core.Size.min),
-            ((sympy.Max, functions.Max), _core.Size.max),
-        ):
-            if isinstance(e, kinds) and all(part.is_integer for part in e.args):
-                return functools.reduce(combine, map(self.convert, e.args))
-        raise UnsupportedError(f"{e} is not a polynomial")
+def find_sources(arguments: Sequence[Any]) -> dict[sympy.Symbol, Source]:
+    """For the symbols that traced arguments determine. A plain dimension is the best source."""
+    found: list[tuple[sympy.Symbol, Source]] = []
+    for position, value in enumerate(arguments):
+        for axis, size in sizes_in(value):
+            if isinstance(expression := expression_of(size), sympy.Expr):
+                constant, term = expression.as_coeff_Add()
+                factor, symbol = term.as_coeff_Mul()
+                if symbol.is_Symbol and factor.is_Integer and constant.is_Integer:
+                    found.append((symbol, Source(position, axis, int(factor), int(constant))))
+    sources = dict(found)  # in the order of the arguments
+    found.sort(key=lambda x: (x[1].axis is None, x[1].factor != 1 or x[1].constant != 0))
+    return sources | dict(reversed(found))
 
-    def _declare(self, expression: sympy.Expr) -> _core.Size:
-        low, high = limits_of(bound_sympy(expression, self._symbols.ranges))
-        if low == high:
-            return _core.Size(low)
-        name = str(expression) if expression.is_Symbol else f"n{len(self.meanings)}"
-        self.meanings[name] = expression
-        return self._importer.size(name, low, high)
+
+def evaluator(expression: Any, sources: Mapping[sympy.Symbol, Source]) -> Callable[..., Any]:
+    """A function from a call's arguments to the value of an expression."""
+
+    class Printer(PythonPrinter):
+        def _print_Symbol(self, symbol: sympy.Symbol) -> str:
+            return sources[symbol].python()
+
+    code = f"lambda *arguments: {Printer().doprint(sympy.sympify(expression))}"
+    function: Callable[..., Any] = eval(code, dict(PYTHON_SCOPE))
+    return function

@@ -7,21 +7,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 
 from afterglow import _core, _dtypes
 from afterglow._decompose import Decomposer
 from afterglow._operators import Operators, require_plain
-from afterglow._sizes import ImportedSizes, Symbols, memory_order
+from afterglow._sizes import memory_order
+from afterglow._symbols import Symbols
 
 
 @dataclass(frozen=True)
 class CompiledStage:
     executable: _core.Executable
-    #: The values of these follow the inputs in a call.
-    given_sizes: list[sympy.Expr]
     #: Pairs of an input and the output to copy into it.
     write_backs: list[tuple[int, int]]
     #: For each result, whether it is an input or else an output, and which.
@@ -29,8 +27,6 @@ class CompiledStage:
     #: The axes of each tensor, in the order in which the compiled graph has them.
     input_orders: list[list[int]]
     output_orders: list[list[int]]
-    #: What each of the graph's sizes stands for, by name.
-    meanings: dict[str, sympy.Expr]
 
 
 def _allocator(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
@@ -46,9 +42,9 @@ class Stage:
 
     def __init__(self, symbols: Symbols, decomposer: Decomposer) -> None:
         self._importer = _core.Importer(_dtypes.from_torch(torch.get_default_dtype()))
-        self._sizes = ImportedSizes(symbols, self._importer)
+        self._symbols = symbols
         self._layouts: list[tuple[list[int], torch.dtype]] = []
-        self.operators = Operators(self._importer, self._sizes, decomposer)
+        self.operators = Operators(self._importer, symbols, decomposer)
         #: The imported results of the nodes that it has seen.
         self.values: dict[fx.Node, Any] = {}
         self.inputs: list[fx.Node] = []
@@ -57,13 +53,18 @@ class Stage:
         #: The input that it writes to. There is at most one, since others might overlap it.
         self.written: fx.Node | None = None
 
+    @property
+    def conditions(self) -> list[_core.Condition]:
+        """What its operators ask of the sizes."""
+        return self._importer.conditions
+
     def add_input(self, node: fx.Node, traced: torch.Tensor, *, is_weight: bool) -> _core.Tensor:
         """The code is fastest for `traced`'s order of axes in memory, but takes any."""
         require_plain(traced)
         order = memory_order(traced)
         long_axes = [axis for axis in order if str(traced.shape[axis]) != "1"]
         order = sorted(order) if long_axes == sorted(long_axes) else order
-        shape = [self._sizes(traced.shape[axis]) for axis in order]
+        shape = [self._symbols.number(traced.shape[axis]) for axis in order]
         is_weight = is_weight and all(isinstance(size, int) for size in shape)
         declare = self._importer.changing_weight if is_weight else self._importer.input
         base = declare(
@@ -91,6 +92,4 @@ class Stage:
         orders = [order for order, _ in self._layouts], [order for order, _ in outputs]
         allocators = [_allocator(dtype) for _, dtype in outputs]
         executable = _core.Executable(imported, options, *orders, allocators)
-        meanings = self._sizes.meanings
-        given = [meanings[str(size)] for size in executable.given_sizes]
-        return CompiledStage(executable, given, write_backs, places, *orders, meanings)
+        return CompiledStage(executable, write_backs, places, *orders)

@@ -21,10 +21,9 @@ from afterglow import _nodes
 from afterglow._arguments import Signature
 from afterglow._blame import first_unlike_eager, first_wrong, write_reproducer
 from afterglow._calibration import read_batches
-from afterglow._capture import capture, without_subclasses
+from afterglow._capture import without_subclasses
 from afterglow._captured import CapturedModel
-from afterglow._compile import Precision, _with_sizes, check_tuning, read_example
-from afterglow._constraints import Constraints
+from afterglow._compile import Precision, check_tuning, read_example, with_sizes
 from afterglow._errors import Blocker, InputError, InternalError, UnsupportedError
 from afterglow._explain import explain_plan
 from afterglow._joining import Joined, join
@@ -36,7 +35,8 @@ from afterglow._precision import Lowered, lower
 from afterglow._program import from_export
 from afterglow._progress import Progress
 from afterglow._range_ends import Point, RangeEnds, Size
-from afterglow._sizes import Ranges
+from afterglow._symbols import Symbols
+from afterglow._tracing import trace
 from afterglow._trials import Route, Trials
 from afterglow._verification import (
     EAGER,
@@ -106,19 +106,17 @@ def verify(
     leaves, names = signature.flatten(args, kwargs), [leaf.name for leaf in signature.leaves]
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if isinstance(model, ExportedProgram):
-            exported, model = model, _unguarded(model)
-        else:
-            exported = capture(model, args, kwargs, dynamic_shapes)
-        plain, constraints = without_subclasses(exported), Constraints(exported, names)
+        exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback=True)
+        model = _unguarded(model) if isinstance(model, ExportedProgram) else model
+        plain = without_subclasses(exported)
 
-        def build(ranges: Ranges, batches: Signature) -> Lowered:
+        def build(symbols: Symbols, batches: Signature) -> Lowered:
             data = [] if calibration is None else read_batches(calibration, batches)
-            program = from_export(plain, names, ranges)
+            program = from_export(plain, names, symbols)
             return lower(program, options, data, leaves, max_error, progress)
 
-        lowered, signature, varies = _with_sizes(build, constraints, signature, leaves, is_exported)
-        joined = join(lowered.partition, constraints if varies else None, winograd=True)
+        lowered, signature, check = with_sizes(build, constraints, signature, leaves, is_exported)
+        joined = join(lowered.partition, check.conditions if check else (), winograd=True)
         verifier = _Verifier(model, exported, signature, lowered, joined, tolerance, progress)
         report = verifier.report(leaves)
         progress.activity = "looking for the first operator that differs"
@@ -299,7 +297,7 @@ class _Verifier:
     def with_blame(
         self,
         report: Verification,
-        fixed_at: Callable[[Sequence[Any]], Ranges],
+        fixed_at: Callable[[Sequence[Any]], Symbols],
         folder: str | os.PathLike[str] | None,
     ) -> Verification:
         """With the mismatch and the reproducer, if an operator is found."""
@@ -336,7 +334,7 @@ class _Verifier:
             return report
         mismatch = _blocker(node, reason)
         place = Path(folder or tempfile.mkdtemp(prefix="afterglow-verify-"))
-        fixed = replace(program, ranges=fixed_at(arguments))
+        fixed = replace(program, symbols=fixed_at(arguments))
         script = write_reproducer(
             trials, fixed, node, route or Route(Options()), str(mismatch), place
         )

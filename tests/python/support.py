@@ -1,4 +1,5 @@
 import copy
+import io
 import subprocess
 import sys
 import textwrap
@@ -43,6 +44,11 @@ def assert_same_memory(actual, expected, strides=True):
         return [storages.index(storage) for storage in storages], strides and steps
 
     assert layout(actual) == layout(expected)
+
+
+def reloaded(model):
+    model.save(file := io.BytesIO())
+    return afterglow.load(file.getvalue())
 
 
 def operators_run(function):

@@ -1,0 +1,224 @@
+"""Captures a model, and works out the sizes for which the capture holds.
+
+Models often branch on a size of 0 or 1 only to save work: one token needs no causal mask. So the
+model is traced again along such a branch, and those sizes stay allowed if both traces provably
+compute the same there.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from torch.export import ExportedProgram
+
+from afterglow._capture import Capturer, without_subclasses
+from afterglow._constraints import Constraints, claims_of, constrain
+from afterglow._core import Condition
+from afterglow._equivalence import are_identical, conditions_for_equality
+from afterglow._errors import Error
+from afterglow._examples import Arguments, Dims
+from afterglow._guards import traced_arguments
+from afterglow._sizes import environment_of, expression_of, is_true_at, shape_of, sizes_in
+from afterglow._symbols import Reads, Symbols, all_of, any_of
+from afterglow._watching import Assumptions, watching_model
+
+#: Each takes as long as the first.
+_MOST_EXTRA_TRACES = 5
+#: How many sizes may be 0 or 1 at once, on a branch that is tried.
+_MOST_SMALL_SIZES = 3
+
+_Point = Mapping[sympy.Symbol, int]
+
+
+def trace(
+    model: object, arguments: Arguments, dynamic_shapes: Any, names: Sequence[str], fallback: bool
+) -> tuple[ExportedProgram, Constraints]:
+    """`names` are those of the arguments' leaves. An exported program is its own specification, so
+    it holds wherever its guards do."""
+    if isinstance(model, ExportedProgram):
+        return model, _constrain_exported(model, names, fallback)
+    capturer = Capturer(model, arguments, dynamic_shapes)
+    if not capturer.dynamic_shapes:
+        program = capturer.run()
+        return program, _constrain_exported(program, names, fallback)
+
+    retrace = functools.partial(_Trace.of, capturer, names)
+    main = retrace({})
+    constraints = constrain(main.program, names, main.claims, fallback)
+    constraints.symbols.reads = main.reads
+    if others := _Search(main, retrace, constraints).run():
+        here = all_of(constraints.symbols.conditions(main.branches))
+        constraints.conditions.append(any_of([here, *others]))
+        return main.program, constraints
+    constraints = constrain(main.program, names, [*main.claims, *main.branches], fallback)
+    constraints.symbols.reads = main.reads
+    constraints.conditions = constraints.symbols.conditions(main.claims) + [
+        Condition(condition.margin, f"{condition.text} (the model branches at {place})")
+        for claim, place in main.branches.items()
+        for condition in constraints.symbols.conditions([claim])
+    ]
+    return main.program, constraints
+
+
+def _constrain_exported(
+    program: ExportedProgram, names: Sequence[str], fallback: bool
+) -> Constraints:
+    is_fixed = environment_of(traced_arguments(program)) is None
+    return constrain(program, names, [] if is_fixed else claims_of(program, names), fallback)
+
+
+@dataclass(frozen=True)
+class _Trace:
+    program: ExportedProgram
+    #: Where one is false, no trace holds.
+    claims: list[sympy.Basic]
+    #: With the place of each.
+    branches: dict[sympy.Basic, str]
+    reads: Reads
+
+    @staticmethod
+    def of(capturer: Capturer, names: Sequence[str], pretended: _Point) -> _Trace:
+        seen = Assumptions()
+
+        @contextlib.contextmanager
+        def watching() -> Iterator[None]:
+            nonlocal seen
+            with watching_model(pretended) as seen:
+                yield
+
+        program = capturer.run(watching)
+        arguments = traced_arguments(program)
+        if (environment := environment_of(arguments)) is None:
+            return _Trace(program, [], {}, Reads())
+
+        def final(e: Any) -> Any:
+            """Tracing may have found some symbols to be others, or to be fixed."""
+            e = e if isinstance(e, int) else environment.replace(e)
+            return int(e) if isinstance(e, sympy.Integer) else e
+
+        claims = [
+            *claims_of(program, names, map(final, seen.guards)),
+            *map(final, seen.checks),
+            *_bounds(arguments, capturer.dims),
+        ]
+        return _Trace(
+            program,
+            list(dict.fromkeys(claims)),
+            {final(claim): place for claim, place in seen.branches.items()},
+            Reads(
+                *(frozenset(tuple(map(final, s)) for s in x) for x in (seen.shapes, seen.ranks)),
+                frozenset(map(final, seen.layouts)),
+            ),
+        )
+
+    @functools.cached_property
+    def shapes(self) -> list[Any]:
+        return [
+            shape_of(x) if hasattr(x, "shape") else expression_of(x)
+            for x in traced_arguments(self.program)
+        ]
+
+
+def _bounds(arguments: Sequence[Any], dims: Dims) -> Iterator[sympy.Basic]:
+    """Export does not keep a minimum of 1 or 2 for every kind of Dim."""
+    for position, axes in dims.items():
+        sizes = dict(sizes_in(arguments[position]))
+        for axis, dim in axes.items():
+            size = sizes.get(axis if axis is None else axis % len(sizes))
+            if size is not None and dim.min:
+                yield sympy.Ge(expression_of(size), int(dim.min))
+
+
+def _holds(claims: Any, values: _Point) -> bool:
+    return all(is_true_at(claim, values) for claim in claims if claim.free_symbols <= values.keys())
+
+
+class _Search:
+    """Looks for small sizes at which the model takes other branches to the same result."""
+
+    def __init__(
+        self, main: _Trace, retrace: Callable[[_Point], _Trace], constraints: Constraints
+    ) -> None:
+        self._main = main
+        self._retrace = retrace
+        self._names = constraints.names
+        self._symbols = constraints.symbols
+        self._environment = environment_of(constraints.arguments)
+        self._traces: list[_Trace] = []
+        #: The outcomes of the main trace's branches for which tracing has failed.
+        self._failures: set[tuple[bool, ...]] = set()
+
+    def run(self) -> list[Condition]:
+        """One for each set of sizes that is found. Their reads are added to the symbols'."""
+        regions = [list(self._main.branches)]
+        found = []
+        for small in self._points():
+            values = {**self._example, **small}
+            if any(_holds(r, values) for r in regions) or not _holds(self._main.claims, values):
+                continue
+            if (other := self._trace_at(values)) and (proof := self._prove(other, small)):
+                regions.append([*other.branches, *proof[0]])
+                own = [claim for claim in other.claims if claim not in self._main.claims]
+                claims = dict.fromkeys([*regions[-1], *own])
+                found.append(all_of([*self._symbols.conditions(claims), *proof[1]]))
+        return found
+
+    @functools.cached_property
+    def _example(self) -> dict[sympy.Symbol, int]:
+        known = self._environment.backed_var_to_val
+        return {symbol: int(known[symbol]) for symbol in self._symbols.sources if symbol in known}
+
+    def _points(self) -> Iterator[_Point]:
+        asked = {symbol for claim in self._main.branches for symbol in claim.free_symbols}
+        sizes = [
+            symbol
+            for symbol in self._symbols.sources
+            if symbol in asked and symbol in self._example
+        ]
+        for count in range(1, _MOST_SMALL_SIZES + 1):
+            for values in itertools.product((1, 0), repeat=count):
+                for chosen in itertools.combinations(sizes, count):
+                    point = dict(zip(chosen, values, strict=True))
+                    if all(self._symbols.ranges[s][0] <= value for s, value in point.items()):
+                        yield point
+
+    def _trace_at(self, values: _Point) -> _Trace | None:
+        if known := next((t for t in self._traces if _holds(t.branches, values)), None):
+            return known
+        outcomes = tuple(is_true_at(claim, values) for claim in self._main.branches)
+        if (
+            outcomes in self._failures
+            or len(self._traces) + len(self._failures) >= _MOST_EXTRA_TRACES
+        ):
+            return None
+        # A new trace has the same symbols, and has yet to find out which are equal.
+        every = self._environment.backed_var_to_val
+        try:
+            other = self._retrace({s: self._environment.replace(s).xreplace(values) for s in every})
+        except Error:
+            other = None
+        if other is None or other.shapes != self._main.shapes:
+            self._failures.add(outcomes)
+            return None
+        self._traces.append(other)
+        return other
+
+    def _prove(
+        self, other: _Trace, small: _Point
+    ) -> tuple[list[sympy.Basic], list[Condition]] | None:
+        """Where `other` computes what the main trace does, as claims and further conditions."""
+        reads = self._symbols.reads | other.reads
+        if are_identical(self._main.program, other.program):
+            self._symbols.reads = reads
+            return [], []
+        fixed: Symbols = self._symbols.at(small)
+        fixed.reads = reads
+        programs = map(without_subclasses, (self._main.program, other.program))
+        conditions = conditions_for_equality(next(programs), next(programs), self._names, fixed)
+        return None if conditions is None else ([sympy.Eq(*x) for x in small.items()], conditions)

@@ -1,0 +1,336 @@
+"""Notes what a trace assumes of its sizes.
+
+PyTorch traces as if every size were 2 or more. A test such as `n > 1` is then simply true, and
+leaves no guard, so only by watching the tests being made can one know where a trace holds.
+
+Operators need no watching: the library builds each for all sizes. So what counts is the branches
+that are taken between operators, the shapes that are read there, and the checks that raise.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import sympy
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
+from torch.utils._sympy.symbol import SymT
+
+from afterglow import _compat
+from afterglow._nodes import TORCH_FOLDER
+from afterglow._sizes import Narrowing, TracedShape, is_true_at, shape_of
+
+#: These only pass a question on.
+_MESSENGERS = (
+    __file__,
+    _compat.__file__,
+    torch.__file__,
+    sym_node.__file__,
+    symbolic_shapes.__file__,
+)
+#: These ask for their own purposes, and do not decide which operators run.
+_TRACER = tuple(
+    TORCH_FOLDER + name
+    for name in ("_export/", "export/", "fx/", "_subclasses/", "_functorch/", "_library/", "utils/")
+)
+_SHAPE_FUNCTIONS = tuple(
+    TORCH_FOLDER + name for name in ("_refs/", "_decomp/", "_prims", "_meta_registrations")
+)
+#: In the names of the files and functions, Python's and C++'s, that work out strides.
+_LAYOUT_CODE = re.compile(
+    "ontigu|[sS]tride|dense|channels_last|memory_format|MemoryFormat|MemoryOverlap|SymbolicShapeMeta"
+    "|TensorImpl|TensorUtils|EmptyTensor|storage|logical_to_physical|should_swap"
+)
+_SLICES = ("aten::slice", "aten::slice_scatter")
+
+
+@dataclass
+class Assumptions:
+    #: The outcomes of branches, each with its place. Where one is false, other operators might run.
+    branches: dict[sympy.Basic, str] = field(default_factory=dict)
+    #: Where one of these is false, eager raises, or the trace has left an operator out.
+    checks: dict[sympy.Basic, None] = field(default_factory=dict)
+    #: Operators have branched on these, perhaps in order to raise.
+    guards: dict[sympy.Basic, None] = field(default_factory=dict)
+    #: These decide strides, and so whether a reshape copies, which only a write can show.
+    layouts: dict[sympy.Basic, None] = field(default_factory=dict)
+    #: The shapes of the tensors whose sizes were read, and of those whose rank was.
+    shapes: set[TracedShape] = field(default_factory=set)
+    ranks: set[TracedShape] = field(default_factory=set)
+
+
+class _Asker(enum.Enum):
+    MODEL = enum.auto()
+    INDEXING = enum.auto()
+    LAYOUT = enum.auto()
+    OTHER = enum.auto()
+
+
+def _asking_frames() -> tuple[FrameType, FrameType]:
+    """The frame that asks about sizes, and the one that it has called for that."""
+    called = frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_code.co_filename in _MESSENGERS:
+        called, frame = frame, frame.f_back
+    assert frame is not None
+    assert called is not None
+    return frame, called
+
+
+def _claim(question: sympy.Basic, answer: object) -> sympy.Basic:
+    return question if answer else sympy.Not(question)
+
+
+def _is_usual(claim: sympy.Basic) -> bool:
+    """Whether it says only that sizes are not 0 or 1, as shape functions ask to choose strides."""
+    if isinstance(claim, sympy.And):
+        return all(map(_is_usual, claim.args))
+    if isinstance(claim, sympy.Ne):
+        return any(side in (0, 1) for side in claim.args)
+    is_bound = isinstance(claim, sympy.Rel) and not isinstance(claim, sympy.Eq)
+    return is_bound and claim.lts == (2 if "=" in claim.rel_op else 1)
+
+
+def _is_sign(claim: sympy.Basic) -> bool:
+    """Whether it says only that a size is not negative."""
+    return isinstance(claim, sympy.Ge | sympy.Le) and claim.lts == 0
+
+
+def _clamps(index: object) -> bool:
+    """PyTorch leaves out a slice such as `:5` if it takes the size for 5 or less."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(part, slice) and part.stop is not None for part in parts)
+
+
+class _Watcher:
+    """For a model. The shape environment gains the guards that it would, except needless ones."""
+
+    _not_the_model = _TRACER + _SHAPE_FUNCTIONS
+
+    def __init__(self, pretended: Mapping[sympy.Symbol, int]) -> None:
+        self.seen = Assumptions()
+        self._pretended = pretended
+        #: Those being traced, from the outermost.
+        self._operators: list[str] = []
+        self._is_answering = False
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[Assumptions]:
+        hooks: list[tuple[object, str, Callable[..., Any]]] = [
+            (proxy_tensor, "proxy_call", self._on_operator),
+            (symbolic_shapes, "make_symbol", self._on_symbol),
+            (symbolic_shapes, "_static_eval_sym_bool", self._on_static_question),
+            (symbolic_shapes.ShapeEnv, "evaluate_sym_node", self._on_question),
+            (sym_node.SymNode, "expect_true", self._on_check),
+            (FakeTensor, "__getitem__", self._on_index),
+            (torch, "numel", self._on_shape),
+        ]
+        hooks += [
+            (FakeTensor, name, self._on_shape)
+            for name in ("shape", "size", "numel", "nelement", "nbytes", "stride", "__len__")
+        ]
+        hooks += [(FakeTensor, name, self._on_rank) for name in ("dim", "ndim", "ndimension")]
+        with contextlib.ExitStack() as stack:
+            for hook in hooks:
+                stack.enter_context(_compat.wrapped(*hook))
+            yield self.seen
+
+    def _asker(self) -> _Asker:
+        frame, called = _asking_frames()
+        is_native = called.f_code.co_filename == sym_node.__file__  # C++ passes its file's name
+        place = called.f_locals.get("file", "") if is_native else frame.f_code.co_name
+        is_pytorchs = frame.f_code.co_filename.startswith(_TRACER + _SHAPE_FUNCTIONS)
+        if (is_native or is_pytorchs) and _LAYOUT_CODE.search(place):
+            return _Asker.LAYOUT
+        if self._operators:
+            return _Asker.OTHER
+        if is_native:
+            if "ndexing" in place:
+                return _Asker.INDEXING
+            # The bindings take `n > 1` for an argument that is a bool.
+            return _Asker.MODEL if "torch/csrc/" in place else _Asker.OTHER
+        is_other = frame.f_code.co_filename.startswith(self._not_the_model)
+        return _Asker.OTHER if is_other else _Asker.MODEL
+
+    def _on_operator(self, original: Callable[..., Any], mode: Any, op: Any, *rest: Any) -> Any:
+        self._operators.append(op._schema.name)
+        try:
+            return original(mode, op, *rest)
+        finally:
+            self._operators.pop()
+
+    @staticmethod
+    def _on_symbol(original: Callable[..., Any], kind: SymT, number: int, **facts: Any) -> Any:
+        """Of a positive symbol, sympy would answer `n > 0` and `max(n, 1)` before we saw them."""
+        if kind is SymT.SIZE and facts.pop("positive", None):
+            facts["nonnegative"] = True
+        return original(kind, number, **facts)
+
+    def _on_shape(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._note_read(self.seen.shapes, *args[:1], *kwargs.values())
+        return original(*args, **kwargs)
+
+    def _on_rank(self, original: Callable[..., Any], tensor: torch.Tensor) -> Any:
+        self._note_read(self.seen.ranks, tensor)
+        return original(tensor)
+
+    def _on_index(self, original: Callable[..., Any], tensor: torch.Tensor, index: Any) -> Any:
+        if _clamps(index):
+            self._note_read(self.seen.shapes, tensor)
+        return original(tensor, index)
+
+    def _note_read(self, reads: set[TracedShape], tensor: torch.Tensor, *_: object) -> None:
+        is_outside = not self._is_answering and not self._operators
+        if is_outside and self._asker() is _Asker.MODEL and not tensor.is_nested:
+            with self._answering(), torch._C.DisableTorchFunction():
+                reads.add(shape_of(tensor))
+
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        """Whatever is asked meanwhile is part of the answer."""
+        self._is_answering = True
+        try:
+            yield
+        finally:
+            self._is_answering = False
+
+    def _on_check(self, original: Callable[..., Any], node: Any, file: str, line: int) -> Any:
+        if self._is_answering:
+            return original(node, file, line)
+        claim = node.expr
+        if node.hint and self._operators and (_is_sign(claim) or self._is_slicing()):
+            return True  # the library's shapes are clamped where the traced ones are not
+        with self._answering():
+            holds = self._check(node, lambda: original(node, file, line))
+        if holds:
+            self.seen.checks[claim] = None
+        return holds
+
+    def _on_static_question(self, original: Callable[..., Any], question: Any) -> bool | None:
+        answer: bool | None = original(question)
+        if answer and not self._is_answering:  # otherwise the general path is taken
+            self._note(self._asker(), question.node.expr)
+        return answer
+
+    def _on_question(
+        self, original: Callable[..., Any], environment: Any, node: Any, fallback_value: Any = None
+    ) -> Any:
+        if self._is_answering:
+            return original(environment, node, fallback_value)
+        question, asker = node.expr, self._asker()
+        if node.pytype is bool and node.hint is not None:
+            if asker is _Asker.MODEL and self._pretended:
+                answer = is_true_at(question, {**environment.backed_var_to_val, **self._pretended})
+                if answer != bool(node.hint):
+                    self._note(asker, _claim(question, answer))
+                    return sympy.sympify(answer)
+            claim = _claim(question, node.hint)
+            if asker is _Asker.LAYOUT:
+                self.seen.layouts[claim] = None
+                return sympy.sympify(bool(node.hint))
+            if asker is _Asker.OTHER and self._is_needless(claim, fallback_value is not None):
+                return sympy.sympify(bool(node.hint))
+        with self._answering():
+            answer = self._answer(
+                node, asker, fallback_value, lambda: original(environment, node, fallback_value)
+            )
+        if node.pytype is bool and (fallback_value is None or bool(answer) != fallback_value):
+            self._note(asker, _claim(question, answer))
+        return answer
+
+    def _note(self, asker: _Asker, claim: sympy.Basic) -> None:
+        if asker is _Asker.INDEXING:
+            self.seen.checks[claim] = None
+        elif asker is _Asker.MODEL and claim not in self.seen.branches:
+            frame, _ = _asking_frames()
+            while frame.f_back and frame.f_code.co_filename.startswith(_TRACER):
+                frame = frame.f_back
+            self.seen.branches[claim] = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+    def _is_slicing(self) -> bool:
+        return any(name in _SLICES for name in self._operators[:1])
+
+    def _is_needless(self, claim: sympy.Basic, has_default: bool) -> bool:
+        """Whether the library can do without a guard for what an operator has asked. It finds empty
+        and clamped shapes itself, but has to be told which sizes are equal."""
+        only_chooses = (
+            has_default or isinstance(claim, sympy.Ne) or "aten::copy_" in self._operators
+        )
+        is_choice = only_chooses and not claim.has(sympy.Eq)
+        return is_choice or _is_usual(claim) or _is_sign(claim) or self._is_slicing()
+
+    # What is noted needs no guard, which export would refuse inside a Dim's range. But equalities
+    # go to the environment, where they merge symbols.
+
+    def _check(self, node: Any, ask: Callable[[], Any]) -> Any:
+        return True if node.hint and not node.expr.has(sympy.Eq) else ask()
+
+    def _answer(self, node: Any, asker: _Asker, default: Any, ask: Callable[[], Any]) -> Any:
+        if node.pytype is not bool or node.hint is None:
+            return ask()
+        if (claim := _claim(node.expr, node.hint)).has(sympy.Eq):
+            return ask()
+        if asker is _Asker.OTHER:
+            self.seen.guards[claim] = None
+        return sympy.sympify(bool(node.hint))
+
+
+class NeedsGuardError(Exception):
+    """A decomposition would hold for only some of the sizes."""
+
+
+class _SealedWatcher(_Watcher):
+    """For a decomposition. The shape environment is a finished trace's, and must not change."""
+
+    _not_the_model = _TRACER
+
+    def __init__(self, narrowing: Narrowing) -> None:
+        super().__init__({})
+        self._narrowing = narrowing
+
+    def _is_needless(self, claim: sympy.Basic, has_default: bool) -> bool:
+        if self._narrowing is Narrowing.NEVER:
+            return _is_usual(claim)
+        return super()._is_needless(claim, has_default)
+
+    def _check(self, node: Any, ask: Callable[[], Any]) -> Any:
+        known = node.shape_env._maybe_evaluate_static(node.expr)
+        if known is None and (node.hint is None or self._narrowing is Narrowing.NEVER):
+            raise NeedsGuardError
+        return bool(node.hint if known is None else known)
+
+    def _answer(self, node: Any, asker: _Asker, default: Any, ask: Callable[[], Any]) -> Any:
+        known = node.shape_env._maybe_evaluate_static(node.expr)
+        if known is not None and not known.free_symbols:
+            if node.pytype is not bool:
+                self.seen.checks[sympy.Eq(node.expr, known)] = None
+            return known
+        if default is not None and (node.hint is None or not self._operators):
+            return default
+        if node.pytype is not bool or node.hint is None or self._narrowing is Narrowing.NEVER:
+            raise NeedsGuardError
+        claim = _claim(node.expr, node.hint)
+        if self._narrowing is not Narrowing.FREELY and not _is_usual(claim):
+            raise NeedsGuardError
+        self.seen.checks[claim] = None
+        return sympy.sympify(bool(node.hint))
+
+
+def watching_model(
+    pretended: Mapping[sympy.Symbol, int],
+) -> contextlib.AbstractContextManager[Assumptions]:
+    """The model takes the branches that it would for the `pretended` sizes."""
+    return _Watcher(pretended).installed()
+
+
+def watching_decomposition(narrowing: Narrowing) -> contextlib.AbstractContextManager[Assumptions]:
+    """What would need a guard raises NeedsGuardError, unless it may become a check."""
+    return _SealedWatcher(narrowing).installed()
