@@ -241,6 +241,8 @@ class Model:
     """What a file holds. Reading one raises FormatError."""
 
     description: str
+    argument_count: int
+    result_count: int
 
     @staticmethod
     def from_imported(imported: Imported, winograd: bool, /) -> Model:
@@ -258,7 +260,6 @@ class Session:
     report: Report
     #: Pairs of a name, and a dtype followed by the sizes.
     inputs: list[tuple[str, list[Any]]]
-    output_count: int
 
     def __init__(self, model: Model, options: Options, threads: int, /) -> None: ...
     def snapshot(self) -> Model: ...

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from afterglow import _core, _trees
 from afterglow._binding import by_name, describe, mismatch
+from afterglow._description import read_description
 from afterglow._errors import Error, FormatError, InputError
-from afterglow._explain import Accuracy, Layer, explain_plan
+from afterglow._explain import explain_plan
 from afterglow._files import PathLike
 from afterglow._model import CompiledModel
 from afterglow._plan import Plan, Step
@@ -119,13 +118,12 @@ def _as_array(name: str, value: Any) -> Any:
 class LoadedModel(CompiledModel):
     def __init__(self, model: _core.Model, backend: str, threads: int) -> None:
         start = time.perf_counter()
+        description = read_description(model)
+        self._arguments, self._order = description.arguments, description.order
+        self._results, accuracy = description.results, description.accuracy
         options = _core.Options.from_environment(_core.Backend[backend])
         self._threads = threads
         self._session = _core.Session(model, options, threads)
-        try:
-            accuracy = self._read_description(json.loads(model.description))
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            raise FormatError(f"the model's arguments or results are not valid: {error}") from None
         runner = _Runner(self._session)
         self._plan = Plan(
             lambda held, *arguments: held.step0(*arguments),
@@ -138,21 +136,6 @@ class LoadedModel(CompiledModel):
             time.perf_counter() - start,
             accuracy,
             _core.SizeLimits.of_model(model),
-        )
-
-    def _read_description(self, description: dict[str, Any]) -> Accuracy:
-        self._arguments: dict[str, _trees.Tree] = description["arguments"]
-        self._order = [str(name) for name in description["order"]]
-        self._results: _trees.Tree = description["results"]
-        counts = sum(map(_trees.count_tensors, self._arguments.values()))
-        if (counts, _trees.count_tensors(self._results)) != (
-            len(self._session.inputs),
-            self._session.output_count,
-        ):
-            raise ValueError("they do not fit its graph")
-        accuracy = Accuracy(**description["accuracy"])
-        return replace(
-            accuracy, layers=tuple(Layer(**x) for x in description["accuracy"]["layers"])
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

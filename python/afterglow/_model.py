@@ -11,6 +11,8 @@ from typing import IO, Any, Self
 
 from afterglow import _core
 from afterglow._bundles import build_bundle
+from afterglow._description import read_description
+from afterglow._errors import FormatError, UnsupportedError
 from afterglow._explain import Explanation
 from afterglow._files import PathLike, replacing
 from afterglow._plan import Plan
@@ -55,9 +57,14 @@ class CompiledModel(abc.ABC):
             destination: A binary file, or a path, which is replaced once the new file is whole.
 
         Raises:
-            UnsupportedError: If part of the model runs in PyTorch. It lists those parts.
+            UnsupportedError: If part of the model runs in PyTorch, with a list of those parts, or
+                if it is beyond the format's limits. Nothing has been written then.
         """
         model = self._snapshot()
+        try:
+            read_description(model)
+        except FormatError as error:
+            raise UnsupportedError(f"the model cannot be saved: {error}") from None
         if isinstance(destination, str | os.PathLike):
             with replacing(destination) as file:
                 model.write(file.write)

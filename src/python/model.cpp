@@ -107,8 +107,6 @@ void bind_session(nb::module_& module) {
                        inputs.append(nb::make_tuple(name, describe(type)));
                      return inputs;
                    })
-      .def_prop_ro("output_count",
-                   [](const Session& s) { return s.get().signature().outputs.size(); })
       .def("snapshot", [](const Session& s) { return s.get().snapshot(); })
       .def("run",
            [](const Session& s, const nb::list& arguments, bool are_tensors,
@@ -158,6 +156,10 @@ void bind_model(nb::module_& module) {
                         {static_cast<const std::byte*>(bytes.data()), bytes.size()}, share(bytes)));
                   })
       .def_ro("description", &Model::description)
+      .def_prop_ro("argument_count",
+                   [](const Model& m) { return m.graph->inputs().size() - m.state.size(); })
+      .def_prop_ro("result_count",
+                   [](const Model& m) { return m.graph->outputs().size() - m.written.size(); })
       .def("completed", completed)
       .def("write", [](const Model& model, const nb::callable& write) {
         const nb::gil_scoped_release released;

@@ -46,13 +46,53 @@ void check_magic(const Source& source) {
   fail<FormatError>("this is not an Afterglow model, or its first bytes are damaged");
 }
 
+void check_header_size(uint64_t bytes) {
+  require(bytes <= kMostHeaderBytes, "its header is over the limit of {} bytes", kMostHeaderBytes);
+}
+
+/// The parser's own hook for this takes quadratic time.
+void check_nesting(std::string_view text) {
+  int depth = 0;
+  bool is_in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      is_in_string = !is_in_string;
+    } else if (is_in_string) {
+      i += c == '\\' ? 1 : 0;
+    } else if (c == '[' || c == '{') {
+      require(++depth <= kMostHeaderNesting, "its header is nested more than {} deep",
+              kMostHeaderNesting);
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+}
+
 class Reader {
  public:
+  /// If the source has only a size, tensors cannot be fetched.
   explicit Reader(const Source& source) : source_(source) {}
 
   Model read() && {
     check_magic(source_);
-    const json header = read_header(read_preamble());
+    Model model = interpret(read_header(read_preamble()));
+    for (const graph::Fetch& fetch : state_) model.state.push_back(fetch());
+    return model;
+  }
+
+  void rehearse(std::string_view header) && {
+    check_header_size(header.size());
+    next_section(sizeof(Preamble), "its preamble");
+    next_section(std::ssize(header), "its header");
+    interpret(header);
+  }
+
+ private:
+  /// All but the state.
+  Model interpret(std::string_view text) {
+    check_nesting(text);
+    const json header = json::parse(text);
     Model model{.graph = read_graph(header),
                 .winograd = header.at("winograd").get<bool>(),
                 .description = header.at("description").get<std::string>()};
@@ -67,14 +107,13 @@ class Reader {
     }
     for (size_t i = inputs.size() - position(header.at("state"), inputs.size() + 1);
          i < inputs.size(); ++i) {
-      model.state.push_back(next_tensor(inputs[i].type())());
+      state_.push_back(next_tensor(inputs[i].type()));
     }
     require<FormatError>(next_ == source_.size, "the file is damaged: {} bytes follow the model",
                          source_.size - next_);
     return model;
   }
 
- private:
   static size_t position(const json& number, size_t count) {
     require(number.is_number_unsigned() && number.get<size_t>() < count,
             "a position is out of range");
@@ -95,10 +134,6 @@ class Reader {
     return [section, source = source_, dtype = type.dtype, shape = to_ints(type.shape)] {
       Array tensor(dtype, shape);
       section.read(source, tensor.view().data);
-      const std::span bytes(tensor.view().data, dtype == DType::Bool ? section.bytes : 0);
-      require<FormatError>(
-          std::ranges::all_of(bytes, [](std::byte b) { return b <= std::byte{1}; }),
-          "the file is damaged: {} holds a byte that is no bool", section.name);
       return tensor;
     };
   }
@@ -117,17 +152,12 @@ class Reader {
     return preamble;
   }
 
-  json read_header(const Preamble& preamble) {
-    require(preamble.header_bytes <= kMostHeaderBytes, "its header is over the limit of {} bytes",
-            kMostHeaderBytes);
+  std::string read_header(const Preamble& preamble) {
+    check_header_size(preamble.header_bytes);
     const Section section = next_section(static_cast<int64_t>(preamble.header_bytes), "its header");
     std::string text(section.bytes, '\0');
     section.read(source_, text.data());
-    return json::parse(text, [](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
-      require(depth <= kMostHeaderNesting, "its header is nested more than {} deep",
-              kMostHeaderNesting);
-      return true;
-    });
+    return text;
   }
 
   std::shared_ptr<const graph::Graph> read_graph(const json& header) {
@@ -142,8 +172,9 @@ class Reader {
         .constant =
             [&](graph::Graph& graph, const TensorType& type) {
               graph::Fetch fetch = next_tensor(type);
-              return graph::is_small(type) ? graph.add_constant(fetch())
-                                           : graph.add_deferred(type, std::move(fetch));
+              return graph::is_small(type) && source_.read
+                         ? graph.add_constant(fetch())
+                         : graph.add_deferred(type, std::move(fetch));
             },
         .origin =
             [&] {
@@ -171,9 +202,15 @@ class Reader {
   const Source& source_;
   int64_t next_ = 0;
   int64_t tensors_ = 0;
+  std::vector<graph::Fetch> state_;
 };
 
 }  // namespace
+
+void check_header(std::string_view text, int64_t file_bytes) {
+  const Source source{.size = file_bytes};
+  Reader(source).rehearse(text);
+}
 
 Model read_model(const Source& source) try {
   return Reader(source).read();

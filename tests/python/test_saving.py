@@ -243,7 +243,12 @@ def test_foreign_files(tmp_path):
         afterglow.load(tmp_path / "missing")
 
 
-def written_by_hand(graph, results="tensor"):
+def with_header(text):
+    parts = b"\x89AFTERGLOW\r\n" + struct.pack("<IQ", 1, len(text)), text
+    return b"".join(part + struct.pack("<I", zlib.crc32(part)) for part in parts)
+
+
+def written_by_hand(graph, results="tensor", source=""):
     """As docs/format.md says."""
     description = {
         "arguments": {"x": "tensor"},
@@ -254,16 +259,14 @@ def written_by_hand(graph, results="tensor"):
     header = {
         "graph": graph,
         "input_names": ["x"],
-        "origins": [["", "", ""]],
+        "origins": [["", "", source]],
         "node_origins": [0] * 9,
         "written": [],
         "state": 0,
         "winograd": True,
         "description": json.dumps(description),
     }
-    text = json.dumps(header).encode()
-    parts = b"\x89AFTERGLOW\r\n" + struct.pack("<IQ", 1, len(text)), text
-    return b"".join(part + struct.pack("<I", zlib.crc32(part)) for part in parts)
+    return with_header(json.dumps(header).encode())
 
 
 @pytest.mark.parametrize(
@@ -287,6 +290,70 @@ def test_limits(line, message):
 def test_results_that_do_not_fit_the_graph():
     with pytest.raises(afterglow.FormatError, match="do not fit"):
         afterglow.load(written_by_hand("%x = input : f32[1]\nreturn %x", {"value": 1}))
+
+
+def test_results_are_checked_before_anything_is_compiled(monkeypatch):
+    tree = "tensor"
+    for _ in range(70):
+        tree = {"kind": "list", "items": [tree]}
+    monkeypatch.delattr(afterglow._core, "Session")
+    with pytest.raises(afterglow.FormatError, match="nested more than 64"):
+        afterglow.load(written_by_hand("%x = input : f32[1]\nreturn %x", tree))
+
+
+def test_long_and_deep_headers_are_refused():
+    wide = b"[" + b"{}," * 1_000_000 + b"{}]"  # quadratic parsing would take many minutes
+    with pytest.raises(afterglow.FormatError, match="header is not valid"):
+        afterglow.load(with_header(wide))
+    with pytest.raises(afterglow.FormatError, match="nested more than 8"):
+        afterglow.load(with_header(b'["\\"]]]]",' + b"[" * 8))
+
+
+def test_any_byte_but_zero_is_true():
+    def true(count):
+        return torch.full((count,), 255, dtype=torch.uint8).view(torch.bool)
+
+    def forward(m, x):
+        m.seen.logical_xor_(x)
+        return m.small.sum() + m.large.sum(), m.large[:3] == x, m.seen.int()
+
+    model = Net(forward, unused=nn.Identity())
+    for name, count in {"small": 3, "large": 5000, "seen": 3}.items():
+        model.register_buffer(name, true(count))
+    contents = saved(afterglow.compile(model, (true(3),), fallback=False))
+    for backend in ("cpu", "interpreter"):
+        total, equal, seen = afterglow.load(contents, backend=backend)(true(3))
+        assert (total, equal.tolist(), seen.tolist()) == (5003, [True] * 3, [0] * 3)
+
+
+def nested(x):
+    for _ in range(70):
+        x = [x]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: nested(x + 1), "nested more than 64"),
+        (lambda x: torch.nn.functional.max_pool1d(x[None], 2**24 + 2, 2**24, 2**23 + 1), "limit"),
+    ],
+)
+def test_what_could_not_be_loaded_is_not_saved(function, message):
+    fast, file = afterglow.compile(function, (torch.ones(2),), fallback=False), io.BytesIO()
+    with pytest.raises(afterglow.UnsupportedError, match=f"cannot be saved.*{message}"):
+        fast.save(file)
+    assert not file.getvalue()
+
+
+def test_nothing_stored_names_a_folder(tmp_path):
+    fast = afterglow.compile(lambda x, i: x[i], (torch.ones(2), torch.tensor([0])), fallback=False)
+    assert b"test_saving.py:" in saved(fast)
+    for contents in (saved(fast), pickle.dumps(fast), *map(Path.read_bytes, fast.bundle(tmp_path))):
+        assert bytes(Path(__file__).parent) not in contents
+        assert bytes(tmp_path) not in contents
+    old = written_by_hand("%x = input : f32[1]\n%y = neg %x\nreturn %y", source="/home/me/net.py:7")
+    assert b'"net.py:7"' in saved(afterglow.load(old))
 
 
 @pytest.mark.parametrize(
