@@ -65,7 +65,8 @@ const Library& Library::instance() {
           define_normalization, define_ordering,        define_pooling,
           define_products,      aten::define_quantized, define_quantized_layers,
           define_recurrent,     define_reductions,      define_resampling,
-          define_scattering,    define_strided_views,   define_views}) {
+          define_scattering,    define_strided_views,   define_views,
+          define_grid_sampling}) {
       define_family(library);
     }
     return library;

@@ -88,6 +88,7 @@ void define_creation(Library& library);
 void define_dequantization(Library& library);
 void define_detection(Library& library);
 void define_embedding_bags(Library& library);
+void define_grid_sampling(Library& library);
 void define_indexing(Library& library);
 void define_joining(Library& library);
 void define_logic(Library& library);

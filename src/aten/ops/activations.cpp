@@ -56,6 +56,29 @@ Value glu(Value x, const Call& c) {
   return slice(x, axis, 0, half) / (1 + exp(-slice(x, axis, half, half)));
 }
 
+/// Unlike other activations' parameters, it is rounded to a 16-bit tensor's dtype.
+Value shrinking_width(const Call& c) {
+  return widened(as_value(c, c["lambd"], c["self"].value().dtype()));
+}
+
+Value softshrink(Value x, const Call& c) {
+  const double lambd = c["lambd"].number();
+  require(0 <= lambd, "lambd must not be negative, but is {}", lambd);
+  const Value width = shrinking_width(c);
+  return select(abs(x) <= width, x * 0, select(x > 0, x - width, x + width));
+}
+
+/// The gradient of a function whose slope is 0 where it `is_flat`, and 1 elsewhere. PyTorch's
+/// decompositions of these round their limits otherwise than its kernels.
+Definition gradient(Value (*is_flat)(Value x, const Call& c)) {
+  return [=](const Call& c) {
+    const DType dtype = common_type(c, {c[0], c[1]});
+    return select(is_flat(widened(c, c[1], dtype), c), 0, as_value(c, c[0], dtype));
+  };
+}
+
+Value is_shrunk(Value x, const Call& c) { return abs(x) <= convert(shrinking_width(c), x.dtype()); }
+
 Argument dropout(const Call& c) {
   const double p = c["p"].number();
   require(0 <= p && p <= 1, "the dropout probability must be between 0 and 1, not {}", p);
@@ -98,6 +121,16 @@ void define_activations(Library& library) {
   });
   define("selu",
          [](Value x, const Call&) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); });
+  define("softshrink", softshrink);
+  define("hardshrink", [](Value x, const Call& c) { return select(is_shrunk(x, c), 0, x); });
+  library.define("hardshrink_backward softshrink_backward", gradient(is_shrunk));
+  library.define("threshold_backward", gradient([](Value x, const Call& c) {
+                   return x <= as_value(c, c["threshold"], x.dtype());
+                 }));
+  library.define("hardtanh_backward", gradient([](Value x, const Call& c) {
+                   return (x <= as_value(c, c["min_val"], x.dtype())) |
+                          (x >= as_value(c, c["max_val"], x.dtype()));
+                 }));
   library.define("dropout feature_dropout alpha_dropout feature_alpha_dropout", dropout);
 }
 

@@ -9,11 +9,36 @@ namespace {
 using Binary = std::function<Value(Value a, Value b, const Call& call)>;
 using TypeRule = DType (*)(const Call&, const std::vector<Argument>&);
 
+/// Numbers too are first rounded to a 16-bit result's dtype.
 Definition binary(const Binary& body, TypeRule rule = common_type) {
   return [=](const Call& c) {
     const DType dtype = rule(c, {c[0], c[1]});
-    return convert(body(widened(c, c[0], dtype), widened(c, c[1], dtype), c), dtype);
+    const auto operand = [&](int position) { return widened(as_value(c, c[position], dtype)); };
+    return convert(body(operand(0), operand(1), c), dtype);
   };
+}
+
+bool is_single(const Argument& operand) {
+  return !operand.is<Tensor>() || numel(operand.value().shape()) == 1;
+}
+
+/// Products and quotients are the exception: a single second operand is not rounded.
+Definition scaling(const Binary& body, TypeRule rule = common_type) {
+  return [=](const Call& c) -> Argument {
+    const DType dtype = rule(c, {c[0], c[1]});
+    if (!is_single(c[1])) return binary(body, rule)(c);
+    const Value first = widened(as_value(c, c[0], dtype));
+    return convert(body(first, as_value(c, c[1], first.dtype()), c), dtype);
+  };
+}
+
+/// A step on the way to a result of `dtype`, where PyTorch rounds that too.
+Value rounded(Value x, DType dtype) { return widened(convert(x, dtype)); }
+
+/// The dtype of the steps of a division that rounds to whole numbers.
+DType quotient_type(const Call& c) {
+  const DType dtype = common_type(c, {c[0], c[1]});
+  return is_single(c[1]) ? compute_type(dtype) : dtype;
 }
 
 Definition binary(Fn fn, TypeRule rule = common_type) {
@@ -29,12 +54,17 @@ Definition skipping_nan(Fn fn) {
 Value add(Value a, Value b) { return a.dtype() == DType::Bool ? a | b : a + b; }
 Value multiply(Value a, Value b) { return a.dtype() == DType::Bool ? a & b : a * b; }
 
-Value times(Value x, const Argument& factor, const Call& c) {
+/// The factor is rounded to `dtype`.
+Value times(Value x, const Argument& factor, DType dtype, const Call& c) {
   if (!factor) return x;
   require(is_float(x.dtype()) || !(factor.is<double>() || factor.is<Real>()),
           "for integral tensors, the scale must not be a floating point number");
   const bool is_one = factor.real().number() == 1;
-  return is_one ? x : multiply(x, as_value(c, factor, x.dtype()));
+  return is_one ? x : multiply(x, widened(as_value(c, factor, dtype)));
+}
+
+Value times_alpha(Value x, const Call& c) {
+  return times(x, c["alpha"], common_type(c, {c[0], c[1]}), c);
 }
 
 /// Where rounding toward zero and rounding down give different quotients.
@@ -48,11 +78,12 @@ Value remainder(Value a, Value b) {
 }
 
 /// For floats this is Python's algorithm. floor(a / b) can be off by one, as a / b is rounded.
-Value floor_divide(Value a, Value b) {
+Value floor_divide(Value a, Value b, const Call& c) {
   const Value rest = map(Fn::Rem, {a, b});
   const Value borrow = convert(truncation_rounds_up(rest, b), a.dtype());
   if (!is_float(a.dtype())) return a / b - borrow;
-  const Value nearly = (a - rest) / b - borrow;
+  const DType steps = quotient_type(c);
+  const Value nearly = rounded(rounded(rounded(a - rest, steps) / b, steps) - borrow, steps);
   const Value whole = floor(nearly);
   const Value nearest = select(nearly - whole > 0.5, whole + 1, whole);
   return select(equal(b, 0), a / b, select(equal(nearly, 0), a / b * 0, nearest));
@@ -60,14 +91,14 @@ Value floor_divide(Value a, Value b) {
 
 Argument divide(const Call& c) {
   const Argument& mode = c["rounding_mode"];
-  if (!mode) return binary(Fn::Div, common_float_type)(c);
+  if (!mode)
+    return scaling([](Value a, Value b, const Call&) { return a / b; }, common_float_type)(c);
   require(mode.text() == "floor" || mode.text() == "trunc",
           "rounding_mode must be None, 'trunc' or 'floor', not '{}'", mode.text());
-  return binary([&](Value a, Value b, const Call&) {
-    if (mode.text() == "floor") return floor_divide(a, b);
+  return scaling([&](Value a, Value b, const Call&) {
+    if (mode.text() == "floor") return floor_divide(a, b, c);
     if (!is_float(a.dtype())) return a / b;
-    // PyTorch rounds the quotient to a 16-bit dtype before it truncates.
-    return map(Fn::Trunc, {widened(convert(a / b, common_type(c, {c[0], c[1]})))});
+    return map(Fn::Trunc, {rounded(a / b, quotient_type(c))});
   })(c);
 }
 
@@ -91,7 +122,7 @@ Value integer_power(Value base, Value exponent) {
 }
 
 Value power(Value base, Value exponent, const Call& c) {
-  const bool is_fixed = !c[1].is<Tensor>() && as_scalar(exponent);
+  const bool is_fixed = !c[1].is<Tensor>() && exponent->known == Known::WhenCompiled;
   if (!is_float(base.dtype())) {
     if (!is_fixed) return integer_power(base, exponent);
     require(c[1].number() >= 0, "integers to negative integer powers are not allowed");
@@ -99,8 +130,13 @@ Value power(Value base, Value exponent, const Call& c) {
   }
   // PyTorch has the same special cases, and they differ from pow at zeros and infinities.
   const double e = is_fixed ? c[1].number() : std::numeric_limits<double>::quiet_NaN();
-  if (e == 0 || e == 1 || e == 2 || e == 3) return integer_power(base, static_cast<int64_t>(e));
-  if (e == -1 || e == -2) return 1 / integer_power(base, static_cast<int64_t>(-e));
+  if (e == 0 || e == 1 || e == 2) return integer_power(base, static_cast<int64_t>(e));
+  if (e == 3 || e == -2) {
+    const bool is_bfloat16 = common_type(c, {c[0], c[1]}) == DType::BF16;
+    const Value square = rounded(base * base, is_bfloat16 ? DType::BF16 : base.dtype());
+    return e == 3 ? square * base : 1 / square;
+  }
+  if (e == -1) return 1 / base;
   if (e == 0.5) return sqrt(base);
   if (e == -0.5) return 1 / sqrt(base);
   return map(Fn::Pow, {base, exponent});
@@ -132,19 +168,16 @@ Definition ternary(Value (*body)(Value, Value, Value, const Call&)) {
 }  // namespace
 
 void define_arithmetic(Library& library) {
-  library.define("add", binary([](Value a, Value b, const Call& c) {
-                   return add(a, times(b, c["alpha"], c));
-                 }));
-  library.define("sub subtract", binary([](Value a, Value b, const Call& c) {
-                   return a - times(b, c["alpha"], c);
-                 }));
-  library.define(
-      "rsub", binary([](Value a, Value b, const Call& c) { return b - times(a, c["alpha"], c); }));
+  library.define("add",
+                 binary([](Value a, Value b, const Call& c) { return add(a, times_alpha(b, c)); }));
+  library.define("sub subtract",
+                 binary([](Value a, Value b, const Call& c) { return a - times_alpha(b, c); }));
+  library.define("rsub",
+                 binary([](Value a, Value b, const Call& c) { return b - times_alpha(a, c); }));
   library.define("mul multiply",
-                 binary([](Value a, Value b, const Call&) { return multiply(a, b); }));
+                 scaling([](Value a, Value b, const Call&) { return multiply(a, b); }));
   library.define("div divide true_divide", divide);
-  library.define("floor_divide",
-                 binary([](Value a, Value b, const Call&) { return floor_divide(a, b); }));
+  library.define("floor_divide", scaling(floor_divide));
   library.define("remainder",
                  binary([](Value a, Value b, const Call&) { return remainder(a, b); }));
   library.define("fmod", binary(Fn::Rem));
@@ -162,15 +195,16 @@ void define_arithmetic(Library& library) {
   library.define("clamp_max", [](const Call& c) { return clamp_between(c, {}, c["max"]); });
 
   library.define("addcmul", ternary([](Value x, Value a, Value b, const Call& c) {
-                   return x + times(a, c["value"], c) * b;
+                   return x + times(a, c["value"], a.dtype(), c) * b;
                  }));
   library.define("addcdiv", ternary([](Value x, Value a, Value b, const Call& c) {
-                   return x + times(floating(a), c["value"], c) / b;
+                   return x + times(floating(a), c["value"], a.dtype(), c) / b;
                  }));
   library.define("lerp", ternary([](Value start, Value end, Value weight, const Call&) {
-                   const Value span = floating(end) - start;
-                   return select(abs(weight) < 0.5, start + weight * span,
-                                 end - span * (1 - weight));
+                   const Value is_near_start = abs(weight) < 0.5;
+                   return map(Fn::MulAdd,
+                              {select(is_near_start, weight, weight - 1), floating(end) - start,
+                               select(is_near_start, start, end)});
                  }));
 }
 

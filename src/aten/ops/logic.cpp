@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// Unlike in arithmetic, a number is first rounded to the tensor's dtype.
+/// A number is first rounded to the tensor's dtype.
 Definition promoted(Fn fn, int left = 0, int right = 1) {
   return [=](const Call& c) {
     const DType dtype = common_type(c, {c[0], c[1]});

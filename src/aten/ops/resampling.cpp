@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "aten/cubic.h"
 #include "aten/dims.h"
 #include "aten/promotion.h"
 
@@ -115,14 +116,12 @@ std::vector<Tap> linear_taps(const Axis& axis, Value source) {
   return {{low, 1 - t}, {minimum(low + 1, axis.last()), t}};
 }
 
-/// Keys' cubic convolution with a = -0.75.
 std::vector<Tap> cubic_taps(const Axis& axis, Value source) {
-  const auto near = [](Value d) { return (d * 1.25 - 2.25) * d * d + 1; };
-  const auto far = [](Value d) { return ((d * -0.75 + 3.75) * d - 6) * d + 3; };
   const Value low = minimum(convert(floor(source), DType::I64), axis.last());
   const Value t = clamp(source - convert(low, source.dtype()), 0, 1);
   const auto at = [&](int offset) { return clamp(low + offset, 0, axis.last()); };
-  return {{at(-1), far(t + 1)}, {at(0), near(t)}, {at(1), near(1 - t)}, {at(2), far(2 - t)}};
+  const std::array<Value, 4> weights = cubic_weights(t);
+  return {{at(-1), weights[0]}, {at(0), weights[1]}, {at(1), weights[2]}, {at(2), weights[3]}};
 }
 
 Value blend(Value x, int64_t axis, const std::vector<Tap>& taps) {
