@@ -2,6 +2,7 @@
 
 #include "graph/builders.h"
 #include "graph/winograd.h"
+#include "passes/discontinuities.h"
 #include "passes/factors.h"
 #include "passes/narrow.h"
 #include "passes/passes.h"
@@ -46,6 +47,18 @@ Value pack_matmul(Value node, const Factors& factors, const Packer& packer) {
   return reshape(node.graph().add(Op::PackedMatMul, {a, packed},
                                   {.columns = b.size(-1), .interleave = factors.interleave}),
                  node.shape());
+}
+
+/// Padding one column to a panel takes many times its memory, which counts if it is long.
+bool has_one_long_column(Value product) {
+  constexpr int64_t kMostPadded = 16384;
+  return product.is(Op::MatMul) && is_float(product.dtype()) && product.size(-1) == 1 &&
+         !always_le(product.operand(0).size(-1), kMostPadded);
+}
+
+Value as_reduction(Value product) {
+  const int64_t last = product.rank() - 1;
+  return sum(product.operand(0) * swap_axes(product.operand(1), last - 1, last), {last});
 }
 
 Value pack_nibbles(Value node, const Packer& packer) {
@@ -109,13 +122,13 @@ bool suits_winograd(Value node) {
          a.dilations == Ints{1, 1};
 }
 
-Value pack_conv(Value node, const Factors& factors, const Packer& packer) {
+Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool keeps_exact) {
   // Below this many channels, testing each tap against the borders costs more than a padded copy.
   constexpr int64_t kFewChannels = 16;
   Value x = factors.left;
   const Value w = factors.right;
   const Expr groups = x.size(-1) / w.size(1);
-  if (packer.winograd_points && suits_winograd(node)) {
+  if (packer.winograd_points && !keeps_exact && suits_winograd(node)) {
     const Ints points = packer.winograd_points(node, w.dtype(), factors.interleave);
     if (!points.empty()) return pack_winograd(node, points, packer);
   }
@@ -151,15 +164,18 @@ Value with_narrow_operands(Value attention) {
 }  // namespace
 
 void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_constants) {
+  const std::unordered_set<Value> exact = ahead_of_discontinuities(graph);
   graph.rewrite([&](Value node) -> Value {
     const Packer& packer = node->known == Known::WhenCompiled ? for_constants : for_calls;
     if (node.is(Op::NibbleMatMul)) return pack_nibbles(node, packer);
     if (node.is(Op::Attention) && packer.has_bfloat16_dot) return with_narrow_operands(node);
     if (!is_product(node)) return {};
     if (is_depthwise(node)) return pack_depthwise(node);
-    const auto pack = node.is(Op::MatMul) ? pack_matmul : pack_conv;
-    return with_narrow_factors(node, packer,
-                               [&](const Factors& factors) { return pack(node, factors, packer); });
+    if (has_one_long_column(node)) return as_reduction(node);
+    return with_narrow_factors(node, packer, [&](const Factors& factors) {
+      return node.is(Op::MatMul) ? pack_matmul(node, factors, packer)
+                                 : pack_conv(node, factors, packer, exact.contains(node));
+    });
   });
 }
 
