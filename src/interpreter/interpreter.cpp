@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "graph/scatters.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -14,7 +15,8 @@ using graph::Value;
 Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) {
   const Step step{node, operands, sizes, sizes(node.shape())};
   const graph::Attributes& attributes = node->attributes;
-  if (numel(to_shape(step.shape)) == 0) return {node.dtype(), step.shape};
+  const bool has_updates = graph::is_scatter(node->op) && operands[1].numel() > 0;  // to refuse
+  if (numel(to_shape(step.shape)) == 0 && !has_updates) return {node.dtype(), step.shape};
   switch (node->op) {
     case Op::Input: break;
     case Op::Constant:

@@ -17,7 +17,7 @@ std::vector<T> multiply(const std::vector<T>& a, const Array& b, int64_t rows) {
   for (int64_t row = 0; row < batches * rows; ++row) {
     for (int64_t k = 0; k < depth; ++k) {
       add_scaled(std::span(sums).subspan(row * columns, columns), a[(row * depth) + k],
-                 &right[((row / rows * depth) + k) * columns]);
+                 right.data() + (((row / rows * depth) + k) * columns));
     }
   }
   return sums;

@@ -23,11 +23,11 @@ Array sample_sum(const Step& step) {
   const Ints plans = step.in[1].values<int64_t>();
   const std::vector<double> lattices = step.in[2].values<double>();
   std::vector<double> sums(step.shape[0] * channels);
-  for (int64_t bin = 0; bin < step.shape[0] && !pixels.empty(); ++bin) {
+  for (int64_t bin = 0; bin < step.shape[0]; ++bin) {
     const std::span plan = std::span(plans).subspan(3 * bin, 3);
     const std::span lattice = std::span(lattices).subspan(6 * bin, 6);
     check_index(step, plan[0], shape[0]);
-    for (int64_t i = 0; i < plan[1]; ++i) {
+    for (int64_t i = 0; i < plan[1] && !pixels.empty(); ++i) {
       for (int64_t j = 0; j < plan[2]; ++j) {
         const auto along = [&](int axis) {
           return lattice[axis] + (static_cast<double>(i) * lattice[axis + 2]) +

@@ -31,7 +31,7 @@ void for_each_tap(const Step& step, const Visit& visit, std::optional<int64_t> o
         const int64_t position = (pixel_digits % output[axis] * a.steps[axis]) +
                                  (tap_digits % a.window[axis] * a.dilations[axis]) - padding[axis];
         inside = inside && 0 <= position && position < input[axis];
-        source += position * stride;
+        if (inside) source += position * stride;
         stride *= input[axis];
         pixel_digits /= output[axis];
         tap_digits /= a.window[axis];

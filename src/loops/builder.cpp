@@ -168,15 +168,21 @@ Builder::Address Builder::address(const Expr& offset) const {
   return {consecutive ? offset - lane.symbol : offset, lane.lanes};
 }
 
+Pointer Builder::never_empty(const Pointer& pointer) {
+  const Mask has_elements = where_less(0, pointer.size);
+  if (!has_elements) return pointer;
+  constexpr int64_t kAfterMemo = sizeof(int64_t);  // where nothing is ever written
+  const Value spare = define({pointer.element}, Scratch{kAfterMemo});
+  return choose(*has_elements, pointer, {spare.id, pointer.element, pointer.size, true});
+}
+
 Value Builder::load(const Pointer& pointer, const Expr& offset, const Mask& mask) {
-  auto [at, lanes] = address(offset);
-  Id mask_id = kNone;
-  if (mask && lanes == 1) {
-    at = max(min(at, pointer.size - 1), 0);  // any element will do, and that needs no branch
-  } else if (mask) {
-    mask_id = splat(*mask, lanes).id;
+  const auto [at, lanes] = address(offset);
+  if (mask && lanes == 1) {  // any element will do, and that needs no branch
+    return load(never_empty(pointer), max(min(at, pointer.size - 1), 0));
   }
-  return define({pointer.element, lanes}, Load{pointer.id, at, mask_id, pointer.read_only});
+  return define({pointer.element, lanes},
+                Load{pointer.id, at, mask ? splat(*mask, lanes).id : kNone, pointer.read_only});
 }
 
 void Builder::store(const Pointer& pointer, const Expr& offset, Value value, const Mask& mask) {
@@ -210,8 +216,10 @@ void Builder::assign(const Variable& variable, Value value) {
 void Builder::tasks(const Expr& count, const Body& body) {
   ensure(open_blocks_.size() == 1, "tasks are outermost");
   const Expr before = std::exchange(kernel_.tasks, kernel_.tasks + count);
-  partial_loop(count, max(kernel_.first_task - before, 0), min(kernel_.end_task - before, count),
-               [&](const Expr& task) { body(count == 1 ? 0 : task); });
+  when(may_start_, [&] {
+    partial_loop(count, max(kernel_.first_task - before, 0), min(kernel_.end_task - before, count),
+                 [&](const Expr& task) { body(count == 1 ? 0 : task); });
+  });
 }
 
 void Builder::loop(const Expr& extent, const Body& body) {
@@ -238,6 +246,12 @@ void Builder::when(const Mask& condition, const std::function<void()>& body) {
 }
 
 void Builder::check(Value failed, int number) { emit(Check{failed.id, number}); }
+
+void Builder::check_first(Value failed, int number) {
+  ensure(open_blocks_.size() == 1 && kernel_.tasks == 0, "the check comes before the tasks");
+  check(failed, number);
+  may_start_ = both(may_start_, ~failed);
+}
 
 Value apply(Fn fn, std::initializer_list<Operand> operands) {
   Value typical;  // the last, because a select's first is its condition

@@ -96,6 +96,8 @@ class Builder {
   /// `condition` is one scalar for all lanes.
   void when(const Mask& condition, const std::function<void()>& body);
   void check(Value failed, int number);
+  /// Likewise, but then no task runs. Before any are added.
+  void check_first(Value failed, int number);
 
  private:
   struct VectorSymbol {
@@ -117,11 +119,14 @@ class Builder {
   std::vector<const VectorSymbol*> vector_symbols_in(const Expr& expr) const;
   Address address(const Expr& offset) const;
   Value first_lane(Value value);
+  /// The pointer, or if it has no elements another whose first can be read.
+  Pointer never_empty(const Pointer& pointer);
 
   const Target* target_;
   Kernel kernel_;
   std::vector<Block> open_blocks_{1};
   std::unordered_map<const Atom*, VectorSymbol> vector_symbols_;
+  Mask may_start_;
   int parameters_ = 0;
   int names_ = 0;
 };

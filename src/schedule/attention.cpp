@@ -11,6 +11,7 @@
 #include "loops/math.h"
 #include "schedule/generators.h"
 #include "schedule/iteration.h"
+#include "schedule/sums.h"
 #include "schedule/tile.h"
 #include "schedule/views.h"
 
@@ -176,17 +177,35 @@ class AttentionKernel {
   }
 
   /// Folds `term(row, vector)` over `rows` of the scores, for each vector of queries.
+  /// A long sum goes in parts, which are added up in float64.
   std::vector<Value> fold_rows(Fn fn, const Expr& rows,
                                const std::function<Value(const Expr&, int64_t)>& term) {
-    std::vector<loops::Variable> totals(vectors_);
-    for (auto& total : totals) total = b_.variable(loops::identity(b_, fn, {dtype_, lanes_}));
-    b_.loop(rows, [&](const Expr& row) {
-      for (int64_t v = 0; v < vectors_; ++v) {
-        b_.assign(totals[v], b_.apply(fn, {b_.read(totals[v]), term(row, v)}));
-      }
-    });
+    using Totals = std::vector<loops::Variable>;
+    const auto start = [&](DType dtype) {
+      Totals totals(vectors_);
+      for (auto& total : totals) total = b_.variable(loops::identity(b_, fn, {dtype, lanes_}));
+      return totals;
+    };
+    const auto add = [&](const loops::Variable& total, Value x) {
+      b_.assign(total, b_.apply(fn, {b_.read(total), b_.convert(x, total.type.element)}));
+    };
+    const auto add_row = [&](const Totals& totals, const Expr& row) {
+      for (int64_t v = 0; v < vectors_; ++v) add(totals[v], term(row, v));
+    };
+    const DType wide = accumulator_type(fn, dtype_, rows, kLongestChain);
+    const Totals totals = start(wide);
+    if (wide == dtype_) {
+      b_.loop(rows, [&](const Expr& row) { add_row(totals, row); });
+    } else {
+      b_.loop(ceil_div(rows, kLongestChain), [&](const Expr& number) {
+        const Totals part = start(dtype_);
+        for_each_in_group(b_, rows, kLongestChain, number,
+                          [&](const Expr& row) { add_row(part, row); });
+        for (int64_t v = 0; v < vectors_; ++v) add(totals[v], b_.read(part[v]));
+      });
+    }
     std::vector<Value> results(vectors_);
-    for (int64_t v = 0; v < vectors_; ++v) results[v] = b_.read(totals[v]);
+    for (int64_t v = 0; v < vectors_; ++v) results[v] = b_.convert(b_.read(totals[v]), dtype_);
     return results;
   }
 
@@ -206,9 +225,10 @@ class AttentionKernel {
           b_.store(scores_, slot(step, v), step_ == 1 ? first : pair_of(first, last));
           return step_ == 1 ? first : first + last;
         });
+    // Without keys there is no weight at all, not even a NaN.
+    const Value masked = blend(b_.where_less(0, keys_), e_.element(node_.operand(4), {}), 0);
     for (int64_t v = 0; v < vectors_; ++v) {
-      b_.store(scales_, slot(0, v),
-               select(equal(sums[v], 0), e_.element(node_.operand(4), {}), 1 / sums[v]));
+      b_.store(scales_, slot(0, v), select(equal(sums[v], 0), masked, 1 / sums[v]));
     }
   }
 

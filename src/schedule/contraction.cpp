@@ -12,6 +12,7 @@
 #include "base/format.h"
 #include "loops/math.h"
 #include "schedule/iteration.h"
+#include "schedule/sums.h"
 #include "schedule/tile.h"
 #include "schedule/views.h"
 
@@ -110,7 +111,9 @@ Blocking choose_blocking(const Contraction& c, const loops::Target& target,
   const int64_t row_bytes = size_of(operands.left) == 8 ? 8192 : 4096;
   const int64_t slab_depth = std::min(target.l2_bytes / 4 / (plan.group * width * size_of(dtype)),
                                       row_bytes / size_of(operands.left));
-  if (plan.tiles == 1 && c.rows.is_constant()) {
+  // A tile cuts up one long run itself, but not many short ones.
+  const bool has_long_chain = c.taps > 1 && c.taps * depth > 8 * kLongestChain;
+  if (plan.tiles == 1 && c.rows.is_constant() && !has_long_chain) {
     plan.runs_per_slab = c.taps;  // nothing is read twice
   } else if (depth > slab_depth) {
     const bool must_divide = operands.are_staged || operands.are_nibbles;
@@ -140,8 +143,10 @@ class ContractionKernel {
         panels_(ceil_div(c.columns, plan_.width)) {}
 
   void emit() {
-    if (plan_.slabs != 1)
-      partial_sums_ = b_.scratch(dtype_, block_rows_ * plan_.group * plan_.width);
+    if (plan_.slabs != 1) {
+      partial_sums_ = b_.scratch(accumulator_type(Fn::Add, dtype_, plan_.slabs),
+                                 block_rows_ * plan_.group * plan_.width);
+    }
     if (operands_.are_staged) stage_ = b_.scratch(operands_.left, stage_stride() * plan_.tile_rows);
     const Expr groups = ceil_div(panels_, plan_.group);
     const Expr blocks = ceil_div(c_.rows, block_rows_);
@@ -194,7 +199,7 @@ class ContractionKernel {
       return ((row - first - group) * plan_.group + panel) * plan_.width + v * lanes_ + lane_;
     };
     b_.loop(partial_sums_.size / lanes_, [&](const Expr& i) {
-      b_.store(partial_sums_, i * lanes_ + lane_, b_.literal(dtype_, 0));
+      b_.store(partial_sums_, i * lanes_ + lane_, b_.literal(partial_sums_.element, 0));
     });
     b_.loop(plan_.slabs, [&](const Expr& slab) {
       for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
@@ -202,7 +207,8 @@ class ContractionKernel {
         for_each_panel(group, [&](const Expr& panel) {
           multiply(block, row, rows, slab).for_each([&](int64_t r, int64_t v, Value sum) {
             const Expr at = slot(row + r, panel, v);
-            b_.store(partial_sums_, at, b_.load(partial_sums_, at) + sum);
+            b_.store(partial_sums_, at,
+                     b_.load(partial_sums_, at) + b_.convert(sum, partial_sums_.element));
           });
         });
       });
@@ -210,7 +216,7 @@ class ContractionKernel {
     b_.partial_loop(c_.rows, first, min(first + block_rows_, c_.rows), [&](const Expr& row) {
       for_each_panel(group, [&](const Expr& panel) {
         for (int64_t v = 0; v < vectors_; ++v)
-          finish(row, v, b_.load(partial_sums_, slot(row, panel, v)));
+          finish(row, v, b_.convert(b_.load(partial_sums_, slot(row, panel, v)), dtype_));
       });
     });
   }

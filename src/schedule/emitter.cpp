@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/builders.h"
+#include "graph/scatters.h"
 #include "loops/math.h"
 #include "schedule/views.h"
 
@@ -40,11 +41,36 @@ static bool quantizes(graph::Value node) {
          bounds(x.operand(0), Fn::Min) && bounds(x.operand(0).operand(0), Fn::Max);
 }
 
+/// How many leading axes of its first operand a node indexes by data.
+static int64_t indexed_axes(graph::Value node) {
+  if (node.is(Op::Gather)) return std::ssize(node->operands) - 1;
+  if (graph::is_scatter(node->op)) return std::ssize(node->operands) - 2;
+  return node.is(Op::SampleSum) ? 1 : 0;
+}
+
+static Fault out_of_range(graph::Value node, const Expr& size) {
+  return {true,
+          fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)};
+}
+
 Emitter::Emitter(const Group& group, const loops::Target& target)
     : group_(&group),
       builder_(target, group.root.graph().sizes()),
       result_(builder_.parameter(group.root.dtype(), numel(group.root.shape()), false)),
-      step_{.result = group.root, .members = group.members} {}
+      step_{.result = group.root, .members = group.members} {
+  for (const graph::Value member : group.members) refuse_empty_axes(member);
+}
+
+// An empty axis has no position to go on with. Testing that once costs the loops nothing.
+void Emitter::refuse_empty_axes(graph::Value node) {
+  for (int64_t axis = 0; axis < indexed_axes(node); ++axis) {
+    const Expr& size = node.operand(0).size(axis);
+    if (always_lt(0, size)) continue;
+    const graph::Value moved = graph::is_scatter(node->op) ? node.operand(1) : node;
+    builder_.check_first((builder_.index(size) <= 0) & (0 < builder_.index(numel(moved.shape()))),
+                         number_of(out_of_range(node, 0)));
+  }
+}
 
 Step Emitter::into_step() && {
   step_.kernel = std::move(builder_).finish();
@@ -192,18 +218,19 @@ loops::Value Emitter::gather(graph::Value node, const Index& index, const Mask& 
 Expr Emitter::checked_index(graph::Value node, loops::Value wanted, const Expr& size,
                             const Mask& mask) {
   const loops::Value outside = (wanted < 0) | (builder_.index(size) <= wanted);
-  check(outside, mask,
-        {true,
-         fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)});
+  check(outside, mask, out_of_range(node, size));
   return builder_.bind(select(outside, 0, wanted),
                        {0, std::max<int64_t>(size.range().high - 1, 0)});
 }
 
 void Emitter::check(loops::Value failed, const Mask& mask, Fault fault) {
+  builder_.check(mask ? failed & *mask : failed, number_of(std::move(fault)));
+}
+
+int Emitter::number_of(Fault fault) {
   auto known = std::ranges::find(step_.faults, fault.message, &Fault::message);
   if (known == step_.faults.end()) known = step_.faults.insert(known, std::move(fault));
-  builder_.check(mask ? failed & *mask : failed,
-                 static_cast<int>(known - step_.faults.begin()) + 1);
+  return static_cast<int>(known - step_.faults.begin()) + 1;
 }
 
 }  // namespace afterglow::schedule

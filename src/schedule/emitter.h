@@ -22,7 +22,8 @@ class Emitter {
 
   /// Computes or loads one element of `value`: a vector of them, if the index mentions a lane.
   loops::Value element(graph::Value value, const Index& index, const Mask& mask = {});
-  /// `wanted` as a position below `size`. If it is not, the call fails, and meanwhile it is 0.
+  /// `wanted` as a position below `size`. If it is not, the call fails, and meanwhile it is 0. For
+  /// an axis that `indexed_axes` lists, so that position 0 exists.
   Expr checked_index(graph::Value node, loops::Value wanted, const Expr& size,
                      const Mask& mask = {});
   /// The memory of an operand that fusion has made dense.
@@ -55,7 +56,9 @@ class Emitter {
   loops::Value convert(graph::Value node, const Index& index, const Mask& mask);
   loops::Value pad(graph::Value node, const Index& index, const Mask& mask);
   loops::Value gather(graph::Value node, const Index& index, const Mask& mask);
+  void refuse_empty_axes(graph::Value node);
   void check(loops::Value failed, const Mask& mask, Fault fault);
+  int number_of(Fault fault);
 
   const Group* group_;
   loops::Builder builder_;

@@ -50,7 +50,7 @@ void merge_sort(Builder& b, const Pointer& keys, const Pointer& order, const Poi
   });
 }
 
-/// The two pixels around a position along one axis, each with its weight.
+/// The two pixels around a position along an axis that is not empty, each with its weight.
 std::array<std::pair<Expr, Value>, 2> neighbours(Builder& b, Value position, const Expr& size) {
   const Value inside =
       minimum(maximum(position, 0), b.convert(b.index(size - 1), position.type.element));
@@ -164,16 +164,17 @@ void emit_sample_sum(Emitter& e) {
         for_each_index(b, {b.bind(plan(1), {}), b.bind(plan(2), {})}, [&](const Index& step) {
           const Value y = lattice(0) + real(step[0]) * lattice(2) + real(step[1]) * lattice(4);
           const Value x = lattice(1) + real(step[0]) * lattice(3) + real(step[1]) * lattice(5);
-          b.when((-1 <= y) & (y <= real(pixels.size(1))) & (-1 <= x) & (x <= real(pixels.size(2))),
-                 [&] {
-                   const auto columns = neighbours(b, x, pixels.size(2));
-                   for (const auto& [row, row_weight] : neighbours(b, y, pixels.size(1))) {
-                     for (const auto& [column, weight] : columns) {
-                       const Value pixel = e.element(pixels, {image, row, column, at[1]}, mask);
-                       b.assign(total, mul_add(pixel, row_weight * weight, b.read(total)));
-                     }
-                   }
-                 });
+          const Value is_near =
+              (-1 <= y) & (y <= real(pixels.size(1))) & (-1 <= x) & (x <= real(pixels.size(2)));
+          b.when(b.where_less(0, pixels.size(1) * pixels.size(2), is_near), [&] {
+            const auto columns = neighbours(b, x, pixels.size(2));
+            for (const auto& [row, row_weight] : neighbours(b, y, pixels.size(1))) {
+              for (const auto& [column, weight] : columns) {
+                const Value pixel = e.element(pixels, {image, row, column, at[1]}, mask);
+                b.assign(total, mul_add(pixel, row_weight * weight, b.read(total)));
+              }
+            }
+          });
         });
         e.finish(at, b.read(total), mask);
       });

@@ -4,6 +4,7 @@
 #include "loops/math.h"
 #include "schedule/generators.h"
 #include "schedule/iteration.h"
+#include "schedule/sums.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -13,13 +14,6 @@ using loops::Value;
 
 /// Independent accumulators hide the latency of the folding instruction.
 constexpr int64_t kAccumulators = 4;
-
-/// A float32 sum loses a rounding with each term, so long ones accumulate in float64.
-DType accumulator_type(Fn fn, DType dtype, const Expr& terms_each) {
-  constexpr int64_t kMostShortTerms = 256;
-  const bool is_long = !always_le(terms_each, kMostShortTerms);
-  return fn == Fn::Add && dtype == DType::F32 && is_long ? DType::F64 : dtype;
-}
 
 void accumulate(Builder& b, Fn fn, const loops::Variable& total, Value term, const Mask& mask) {
   const Value before = b.read(total);

@@ -4,7 +4,9 @@
 
 #include "base/buffer.h"
 #include "loops/math.h"
+#include "schedule/iteration.h"
 #include "schedule/schedule.h"
+#include "schedule/sums.h"
 
 namespace afterglow::schedule {
 
@@ -90,7 +92,40 @@ void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right
                  ? depth.value()
                  : std::max(b_->target().unrolled_steps, copies_);
   while (unroll > 1 && depth % unroll != 0) unroll /= 2;
-  if (depth != 0) b_->loop(depth / unroll, [&](const Expr& i) { steps(i * unroll, unroll); });
+  if (depth == 0) return;
+  const auto iteration = [&](const Expr& i) { steps(i * unroll, unroll); };
+  const DType dtype = sums_[0].type.element;
+  if (accumulator_type(Fn::Add, dtype, depth, kLongestChain * copies_) == dtype) {
+    b_->loop(depth / unroll, iteration);
+  } else {
+    loop_in_parts(depth / unroll, ceil_div(kLongestChain * copies_, unroll).value(), iteration);
+  }
+}
+
+// The totals are in scratch, to leave the registers alone. A sum that turns out short skips them.
+void Tile::loop_in_parts(const Expr& iterations, int64_t part, const loops::Builder::Body& body) {
+  const int lanes = sums_[0].type.lanes;
+  const loops::Pointer totals = b_->scratch(DType::F64, std::ssize(sums_) * lanes);
+  const Expr lane = b_->lane(lanes, lanes);
+  const loops::Mask is_long = b_->where_less(part, iterations);
+  const auto if_long = [&](const std::function<void(const loops::Variable&, const Expr&)>& visit) {
+    b_->when(is_long, [&] {
+      for (int64_t i = 0; i < std::ssize(sums_); ++i) visit(sums_[i], i * lanes + lane);
+    });
+  };
+  if_long([&](const loops::Variable&, const Expr& at) {
+    b_->store(totals, at, b_->literal(DType::F64, 0));
+  });
+  b_->loop(ceil_div(iterations, part), [&](const Expr& number) {
+    for_each_in_group(*b_, iterations, part, number, body);
+    if_long([&](const loops::Variable& sum, const Expr& at) {
+      b_->store(totals, at, b_->load(totals, at) + b_->convert(b_->read(sum), DType::F64));
+      b_->assign(sum, b_->literal(DType::F32, 0));
+    });
+  });
+  if_long([&](const loops::Variable& sum, const Expr& at) {
+    b_->assign(sum, b_->convert(b_->load(totals, at), DType::F32));
+  });
 }
 
 void Tile::for_each(const std::function<void(int64_t, int64_t, loops::Value)>& visit) {

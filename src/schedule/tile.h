@@ -43,6 +43,9 @@ class Tile {
   void for_each(const std::function<void(int64_t row, int64_t vector, loops::Value sum)>& visit);
 
  private:
+  /// The loop of `accumulate` in parts of `part` iterations, whose sums are added up in float64.
+  void loop_in_parts(const Expr& iterations, int64_t part, const loops::Builder::Body& body);
+
   loops::Builder* b_;
   int64_t rows_;
   int64_t vectors_;

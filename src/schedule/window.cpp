@@ -7,6 +7,7 @@
 #include "loops/math.h"
 #include "schedule/generators.h"
 #include "schedule/iteration.h"
+#include "schedule/sums.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -26,12 +27,14 @@ class WindowKernel {
         a_(node_->attributes),
         is_weighted_(node_.is(Op::DepthwiseConv)),
         fn_(is_weighted_ ? Fn::Add : graph::combiner(node_->op)),
+        sums_(accumulator_type(fn_, node_.dtype(), numel(to_shape(a_.window)), kLongestChain)),
         unrolled_(a_.window.back() <= kMostUnrolledTaps ? a_.window.back() : 1) {}
 
   void emit() {
     const Expr& length = node_.size(-2);
-    const int64_t strips = ceil_div(estimate(length), kLongestStrip).value();
-    const int64_t strip = ceil_div(estimate(length), std::max<int64_t>(strips, 1)).value();
+    const int64_t typical = std::max<int64_t>(estimate(length), 1);
+    const int64_t strips = ceil_div(typical, kLongestStrip).value();
+    const int64_t strip = ceil_div(typical, strips).value();
     const Expr cost = length * node_.size(-1) * ceil_div(numel(to_shape(a_.window)), 4);
     parallel_for_each(b_, trimmed(node_.shape(), 0, 2), cost, [&](const Index& row) {
       const auto cover = [&](const Expr& begin, const Expr& end) {
@@ -55,8 +58,8 @@ class WindowKernel {
 
  private:
   void emit_strip(const Index& row, const Expr& start, int64_t size) {
-    const loops::Type type{node_.dtype(), b_.target().lanes(node_.dtype())};
     Shape rolled = to_shape(a_.window);
+    const loops::Type type{sums_, b_.target().lanes(node_.dtype())};
     rolled.back() = rolled.back() / unrolled_;
     for_each_vector(b_, node_.size(-1), type.lanes, [&](const Lanes& channels) {
       std::vector<loops::Variable> totals(size);
@@ -73,7 +76,8 @@ class WindowKernel {
         b_.when(row_inside, [&] { slide(source, tap, channels, totals); });
       });
       for (int64_t i = 0; i < size; ++i) {
-        e_.finish(joined(row, {start + i, channels.position}), b_.read(totals[i]), channels.mask);
+        e_.finish(joined(row, {start + i, channels.position}),
+                  b_.convert(b_.read(totals[i]), node_.dtype()), channels.mask);
       }
     });
   }
@@ -86,7 +90,7 @@ class WindowKernel {
     for (int64_t t = 0; t < unrolled_; ++t) {
       if (is_weighted_) {
         const Index at = joined(trimmed(tap, 0, 1), {tap.back() + t, channels.position});
-        weights.push_back(e_.element(node_.operand(1), at, channels.mask));
+        weights.push_back(b_.convert(e_.element(node_.operand(1), at, channels.mask), sums_));
       }
       for (int64_t i = 0; i < std::ssize(totals); ++i) {
         users[(i * a_.steps.back()) + (t * a_.dilations.back())].emplace_back(i, t);
@@ -97,8 +101,8 @@ class WindowKernel {
       const Expr column = source.back() + offset;
       if (always_lt(column, 0) || always_le(x.size(-2), column)) continue;
       const Mask inside = b_.where_inside(column, x.size(-2));
-      const Value input = e_.element(x, joined(trimmed(source, 0, 1), {column, channels.position}),
-                                     both(channels.mask, inside));
+      const Index at = joined(trimmed(source, 0, 1), {column, channels.position});
+      const Value input = b_.convert(e_.element(x, at, both(channels.mask, inside)), sums_);
       for (const auto& [output, t] : uses) {
         const Value before = b_.read(totals[output]);
         const Value after =
@@ -114,6 +118,7 @@ class WindowKernel {
   const graph::Attributes& a_;
   bool is_weighted_;
   Fn fn_;
+  DType sums_;
   int64_t unrolled_;  // taps along the last axis: all of them, or one
 };
 

@@ -129,7 +129,7 @@ class WinogradKernel {
       const Expr count = min(tiles_ - first, block_);
       const loops::Pointer memo = b_.memo();
       b_.when(~equal(b_.load(memo, 0), b_.index(block + 1)), [&] {
-        b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_input(first, tile); });
+        transform_inputs(first, count);
         b_.store(memo, 0, b_.index(block + 1));
       });
       multiply(task % groups, count);
@@ -171,6 +171,19 @@ class WinogradKernel {
     corner[1] *= down_ - 2;
     corner[2] *= across_ - 2;
     return corner;
+  }
+
+  /// An empty image is all padding, and has no nearest pixel to read.
+  void transform_inputs(const Expr& first, const Expr& count) {
+    const graph::Value x = node_.operand(0);
+    const Mask has_pixels = b_.where_less(0, x.size(1) * x.size(2));
+    b_.when(has_pixels, [&] {
+      b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_input(first, tile); });
+    });
+    if (!has_pixels) return;
+    b_.when(~*has_pixels, [&] {
+      b_.loop(inputs_.size, [&](const Expr& i) { b_.store(inputs_, i, b_.literal(dtype_, 0)); });
+    });
   }
 
   void transform_input(const Expr& first, const Expr& tile) {
