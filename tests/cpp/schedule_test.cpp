@@ -71,6 +71,50 @@ TEST(Memory, AChainNeedsTwoBuffers) {
   EXPECT_EQ(schedule::plan_memory(scheduled.steps).arena_bytes, Expr(2) * 4 * 1000 * 4);
 }
 
+/// Steps whose results have these lengths, in lines of 64 bytes, and read these earlier ones.
+struct Lifetimes {
+  void add(int64_t lines, const std::vector<size_t>& reads) {
+    schedule::Step step{.result = graph.add_input("", {DType::U8, {lines * 64}})};
+    for (const size_t read : reads) step.reads.push_back(steps[read].result);
+    steps.push_back(std::move(step));
+  }
+
+  graph::Graph graph;
+  std::vector<schedule::Step> steps;
+};
+
+TEST(Memory, ValuesThatAreAliveTogetherLieApart) {
+  Random random(0);
+  Lifetimes model;
+  model.add(1, {});
+  std::vector<size_t> last_read{0};
+  for (int64_t now = 1; now < 150; ++now) {
+    const size_t read = random.between(random.one_in(3) ? 0 : now - 1, now - 1);
+    model.add(random.between(1, 9), {read});
+    last_read[read] = last_read.emplace_back(now);
+  }
+  const schedule::MemoryPlan plan = schedule::plan_memory(model.steps);
+  const auto start = [&](size_t i) { return plan.offsets.at(model.steps[i].result).value(); };
+  const auto end = [&](size_t i) { return start(i) + model.steps[i].result.size(0).value(); };
+  for (size_t i = 0; i < last_read.size(); ++i) {
+    for (size_t j = i + 1; j <= last_read[i]; ++j)
+      EXPECT_TRUE(end(i) <= start(j) || end(j) <= start(i)) << i << " and " << j;
+  }
+}
+
+// Cubic planning would take hours.
+TEST(Memory, ManyValuesMayBeAliveAtOnce) {
+  constexpr size_t kValues = 10'000;
+  Lifetimes model;
+  std::vector<size_t> all;
+  while (all.size() < kValues) {
+    all.push_back(all.size());
+    model.add(1, {});
+  }
+  model.add(1, all);
+  EXPECT_EQ(schedule::plan_memory(model.steps).arena_bytes, Expr(kValues + 1) * 64);
+}
+
 TEST(Compiler, IdenticalKernelsAreCompiledOnce) {
   const compiler::Report report = compile(chain(9, "softmax")).report;
   EXPECT_EQ(report.kernels.size(), 9);
@@ -155,12 +199,14 @@ TEST(Code, NarrowProductsUseDotInstructionsWithoutSpills) {
 
 TEST(Code, VectorMathCallsNoLibrary) {
   for (const loops::Target& target : loops::all_targets()) {
-    for (const char* fn : {"exp", "log", "tanh", "erf"}) {
-      EXPECT_EQ(
-          occurrences(codegen::assembly(Scheduled(chain(1, fn), target).steps[0].kernel, target),
-                      "call"),
-          0);
-    }
+    const auto calls = [&](std::string_view fn) {
+      const std::string code =
+          codegen::assembly(Scheduled(chain(1, fn), target).steps[0].kernel, target);
+      return occurrences(code, target.architecture == loops::Architecture::Arm ? "\tbl" : "\tcall");
+    };
+    SCOPED_TRACE(target.name);
+    EXPECT_GT(calls("sin"), 0);  // so a call would be noticed
+    for (const char* fn : {"exp", "log", "tanh", "erf"}) EXPECT_EQ(calls(fn), 0) << fn;
   }
 }
 

@@ -1,12 +1,10 @@
 #include "support.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
+#include "fences.h"
 #include "interpreter/interpreter.h"
 
 namespace afterglow::test {
@@ -18,17 +16,11 @@ constexpr const char* kCodeCache = AFTERGLOW_TEST_CACHE;
 /// The C API finds it in the environment.
 const int kIsSet = setenv("AFTERGLOW_CACHE", kCodeCache, 1);  // NOLINT(concurrency-mt-unsafe)
 
-Array fenced(DType dtype, const Ints& shape) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t bytes = byte_size({dtype, to_shape(shape)}).value();
-  const int64_t usable = round_up(bytes, page).value();
-  const size_t mapped = usable + (2 * page);
-  auto* start =
-      static_cast<std::byte*>(mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  mprotect(start + page, usable, PROT_READ | PROT_WRITE);
-  std::fill_n(start + page, usable, std::byte{0xFF});  // NaN, so that unwritten elements show
-  return {{dtype, start + page + usable - bytes, shape, contiguous_strides(shape)},
-          std::shared_ptr<void>(start, [mapped](void* block) { munmap(block, mapped); })};
+std::optional<std::vector<Array>> unless_out_of_range(
+    const std::function<std::vector<Array>()>& call) try {
+  return call();
+} catch (const IndexError&) {
+  return std::nullopt;
 }
 
 double tolerance(DType dtype) {
@@ -48,15 +40,6 @@ void expect_floats_close(const Array& actual, const Array& expected) {
 }
 
 }  // namespace
-
-Array Random::array(DType dtype, const Ints& shape) {
-  std::vector<double> values(numel(to_shape(shape)).value());
-  for (double& value : values) {
-    value = is_float(dtype) ? static_cast<double>(between(-1000, 1000)) / 1000
-                            : static_cast<double>(between(0, dtype == DType::Bool ? 1 : 4));
-  }
-  return Array::from(dtype, shape, values);
-}
 
 std::vector<std::string> targets(bool with_dots) {
   std::vector<std::string> names;
@@ -117,15 +100,26 @@ void expect_close(const std::vector<Array>& actual, const std::vector<Array>& ex
 void expect_compiled_matches(const std::string& text, const std::vector<Ints>& size_values) {
   const graph::Graph graph = graph::parse(text);
   SCOPED_TRACE(graph::print(graph, 8));
-  std::vector<compiler::Compiled> compiled;
-  for (const std::string& target : targets())
-    ASSERT_NO_THROW(compiled.push_back(compile(text, target)));
+  std::vector<std::vector<Array>> inputs;
+  std::vector<std::optional<std::vector<Array>>> expected;
   for (const Ints& values : size_values) {
-    const std::vector<Array> inputs = random_inputs(graph, values);
-    const std::vector<Array> expected = interpreter::run(graph, inputs, {graph.sizes(), values});
-    for (const compiler::Compiled& model : compiled) {
-      SCOPED_TRACE(fmt::format("target {}, sizes {}", model.report.target, values));
-      expect_close(run(*model.executable, inputs), expected);
+    inputs.push_back(random_inputs(graph, values));
+    expected.push_back(unless_out_of_range(
+        [&] { return interpreter::run(graph, inputs.back(), {graph.sizes(), values}); }));
+  }
+  for (const std::string& target : targets()) {
+    const compiler::Compiled model = compile(text, target);
+    const FencedProgram fenced(graph::parse(text), {.target = target, .cache_folder = kCodeCache});
+    for (size_t i = 0; i < size_values.size(); ++i) {
+      SCOPED_TRACE(fmt::format("target {}, sizes {}", target, size_values[i]));
+      const auto check = [&](const std::function<std::vector<Array>()>& call) {
+        const auto actual = unless_out_of_range(call);
+        ASSERT_EQ(actual.has_value(), expected[i].has_value());
+        if (const auto& wanted = expected[i]; actual && wanted) expect_close(*actual, *wanted);
+      };
+      for (const Fence fence : {Fence::Before, Fence::After})
+        check([&] { return fenced.run(inputs[i], fence); });
+      check([&] { return run(*model.executable, inputs[i]); });
     }
   }
 }

@@ -1,0 +1,35 @@
+// Sanitizers cannot see into generated code, so its buffers lie against unreadable pages.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/backends.h"
+#include "runtime/code.h"
+
+namespace afterglow::test {
+
+enum class Fence : uint8_t { Before, After };
+
+/// A row-major array that is full of 0xFF, which is NaN, so that unwritten elements show.
+Array fenced(DType dtype, const Ints& shape, Fence fence = Fence::After);
+
+/// A compiled graph whose inputs, outputs, constants and scratch each have a fence. So does each
+/// value in the arena, which would otherwise hide an overrun among its neighbours.
+class FencedProgram {
+ public:
+  FencedProgram(graph::Graph graph, const compiler::Options& options);
+
+  const runtime::Signature& signature() const { return scheduled_.program.signature; }
+  /// Throws what a call would.
+  std::vector<Array> run(const std::vector<Array>& inputs, Fence fence) const;
+  /// The graph after all passes.
+  const graph::Graph& graph() const { return graph_; }
+
+ private:
+  graph::Graph graph_;
+  compiler::Scheduled scheduled_;
+  runtime::LoadedCode code_;
+};
+
+}  // namespace afterglow::test
