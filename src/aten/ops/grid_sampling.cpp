@@ -69,14 +69,13 @@ Choice read_choice(const Call& c, std::string_view name) {
 
 Value grid_sample(const Call& c) {
   const Value image = floating(c.self());
-  const Value grid = floating(c["grid"].value());
+  Value grid = floating(c["grid"].value());
   require(c.self().dtype() == c["grid"].value().dtype(), "the input and grid differ in dtype");
-  require(
-      image.rank() == 4 && grid.rank() == 4 && grid.size(0) == image.size(0) && grid.size(3) == 2,
-      "a grid of shape {} does not fit an input of shape {}", grid.shape(), image.shape());
+  require(image.rank() == 4 && grid.rank() == 4, "the input and grid must have 4 dimensions");
+  grid = conformed(grid, {image.size(0), grid.size(1), grid.size(2), 2});
   const auto mode = read_choice<Mode>(c, "interpolation_mode");
   const auto axis_of = [&](int64_t axis) {
-    require(!always_le(image.size(axis), 0), "the input's height and width must not be 0");
+    require_sizes(c.graph(), at_least(image.size(axis), 1), "the input's height or width is 0");
     return Axis{size_value(c.graph(), grid.dtype(), image.size(axis)),
                 read_choice<Padding>(c, "padding_mode"), c["align_corners"].flag()};
   };
