@@ -23,6 +23,8 @@ from afterglow._errors import STATE_DICT_ADVICE, Error, InternalError
 from afterglow._examples import Arguments, examples_to_trace, read_dims
 from afterglow._nodes import TORCH_FOLDER
 
+#: Export changes global state, down to the built-in `max`.
+_EXPORTING = threading.RLock()
 _OUR_FOLDER = str(Path(__file__).parent) + "/"
 _LOUD_LOGGERS = (
     "torch._guards",
@@ -113,7 +115,13 @@ class Capturer:
                 )
 
         # TorchScript's optimiser would fuse operators out of the tracer's sight.
-        with _explaining_failure(), torch.no_grad(), optimized_execution(False), _noting_lines():
+        with (
+            _EXPORTING,
+            _explaining_failure(),
+            torch.no_grad(),
+            optimized_execution(False),
+            _noting_lines(),
+        ):
             try:
                 return export()
             except torch._dynamo.exc.UserError:
@@ -165,7 +173,7 @@ def _explaining_failure() -> Iterator[None]:
                 logger.addFilter(is_wanted)
                 stack.callback(logger.removeFilter, is_wanted)
             stack.enter_context(
-                _compat.replaced(torch.export._trace, "print", lambda *_, **__: None)
+                _compat.wrapped(torch.export._trace, "print", lambda *_, **__: None)
             )
             yield
     except (InternalError, MemoryError):

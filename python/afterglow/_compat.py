@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
@@ -11,39 +12,50 @@ import torch
 
 from afterglow._errors import InternalError
 
-#: Held for as long as anything is wrapped, so that wrappers come off in the order they went on.
-_PATCHING = threading.RLock()
+
+class _Patch:
+    """Stands in for a function, a method or a property while any thread wraps it."""
+
+    def __init__(self, owner: object, name: str) -> None:
+        # A module's code finds the built-in names too.
+        found = getattr(owner, name, None) or getattr(builtins, name, None)
+        if found is None:
+            raise InternalError(f"PyTorch {torch.__version__} has no {owner!r}.{name}")
+        self._owner, self._name, self._own = owner, name, vars(owner).get(name)
+        #: By thread, from the outermost.
+        self.wrappers: dict[int, list[Callable[..., Any]]] = {}
+        original = found if callable(found) else found.__get__
+
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            if wrappers := self.wrappers.get(threading.get_ident()):
+                return wrappers[-1](original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        setattr(owner, name, stand_in if callable(found) else property(stand_in))
+
+    def undo(self) -> None:
+        if self._own is None:
+            delattr(self._owner, self._name)
+        else:
+            setattr(self._owner, self._name, self._own)
+
+
+_patches: dict[tuple[int, str], _Patch] = {}
+# Held only briefly, since PyTorch takes locks of its own while something is wrapped.
+_lock = threading.Lock()
 
 
 @contextlib.contextmanager
 def wrapped(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """This thread's uses of a function, method or property go to `wrapper(original, ...)`."""
-    with _PATCHING:
-        if not hasattr(owner, name):
-            raise InternalError(f"PyTorch {torch.__version__} has no {owner!r}.{name}")
-        found, thread = getattr(owner, name), threading.get_ident()
-        original = found if callable(found) else found.__get__
-
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != thread:
-                return original(*args, **kwargs)
-            return wrapper(original, *args, **kwargs)
-
-        with replaced(owner, name, stand_in if callable(found) else property(stand_in)):
-            yield
-
-
-@contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """The name may be inherited, or for a module be a built-in one."""
-    with _PATCHING:
-        own = vars(owner)
-        before = [own[name]] if name in own else []
-        setattr(owner, name, value)
-        try:
-            yield
-        finally:
-            if before:
-                setattr(owner, name, before[0])
-            else:
-                delattr(owner, name)
+    key, thread = (id(owner), name), threading.get_ident()
+    with _lock:
+        patch = _patches[key] = _patches.get(key) or _Patch(owner, name)
+        patch.wrappers.setdefault(thread, []).append(wrapper)
+    try:
+        yield
+    finally:
+        with _lock:
+            patch.wrappers[thread].pop()
+            if not any(patch.wrappers.values()):
+                _patches.pop(key).undo()
