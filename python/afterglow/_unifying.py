@@ -97,7 +97,8 @@ class Unifier:
         name = _nodes.name_of(node)
         if name in _PIECES:
             return {"pieces": len(node.meta["val"])}
-        if name.startswith("aten::upsample_nearest") and not name.endswith("backward"):
+        is_nearest = name.startswith("aten::upsample_nearest") and not name.endswith("backward")
+        if is_nearest and self._symbols.narrowing is Narrowing.NEVER:  # its strides are guarded
             return {"is_channels_last": memory_order(node.all_input_nodes[0].meta["val"])[-1] == 1}
         return self._squeezed(node, arguments) if name == "aten::squeeze" else {}
 

@@ -64,20 +64,23 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
 Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape(), 0, 1), 0); }
 
 /// One of PyTorch's kernels overlooks a scale factor that keeps or doubles the size. It serves
-/// small images, and channels-last ones with more than 3 channels, which a front end has to tell.
+/// small images, and channels-last ones with more than 3 channels, which a front end may know.
 Condition overlooks_factor(const Call& c, const Axis& axis, const std::vector<Axis>& axes) {
   constexpr int64_t kSmall = 128;
   const Condition never{-1};
   const double factor = axis.factor.value_or(1);
   const double excess = factor - std::floor(factor);
   if (factor <= 1 || factor >= 3 || excess == 0 || excess >= 0.5 || axes.size() == 1) return never;
-  const Condition is_whole = same(axis.to, axis.from * static_cast<int64_t>(factor));
+  const Expr whole = axis.from * static_cast<int64_t>(factor);
+  const Expr& channels = c.self().size(-1 - std::ssize(axes));
+  const Condition is_whole = same(axis.to, whole);
   const Condition is_small = axes.size() == 2 ? at_most(axes[0].to + axes[1].to, kSmall) : never;
-  const Condition is_deep = at_least(c.self().size(-1 - std::ssize(axes)), 4);
-  require<UnsupportedError>(
-      c["is_channels_last"] || never_holds(is_whole & is_deep) || always_holds(is_small),
-      "which pixels it picks depends on the strides");
-  return is_whole & (is_small | (c["is_channels_last"].flag() ? is_deep : never));
+  if (c["is_channels_last"])
+    return is_whole & (is_small | (c["is_channels_last"].flag() ? at_least(channels, 4) : never));
+  const Condition is_clear = is_small | at_most(channels, 3) | different(axis.to, whole);
+  require_sizes<UnsupportedError>(c.graph(), is_clear,
+                                  "which pixels it picks depends on the strides");
+  return is_whole & is_small;
 }
 
 Value nearest(const Call& c, int64_t rank, double offset) {
