@@ -22,9 +22,9 @@ Ints wrap_dims(const Argument& dims, Value x) {
   return x.rank() == 0 ? Ints() : axes;
 }
 
-Ints per_dimension(const Argument& argument, int64_t count) {
-  Ints values = argument.integers();
-  if (values.size() == 1) values.resize(count, values[0]);
+Shape sizes_per_dimension(const Argument& argument, int64_t count) {
+  Shape values = argument.sizes();
+  if (values.size() == 1) values = Shape(count, values[0]);
   require(std::ssize(values) == count, "expected 1 or {} values, got {}", count, values);
   return values;
 }

@@ -16,7 +16,10 @@ Ints wrap_dims(const Argument& dims, Value x);
 inline Value at_least_1d(Value x) { return x.rank() == 0 ? with_rank(x, 1) : x; }
 
 /// An argument such as a stride, given once or for each of `count` dimensions.
-Ints per_dimension(const Argument& argument, int64_t count);
+Shape sizes_per_dimension(const Argument& argument, int64_t count);
+inline Ints per_dimension(const Argument& argument, int64_t count) {
+  return to_ints(sizes_per_dimension(argument, count));
+}
 
 /// [batch, channel, spatial...] as [batch, spatial..., channel]. The batch may be missing.
 Value channels_last(Value x, int64_t spatial_rank);

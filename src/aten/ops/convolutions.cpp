@@ -36,7 +36,9 @@ struct Convolution {
 
 void read_padding(const Argument& padding, Convolution& conv) {
   if (!padding.is<std::string>()) {
-    conv.before = conv.after = to_shape(per_dimension(padding, conv.spatial_rank()));
+    conv.before = conv.after = sizes_per_dimension(padding, conv.spatial_rank());
+    for (const Expr& amount : conv.before)
+      require_sizes(conv.x.graph(), at_least(amount, 0), "the padding is negative");
     return;
   }
   const bool same = padding.text() == "same";
@@ -74,6 +76,8 @@ class Transposed {
       const Expr reach = (w[axis + 2] - 1) * conv_.dilations[axis];
       sizes_.push_back((conv_.x.size(axis + 1) - 1) * step + reach + 1 + output_padding[axis] -
                        conv_.before[axis] * 2);
+      if (!sizes_.back().is_constant())
+        require_sizes(conv_.x.graph(), at_least(sizes_.back(), 1), "the output is too small");
       if (conv_.dilations[axis] == 1 || step == 1) continue;
       conv_.x = spread(conv_.x, axis + 1,
                        std::exchange(conv_.steps[axis], 1));  // phases would be irregular

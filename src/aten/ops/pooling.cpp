@@ -80,11 +80,13 @@ Members listed(Value positions, Value end, const Expr& size) {
 }
 
 /// Of an adaptive pool along one axis. They may overlap, and differ in size by one.
-Members bins(Graph& graph, const Expr& size, int64_t count) {
+Members bins(Graph& graph, const Expr& size, const Expr& count) {
   const Value numbers = insert_axis(iota(graph, count), 1);
   const Value length = size_value(graph, DType::I64, size);
-  return listed(numbers * length / count + iota(graph, ceil_div(size, count) + 1),
-                ((numbers + 1) * length + (count - 1)) / count, size);
+  const Expr divisor = max(count, 1);
+  const Value parts = size_value(graph, DType::I64, divisor);
+  return listed(numbers * length / parts + iota(graph, ceil_div(size, divisor) + 1),
+                ((numbers + 1) * length + (parts - 1)) / parts, size);
 }
 
 /// All of a pool's windows over the channels-last `x`, with the pixels numbered row by row.
@@ -93,7 +95,7 @@ struct Windows {
     Graph& graph = c.graph();
     const int64_t rank = x.rank() - 2;
     const Attributes a = adaptive_counts
-                             ? Attributes{.shape = to_shape(per_dimension(adaptive_counts, rank))}
+                             ? Attributes{.shape = sizes_per_dimension(adaptive_counts, rank)}
                              : window_of(c, x);
     require<UnsupportedError>(numel(a.shape) != 0, "the output is empty");
     counts = a.shape;
@@ -104,7 +106,7 @@ struct Windows {
       const Value length = size_value(graph, DType::I64, size);
       const Members along =
           adaptive_counts
-              ? bins(graph, size, counts[axis].value())
+              ? bins(graph, size, counts[axis])
               : listed(insert_axis(iota(graph, counts[axis]), 1) * a.steps[axis] -
                            a.starts[axis].value() + iota(graph, a.window[axis]) * a.dilations[axis],
                        length, size);
@@ -180,7 +182,7 @@ Value average_pool_backward(const Call& c, int64_t rank) {
 }
 
 /// Sums one spatial axis into `count` bins, and multiplies `divisor` by their sizes.
-Value sum_bins(Value x, int64_t axis, int64_t count, Value& divisor) {
+Value sum_bins(Value x, int64_t axis, const Expr& count, Value& divisor) {
   const auto [positions, is_member] = bins(x.graph(), x.size(axis + 1), count);
   divisor = divisor * along(sum(convert(is_member, x.dtype()), {1}), axis, x);
   const Value mask = reshape(is_member, joined(is_member.shape(), Shape(x.rank() - axis - 2, 1)));
@@ -189,8 +191,8 @@ Value sum_bins(Value x, int64_t axis, int64_t count, Value& divisor) {
 
 Value adaptive_average_pool(const Call& c, int64_t rank) {
   Value x = channels_last(floating(c.self()), rank);
-  const Ints counts = per_dimension(c["output_size"], rank);
-  Attributes even{.shape = to_shape(counts), .starts = Index(rank), .dilations = Ints(rank, 1)};
+  const Shape counts = sizes_per_dimension(c["output_size"], rank);
+  Attributes even{.shape = counts, .starts = Index(rank), .dilations = Ints(rank, 1)};
   require<UnsupportedError>(numel(even.shape) != 0, "the output is empty");
   if (numel(even.shape) == 1) {
     return channels_first(convert(mean(x, axis_range(1, rank + 1)), c.self().dtype()), c.self());
@@ -198,9 +200,10 @@ Value adaptive_average_pool(const Call& c, int64_t rank) {
   Value divisor = scalar_like(x, 1);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr size = x.size(axis + 1);
-    if (!size.is_constant() || size % counts[axis] != 0)
-      x = sum_bins(x, axis, counts[axis], divisor);
-    even.window.push_back(x.size(axis + 1).value() / counts[axis]);
+    const bool is_even =
+        size.is_constant() && counts[axis].is_constant() && size % counts[axis] == 0;
+    if (!is_even) x = sum_bins(x, axis, counts[axis], divisor);
+    even.window.push_back(is_even ? (size / counts[axis]).value() : 1);
   }
   even.steps = even.window;
   const int64_t window = numel(to_shape(even.window)).value();
