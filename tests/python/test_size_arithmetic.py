@@ -47,7 +47,7 @@ PROGRAMS = {
     "resized": lambda x: F.interpolate(x.mT, scale_factor=0.7, mode="linear"),
     "resized_a_little": lambda x: F.interpolate(x[None], scale_factor=1.2, mode="bilinear"),
     "nearest": lambda x: F.interpolate(x[None], scale_factor=1.25),
-    "pooled": lambda x: F.adaptive_avg_pool1d(x.mT, x.shape[1] // 2 + 1),
+    "pooled": lambda x: F.adaptive_avg_pool2d(x, (x.shape[1] // 2 + 1, 2)),
     "float_range": lambda x: torch.arange(0, x.shape[1], 0.4) + x.sum(),
     "second": lambda x: x[:, 1] * 2,
     "narrowed": lambda x: x.narrow(1, 1, 2) + 1,
@@ -64,7 +64,7 @@ PROGRAMS = {
 def outcome(function, x):
     try:
         return function(x)
-    except (RuntimeError, IndexError, ZeroDivisionError):
+    except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
         return None
 
 
