@@ -244,9 +244,9 @@ class Operators:
             elif node.op == "get_attr":
                 values[node] = self.constant(getattr(module, str(node.target)), node.name)
             elif not _nodes.is_number(node):
-                values[node] = self.unifier.as_traced(
-                    self._evaluate(node, value_of), node.meta.get("val")
-                )
+                values[node] = self._evaluate(node, value_of)
+                if any(user.op != "output" for user in node.users):
+                    values[node] = self.unifier.as_traced(values[node], node.meta.get("val"))
         raise AssertionError("a graph ends with its output")
 
 

@@ -10,7 +10,7 @@ struct Span {
   int64_t axis;
   Expr start;
   Expr length;
-  int64_t step = 1;
+  Expr step = 1;
 };
 
 /// From the arguments dim, start, end and step, with Python's rules for the bounds.

@@ -36,6 +36,7 @@ PROGRAMS = {
     "halves": lambda x: (x[:, x.shape[1] // 2 :] * 2, x[:, : x.shape[1] // 2] * 3),
     "differences": lambda x: x[:, 1:] - x[:, :-1],
     "stepped_write": stepped_write,
+    "varying_step": lambda x: x[:, 1 :: x.shape[1] % 3 + 1] + torch.arange(9, 0, -x.shape[1] - 9),
     "windows": windows,
     "rolled": lambda x: (x.roll(3, 1), x.roll(-1, 1)),
     "dividing_by_it": lambda x: x + -9 // x.shape[1] + -9 % x.shape[1] * 10,
@@ -92,6 +93,15 @@ def test_through_torch_compile(name):
     for size in (12, 21):
         x = torch.randn(2, size, 3)
         assert_same(fast(x), function(x))
+
+
+def test_a_convolutions_gradients_with_varying_sizes():
+    torch._dynamo.reset()
+    layer = nn.Conv2d(4, 6, (3, 2), stride=(2, 1), padding=1, dilation=(1, 2), groups=2)
+    fast = torch.compile(layer, backend="afterglow", dynamic=True, options={"fallback": False})
+    for x in (torch.randn(3, 4, 9, 7), torch.randn(5, 4, 12, 8)):
+        ours, theirs = (torch.autograd.grad(f(x).sin().sum(), layer.weight) for f in (fast, layer))
+        assert_same(ours, theirs)
 
 
 def test_a_size_reaches_an_operator_that_falls_back():

@@ -174,9 +174,33 @@ Value convolution(const Call& c, bool is_transposed) {
   return channels_first(convert(y, c.self().dtype()), c.self());
 }
 
+/// A weight's gradient as a product with the pixels under each tap, which serves varying sizes.
+Value weight_gradient_by_taps(const Convolution& conv, Value incoming) {
+  const Shape& shape = conv.weight.shape();
+  const int64_t rank = conv.spatial_rank();
+  Value taps =
+      pad(conv.x, joined(joined({0}, conv.before), {0}), joined(joined({0}, conv.after), {0}));
+  Ints order{(2 * rank) + 1, 0};  // of [batch, (position, tap)..., channel]
+  for (int64_t axis = rank - 1; axis >= 0; --axis) {
+    const Value positions = insert_axis(iota(taps.graph(), incoming.size(axis + 1)), 1);
+    taps = take(
+        taps, axis + 1,
+        positions * conv.steps[axis] + iota(taps.graph(), shape[axis + 2]) * conv.dilations[axis]);
+    order.insert(order.begin() + 1, (2 * axis) + 2);
+  }
+  for (int64_t axis = 0; axis < rank; ++axis) order.push_back((2 * axis) + 1);
+  const Expr pixels = numel(trimmed(incoming.shape(), 0, 1));
+  const Value rows =
+      reshape(transpose(taps, order), {conv.groups, numel(trimmed(shape, 1, 0)), pixels});
+  const Value columns =
+      swap_axes(reshape(incoming, {pixels, conv.groups, shape[0] / conv.groups}), 0, 1);
+  return reshape(swap_axes(matmul(rows, columns), 1, 2), shape);
+}
+
 /// The gradient of the weight of `conv`, whose result has the gradient `incoming`. That is the
 /// filter of another convolution, in which the batch and the channels have changed places.
 Value weight_gradient(const Convolution& conv, Value incoming) {
+  if (!numel(incoming.shape()).is_constant()) return weight_gradient_by_taps(conv, incoming);
   const Shape& shape = conv.weight.shape();
   const int64_t last = conv.x.rank() - 1;
   const Shape pixels = trimmed(conv.x.shape(), 1, 1);

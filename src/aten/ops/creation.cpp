@@ -39,20 +39,22 @@ Value arange(const Call& c) {
   const Argument end = bound("end", 0);
   const DType natural = common_type(c, {start, end, step});
   const DType dtype = c["dtype"].dtype_or(natural);
-  require(step.number() != 0, "the step must not be zero");
+  const Expr stride = truncate(Real(Fn::Ceil, {Real(Fn::Abs, {step.real()})}));
+  require_sizes(c.graph(), at_least(step.is<Expr>() ? max(step.size(), -step.size()) : stride, 1),
+                "the step must not be zero");
 
   Expr length;
   Expr span;  // in the step's direction, and negative if the exact one is
-  const int64_t direction = step.number() > 0 ? 1 : -1;
   if (is_float(natural)) {
     const Real distance(Fn::Add, {end.real(), Real(Fn::Mul, {start.real(), -1.0})});
-    const Real steps(Fn::Div, {distance, step.number()});
+    const Real steps(Fn::Div, {distance, step.real()});
     require(std::abs(steps.number().value_or(0)) < 0x1p62, "the range is not finite");
     length = truncate(Real(Fn::Ceil, {steps}));
     span = truncate(Real(Fn::Floor, {steps}));
   } else {
+    const Expr direction = indicator(at_least(step.size(), 0)) * 2 - 1;
     span = (end.size() - start.size()) * direction;
-    length = ceil_div(span, step.size() * direction);
+    length = ceil_div(span, max(step.size() * direction, 1));
   }
   require_sizes(c.graph(), at_least(span, 0), "the bounds do not agree with the sign of the step");
   // A range of integers counts in integers, even if its length came from fractions.

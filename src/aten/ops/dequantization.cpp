@@ -94,6 +94,7 @@ Definition dequantize(Layout layout, const char* dtype_name) {
 Definition choose_parameters(bool is_symmetric) {
   return [=](const Call& c) {
     const Value x = reshape(c.self(), {numel(c.self().shape())});
+    require_sizes(c.graph(), at_least(x.size(0), 1), "the input is empty");
     const DType dtype = c["dtype"].dtype();
     require<UnsupportedError>(is_byte(dtype) && x.dtype() == DType::F32,
                               "only float32 is quantized, to 8 bits");

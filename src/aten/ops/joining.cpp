@@ -150,6 +150,9 @@ Definition pixel_shuffle(bool inverse) {
     require(x.rank() >= 3 && r > 0, "needs at least 3 dimensions and a positive factor");
     const auto [depth, h, w] = std::tuple(x.size(-3), x.size(-2), x.size(-1));
     if (inverse) {
+      const Expr elements = numel(x.shape());
+      if (!elements.is_constant())  // eager returns an empty tensor as it is
+        require_sizes(c.graph(), at_least(elements, 1), "the input is empty");
       return rearranged(x, {depth, h / r, r, w / r, r}, {0, 2, 4, 1, 3},
                         {depth * r * r, h / r, w / r});
     }

@@ -20,10 +20,16 @@ Tensor permuted_view(const Tensor& x, const Ints& permutation) {
       [=](Value, Value part) { return transpose(part, inverse_permutation(permutation)); });
 }
 
+Value sliced(Value x, const Span& span) {
+  const auto& [axis, start, length, step] = span;
+  if (step.is_constant()) return slice(x, axis, start, length, step.value());
+  const auto value = [&](const Expr& size) { return size_value(x.graph(), DType::I64, size); };
+  return take(x, axis, iota(x.graph(), length) * value(step) + value(start));
+}
+
 Tensor sliced_view(const Tensor& x, const Span& span) {
-  return x.view(
-      [span](Value parent) { return slice(parent, span.axis, span.start, span.length, span.step); },
-      [span](Value parent, Value part) { return with_slice(parent, span, part); });
+  return x.view([span](Value parent) { return sliced(parent, span); },
+                [span](Value parent, Value part) { return with_slice(parent, span, part); });
 }
 
 /// Only merging axes can need a copy.
@@ -203,8 +209,8 @@ Argument::List unbind(const Call& c) {
 Span slice_span(const Call& c) {
   const int64_t axis = sliced_axis(c);
   const Expr& size = c.self().size(axis);
-  const int64_t step = c["step"].integer();
-  require(step > 0, "the step of a slice must be positive");
+  require_sizes(c.graph(), at_least(c["step"].size(), 1), "the step of a slice must be positive");
+  const Expr step = max(c["step"].size(), 1);
   const auto bound = [&](const Argument& given, const Expr& otherwise) {
     if (!given) return otherwise;
     const Expr at = given.size();
@@ -245,8 +251,9 @@ Value with_slice(Value whole, const Span& span, Value part) {
   if (!always_lt(0, length)) part = pad(part, none, replaced(none, axis, 1));  // a row to read
   const Value offset = iota(whole.graph(), size, -start);
   const Value count = size_value(whole.graph(), DType::I64, length);
-  const Value nearest = maximum(minimum(offset / step, count - 1), 0);
-  const Value is_part = equal(nearest * step, offset) & (nearest < count);
+  const Value stride = size_value(whole.graph(), DType::I64, step);
+  const Value nearest = maximum(minimum(offset / stride, count - 1), 0);
+  const Value is_part = equal(nearest * stride, offset) & (nearest < count);
   return select(reshape(is_part, replaced(Shape(whole.rank(), 1), axis, size)),
                 take(part, axis, nearest), whole);
 }
