@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from afterglow import _compat
 from afterglow._errors import STATE_DICT_ADVICE, Error, InternalError
-from afterglow._examples import Arguments, examples_to_trace, read_dims
+from afterglow._examples import Arguments, FixedSizes, dims_except, examples_to_trace, read_dims
 from afterglow._nodes import TORCH_FOLDER
 
 #: Export changes global state, down to the built-in `max`.
@@ -98,20 +98,18 @@ class Capturer:
             self.dims = read_dims(self._module, arguments, dynamic_shapes)
 
     def run(
-        self, around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+        self,
+        around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        fixed: FixedSizes | None = None,
     ) -> ExportedProgram:
-        """Each attempt is made inside `around()`."""
+        """Each attempt is made inside `around()`. The `fixed` sizes do not vary after all."""
 
         def export(**options: Any) -> ExportedProgram:
-            args, kwargs = examples_to_trace(self._arguments, self.dims)
+            examples = examples_to_trace(self._arguments, self.dims, fixed or {})
+            shapes = dims_except(fixed, self.dims, examples) if fixed else self.dynamic_shapes
             with around():
                 return torch.export.export(
-                    self._module,
-                    args,
-                    kwargs,
-                    dynamic_shapes=self.dynamic_shapes,
-                    strict=False,
-                    **options,
+                    self._module, *examples, dynamic_shapes=shapes, strict=False, **options
                 )
 
         # TorchScript's optimiser would fuse operators out of the tracer's sight.

@@ -15,6 +15,8 @@ from afterglow._sizes import memory_order
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 #: By the position of a leaf among the arguments, and then by axis. An integer's axis is None.
 Dims = dict[int, dict[int | None, Any]]
+#: By the position of a leaf and the axis.
+FixedSizes = dict[tuple[int, int], int]
 
 
 def read_dims(module: torch.nn.Module, arguments: Arguments, dynamic_shapes: Any) -> Dims:
@@ -43,7 +45,17 @@ def read_dims(module: torch.nn.Module, arguments: Arguments, dynamic_shapes: Any
     return dims
 
 
-def examples_to_trace(arguments: Arguments, dims: Dims) -> Arguments:
+def dims_except(fixed: FixedSizes, dims: Dims, examples: Arguments) -> Any:
+    """As `dynamic_shapes` for the tensors among these very examples."""
+    leaves, collection = pytree.tree_leaves(examples), torch.export.ShapesCollection()
+    for position, axes in dims.items():
+        if isinstance(leaf := leaves[position], torch.Tensor):
+            varying = {axis % leaf.ndim: dim for axis, dim in axes.items() if axis is not None}
+            collection[leaf] = {a: dim for a, dim in varying.items() if (position, a) not in fixed}
+    return collection
+
+
+def examples_to_trace(arguments: Arguments, dims: Dims, fixed: FixedSizes) -> Arguments:
     """Copies, because export takes a tensor that is passed twice for one input. It also fixes any
     size that is 0 or 1 in the example, so dynamic ones are raised to 2."""
     leaves, structure = pytree.tree_flatten(arguments)
@@ -62,6 +74,8 @@ def examples_to_trace(arguments: Arguments, dims: Dims) -> Arguments:
         raises[root] = max(raises.get(root, 0), _shortfall(dim, shapes[position][axis]))
     for position, axis, dim in sizes:
         shapes[position][axis] += raises[_root_of(dim, (position, axis))] * _slope_of(dim)
+    for (position, axis), size in fixed.items():
+        shapes[position][axis] = size
 
     copies = [
         _copy(leaf.detach(), shapes.get(position)) if isinstance(leaf, torch.Tensor) else leaf

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -22,14 +22,14 @@ from afterglow._constraints import Constraints, claims_of, constrain
 from afterglow._core import Condition
 from afterglow._equivalence import are_identical, conditions_for_equality
 from afterglow._errors import Error
-from afterglow._examples import Arguments, Dims
+from afterglow._examples import Arguments, Dims, FixedSizes
 from afterglow._guards import traced_arguments
-from afterglow._sizes import environment_of, expression_of, is_true_at, shape_of, sizes_in
+from afterglow._sizes import environment_of, expression_of, is_true_at, sizes_in
 from afterglow._symbols import Reads, Symbols, all_of, any_of
 from afterglow._watching import Assumptions, watching_model
 
 #: Each takes as long as the first.
-_MOST_EXTRA_TRACES = 5
+_MOST_EXTRA_TRACES = 6
 #: How many sizes may be 0 or 1 at once, on a branch that is tried.
 _MOST_SMALL_SIZES = 3
 
@@ -83,7 +83,9 @@ class _Trace:
     reads: Reads
 
     @staticmethod
-    def of(capturer: Capturer, names: Sequence[str], pretended: _Point) -> _Trace:
+    def of(
+        capturer: Capturer, names: Sequence[str], pretended: _Point, fixed: FixedSizes | None = None
+    ) -> _Trace:
         seen = Assumptions()
 
         @contextlib.contextmanager
@@ -92,7 +94,7 @@ class _Trace:
             with watching_model(pretended) as seen:
                 yield
 
-        program = capturer.run(watching)
+        program = capturer.run(watching, fixed)
         arguments = traced_arguments(program)
         if (environment := environment_of(arguments)) is None:
             return _Trace(program, [], {}, Reads())
@@ -118,11 +120,13 @@ class _Trace:
         )
 
     @functools.cached_property
-    def shapes(self) -> list[Any]:
-        return [
-            shape_of(x) if hasattr(x, "shape") else expression_of(x)
-            for x in traced_arguments(self.program)
-        ]
+    def sizes(self) -> dict[tuple[int, Any], sympy.Expr]:
+        """Of the arguments, by position and axis."""
+        return {
+            (position, axis): sympy.sympify(expression_of(size))
+            for position, value in enumerate(traced_arguments(self.program))
+            for axis, size in sizes_in(value)
+        }
 
 
 def _bounds(arguments: Sequence[Any], dims: Dims) -> Iterator[sympy.Basic]:
@@ -143,7 +147,7 @@ class _Search:
     """Looks for small sizes at which the model takes other branches to the same result."""
 
     def __init__(
-        self, main: _Trace, retrace: Callable[[_Point], _Trace], constraints: Constraints
+        self, main: _Trace, retrace: Callable[..., _Trace], constraints: Constraints
     ) -> None:
         self._main = main
         self._retrace = retrace
@@ -151,8 +155,9 @@ class _Search:
         self._symbols = constraints.symbols
         self._environment = environment_of(constraints.arguments)
         self._traces: list[_Trace] = []
-        #: The outcomes of the main trace's branches for which tracing has failed.
-        self._failures: set[tuple[bool, ...]] = set()
+        self._attempts = 0
+        #: The sizes whose branches could not be traced with the sizes left varying.
+        self._stubborn: list[_Point] = []
 
     def run(self) -> list[Condition]:
         """One for each set of sizes that is found. Their reads are added to the symbols'."""
@@ -162,7 +167,7 @@ class _Search:
             values = {**self._example, **small}
             if any(_holds(r, values) for r in regions) or not _holds(self._main.claims, values):
                 continue
-            if (other := self._trace_at(values)) and (proof := self._prove(other, small)):
+            if (other := self._trace_at(small)) and (proof := self._prove(other, small)):
                 regions.append([*other.branches, *proof[0]])
                 own = [claim for claim in other.claims if claim not in self._main.claims]
                 claims = dict.fromkeys([*regions[-1], *own])
@@ -188,26 +193,49 @@ class _Search:
                     if all(self._symbols.ranges[s][0] <= value for s, value in point.items()):
                         yield point
 
-    def _trace_at(self, values: _Point) -> _Trace | None:
+    def _trace_at(self, small: _Point) -> _Trace | None:
+        """The model is first only told that sizes are small, which serves 0 and 1 with one trace. Its
+        other path may also need them to be."""
+        values = {**self._example, **small}
         if known := next((t for t in self._traces if _holds(t.branches, values)), None):
             return known
-        outcomes = tuple(is_true_at(claim, values) for claim in self._main.branches)
-        if (
-            outcomes in self._failures
-            or len(self._traces) + len(self._failures) >= _MOST_EXTRA_TRACES
-        ):
-            return None
-        # A new trace has the same symbols, and has yet to find out which are equal.
-        every = self._environment.backed_var_to_val
-        try:
-            other = self._retrace({s: self._environment.replace(s).xreplace(values) for s in every})
-        except Error:
-            other = None
-        if other is None or other.shapes != self._main.shapes:
-            self._failures.add(outcomes)
-            return None
-        self._traces.append(other)
+        other = None
+        if not any(point.items() <= small.items() for point in self._stubborn):
+            # A new trace has the same symbols, and has yet to find out which are equal.
+            environment = self._environment
+            told = {
+                s: environment.replace(s).xreplace(values) for s in environment.backed_var_to_val
+            }
+            other = self._attempt(self._main.sizes, told)
+        if other is None:
+            self._stubborn.append(small)
+            other = self._trace_fixed(small)
+        self._traces += [other] if other else []
         return other
+
+    def _trace_fixed(self, small: _Point) -> _Trace | None:
+        sizes = {place: size.subs(small) for place, size in self._main.sizes.items()}
+        fixed = {
+            p: int(size)
+            for p, size in sizes.items()
+            if size != self._main.sizes[p] and size.is_Integer
+        }
+        if any(axis is None for _, axis in sizes) or not (other := self._attempt(sizes, {}, fixed)):
+            return None
+        return replace(other, branches=other.branches | {sympy.Eq(*x): "" for x in small.items()})
+
+    def _attempt(
+        self, sizes: object, told: _Point, fixed: FixedSizes | None = None
+    ) -> _Trace | None:
+        """A trace is of use only if its arguments have these `sizes`."""
+        self._attempts += 1
+        with contextlib.suppress(Error):
+            if (
+                self._attempts <= _MOST_EXTRA_TRACES
+                and (other := self._retrace(told, fixed)).sizes == sizes
+            ):
+                return other
+        return None
 
     def _prove(
         self, other: _Trace, small: _Point

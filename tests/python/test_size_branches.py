@@ -103,6 +103,18 @@ def test_a_decoder_takes_one_token():
         assert_same(reloaded(fast)(ids), model(ids))
 
 
+def test_a_path_that_only_an_empty_past_can_take():
+    def step(x, past):
+        known = past.shape[0] if past.numel() else 0
+        return torch.cat([past, x]) * torch.arange(known + x.shape[0])
+
+    shapes = ({0: Dim("new")}, {0: Dim("past")})
+    example = (torch.randn(3), torch.randn(4))
+    fast = afterglow.compile(step, example, dynamic_shapes=shapes, fallback=False)
+    given = (torch.randn(5), torch.randn(0))
+    assert_same(reloaded(fast)(*given), step(*given))
+
+
 @pytest.mark.parametrize("past", [0, 1, 3])
 def test_the_first_step_has_an_empty_past(past):
     def step(query, past):
