@@ -7,13 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._sympy.functions import FloorDiv
 
 from afterglow import _nodes
+from afterglow._sizes import SYMBOLIC, expression_of
 from afterglow._symbols import Symbols
 
 aten = torch.ops.aten
@@ -94,6 +97,7 @@ class _Builder:
         self._program = Program(symbols)
         self._graph = self._program.graph
         self._attributes: dict[int, fx.Node] = {}
+        self._corrected: set[fx.Node] = set()
         #: Assertions that are left out.
         self.skipped: set[fx.Node] = set()
 
@@ -144,8 +148,23 @@ class _Builder:
         node = self._graph.create_node(original.op, target, args, dict(kwargs), original.name)
         node.meta = dict(original.meta)
         if not isinstance(target, OpOverload):
+            self._correct_number(node)
             node.meta["has_writes"] = any(map(self._has_writes, node.all_input_nodes))
         return _result_of(node)
+
+    def _correct_number(self, node: fx.Node) -> None:
+        """PyTorch takes `a // b // c` for `a // (b * c)`, which is wrong if `c` is negative."""
+        if node.op != "call_function" or not isinstance(node.meta.get("val"), SYMBOLIC):
+            return
+        function: Any = node.target
+        operands = _nodes.traced(node.args)
+        if function is operator.floordiv:
+            a, b = (sympy.sympify(expression_of(x)) for x in operands)
+            if isinstance(a, FloorDiv) and not b.is_nonnegative:
+                function = _exact_floordiv
+        if function is not node.target or self._corrected.intersection(node.all_input_nodes):
+            node.meta["val"] = function(*operands)
+            self._corrected.add(node)
 
     def _has_writes(self, node: fx.Node) -> bool:
         branch = self._program.attributes.get(str(node.target))
@@ -161,6 +180,10 @@ class _Builder:
             if not node.users and _is_pure(node):
                 self._graph.erase_node(node)
         return self._program
+
+
+def _exact_floordiv(a: Any, b: Any) -> Any:
+    return (a - a % b) // b
 
 
 def _view_for(node: fx.Node, subject: fx.Node) -> OpOverload | None:

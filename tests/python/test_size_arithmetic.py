@@ -40,6 +40,7 @@ PROGRAMS = {
     "windows": windows,
     "rolled": lambda x: (x.roll(3, 1), x.roll(-1, 1)),
     "dividing_by_it": lambda x: x + -9 // x.shape[1] + -9 % x.shape[1] * 10,
+    "dividing_twice": lambda x: x + -(x.shape[1] // 2 // -3) * 2,
     "power": lambda x: x * x.shape[1] ** -0.5,
     "root": lambda x: x / math.sqrt(3) + torch.sym_sqrt(x.shape[1] + 1),
     "at_least_one": lambda x: x.sum(1) / max(x.shape[1], 1),

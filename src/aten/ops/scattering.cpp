@@ -212,7 +212,9 @@ Definition along_one_axis(Op op) {
       }
     } else {
       updates = as_value(c, c["value"], x.dtype());
-      index = wrapped(index, x.size(axis));
+      // Eager does not look at the indices into an empty tensor.
+      const Expr count = index.size(0) * indicator(at_least(numel(x.shape()), 1));
+      index = wrapped(slice(index, 0, 0, count), x.size(axis));
     }
     return reshape(
         move_axis(updated(c, move_axis(x, axis, 0), {index}, updates, read_meeting(c, op)), 0,
