@@ -39,7 +39,9 @@ target_link_libraries(afterglow PRIVATE ZLIB::ZLIB)
 
 file(READ bundle/types.h bundle_types)
 file(READ bundle/runtime.c bundle_runtime)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bundle/types.h bundle/runtime.c)
+file(READ bundle/float16.c bundle_float16)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bundle/types.h bundle/runtime.c
+             bundle/float16.c)
 configure_file(bundle/texts.h.in generated/bundle_texts.h @ONLY)
 target_include_directories(afterglow_bundle PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
@@ -52,6 +54,8 @@ set_target_properties(afterglow PROPERTIES LINK_DEPENDS ${exports})
 
 # Caches tell builds apart by this hash of the library's contents.
 target_link_options(afterglow PRIVATE LINKER:--build-id=sha1)
+# Idle workers wait inside the library, so dlclose must leave it mapped.
+target_link_options(afterglow PRIVATE LINKER:-z,nodelete)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)
 

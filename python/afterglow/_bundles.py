@@ -14,10 +14,11 @@ from afterglow import _core
 from afterglow._errors import Error
 
 
-def _run(command: list[str], folder: Path) -> str:
+def _run(*command: str | Path) -> str:
+    """In the caller's working directory, to which a compiler and its flags may be relative."""
     if shutil.which(command[0]) is None:
         raise Error(f"making a bundle needs '{command[0]}': install it, or name another compiler")
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise Error(f"{command[0]} failed:\n{done.stderr.strip()}")
     return done.stdout.strip()
@@ -27,19 +28,19 @@ def _link(bundle: _core.Bundle, folder: Path, name: str, shared: bool, compiler:
     """Returns the library's file name."""
     usual = "aarch64-linux-gnu-gcc" if bundle.is_for_arm else os.environ.get("CC") or "cc"
     cc = shlex.split(compiler or usual)
-    (folder / f"{name}.c").write_text(bundle.source, encoding="utf-8")
-    objects = [f"{name}.o"]
+    source, objects = folder / f"{name}.c", [folder / f"{name}.o"]
+    source.write_text(bundle.source, encoding="utf-8")
     for number, code in enumerate(bundle.objects):
-        objects.append(f"{name}_{number}.o")
-        (folder / objects[-1]).write_bytes(code)
-    _run([*cc, "-std=gnu11", "-O2", "-fPIC", "-c", f"{name}.c"], folder)
+        objects.append(folder / f"{name}_{number}.o")
+        objects[-1].write_bytes(code)
+    _run(*cc, "-std=gnu11", "-O2", "-fPIC", "-c", source, "-o", objects[0])
     if shared:
         library = f"lib{name}.so"
         flags = ["-shared", f"-Wl,-soname,{library}", "-pthread"]
-        _run([*cc, *flags, *objects, "-lm", "-o", library], folder)
+        _run(*cc, *flags, *objects, "-lm", "-o", folder / library)
     else:
         library = f"lib{name}.a"
-        _run([_run([*cc, "-print-prog-name=ar"], folder), "rcsD", library, *objects], folder)
+        _run(_run(*cc, "-print-prog-name=ar"), "rcsD", folder / library, *objects)
     return library
 
 

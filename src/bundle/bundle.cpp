@@ -89,6 +89,11 @@ Bundle make_bundle(const storage::Model& model, const std::string& name,
     bundle.objects = joined(std::move(bundle.objects), objects);
     bundle.is_for_arm = target->architecture == loops::Architecture::Arm;
   }
+  contents.calls_float16_conversions =
+      std::ranges::any_of(bundle.objects, [](const std::string& object) {
+        return object.find("__extendhfsf2") != std::string::npos ||
+               object.find("__truncsfhf2") != std::string::npos;
+      });
   contents.stamp = weights.digest();
   weights.write(std::as_bytes(std::span(contents.stamp)));
   contents.weight_bytes = weights.size();

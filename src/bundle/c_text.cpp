@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "bundle_texts.h"
+#include "loops/cpu_features.h"
 
 namespace afterglow::bundle {
 namespace {
@@ -48,9 +49,17 @@ int {name}_run(const void* weights, size_t weight_bytes, void* workspace, size_t
 constexpr std::string_view kSource = R"(#include "{name}.h"
 
 {runtime}
+{float16}
 {programs}
-static const struct program* choose(void) {{
+static const struct program* best_program(void) {{
 {choices}  return NULL;
+}}
+
+/* Asking the CPU takes microseconds in a virtual machine. */
+static const struct program* choose(void) {{
+  static const struct program* _Atomic chosen;
+  if (chosen == NULL) chosen = best_program();
+  return chosen;
 }}
 
 const char* {name}_target(void) {{ return choose() ? choose()->target : NULL; }}
@@ -152,10 +161,17 @@ std::string program_text(const std::string& name, const Variant& variant) {
 
 std::string choice_text(const loops::Target& target) {
   std::string condition = "1";
-  for (const std::string_view feature : target.features) {
-    condition += target.architecture == loops::Architecture::X86
-                     ? fmt::format(" && __builtin_cpu_supports(\"{}\")", feature)
-                     : " && HAS_" + upper(std::string(feature));
+  if (target.architecture == loops::Architecture::Arm) {
+    for (const std::string_view feature : target.features)
+      condition += " && HAS_" + upper(std::string(feature));
+  } else {
+    const loops::CpuNeeds needs = loops::needs_of(target);
+    for (const auto& [leaf, subleaf, masks] : needs.cpuid) {
+      condition += fmt::format(" &&\n      has_cpuid_bits({:#x}, {}, {:#x})", leaf, subleaf,
+                               fmt::join(masks, ", "));
+    }
+    if (needs.saved_registers != 0)
+      condition += fmt::format(" &&\n      system_saves({:#x})", needs.saved_registers);
   }
   return fmt::format("  if ({}) return &{};\n", condition, target.name);
 }
@@ -193,10 +209,7 @@ std::string write_header(const Contents& contents) {
 
 std::string write_source(const Contents& contents) {
   std::string programs;
-  // A bundle may be called from a constructor that runs before libgcc's.
-  std::string choices = contents.variants[0].target->architecture == loops::Architecture::X86
-                            ? "  __builtin_cpu_init();\n"
-                            : "";
+  std::string choices;
   for (const Variant& variant : contents.variants) {
     programs += program_text(contents.name, variant);
     choices += choice_text(*variant.target);
@@ -210,6 +223,7 @@ std::string write_source(const Contents& contents) {
   }
   return fmt::format(kSource, arg("name", contents.name), arg("NAME", upper(contents.name)),
                      arg("runtime", kRuntimeText), arg("programs", programs),
+                     arg("float16", contents.calls_float16_conversions ? kFloat16Text : ""),
                      arg("choices", choices), arg("parameters", declared(parameters)),
                      arg("stamp", contents.stamp), arg("tensors", tensors), arg("nulls", nulls));
 }

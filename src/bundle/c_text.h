@@ -23,6 +23,7 @@ struct Contents {
   /// The last bytes of the weights, which tell whether they are this bundle's.
   std::string stamp;
   int64_t weight_bytes = 0;
+  bool calls_float16_conversions = false;
 };
 
 /// What the names of a variant's kernels begin with.

@@ -7,11 +7,49 @@
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
-#define HAS_DOTPROD ((getauxval(AT_HWCAP) & (1UL << 20)) != 0)
+#else
+#include <cpuid.h>
 #endif
 
 #ifndef AFTERGLOW_BUNDLE_TYPES
 #include "bundle/types.h"
+#endif
+
+/* The floating-point mode says how to round, and whether to flush denormals. */
+#ifdef __aarch64__
+
+#define HAS_DOTPROD ((getauxval(AT_HWCAP) & (1UL << 20)) != 0)
+
+static uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+
+static void set_float_mode(uint64_t mode) {
+  __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+}
+
+#else
+
+__attribute__((unused)) static int has_cpuid_bits(uint32_t leaf, uint32_t subleaf, uint32_t a,
+                                                  uint32_t b, uint32_t c, uint32_t d) {
+  uint32_t found[4];
+  return __get_cpuid_count(leaf, subleaf, &found[0], &found[1], &found[2], &found[3]) &&
+         ((a & ~found[0]) | (b & ~found[1]) | (c & ~found[2]) | (d & ~found[3])) == 0;
+}
+
+__attribute__((unused)) static int system_saves(uint32_t registers) {
+  uint32_t saved;
+  __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  return (saved & registers) == registers;
+}
+
+/* MXCSR without its six flags. */
+static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3FU; }
+
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((uint32_t)mode); }
+
 #endif
 
 enum { LINE = 64, PIECES_PER_SHARE = 16, SPINS_BEFORE_YIELDING = 4096 };
@@ -49,6 +87,7 @@ struct call {
   void* const* tensors;
   char* weights;
   int threads;
+  uint64_t float_mode; /* the caller's, which every thread takes */
   char* arena;
   char* scratch;
   /* For each step, the tasks that are done, and then those taken from each thread's share. */
@@ -96,12 +135,15 @@ static void help_with(struct call* call, int64_t number, int thread) {
 static void work(void* context) {
   struct call* call = context;
   const int thread = call->arrivals++ % call->threads;
+  const uint64_t own_mode = float_mode();
+  if (own_mode != call->float_mode) set_float_mode(call->float_mode);
   for (int64_t step; (step = call->steps_done.value) < call->program->step_count;) {
     help_with(call, step, thread);
     for (int64_t spins = 0; call->steps_done.value == step; ++spins) {
       if (spins >= SPINS_BEFORE_YIELDING) sched_yield();
     }
   }
+  if (own_mode != call->float_mode) set_float_mode(own_mode);
 }
 
 static void* work_in_pthread(void* call) {
@@ -124,6 +166,7 @@ static int run(const struct program* program, const void* weights, void* workspa
                const struct afterglow_threads* team, void* const* tensors) {
   struct call call = {
       .program = program, .tensors = tensors, .weights = (char*)weights, .threads = team->count};
+  call.float_mode = float_mode();
   call.arena = (char*)workspace + (-(uintptr_t)workspace % LINE);
   call.scratch = call.arena + program->arena_bytes;
   call.counters = (struct counter*)(call.scratch + (call.threads * program->scratch_bytes));

@@ -1,30 +1,14 @@
 #include "loops/target.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "loops/cpu_features.h"
 
 namespace afterglow::loops {
 namespace {
-
-bool host_has(std::string_view feature) {
-  static const std::map<std::string_view, int> kFeatures = {
-      {"avx2", __builtin_cpu_supports("avx2")},
-      {"fma", __builtin_cpu_supports("fma")},
-      {"bmi", __builtin_cpu_supports("bmi")},
-      {"bmi2", __builtin_cpu_supports("bmi2")},
-      {"avxvnni", __builtin_cpu_supports("avxvnni")},
-      {"avx512f", __builtin_cpu_supports("avx512f")},
-      {"avx512bw", __builtin_cpu_supports("avx512bw")},
-      {"avx512dq", __builtin_cpu_supports("avx512dq")},
-      {"avx512vl", __builtin_cpu_supports("avx512vl")},
-      {"avx512vnni", __builtin_cpu_supports("avx512vnni")},
-      {"avx512bf16", __builtin_cpu_supports("avx512bf16")},
-  };
-  return kFeatures.at(feature) != 0;
-}
 
 Target with_dots(Target target, std::string_view name,
                  const std::vector<std::string_view>& features, DType byte_dot) {
@@ -47,25 +31,27 @@ std::vector<Target> describe_targets() {
                         .tile_vectors = 2,
                         .converts_float16 = false,
                         .l2_bytes = 256 * kKiB};
-  const Target avx2{.name = "avx2",
-                    .llvm_cpu = "x86-64-v3",
-                    .features = {"avx2", "fma", "bmi", "bmi2"},
-                    .vector_bytes = 32,
-                    .vector_registers = 16,
-                    .tile_vectors = 2,
-                    .unrolled_steps = 4,
-                    .has_paired_byte_dot = true,
-                    .l2_bytes = 512 * kKiB};
-  const Target avx512{
-      .name = "avx512",
-      .llvm_cpu = "x86-64-v4",
-      .features = joined(avx2.features, {"avx512f", "avx512bw", "avx512dq", "avx512vl"}),
-      .vector_bytes = 64,
-      .vector_registers = 32,
-      .tile_vectors = 4,
+  const Target avx2{
+      .name = "avx2",
+      .llvm_cpu = "x86-64-v3",
+      .features = {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf", "xsave", "avx",
+                   "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"},
+      .vector_bytes = 32,
+      .vector_registers = 16,
+      .tile_vectors = 2,
+      .unrolled_steps = 4,
       .has_paired_byte_dot = true,
-      .has_ldexp = true,
-      .l2_bytes = 1024 * kKiB};
+      .l2_bytes = 512 * kKiB};
+  const Target avx512{.name = "avx512",
+                      .llvm_cpu = "x86-64-v4",
+                      .features = joined(avx2.features, {"avx512f", "avx512bw", "avx512cd",
+                                                         "avx512dq", "avx512vl"}),
+                      .vector_bytes = 64,
+                      .vector_registers = 32,
+                      .tile_vectors = 4,
+                      .has_paired_byte_dot = true,
+                      .has_ldexp = true,
+                      .l2_bytes = 1024 * kKiB};
   const Target armv8{.name = "armv8",
                      .architecture = Architecture::Arm,
                      .llvm_cpu = "generic",
@@ -99,9 +85,17 @@ bool Target::has(std::string_view feature) const {
 }
 
 bool Target::runs_here() const {
-  if (architecture != Architecture::X86) return false;
-  const bool is_needless = name == "avx512_on_avx2" && host_has("avx512f");
-  return !is_needless && std::ranges::all_of(features, host_has);
+  // Asked once, since each CPUID leaves a virtual machine.
+  static const std::set<std::string_view> kRunning = [] {
+    std::set<std::string_view> names;
+    for (const Target& target : all_targets()) {
+      if (target.architecture == Architecture::X86 && host_meets(needs_of(target)))
+        names.insert(target.name);
+    }
+    if (names.contains("avx512")) names.erase("avx512_on_avx2");
+    return names;
+  }();
+  return kRunning.contains(name);
 }
 
 std::span<const Target> all_targets() {

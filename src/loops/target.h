@@ -16,7 +16,7 @@ struct Target {
   std::string_view name;
   Architecture architecture = Architecture::X86;
   std::string_view llvm_cpu;
-  /// What the CPU must have, under the names that LLVM and GCC share.
+  /// What the CPU must have, by LLVM's names. It includes all that `llvm_cpu` implies.
   std::vector<std::string_view> features;
   int64_t vector_bytes;
   int64_t vector_registers;

@@ -2,8 +2,10 @@
 
 import ctypes
 import re
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,74 @@ def test_a_bundle_picks_the_best_of_its_targets(fast, tmp_path):
     np.testing.assert_allclose(run(tmp_path)[0], fast(X).flatten(), atol=1e-4)
     needed = re.findall(r"NEEDED.*\[(\w+)", output_of("readelf", "-d", tmp_path / "main"))
     assert set(needed) <= {"libc", "libm", "libpthread"}
+
+
+def test_a_bundle_asks_for_features_and_not_for_a_vendor(tmp_path):
+    fast = afterglow.compile(lambda x: x.half().float(), (X,), fallback=False)
+    fast.bundle(tmp_path, targets=["baseline", "avx2", "avx2_vnni"], compiler="clang")
+    link(tmp_path)
+    lacking = ["f16c", "movbe", "abm", "fma", "xsave"]
+    for cpu, target in {"Dhyana": "avx2", **{f"Haswell,-{x}": "baseline" for x in lacking}}.items():
+        result, chosen = run(tmp_path, "qemu-x86_64", "-cpu", cpu)
+        assert chosen == target, cpu
+        np.testing.assert_array_equal(result, X.half().float().flatten())
+
+
+def call_shared(library, x, y, threads=None):
+    """Runs the bundle `model` from `x` into `y`."""
+    weights = library.with_name("model.weights").read_bytes()
+    room = ctypes.create_string_buffer(1 << 22)
+    sizes = ctypes.c_size_t(len(weights)), ctypes.c_size_t(len(room))
+    tensors = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (x, y))
+    run = ctypes.CDLL(str(library)).model_run
+    assert run(weights, sizes[0], room, sizes[1], threads, *tensors) == 0
+    return y
+
+
+def test_float16_on_the_baseline_needs_no_libgcc(tmp_path):
+    halves = torch.arange(1 << 16).to(torch.int16).view(torch.float16)
+    exact = halves.float()
+    ties = (exact[1:] + exact[:-1]) / 2
+    edges = torch.tensor([65519.9, 65520, 1e9, 1e-30])
+    floats = torch.cat([exact, ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2), edges])
+    for x, dtype in [(halves, torch.float32), (floats, torch.float16)]:
+        fast = afterglow.compile(lambda x, dtype=dtype: x.to(dtype), (x,), fallback=False)
+        compiler = "cc -nodefaultlibs -Wl,-z,defs,--no-as-needed -lc"
+        folder = tmp_path / str(dtype)
+        library, _, _ = fast.bundle(folder, targets="baseline", shared=True, compiler=compiler)
+        result = call_shared(library, x, torch.empty_like(x, dtype=dtype))
+        torch.testing.assert_close(result, x.to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_bundles_threads_flush_denormals_if_the_caller_does(tmp_path):
+    x = torch.full((1 << 16,), 1e-30)
+    fast = afterglow.compile(lambda x: x * 1e-10, (x,), fallback=False)
+    library, _, _ = fast.bundle(tmp_path, shared=True)
+    work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    hook = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, work, ctypes.c_void_p)
+
+    class Threads(ctypes.Structure):
+        _fields_ = (("count", ctypes.c_int), ("run", hook), ("pool", ctypes.c_void_p))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # a thread inherits the mode when it starts
+        threads = Threads(2, hook(lambda _, __, work, call: pool.submit(work, call).result()))
+        torch.set_flush_denormal(True)
+        try:
+            y = call_shared(library, x, torch.ones_like(x), ctypes.byref(threads))
+        finally:
+            torch.set_flush_denormal(False)
+        assert not y.any()
+        assert pool.submit(lambda: sys.float_info.min / 2).result() > 0
+
+
+def test_a_compiler_may_be_relative(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tools").mkdir()
+    Path("tools/cc").symlink_to(shutil.which("cc"))
+    files = afterglow.compile(torch.neg, (X,)).bundle("out", compiler="tools/cc")
+    assert sorted(files) == sorted(Path("out").iterdir())
+    assert sorted(map(str, Path().iterdir())) == ["out", "tools"]
 
 
 def test_the_wrong_cpu_or_weights_give_an_error(tmp_path):
