@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 from typing import Self
@@ -21,7 +22,8 @@ class Progress:
 
     def __enter__(self) -> Self:
         if getattr(sys.stderr, "isatty", bool)():
-            self._thread.start()
+            with contextlib.suppress(RuntimeError):  # a limit may leave no room for a thread
+                self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:

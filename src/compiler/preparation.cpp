@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "compiler/backends.h"
+#include "runtime/fork.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -12,14 +13,18 @@ namespace {
 Buffer shared(Buffer block, int64_t bytes) {
   constexpr int64_t kLeastWorthSharing = int64_t{1} << 16;
   if (bytes < kLeastWorthSharing) return block;
-  static std::mutex mutex;
   static std::multimap<int64_t, std::weak_ptr<std::byte>> blocks;
-  const std::scoped_lock lock(mutex);
+  std::vector<std::weak_ptr<std::byte>> candidates;
+  std::unique_lock lock(runtime::process_mutex());
   std::erase_if(blocks, [](const auto& entry) { return entry.second.expired(); });
-  for (auto [entry, end] = blocks.equal_range(bytes); entry != end; ++entry) {
-    Buffer other = entry->second.lock();
+  for (auto [entry, end] = blocks.equal_range(bytes); entry != end; ++entry)
+    candidates.push_back(entry->second);
+  lock.unlock();
+  for (const std::weak_ptr<std::byte>& candidate : candidates) {
+    Buffer other = candidate.lock();
     if (other && std::memcmp(other.get(), block.get(), bytes) == 0) return other;
   }
+  lock.lock();
   blocks.emplace(bytes, block);
   return block;
 }

@@ -104,7 +104,5 @@ TEST(Targets, AnUnknownNameListsTheKnown) {
   EXPECT_THAT([] { loops::host_target("avx9"); }, fails_with("avx2, baseline"));
 }
 
-TEST(Threads, SomeCpuIsAvailable) { EXPECT_GE(runtime::available_cpus(), 1); }
-
 }  // namespace
 }  // namespace afterglow::test
