@@ -27,6 +27,12 @@ class Interruptible {
 /// For any loop that may take long. It costs about ten nanoseconds.
 void check_interrupt();
 
+/// The same for a loop whose iterations are quicker than that.
+inline void check_interrupt_at(size_t iteration) {
+  constexpr size_t kInterval = size_t{1} << 14U;
+  if (iteration % kInterval == kInterval - 1) check_interrupt();
+}
+
 /// Whether this thread is within an Interruptible.
 bool is_interruptible();
 

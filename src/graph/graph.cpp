@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 
 namespace afterglow::graph {
 
@@ -191,6 +192,7 @@ void Graph::rewrite(const Rule& rule) {
   std::vector<std::unique_ptr<Node>> pending = std::exchange(nodes_, {});
   std::ranges::reverse(pending);
   while (!pending.empty()) {
+    check_interrupt();
     Node* node = nodes_.emplace_back(std::move(pending.back())).get();
     pending.pop_back();
     if (node->uses == 0) erase(node);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -25,6 +26,7 @@ Array by_chunks(const Step& step, const Compute& compute) {
   std::array<std::array<T, kChunk>, 3> chunks{};
   for_each_run(views, [&](std::span<const Run> runs, int64_t length) {
     for (int64_t done = 0; done < length; done += kChunk) {
+      check_interrupt();
       const size_t count = std::min(+kChunk, length - done);
       const auto rest = [&](Run run) { return Run{run.data + (done * run.step), run.step}; };
       for (size_t i = 0; i < operands.size(); ++i) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "graph/scatters.h"
 #include "interpreter/primitives.h"
 
@@ -13,6 +14,7 @@ using graph::Op;
 using graph::Value;
 
 Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) {
+  check_interrupt();
   const Step step{node, operands, sizes, sizes(node.shape())};
   const graph::Attributes& attributes = node->attributes;
   const bool has_updates = graph::is_scatter(node->op) && operands[1].numel() > 0;  // to refuse

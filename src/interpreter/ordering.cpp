@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/interrupt.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -12,6 +13,7 @@ Array scan(const Step& step) {
   return in_wide_type(dtype, [&]<typename T>(T) {
     std::vector<T> values = step.in[0].template values<T>();
     for (size_t i = 0; i < values.size(); ++i) {
+      check_interrupt_at(i);
       if (i % step.shape.back() != 0)
         values[i] = apply(graph::combiner(step.node->op), dtype, values[i - 1], values[i]);
     }
@@ -24,10 +26,12 @@ Array argsort(const Step& step) {
   return in_wide_type(step.in[0].dtype(), [&]<typename T>(T) {
     const std::vector<T> keys = step.in[0].template values<T>();
     Ints order(keys.size());
+    size_t comparisons = 0;
     for (size_t start = 0; start < keys.size(); start += length) {
       const std::span row = std::span(order).subspan(start, length);
       std::iota(row.begin(), row.end(), 0);
       std::stable_sort(row.begin(), row.end(), [&](int64_t i, int64_t j) {
+        check_interrupt_at(comparisons++);
         const auto [a, b] = std::pair(keys[start + i], keys[start + j]);
         return a < b || (std::isnan(b) && !std::isnan(a));
       });

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/interrupt.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -15,6 +16,7 @@ std::vector<T> multiply(const std::vector<T>& a, const Array& b, int64_t rows) {
   const std::vector<T> right = b.values<T>();
   std::vector<T> sums(batches * rows * columns);
   for (int64_t row = 0; row < batches * rows; ++row) {
+    check_interrupt();
     for (int64_t k = 0; k < depth; ++k) {
       add_scaled(std::span(sums).subspan(row * columns, columns), a[(row * depth) + k],
                  right.data() + (((row / rows * depth) + k) * columns));
@@ -85,6 +87,7 @@ Array attention(const Step& step) {
   }
 
   for (size_t start = 0; start < scores.size(); start += keys) {
+    check_interrupt();
     const std::span<double> row = std::span(scores).subspan(start, keys);
     if (std::ranges::all_of(row, [](double score) { return std::isinf(score) && score < 0; })) {
       std::ranges::fill(row, step.in[4].item().to_double());

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/interrupt.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -12,6 +13,7 @@ Array transform_rows(const Step& step, const Transform& transform) {
   std::vector<double> values = step.in[0].values<double>();
   const size_t length = step.shape.back();
   for (size_t start = 0; start < values.size(); start += length) {
+    check_interrupt();
     transform(std::span(values).subspan(start, length));
   }
   return step.result(values);
@@ -32,6 +34,7 @@ Array reduce(const Step& step) {
     std::vector<T> results(numel(to_shape(step.shape)).value(), identity<T>(fn, dtype));
     const size_t length = values.size() / results.size();
     for (size_t i = 0; i < values.size(); ++i) {
+      check_interrupt_at(i);
       results[i / length] = apply(fn, dtype, results[i / length], values[i]);
     }
     return step.result(results);

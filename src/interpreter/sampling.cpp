@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/interrupt.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -28,6 +29,7 @@ Array sample_sum(const Step& step) {
     const std::span lattice = std::span(lattices).subspan(6 * bin, 6);
     check_index(step, plan[0], shape[0]);
     for (int64_t i = 0; i < plan[1] && !pixels.empty(); ++i) {
+      check_interrupt();
       for (int64_t j = 0; j < plan[2]; ++j) {
         const auto along = [&](int axis) {
           return lattice[axis] + (static_cast<double>(i) * lattice[axis + 2]) +

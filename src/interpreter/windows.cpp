@@ -1,5 +1,6 @@
 #include <optional>
 
+#include "base/interrupt.h"
 #include "graph/winograd.h"
 #include "interpreter/primitives.h"
 
@@ -21,6 +22,7 @@ void for_each_tap(const Step& step, const Visit& visit, std::optional<int64_t> o
   const int64_t taps = product(a.window);
   const int64_t pixels = step.shape[0] * product(output);
   for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    check_interrupt();
     for (int64_t tap = 0; tap < taps; ++tap) {
       int64_t pixel_digits = pixel;
       int64_t tap_digits = tap;

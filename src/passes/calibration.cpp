@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 
 namespace afterglow::passes {
 
@@ -60,6 +61,7 @@ class Side {
   Side(const std::vector<std::vector<double>>& histograms, int64_t first) : counts_(kBins) {
     Ints extremes;
     for (const std::vector<double>& histogram : histograms) {
+      check_interrupt();
       const Counts counts = Counts(histogram).subspan(first, kBins);
       std::ranges::transform(counts_, counts, counts_.begin(), std::plus());
       extremes.push_back(histograms.size() < 3 ? last_connected_bin(counts) : bin_below(counts, 0));

@@ -12,6 +12,7 @@
 #include "compiler/compiler.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
+#include "python/unlocked.h"
 
 namespace afterglow::python {
 namespace {
@@ -65,7 +66,7 @@ class Executable {
         allocators_(std::move(allocators)) {
     options.team = current_team();
     {
-      const nb::gil_scoped_release released;
+      const Unlocked unlocked;
       compiled_ = compiler::compile(std::move(imported.graph), options);
     }
     if (signature().sizes.empty()) fixed_layouts_ = layouts({});
@@ -99,7 +100,7 @@ class Executable {
                        .given_sizes = frame.given_sizes};
     if (timings != nullptr) timings->watch(call, compiled_.report, sizes);
     {
-      const nb::gil_scoped_release released;
+      const Unlocked unlocked;
       compiled_.executable->run(call);
     }
     spare = std::move(frame);
@@ -114,7 +115,7 @@ class Executable {
       views.add(view_of(weights[i], signature().inputs[input].name), input_orders_[input]);
     }
     const runtime::Team team = current_team();
-    const nb::gil_scoped_release released;
+    const Unlocked unlocked;
     return {compiler::prepare(*compiled_.preparation, views.get(), team)};
   }
 

@@ -7,6 +7,7 @@
 #include "bundle/bundle.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
+#include "python/unlocked.h"
 #include "serving/session.h"
 
 namespace afterglow::python {
@@ -35,8 +36,10 @@ storage::Sink sink_into(const nb::callable& write) {
   return [&write](std::span<const std::byte> bytes) {
     constexpr size_t kPiece = size_t{1} << 20;
     const nb::gil_scoped_acquire acquired;
-    for (size_t at = 0; at < bytes.size(); at += kPiece)
+    for (size_t at = 0; at < bytes.size(); at += kPiece) {
+      check_interrupt();
       write(nb::bytes(&bytes[at], std::min(kPiece, bytes.size() - at)));
+    }
   };
 }
 
@@ -52,7 +55,7 @@ class Session {
  public:
   Session(const Model& model, compiler::Options options, int threads) : threads_(threads) {
     options.team = current_team(threads);
-    const nb::gil_scoped_release released;
+    const Unlocked unlocked;
     session_ = std::make_unique<serving::Session>(model, std::move(options));
   }
 
@@ -85,7 +88,7 @@ class Session {
     runtime::Call call{.inputs = views, .outputs = places, .team = current_team(threads_)};
     if (timings != nullptr) timings->watch(call, session_->report(), sizes);
     {
-      const nb::gil_scoped_release released;
+      const Unlocked unlocked;
       session_->run(call);
     }
     return outputs;
@@ -137,7 +140,7 @@ void bind_bundle(nb::module_& module) {
                                const std::vector<std::string>& targets, compiler::Options options,
                                const nb::callable& write) {
     options.team = current_team();
-    const nb::gil_scoped_release released;
+    const Unlocked unlocked;
     return bundle::make_bundle(model, name, targets, std::move(options), sink_into(write));
   });
 }
@@ -162,7 +165,7 @@ void bind_model(nb::module_& module) {
                    [](const Model& m) { return m.graph->outputs().size() - m.written.size(); })
       .def("completed", completed)
       .def("write", [](const Model& model, const nb::callable& write) {
-        const nb::gil_scoped_release released;
+        const Unlocked unlocked;
         storage::write_model(model, sink_into(write));
       });
   bind_session(module);

@@ -8,8 +8,10 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <optional>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "base/buffer.h"
@@ -40,7 +42,9 @@ class Region {
     std::span<double> step_seconds;
   };
 
-  /// Stops after the first step in which a check fails. Reusing a region saves its allocations.
+  /// Stops after the first step in which a check fails, or between tasks if the caller is
+  /// interrupted. All threads compute in the caller's floating-point mode. Reusing a region saves
+  /// its allocations.
   std::optional<Failure> run(const Job& job);
 
  private:
@@ -50,10 +54,16 @@ class Region {
 
   void work();
   void help_with(size_t step, int thread);
+  void poll();
   void finish(size_t step, int64_t tasks);
   void wait_for(size_t step);
 
   Job job_{};
+  uint32_t float_mode_ = 0;
+  /// The caller, if it can be interrupted.
+  std::optional<std::thread::id> poller_;
+  std::exception_ptr interruption_;
+  std::atomic<bool> is_interrupted_ = false;
   /// For each step, the tasks that are done, and then those taken from each thread's share.
   std::vector<Counter> counters_;
   std::chrono::steady_clock::time_point step_start_;

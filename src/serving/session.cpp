@@ -1,7 +1,10 @@
 #include "serving/session.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
+#include "base/interrupt.h"
 #include "graph/copy.h"
 
 namespace afterglow::serving {
@@ -11,15 +14,37 @@ void require_self_contained(const graph::Graph& graph) {
                             "it has a size that is not a polynomial in its inputs' dimensions");
 }
 
+class Session::Turn {
+ public:
+  explicit Turn(Turns& turns) : turns_(&turns) {
+    constexpr std::chrono::milliseconds kPatience(50);
+    require(turns.holder != std::this_thread::get_id(),
+            "a signal handler called a model with state in the middle of that model's own call");
+    // The thread sanitizer does not follow a wait by the steady clock.
+    while (!turns.mutex.try_lock_until(std::chrono::system_clock::now() + kPatience))
+      check_interrupt();
+    turns.holder = std::this_thread::get_id();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    turns_->holder = std::thread::id();
+    turns_->mutex.unlock();
+  }
+
+ private:
+  Turns* turns_;
+};
+
 Session::Session(storage::Model model, compiler::Options options) : model_(std::move(model)) {
   require_self_contained(*model_.graph);
   options.winograd = options.winograd && model_.winograd;
   options.keeps_graph = true;
   compiled_ = compiler::compile(graph::clone(*model_.graph), options);
   model_.graph = compiled_.portable;
-  for (Array& tensor : model_.state) tensor = tensor.clone();
+  for (const Array& tensor : std::exchange(model_.state, {})) state_.push_back(tensor.clone());
   signature_ = compiled_.executable->signature();
-  signature_.inputs.resize(signature_.inputs.size() - model_.state.size());
+  signature_.inputs.resize(signature_.inputs.size() - state_.size());
   signature_.outputs = trimmed(signature_.outputs, std::ssize(model_.written), 0);
 }
 
@@ -28,13 +53,15 @@ bool Session::writes_to(size_t argument) const {
 }
 
 void Session::run(const runtime::Call& call) const {
-  if (model_.written.empty() && model_.state.empty()) {
+  if (model_.written.empty() && state_.empty()) {
     compiled_.executable->run(call);
     return;
   }
   signature_.bind(call.inputs);
+  std::optional<Turn> turn;
+  if (!state_.empty()) turn.emplace(turns_.get());
   std::vector<TensorView> inputs(call.inputs.begin(), call.inputs.end());
-  for (const Array& tensor : model_.state) inputs.push_back(tensor.view());
+  for (const Array& tensor : state_) inputs.push_back(tensor.view());
   std::vector<Array> updates;
   std::vector<std::byte*> outputs;
   for (const size_t input : model_.written) {
@@ -45,19 +72,27 @@ void Session::run(const runtime::Call& call) const {
   }
   outputs.insert(outputs.end(), call.outputs.begin(), call.outputs.end());
 
-  std::unique_lock lock(state_mutex_, std::defer_lock);
-  if (!model_.state.empty()) lock.lock();
   compiled_.executable->run(
       {.inputs = inputs, .outputs = outputs, .team = call.team, .step_seconds = call.step_seconds});
-  for (size_t i = 0; i < updates.size(); ++i) copy(updates[i].view(), inputs[model_.written[i]]);
+
+  const size_t arguments = call.inputs.size();
+  for (size_t i = 0; i < updates.size(); ++i) {
+    if (model_.written[i] < arguments) copy(updates[i].view(), inputs[model_.written[i]]);
+  }
+  if (!turn) return;
+  const std::scoped_lock lock(runtime::process_mutex());
+  for (size_t i = 0; i < updates.size(); ++i) {
+    if (model_.written[i] >= arguments)
+      std::swap(state_[model_.written[i] - arguments], updates[i]);
+  }
 }
 
 storage::Model Session::snapshot() const {
   require<UnsupportedError>(model_.graph != nullptr,
                             "the model cannot be saved, because its work on constants fails");
-  const std::scoped_lock lock(state_mutex_);
   storage::Model result = model_;
-  for (Array& tensor : result.state) tensor = tensor.clone();
+  const std::scoped_lock lock(runtime::process_mutex());
+  result.state = state_;
   return result;
 }
 

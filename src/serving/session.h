@@ -1,15 +1,18 @@
 // A stored model, compiled for this CPU.
 #pragma once
 
+#include <atomic>
 #include <mutex>
+#include <thread>
 
 #include "compiler/compiler.h"
+#include "runtime/fork.h"
 #include "storage/model.h"
 
 namespace afterglow::serving {
 
 /// Takes the model's arguments and gives its results. Calls may overlap, but those of a model with
-/// state take turns.
+/// state take turns. A call that throws changes nothing.
 class Session final : public runtime::Executable {
  public:
   /// Reads nothing more from the model's file once it is made.
@@ -25,10 +28,19 @@ class Session final : public runtime::Executable {
   storage::Model snapshot() const;
 
  private:
-  storage::Model model_;
+  struct Turns {
+    std::timed_mutex mutex;
+    std::atomic<std::thread::id> holder;
+  };
+  class Turn;
+
+  storage::Model model_;  // without its state
   compiler::Compiled compiled_;
   runtime::Signature signature_;
-  mutable std::mutex state_mutex_;
+  /// A call replaces its arrays under the process's mutex, and never writes into them. So neither a
+  /// snapshot nor a fork has to wait for a call, and both see the state as some call left it.
+  mutable std::vector<Array> state_;
+  mutable runtime::PerProcess<Turns> turns_;
 };
 
 /// Throws UnsupportedError unless every size of the graph can be read off its inputs.

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include "base/interrupt.h"
+
+namespace afterglow::python {
+
+/// Releases the GIL for work that may take long. Python's signal handlers still run during it, and
+/// one that raises, as that of Ctrl-C does, ends it.
+class Unlocked {
+  static void run_signal_handlers() {
+    if (gettid() != getpid()) return;  // only the main thread runs them
+    const nanobind::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+  }
+
+  nanobind::gil_scoped_release released_;
+  Interruptible interruptible_{run_signal_handlers};
+};
+
+}  // namespace afterglow::python
