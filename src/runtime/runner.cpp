@@ -2,45 +2,45 @@
 
 #include <algorithm>
 #include <mutex>
+#include <new>
 #include <optional>
+#include <utility>
 
+#include "runtime/call_memory.h"
 #include "runtime/code.h"
+#include "runtime/fork.h"
 #include "runtime/region.h"
 
 namespace afterglow::runtime {
 namespace {
 
-/// Memory that only grows.
-class Reserve {
- public:
-  std::byte* get(int64_t bytes) {
-    if (!buffer_ || bytes > capacity_) {
-      buffer_ = nullptr;  // first, so that old and new are never both held
-      buffer_ = allocate(bytes);
-      capacity_ = bytes;
-    }
-    return buffer_.get();
-  }
-
- private:
-  Buffer buffer_;
-  int64_t capacity_ = 0;
-};
-
 /// All that one call writes to, apart from its outputs. Later calls reuse it.
 struct Workspace {
+  explicit Workspace(const void* program) : memory(program) {}
+
   Region region;
-  Reserve arena;
-  Reserve scratch;
-  std::vector<Reserve> input_copies;
+  CallMemory memory;
   std::vector<std::byte*> inputs;
   std::optional<Ints> sizes;  // for which the rest was worked out
   Ints positions;
   int64_t most_tasks = 0;
-  std::byte* arena_start = nullptr;
+  int64_t arena_bytes = 0;
+  int64_t scratch_bytes = 0;  // for each thread
   std::vector<void*> buffers;
   std::vector<Launch> launches;
 };
+
+struct IdleWorkspaces {
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Workspace>> stack;
+};
+
+/// The room for `bytes` in a block. What no address space holds is refused before sums overflow.
+int64_t room_for(int64_t bytes) {
+  constexpr int64_t kMostBytes = int64_t{1} << 47;
+  if (bytes < 0 || bytes > kMostBytes) throw std::bad_alloc();
+  return aligned(bytes);
+}
 
 class Runner final : public Executable {
  public:
@@ -57,28 +57,40 @@ class Runner final : public Executable {
     }
   }
 
+  ~Runner() override { release_blocks_of(this); }
+
   const Signature& signature() const override { return program_.signature; }
 
   void run(const Call& call) const override {
     const Sizes sizes = program_.signature.bind(call.inputs, call.given_sizes);
     ensure(call.outputs.size() == program_.signature.outputs.size(), "every output has room");
     std::unique_ptr<Workspace> workspace = borrow_workspace();
-    gather_inputs(call, *workspace);
     if (workspace->sizes != sizes.values) lay_out(sizes, *workspace);
-    find_buffers(call, *workspace);
-
     // A smaller team would make OpenMP drop threads that PyTorch then has to start again.
     const Team team = workspace->most_tasks > 1 && call.team.size > 1 ? call.team : Team{};
-    const int64_t scratch_bytes = aligned(sizes(program_.scratch_bytes));
+
+    // One block holds the threads' scratch, then copies of inputs, and then the arena.
+    const int64_t copies_start = room_for(workspace->scratch_bytes * team.size);
+    int64_t arena_start = copies_start;
+    for (size_t i = 0; i < call.inputs.size(); ++i) arena_start += copy_bytes(call, i);
+    std::byte* block = workspace->memory.borrow(arena_start + workspace->arena_bytes);
+    gather_inputs(call, block + copies_start, *workspace);
+    find_buffers(call, block + arena_start, *workspace);
+
     const auto failure = workspace->region.run({
         .launches = workspace->launches,
         .sizes = sizes.values.data(),
-        .scratch = workspace->scratch.get(scratch_bytes * team.size),
-        .scratch_bytes = scratch_bytes,
+        .scratch = block,
+        .scratch_bytes = workspace->scratch_bytes,
         .team = team,
         .step_seconds = call.step_seconds,
     });
-    if (keeps_workspaces_) return_workspace(std::move(workspace));
+    workspace->memory.give_back();
+    if (keeps_workspaces_) {
+      return_workspace(std::move(workspace));
+    } else {
+      release_blocks_of(this);
+    }
     if (!failure) return;
     const Fault& fault = program_.steps[failure->step].faults.at(failure->check - 1);
     if (fault.is_index_error) throw IndexError(fault.message);
@@ -87,14 +99,19 @@ class Runner final : public Executable {
 
  private:
   /// Kernels read row-major memory, so any other input is copied.
-  void gather_inputs(const Call& call, Workspace& workspace) const {
-    workspace.input_copies.resize(call.inputs.size());
+  int64_t copy_bytes(const Call& call, size_t position) const {
+    const TensorView& input = call.inputs[position];
+    if (!is_read_[position] || input.is_contiguous()) return 0;
+    return room_for(input.numel()) * size_of(input.dtype);
+  }
+
+  void gather_inputs(const Call& call, std::byte* room, Workspace& workspace) const {
     workspace.inputs.clear();
     for (size_t i = 0; i < call.inputs.size(); ++i) {
       const TensorView& input = call.inputs[i];
       std::byte* data = input.data;
-      if (is_read_[i] && !input.is_contiguous()) {
-        data = workspace.input_copies[i].get(input.numel() * size_of(input.dtype));
+      if (const int64_t bytes = copy_bytes(call, i); bytes > 0) {
+        data = std::exchange(room, room + bytes);
         copy(input, {input.dtype, data, input.shape, contiguous_strides(input.shape)});
       }
       workspace.inputs.push_back(data);
@@ -103,7 +120,8 @@ class Runner final : public Executable {
 
   /// Works out all that depends only on the sizes.
   void lay_out(const Sizes& sizes, Workspace& workspace) const {
-    workspace.arena_start = workspace.arena.get(sizes(program_.arena_bytes));
+    workspace.arena_bytes = room_for(sizes(program_.arena_bytes));
+    workspace.scratch_bytes = room_for(sizes(program_.scratch_bytes));
     workspace.positions.resize(locations_.size());
     std::ranges::transform(locations_, workspace.positions.begin(), sizes, &Location::position);
     workspace.buffers.resize(locations_.size());
@@ -120,13 +138,13 @@ class Runner final : public Executable {
     workspace.sizes = sizes.values;
   }
 
-  void find_buffers(const Call& call, Workspace& workspace) const {
+  void find_buffers(const Call& call, std::byte* arena, Workspace& workspace) const {
     const auto address = [&](const Location& location, int64_t position) {
       switch (location.space) {
         case Location::Space::Input: return workspace.inputs[position];
         case Location::Space::Output: return call.outputs[position];
         case Location::Space::Constant: return program_.constants[position].view().data;
-        case Location::Space::Arena: return workspace.arena_start + position;
+        case Location::Space::Arena: return arena + position;
       }
       unreachable();
     };
@@ -134,16 +152,18 @@ class Runner final : public Executable {
   }
 
   std::unique_ptr<Workspace> borrow_workspace() const {
-    const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) return std::make_unique<Workspace>();
-    std::unique_ptr<Workspace> workspace = std::move(idle_.back());
-    idle_.pop_back();
+    auto& [mutex, stack] = idle_.get();
+    const std::scoped_lock lock(mutex);
+    if (stack.empty()) return std::make_unique<Workspace>(this);
+    std::unique_ptr<Workspace> workspace = std::move(stack.back());
+    stack.pop_back();
     return workspace;
   }
 
   void return_workspace(std::unique_ptr<Workspace> workspace) const {
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(workspace));
+    auto& [mutex, stack] = idle_.get();
+    const std::scoped_lock lock(mutex);
+    stack.push_back(std::move(workspace));
   }
 
   Program program_;
@@ -151,8 +171,7 @@ class Runner final : public Executable {
   LoadedCode code_;
   std::vector<bool> is_read_;        // for each input
   std::vector<Location> locations_;  // of all steps' buffers
-  mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Workspace>> idle_;
+  mutable PerProcess<IdleWorkspaces> idle_;
 };
 
 }  // namespace

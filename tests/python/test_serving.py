@@ -1,5 +1,6 @@
 """Many threads, forks, long lives and little memory."""
 
+import ctypes.util
 import os
 import subprocess
 import sys
@@ -64,6 +65,112 @@ def test_a_fork_after_use_does_not_hang(imports, folder):
         """,
         cwd=folder,
     )
+
+
+def test_a_child_that_was_forked_before_the_import_does_not_hang(folder):
+    run_python(
+        """
+        import os, signal, torch
+        torch.set_num_threads(2)
+        torch.ones(1 << 22).exp()  # starts OpenMP's threads, which the child lacks
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            import afterglow, numpy
+            afterglow.load("m", threads=2)(numpy.ones((300, 64), "f4"))
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        cwd=folder,
+    )
+
+
+def test_a_preloaded_openmp_is_the_one_that_is_borrowed(folder):
+    """LLVM's is Intel's under another name."""
+    preloaded = ctypes.util.find_library("omp") or ctypes.util.find_library("iomp5")
+    if preloaded is None:
+        pytest.skip("there is no second OpenMP library")
+    run_python(
+        """
+        import os, torch, afterglow
+        torch.set_num_threads(2)
+        torch.ones(1 << 22).exp()
+        before = os.listdir("/proc/self/task")
+        afterglow.load("m")(torch.ones(999, 64))
+        assert os.listdir("/proc/self/task") == before
+        """,
+        cwd=folder,
+        env={**os.environ, "LD_PRELOAD": preloaded},
+    )
+
+
+def test_the_library_may_be_closed_while_its_workers_are_idle(folder):
+    library = Path(afterglow._core.__file__).with_name("libafterglow.so")
+    run_python(
+        f"""
+        import _ctypes, ctypes, time
+        for _ in range(3):
+            library, model = ctypes.CDLL("{library}"), ctypes.c_void_p()
+            assert library.afterglow_load(b"m", 4, ctypes.byref(model)) == 0
+            library.afterglow_free(model)
+            _ctypes.dlclose(library._handle)
+            time.sleep(0.01)
+            assert "libafterglow" in open("/proc/self/maps").read()  # the workers wait in its code
+        """,
+        cwd=folder,
+    )
+
+
+def test_the_memory_of_a_burst_goes_back_to_the_system(folder):
+    run_python(
+        """
+        import threading, numpy, afterglow
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+        model, x = afterglow.load("m", threads=1), numpy.ones((100_000, 64), "f4")
+        def crowd():
+            start = threading.Barrier(12)
+            def call():
+                start.wait()
+                for _ in range(3):
+                    model(x[:10_000])
+            threads = [threading.Thread(target=call) for _ in range(12)]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        before = resident()
+        for burst in (lambda: model(x), crowd, crowd):
+            burst()
+            for _ in range(10):
+                model(x[:100])
+            assert resident() - before < 40 << 20, resident() - before
+        """,
+        cwd=folder,
+    )
+
+
+def test_loading_near_a_cap_on_memory_raises_or_works(folder):
+    output = run_python(
+        """
+        import os, resource, numpy, afterglow
+        load, x = afterglow.load, numpy.ones((300, 64), "f4")
+        for megabytes in [0, 1, 2, 4, 6, 8, 10, 12, 16, 24, 48, 800]:
+            if (child := os.fork()) == 0:
+                used = int(open("/proc/self/statm").read().split()[0]) * 4096
+                resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), -1))
+                try:
+                    load("m", threads=4)(x)
+                except MemoryError:
+                    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+                    load("m", threads=4)(x)
+                    os._exit(7)
+                os._exit(0)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        """,
+        cwd=folder,
+        env={**os.environ, "AFTERGLOW_CACHE": "off"},
+    ).split()
+    assert (set(output), output[-1]) == ({"0", "7"}, "0")
 
 
 def test_calls_leave_nothing_behind(folder):
