@@ -13,14 +13,18 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from afterglow import _transformers
 from afterglow._aliases import Aliases
 from afterglow._errors import Error
 from afterglow._files import PathLike
 from afterglow._program import Program
+from afterglow._safetensors import Checkpoint
 
 #: Raises KeyError, or returns None, for a name that it does not know.
 Loader = Callable[[str], Any]
 Weights = PathLike | Loader | Mapping[str, torch.Tensor]
+
+_FLOAT8_ADVICE = "pass weights= a function that widens each weight and applies its scales"
 
 
 @dataclass
@@ -57,26 +61,59 @@ def _find_missing(model: object) -> list[_Missing]:
     return list(found.values())
 
 
-def _from_safetensors(path: Path) -> Loader:
-    from safetensors import SafetensorError, safe_open
+def _from_mapping(
+    model: torch.nn.Module, missing: list[_Missing], stored: Mapping[str, torch.Tensor]
+) -> Loader:
+    own = {name for tensor in missing for name in tensor.names} | model.state_dict().keys()
+    scale = next((key for key in stored if "scale" in key and key not in own), None)
 
-    files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
-    if not files or not path.exists():
-        raise FileNotFoundError(f"there is no safetensors file at {path}")
-    homes: dict[str, Path] = {}
-    for file in files:
-        try:
-            with safe_open(file, "pt") as opened:
-                homes |= dict.fromkeys(opened.keys(), file)
-        except SafetensorError as error:
-            raise Error(f"{file} is not a valid safetensors file: {error}") from None
+    def read(key: str) -> torch.Tensor:
+        tensor = stored[key]
+        if scale and _is_float8(tensor):
+            raise Error(
+                f"weight '{key}' is {tensor.dtype}, and the model has no place for scales such as "
+                f"'{scale}': {_FLOAT8_ADVICE}"
+            )
+        return tensor
+
+    if not (found := _transformers.find_pretrained(model)):
+        return read
+    prefix, pretrained = found
+    recipes = _transformers.computed(pretrained)
+    # Where transformers has saved it, even a tensor of the right name may need converting.
+    is_by_transformers = isinstance(stored, Checkpoint) and (stored.folder / "config.json").exists()
+    is_complete = all(
+        any(name in stored or name.removeprefix(prefix) in recipes for name in tensor.names)
+        for tensor in missing
+    )
+    if is_by_transformers or not is_complete:
+        recipes |= _transformers.converted(pretrained, stored, read)
+    else:
+        recipes = {name: make for name, make in recipes.items() if name not in stored}
 
     def load(name: str) -> Any:
-        # Opened anew each time, since what has been read stays resident while it is mapped.
-        with safe_open(homes[name], "pt") as opened:
-            return opened.get_tensor(name)
+        make = recipes.get(name.removeprefix(prefix)) if name.startswith(prefix) else None
+        return read(name) if make is None or (prefix and name in stored) else make()
 
     return load
+
+
+def _from_function(function: Loader, missing: list[_Missing]) -> Loader:
+    narrow = {name for tensor in missing if _is_float8(tensor.original) for name in tensor.names}
+
+    def load(name: str) -> Any:
+        value = function(name)
+        if _is_float8(value) and name not in narrow:
+            raise Error(
+                f"weight '{name}' is {value.dtype}, which usually has scales: {_FLOAT8_ADVICE}"
+            )
+        return value
+
+    return load
+
+
+def _is_float8(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1
 
 
 class DeferredWeights:
@@ -92,12 +129,13 @@ class DeferredWeights:
             return
         if not self._missing or isinstance(model, ExportedProgram | torch.jit.ScriptModule):
             raise ValueError("weights= is for an nn.Module that was built on the meta device")
+        assert isinstance(model, torch.nn.Module)
         if isinstance(weights, str | os.PathLike):
-            self._loader = _from_safetensors(Path(weights))
+            self._loader = _from_mapping(model, self._missing, Checkpoint(Path(weights)))
         elif isinstance(weights, Mapping):
-            self._loader = weights.__getitem__
+            self._loader = _from_mapping(model, self._missing, weights)
         elif callable(weights):
-            self._loader = weights
+            self._loader = _from_function(weights, self._missing)
         else:
             raise TypeError(f"weights must be a path or a function, not {type(weights).__name__}")
 
