@@ -34,8 +34,9 @@ class Aliases:
             for node in program.graph.find_nodes(op="get_attr", sort=False)
         }
         changing = set().union(*(storages.get(node, ()) for node in self._written))
-        #: The model's tensors that it writes to. They are not constants.
-        self.state = {node for node, own in storages.items() if own & changing}
+        state = [node for node, own in storages.items() if own & changing]
+        #: The model's tensors that it writes to, numbered in order. They are not constants.
+        self.state = {node: position for position, node in enumerate(sorted(state))}
 
     def root_of(self, node: fx.Node) -> fx.Node:
         while node in self.parents:

@@ -9,19 +9,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any, NoReturn
 
-import torch
 from torch.utils import _pytree as pytree
 
 from afterglow import _core, _trees
 from afterglow._arguments import Signature
 from afterglow._binding import FixedLeaf
-from afterglow._errors import Error, UnsupportedError, list_blockers
+from afterglow._errors import UnsupportedError, list_blockers
 from afterglow._explain import Explanation
+from afterglow._homes import Home, copy_homes, reassigned
 from afterglow._joining import Joined
 from afterglow._model import CompiledModel
 from afterglow._plan import Plan
-
-_is_tracing = torch._C._is_tracing
+from afterglow._tracers import refuse_tracers
 
 
 class CapturedModel(CompiledModel):
@@ -32,6 +31,7 @@ class CapturedModel(CompiledModel):
         results: pytree.TreeSpec,
         explanation: Explanation,
         joined: Joined,
+        homes: list[Home],
     ) -> None:
         self._signature = signature
         self._plan = plan
@@ -39,17 +39,26 @@ class CapturedModel(CompiledModel):
         self._is_single = results.is_leaf()
         self._explanation = explanation
         self._joined = joined
+        self._homes = homes
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_tracing():
-            raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
+        refuse_tracers()
+        if self._homes:
+            self._follow_state()
         results = self._plan.run(*self._signature.flatten(args, kwargs))
         return results[0] if self._is_single else self._result_spec.unflatten(results)
 
+    def _follow_state(self) -> None:
+        if state := reassigned(self._homes, self._joined.state):
+            self._plan = self._plan.with_state(state)
+            self._joined = replace(self._joined, state=state)
+
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        self._follow_state()
         return self._signature.flatten(args, kwargs)
 
     def _snapshot(self) -> _core.Model:
+        self._follow_state()
         joined, explanation = self._joined, self._explanation
         if joined.model is None:
             message = f"the model cannot be saved, because of:{list_blockers(joined.blockers)}"
@@ -71,9 +80,13 @@ class CapturedModel(CompiledModel):
         return joined.model.completed(joined.state, json.dumps(description))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CapturedModel:
-        plan = self._plan.with_copies_of(self._joined.state, memo)
+        self._follow_state()
         joined = replace(self._joined, state=copy.deepcopy(self._joined.state, memo))
-        return CapturedModel(self._signature, plan, self._result_spec, self._explanation, joined)
+        plan = self._plan.with_state(joined.state)
+        homes = copy_homes(self._homes, memo)
+        return CapturedModel(
+            self._signature, plan, self._result_spec, self._explanation, joined, homes
+        )
 
 
 def _refuse(kind: type) -> NoReturn:

@@ -12,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 
 from afterglow._arguments import Signature
+from afterglow._autocast import without_autocast
 from afterglow._calibration import read_batches
 from afterglow._capture import without_subclasses
 from afterglow._captured import CapturedModel
@@ -26,6 +27,7 @@ from afterglow._errors import (
     list_blockers,
 )
 from afterglow._explain import explain_plan
+from afterglow._homes import find_homes
 from afterglow._joining import join
 from afterglow._model import CompiledModel
 from afterglow._options import Options
@@ -100,7 +102,7 @@ def compile(
         names = [leaf.name for leaf in signature.leaves]
         with deferred.standing_in():
             exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback)
-        program = without_subclasses(exported)
+        program = without_subclasses(without_autocast(exported))
         progress.activity = f"compiling {len(program.graph.nodes)} operators"
         start = time.perf_counter()
 
@@ -137,7 +139,8 @@ def compile(
         warnings.warn(message, FallbackWarning, stacklevel=2)
     for message in lowered.warnings:
         warnings.warn(message, PrecisionWarning, stacklevel=2)
-    return CapturedModel(signature, plan, exported.call_spec.out_spec, explanation, joined)
+    homes = find_homes(model, joined.state)
+    return CapturedModel(signature, plan, exported.call_spec.out_spec, explanation, joined, homes)
 
 
 def check_tuning(options: Options, calibration: object, max_error: float | None) -> None:

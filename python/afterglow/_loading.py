@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import sys
@@ -13,11 +14,14 @@ from typing import IO, Any, Literal
 from afterglow import _core, _trees
 from afterglow._binding import by_name, describe, mismatch
 from afterglow._description import read_description
-from afterglow._errors import Error, FormatError, InputError
+from afterglow._errors import FormatError, InputError
 from afterglow._explain import explain_plan
 from afterglow._files import PathLike
 from afterglow._model import CompiledModel
 from afterglow._plan import Plan, Step
+
+#: NumPy's letters for the dtypes that a model can have. Their names are slow to get.
+_SUPPORTED_CODES = "?bBhilqefd"
 
 
 def load(
@@ -87,31 +91,53 @@ class _Runner:
     def __init__(self, session: _core.Session) -> None:
         self._session = session
         self._names = [name for name, _ in session.inputs]
+        self._dtypes = [dtype for _, (dtype, *_) in session.inputs]
+        self._written = [i for i in range(len(self._names)) if session.writes_to(i)]
         self.report = session.report
 
     def run(self, *arguments: Any) -> list[Any]:
-        return self._session.run(*self._prepare(arguments))
+        results = self._session.run(*self._prepare(arguments))
+        if self._written:
+            self._count_writes(arguments)
+        return results
 
     def time(self, *arguments: Any) -> tuple[list[Any], list[float], list[int]]:
-        return self._session.time(*self._prepare(arguments))
+        timed = self._session.time(*self._prepare(arguments))
+        self._count_writes(arguments)
+        return timed
+
+    def _count_writes(self, arguments: Sequence[Any]) -> None:
+        """Autograd, and whatever keeps packed weights, go by a tensor's version."""
+        torch = sys.modules.get("torch")
+        for position in self._written:
+            if torch and isinstance(arguments[position], torch.Tensor):
+                torch.autograd.graph.increment_version(arguments[position])
 
     def _prepare(self, arguments: Sequence[Any]) -> tuple[list[Any], bool, Callable[..., Any]]:
         torch = sys.modules.get("torch")
-        pairs = zip(self._names, arguments, strict=True)
         if torch is None or not all(isinstance(x, torch.Tensor) for x in arguments[:1]):
-            return [_as_array(*pair) for pair in pairs], False, _new_array
-        from afterglow._arguments import readable
-
-        if torch._C._is_tracing():
-            raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
-        return [readable(*pair) for pair in pairs], True, _new_tensor
+            return list(map(_as_array, self._names, self._dtypes, arguments)), False, _new_array
+        readable, refuse_tracers = _with_pytorch()
+        refuse_tracers()
+        return list(map(readable, self._names, arguments)), True, _new_tensor
 
 
-def _as_array(name: str, value: Any) -> Any:
+@functools.cache
+def _with_pytorch() -> tuple[Callable[[str, object], Any], Callable[[], None]]:
+    """An import statement in each call would take as long as a small model."""
+    from afterglow._arguments import readable
+    from afterglow._tracers import refuse_tracers
+
+    return readable, refuse_tracers
+
+
+def _as_array(name: str, dtype: _core.DType, value: Any) -> Any:
     import numpy
 
     if not isinstance(value, numpy.ndarray | numpy.generic):
         mismatch(name, "a NumPy array, or else tensors for all arguments", describe(value))
+    if value.dtype.char not in _SUPPORTED_CODES:
+        mismatch(name, f"dtype {dtype.name}", value.dtype.name)
     return numpy.asarray(value)
 
 

@@ -90,7 +90,7 @@ class _Partitioner:
             blockers = list(dict.fromkeys(self._blockers))
             raise UnsupportedError(f"cannot compile:{list_blockers(blockers)}", blockers)
         plan = self._plan.finish(fx.node.map_arg(output.args[0], self._result))
-        state = self._aliases.state
+        state = set(self._aliases.state)
         return Partition(
             plan,
             self._program,
@@ -308,9 +308,12 @@ class _Partitioner:
         if node in self._stage.made:
             self._close_stage()
         if node not in self._real:
-            if node.op == "get_attr":
+            if node in self._aliases.state:
+                tensor = self._program.fetch(str(node.target))
+                self._real[node] = self._plan.hold_state(self._aliases.state[node], tensor)
+            elif node.op == "get_attr":
                 value = self._program.fetch(str(node.target))
-                if isinstance(value, torch.Tensor) and self._is_constant(node):
+                if isinstance(value, torch.Tensor):
                     value = copy.deepcopy(value.detach())  # it is captured now, like the rest
                 self._real[node] = self._plan.hold(value)
             elif node in self._lazy:

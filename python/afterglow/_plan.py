@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -62,10 +61,10 @@ class Plan:
     def reports(self) -> list[_core.Report]:
         return [step.work.report for step in self.steps if not isinstance(step.work, Blocker)]
 
-    def with_copies_of(self, state: list[Any], memo: dict[int, Any]) -> Plan:
-        """Everything else that a plan holds is never changed, and is shared."""
-        copies = {id(tensor): copy.deepcopy(tensor, memo) for tensor in state}
-        held = {name: copies.get(id(value), value) for name, value in self._held.items()}
+    def with_state(self, state: Sequence[Any]) -> Plan:
+        """Takes the model's tensors that it writes to, in the program's order. Everything else that
+        a plan holds is never changed, and is shared."""
+        held = self._held | {f"state{i}": tensor for i, tensor in enumerate(state)}
         return Plan(self._code, held, self.steps)
 
     def time(self, *arguments: Any) -> list[Timing]:

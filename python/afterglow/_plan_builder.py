@@ -28,7 +28,13 @@ class PlanBuilder:
         self.placeholders = [self._graph.placeholder(name) for name in names]
 
     def hold(self, value: Any) -> fx.Node:
-        name = f"value{len(self._held)}"
+        return self._hold_as(f"value{len(self._held)}", value)
+
+    def hold_state(self, position: int, tensor: torch.Tensor) -> fx.Node:
+        """`Plan.with_state` can replace it."""
+        return self._hold_as(f"state{position}", tensor)
+
+    def _hold_as(self, name: str, value: Any) -> fx.Node:
         self._held[name] = value
         return self._graph.call_function(getattr, (self._holder, name))
 
@@ -93,5 +99,15 @@ class PlanBuilder:
         namespace = dict(source.globals)
         exec(compile(source.src, "<afterglow plan>", "exec"), namespace)
         code = namespace["forward"]
-        # Entering no_grad takes as long as a small model, so only plans that need it do.
-        return Plan(torch.no_grad()(code) if self._reads_outside else code, self._held, self._steps)
+        # That takes as long as a small model, so only plans that need it do it.
+        return Plan(_isolated(code) if self._reads_outside else code, self._held, self._steps)
+
+
+def _isolated(code: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """PyTorch's operators record nothing and keep their dtypes, whatever the caller has set."""
+
+    def run(*arguments: Any) -> list[Any]:
+        with torch.no_grad(), torch._C._DisableAutocast():
+            return code(*arguments)
+
+    return run

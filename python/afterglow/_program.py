@@ -58,14 +58,17 @@ def from_export(exported: ExportedProgram, names: Sequence[str], symbols: Symbol
     state = {**exported.state_dict, **exported.constants}
     next_name = iter(names)
     inputs: list[fx.Node] = []
-    by_target: dict[str, fx.Node] = {}
+    # An argument may have the name of one of the model's own tensors.
+    arguments: dict[str, fx.Node] = {}
+    own: dict[str, fx.Node] = {}
     for spec, node in zip(exported.graph_signature.input_specs, exported.graph.nodes, strict=False):
         if spec.kind == InputKind.USER_INPUT:
             inputs.append(builder.placeholder(node, next(next_name)))
+            arguments[node.name] = inputs[-1]
         else:
             value = torch.empty(0) if spec.kind == InputKind.TOKEN else state[spec.target or ""]
             inputs.append(builder.attribute(node, value))
-        by_target[spec.target or node.name] = inputs[-1]
+            own[str(spec.target)] = inputs[-1]
 
     results = []
     builder.skipped = {
@@ -78,7 +81,8 @@ def from_export(exported: ExportedProgram, names: Sequence[str], symbols: Symbol
         if output.kind == OutputKind.USER_OUTPUT:
             results.append(value)
         elif output.kind.name.endswith("_MUTATION"):
-            builder.write(by_target[str(output.target)], value)
+            targets = arguments if output.kind == OutputKind.USER_INPUT_MUTATION else own
+            builder.write(targets[str(output.target)], value)
     return builder.finish(results)
 
 
@@ -138,6 +142,8 @@ class _Builder:
             return self.inline(self._program.attributes[args[1].target], args[2:])
         if name == "wrap_with_autocast" and not (args[0] == "cpu" and args[2]):
             return self.inline(self._program.attributes[args[4].target], args[5:])
+        if name == "with_effects":
+            return self._call_with_effects(original, args[1], args[2:], kwargs)
         if target is operator.getitem and isinstance(args[0], list | tuple):
             return args[0][args[1]]
         if name == "aten::_assert_tensor_metadata":  # it speaks of the traced example
@@ -165,6 +171,21 @@ class _Builder:
         if function is not node.target or self._corrected.intersection(node.all_input_nodes):
             node.meta["val"] = function(*operands)
             self._corrected.add(node)
+
+    def _call_with_effects(
+        self, original: fx.Node, op: Any, args: Any, kwargs: Mapping[str, Any]
+    ) -> list[Any]:
+        """The token that comes and goes first only orders effects, which a plan does anyway."""
+        _, *traced = original.meta["val"]
+        node = self._graph.call_function(op, tuple(args), dict(kwargs))
+        is_single = len(traced) <= 1
+        node.meta = original.meta | {"val": next(iter(traced), None) if is_single else traced}
+        if is_single:
+            return [None, node]
+        items = [self._graph.call_function(operator.getitem, (node, i)) for i in range(len(traced))]
+        for item, value in zip(items, traced, strict=True):
+            item.meta = original.meta | {"val": value}
+        return [None, *items]
 
     def _has_writes(self, node: fx.Node) -> bool:
         branch = self._program.attributes.get(str(node.target))

@@ -110,6 +110,7 @@ void bind_session(nb::module_& module) {
                        inputs.append(nb::make_tuple(name, describe(type)));
                      return inputs;
                    })
+      .def("writes_to", [](const Session& s, size_t input) { return s.get().writes_to(input); })
       .def("snapshot", [](const Session& s) { return s.get().snapshot(); })
       .def("run",
            [](const Session& s, const nb::list& arguments, bool are_tensors,

@@ -102,7 +102,7 @@ class FusedGroup {
 
   std::optional<Tensors> try_compiled(const jit::Stack& arguments) try {
     const bool records = at::GradMode::is_enabled();
-    bool needs_pytorch = at::autocast::is_autocast_enabled(c10::kCPU);
+    bool needs_pytorch = at::autocast::is_autocast_enabled(c10::kCPU) || is_being_traced();
     Tensors inputs;
     with_tensors(arguments, [&](const at::Tensor& tensor) {
       needs_pytorch =

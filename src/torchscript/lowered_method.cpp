@@ -115,6 +115,9 @@ Tensors LoweredMethod::run(const Tensors& inputs) const {
                       parameters_.size(), inputs.size());
   const at::NoGradGuard inference_only;
   if (fused_) return interpret(*fused_, inputs);
+  require(!is_being_traced(),
+          "make_fx, torch.export, fake tensors and torch.func cannot see into a lowered module; "
+          "give them the original one");
   Specs given;
   for (size_t i = 0; i < inputs.size(); ++i)
     given.push_back(TensorSpec::of(inputs[i], parameters_[i]));

@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/_empty_affine_quantized.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "aten/argument.h"
 
@@ -90,6 +91,20 @@ TensorView view_of(const at::Tensor& tensor) {
           data,
           {tensor.sizes().data(), tensor.sizes().size()},
           {tensor.strides().data(), tensor.strides().size()}};
+}
+
+bool is_being_traced() {
+  using c10::impl::TorchDispatchModeKey;
+  const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
+  if (included.has(c10::DispatchKey::PreDispatch) ||
+      included.has(c10::DispatchKey::FuncTorchDynamicLayerFrontMode))
+    return true;
+  const auto is_on = [](TorchDispatchModeKey mode) {
+    return c10::impl::TorchDispatchModeTLS::get_mode(mode).has_value();
+  };
+  return included.has(c10::DispatchKey::Python) &&
+         (is_on(TorchDispatchModeKey::PROXY) || is_on(TorchDispatchModeKey::FAKE) ||
+          is_on(TorchDispatchModeKey::FUNCTIONAL));
 }
 
 }  // namespace afterglow::torchscript

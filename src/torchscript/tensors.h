@@ -46,6 +46,10 @@ std::string to_string(const TensorSpec& spec);
 /// For a tensor that has a TensorSpec and no negation pending. Valid while it is not reshaped.
 TensorView view_of(const at::Tensor& tensor);
 
+/// Whether make_fx, export, a fake mode or torch.func is at work on this thread. They would not see
+/// what compiled code does.
+bool is_being_traced();
+
 /// Runs `body`, and turns our errors into those that PyTorch shows as the same Python classes.
 template <typename Body>
 decltype(auto) with_torch_errors(const Body& body) {
