@@ -23,7 +23,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         return
 
     target = target.resolve()
-    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    # Not named after the target, whose name may already be as long as the file system allows.
+    temporary = target.with_name(f".afterglow.{secrets.token_hex(8)}.part")
     try:
         with temporary.open("xb") as file:
             if target.exists():

@@ -1,6 +1,7 @@
 """The `afterglow` command."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 from torch.jit._serialization import save as save_script
 from torch.jit._trace import trace
 
+import afterglow
 from afterglow._cli.main import main
 
 
@@ -93,6 +95,39 @@ def test_a_saved_model_needs_no_pytorch(expected, command):
 )
 def test_errors(line, code, message, expected, command):
     assert message in command(line, code)["error"]
+
+
+def test_inputs_of_the_wrong_kind(expected, command):
+    command("compile m.pt2")
+    torch.save(torch.ones(4, 16), "x.pt")
+    np.save("words.npy", np.array(["a"]))
+    np.save("unsigned.npy", np.ones((4, 16), np.uint16))
+    with zipfile.ZipFile("notes.zip", "w") as archive:
+        archive.writestr("notes.txt", "no numbers")
+    for name, message in [
+        ("x.pt", "is from torch.save"),
+        ("words.npy", "not a valid .npy"),
+        ("notes.zip", "not a valid .npy"),
+        ("unsigned.npy", "expected dtype float32, got uint16"),
+    ]:
+        assert message in command(f"run m.afterglow -i {name} shift.npy", 1)["error"]
+
+
+def test_every_output_is_written_under_a_name_of_its_own(tmp_path, monkeypatch, command):
+    def many(x):
+        return {"file": x, "allow_pickle": x + 1, "a_b": x + 2, "a": {"b": x + 3}, "a_b_2": x + 4}
+
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", np.zeros(1, np.float32))
+    afterglow.compile(many, torch.zeros(1)).save("many.afterglow")
+    command("run many.afterglow -i x.npy -o y.npz")
+    written = {name: array.item() for name, array in np.load("y.npz").items()}
+    assert written == {"file": 0, "allow_pickle": 1, "a_b": 2, "a_b_3": 3, "a_b_2": 4}
+
+    longest = "模" * 81 + ".afterglow"
+    afterglow.compile(lambda x: x + 5, torch.zeros(1)).save(longest)
+    command(f"run {longest} -i x.npy -o Y.NPY")
+    assert np.load("Y.NPY").tolist() == [5]
 
 
 def test_usage(capsys):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import itertools
 import statistics
 import time
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy
 from tabulate import tabulate
@@ -58,9 +60,28 @@ def _named_arrays(value: Any, name: str) -> Iterator[tuple[str, Array]]:
         yield name, numpy.asarray(value.float() if is_bfloat16 else value)
 
 
+def _told_apart(named: list[tuple[str, Array]]) -> dict[str, Array]:
+    """Numbers the repeats of a name, such as that of both `["a_b"]` and `["a"]["b"]`."""
+    given = {name for name, _ in named}
+    arrays: dict[str, Array] = {}
+    for name, array in named:
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        free = (x for x in numbered if x not in given and x not in arrays)
+        arrays[next(free) if name in arrays else name] = array
+    return arrays
+
+
+def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """`numpy.savez` takes names as keywords, and some for its own parameters."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                numpy.save(member, array)
+
+
 def run(source: Source, options: argparse.Namespace) -> Outcome:
     args, kwargs = source.arguments()
-    arrays = dict(_named_arrays(source.model(*args, **kwargs), ""))
+    arrays = _told_apart(list(_named_arrays(source.model(*args, **kwargs), "")))
     rows = [{"name": k, "dtype": v.dtype.name, "shape": list(v.shape)} for k, v in arrays.items()]
     path = options.output
     if path is None:
@@ -68,13 +89,14 @@ def run(source: Source, options: argparse.Namespace) -> Outcome:
         return Outcome(
             text, {"outputs": [row | {"values": arrays[str(row["name"])]} for row in rows]}
         )
-    if path.suffix == ".npy" and len(arrays) != 1:
+    is_single = path.name.lower().endswith(".npy")
+    if is_single and len(arrays) != 1:
         raise UsageError(f"the model has {len(arrays)} outputs, which need an .npz file")
     with replacing(path) as file:
-        if path.suffix == ".npy":
+        if is_single:
             numpy.save(file, next(iter(arrays.values())))
         else:
-            numpy.savez(file, **arrays)  # type: ignore[arg-type]
+            _write_npz(file, arrays)
     return Outcome(
         f"Wrote {path}.\n\n{tabulate(rows, 'keys')}", {"output": str(path), "outputs": rows}
     )

@@ -20,19 +20,40 @@ class UsageError(Exception):
     """The command line asks for something that cannot be meant."""
 
 
+def _read_file(path: Path) -> list[tuple[str | None, object]]:
+    try:
+        contents = numpy.load(path, allow_pickle=False)
+        if isinstance(contents, numpy.ndarray):
+            return [(None, contents)]
+        with contents:
+            if not any(member.endswith("/data.pkl") for member in contents.files):
+                return [(None if k.startswith("arr_") else k, v) for k, v in contents.items()]
+    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise _not_numbers(path) from None
+    raise InputError(
+        f"{path} is from torch.save, and inputs are .npy or .npz files: "
+        'write a tensor with numpy.save("x.npy", x.numpy())'
+    )
+
+
+def _checked(path: Path, array: object) -> Array:
+    # NumPy gives an archive's other members as bytes.
+    if not isinstance(array, numpy.ndarray) or array.dtype.kind not in "biufc":
+        raise _not_numbers(path)
+    if array.dtype.type in (numpy.longdouble, numpy.clongdouble):
+        raise InputError(f"{path} holds {array.dtype}, which no model takes")
+    return array
+
+
+def _not_numbers(path: Path) -> InputError:
+    return InputError(f"{path} is not a valid .npy or .npz file of numbers")
+
+
 def read_arrays(paths: Sequence[Path], names: Sequence[str] = ()) -> list[Array]:
     """In the order of the files, unless the keys of .npz files are the model's `names`."""
     found: list[tuple[str | None, Array]] = []
     for path in paths:
-        try:
-            contents = numpy.load(path, allow_pickle=False)
-            if isinstance(contents, numpy.ndarray):
-                found.append((None, contents))
-            else:
-                with contents:
-                    found += [(None if k.startswith("arr_") else k, v) for k, v in contents.items()]
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-            raise InputError(f"{path} is not a valid .npy or .npz file of numbers") from None
+        found += [(key, _checked(path, array)) for key, array in _read_file(path)]
     arrays = [array.astype(array.dtype.newbyteorder("="), copy=False) for _, array in found]
     keys = [key for key, _ in found]
     if names and len(arrays) != len(names):

@@ -130,14 +130,16 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _as_json(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become strings."""
+    """JSON has no NaN, infinity or complex numbers, so those become strings."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
         return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_json(item) for item in value]
-    is_spelled = isinstance(value, Path) or (isinstance(value, float) and not math.isfinite(value))
+    is_spelled = isinstance(value, Path | complex) or (
+        isinstance(value, float) and not math.isfinite(value)
+    )
     return str(value) if is_spelled else value
 
 
