@@ -262,6 +262,7 @@ class Session:
     inputs: list[tuple[str, list[Any]]]
 
     def __init__(self, model: Model, options: Options, threads: int, /) -> None: ...
+    def writes_to(self, argument: int, /) -> bool: ...
     def snapshot(self) -> Model: ...
     def run(
         self, arguments: list[Any], are_tensors: bool, allocate: Callable[..., Any], /
@@ -270,6 +271,12 @@ class Session:
     def time(
         self, arguments: list[Any], are_tensors: bool, allocate: Callable[..., Any], /
     ) -> tuple[list[Any], list[float], list[int]]: ...
+
+class Fingerprints:
+    """Where some tensors are, and what they hold."""
+
+    def __init__(self, tensors: list[torch.Tensor], have_counters: list[bool], /) -> None: ...
+    def match(self, tensors: list[torch.Tensor], /) -> bool: ...
 
 class Bundle:
     header: str
@@ -280,9 +287,7 @@ class Bundle:
 def make_bundle(
     model: Model, name: str, targets: list[str], options: Options, write_weights: Write, /
 ) -> Bundle: ...
-def digest(tensors: list[torch.Tensor], /) -> int:
-    """Of where the tensors are, and of a sample of their bytes."""
-
+def note_uncounted_write() -> None: ...
 def is_defined(name: str, /) -> bool: ...
 def measure_peak(target: str, threads: int, /) -> float:
     """In multiply-adds a second."""

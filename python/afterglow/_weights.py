@@ -4,37 +4,43 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from afterglow import _core
+from afterglow._uncounted import report_uncounted_writes
 
 
 @dataclass(frozen=True)
 class _Entry:
-    state: tuple[Any, ...]
+    versions: list[int | None]
+    contents: _core.Fingerprints
     prepared: _core.Prepared
-    watchers: list[weakref.ref[torch.Tensor]]
+    watchers: list[weakref.ref[object]]
+
+
+def _versions_of(weights: list[torch.Tensor]) -> list[int | None]:
+    """None for a tensor that was made in inference mode, which counts no writes."""
+    try:
+        return [None if weight.is_inference() else weight._version for weight in weights]
+    except RuntimeError:  # it was made there, and has been given other data since
+        return [None] * len(weights)
 
 
 class PreparedWeights:
     """One graph may serve many layers or models, so there is an entry for each set of tensors. It
-    goes when one of them does, which bounds the memory by that of the live models."""
+    goes when one of them or of their storages does. That bounds the memory by that of the live
+    models, and keeps a successor at the same address from being taken for it."""
 
     def __init__(self, executable: _core.Executable) -> None:
+        report_uncounted_writes()
         self._executable = executable
         self._entries: dict[tuple[int, ...], _Entry] = {}
 
     def get(self, weights: list[torch.Tensor]) -> _core.Prepared:
-        try:
-            versions = [weight._version for weight in weights]
-        except RuntimeError:  # tensors that were made in inference mode count no writes
-            versions = [0 if weight.is_inference() else weight._version for weight in weights]
-        # The digest is for writes that PyTorch does not count, such as those through `.data`.
-        key, state = tuple(map(id, weights)), (versions, _core.digest(weights))
+        key, versions = tuple(map(id, weights)), _versions_of(weights)
         entry = self._entries.get(key)
-        if entry is None or entry.state != state:
+        if entry is None or entry.versions != versions or not entry.contents.match(weights):
             del entry  # so that old and new are never both held
             self._entries.pop(key, None)
             owner = weakref.ref(self)
@@ -43,6 +49,11 @@ class PreparedWeights:
                 if alive := owner():
                     alive._entries.pop(key, None)
 
-            watchers = [weakref.ref(weight, forget) for weight in weights]
-            entry = self._entries[key] = _Entry(state, self._executable.prepare(weights), watchers)
+            watched: list[object] = [*weights, *(weight.untyped_storage() for weight in weights)]
+            entry = self._entries[key] = _Entry(
+                versions,
+                _core.Fingerprints(weights, [version is not None for version in versions]),
+                self._executable.prepare(weights),
+                [weakref.ref(x, forget) for x in watched],
+            )
         return entry.prepared

@@ -157,19 +157,37 @@ class Executable {
   std::vector<Layout> fixed_layouts_;
 };
 
-/// Changes when a tensor moves, or when its sampled bytes do.
-size_t digest(const nb::list& tensors) {
-  constexpr size_t kOddMultiplier = 0x9E3779B97F4A7C15;
-  size_t result = 0;
-  const auto mix = [&](size_t number) { result = (result ^ number) * kOddMultiplier; };
-  for (const nb::handle tensor : tensors) {
-    const TensorView view = view_of(tensor, "weight");
-    mix(std::hash<const void*>()(view.data));
-    mix(sampled_digest(view.extent()));
-    std::ranges::for_each(view.strides, mix);
+/// Where some tensors are, and what they hold.
+class Fingerprints {
+ public:
+  Fingerprints(const nb::list& tensors, const std::vector<bool>& have_counters) {
+    for (const nb::handle tensor : tensors) {
+      const TensorView view = view_of(tensor, "weight");
+      entries_.push_back({view.data,
+                          Ints(view.strides.begin(), view.strides.end()),
+                          {view.extent(), view.shape.size(), have_counters.at(entries_.size())}});
+    }
   }
-  return result;
-}
+
+  bool match(const nb::list& tensors) const {
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      const TensorView view = view_of(tensors[i], "weight");
+      const auto& [data, strides, contents] = entries_[i];
+      if (view.data != data || !std::ranges::equal(view.strides, strides)) return false;
+      if (!contents.matches(view.extent())) return false;
+    }
+    return true;
+  }
+
+ private:
+  struct Entry {
+    const std::byte* data;
+    Ints strides;
+    Fingerprint contents;
+  };
+
+  std::vector<Entry> entries_;
+};
 
 }  // namespace
 
@@ -191,7 +209,10 @@ void bind_executable(nb::module_& module) {
         const nb::list outputs = e.run(arguments, &timings);
         return nb::make_tuple(outputs, timings.seconds, timings.multiply_adds);
       });
-  module.def("digest", digest);
+  nb::class_<Fingerprints>(module, "Fingerprints")
+      .def(nb::init<const nb::list&, const std::vector<bool>&>())
+      .def("match", &Fingerprints::match);
+  module.def("note_uncounted_write", note_uncounted_write);
 }
 
 }  // namespace afterglow::python

@@ -3,14 +3,15 @@
 
 #include <ATen/core/ivalue.h>
 
+#include <optional>
 #include <vector>
+
+#include "base/digest.h"
 
 namespace afterglow::torchscript {
 
 /// It keeps no module alive. A tensor counts as changed when it is replaced, when PyTorch counts a
-/// write to it, or when its bytes differ. PyTorch does not count writes through `.data`, and
-/// reading every byte would cost more than the call, so of a tensor above 32 KiB only a sample is
-/// compared.
+/// write to it, or when its Fingerprint differs.
 class Watch {
  public:
   /// An attribute of a module.
@@ -22,18 +23,25 @@ class Watch {
   bool requires_grad() const;
 
  private:
+  struct Contents {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // so that no other gets its address
+    Fingerprint fingerprint;
+  };
+
   struct Entry {
     c10::WeakIValue held;  // the owner, or without a slot the value
     std::optional<size_t> slot;
     size_t digest;
+    std::optional<Contents> contents;  // if the value is held, and is a tensor
 
     c10::IValue value() const;
+    bool has_changed() const;
   };
 
   std::vector<Entry> entries_;
 };
 
-/// Equal for values that compile to the same code.
+/// Equal for values that compile to the same code, as long as their tensors' bytes stay the same.
 size_t digest_of(const c10::IValue& value);
 
 }  // namespace afterglow::torchscript

@@ -6,8 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from glow_support import both_backends, fusing, groups, kinds
+from quiet_writes import QUIET_WRITES
 from support import Net, assert_same
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_glow
 from torch_glow import testing
@@ -203,6 +205,32 @@ def test_groups_see_weights_that_change(backend):
         before = native.group_statistics()[0]
         traced(x)
         assert native.group_statistics()[0] == before
+
+
+@pytest.mark.parametrize("name", QUIET_WRITES)
+@torch.no_grad()
+def test_groups_see_a_write_to_one_element(name):
+    mode, write = QUIET_WRITES[name]
+    with mode():
+        model, x = nn.Sequential(nn.Linear(200, 200), nn.Tanh()), torch.ones(2, 200) / 9
+    with fusing(), testing.no_fallback(), mode():
+        traced = torch.jit.trace(model, x, check_trace=False)
+        for _ in range(3):
+            before = native.group_statistics()[0]
+            assert_same([traced(x), traced(x)], [model(x)] * 2)
+            assert native.group_statistics()[0] == before + 1
+            write(model[0].weight)
+
+
+@torch.no_grad()
+def test_tracers_see_what_a_group_computes_and_refuse_a_lowered_module():
+    with fusing():
+        function = script("def f(a):\n  return a + a + a")
+        function(X)
+        assert_same(make_fx(lambda a: function(a))(X)(X + 1), (X + 1) * 3)
+    lowered = torch_glow.lower(Net(lambda a: a + a), (X,), "CPU")
+    with pytest.raises(RuntimeError, match="cannot see into a lowered module"):
+        make_fx(lambda a: lowered(a))(X)
 
 
 def test_the_cache_of_signatures_is_bounded():
