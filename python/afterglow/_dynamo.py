@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from afterglow import _nodes
 from afterglow._errors import FallbackWarning, PrecisionWarning, list_blockers
@@ -34,24 +35,24 @@ def backend(
     example_inputs: Sequence[Any],
     *,
     options: Mapping[str, Any] | None = None,
-    mode: str | None = None,
+    **unused: Any,
 ) -> Callable[..., Any]:
     """`options` are those of `afterglow.compile`'s arguments that need no example or data.
 
-    `mode` chooses among Inductor's ways of tuning, and has no meaning here.
+    torch.compile's other keywords, such as `mode` and `name`, have a meaning only for Inductor.
     """
     from torch._dynamo.backends.common import aot_autograd
 
     if unknown := sorted(set(options or ()) - set(_KNOWN_OPTIONS)):
         raise ValueError(f"unknown options {unknown}; Afterglow's are {_KNOWN_OPTIONS}")
     settings = Options(**(options or {}))
-    writes_uncounted = [isinstance(x, torch.Tensor) and x.is_inference() for x in example_inputs]
+    static = _static_inputs(module)
 
     def for_training(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         return _compile(graph, [], settings)  # each step changes the weights
 
     def for_inference(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        return _compile(graph, _lasting_inputs(example_inputs, writes_uncounted), settings)
+        return _compile(graph, _lasting_inputs(graph, static), settings)
 
     hide_nearest(module)
     return aot_autograd(
@@ -59,17 +60,26 @@ def backend(
     )(module, example_inputs)
 
 
-def _lasting_inputs(examples: Sequence[Any], writes_uncounted: list[bool]) -> list[int]:
-    """The parameters and buffers that the graph does not write to, and whose changes would show."""
+def _static_inputs(module: fx.GraphModule) -> list[bool]:
+    """For each input of Dynamo's graph, whether it is a parameter or a buffer."""
+    return [
+        bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+        for node in module.graph.find_nodes(op="placeholder")
+    ]
+
+
+def _lasting_inputs(graph: fx.GraphModule, static: list[bool]) -> list[int]:
+    """Where AOTAutograd's graph takes the parameters and buffers that it does not write to."""
     metadata = torch._guards.TracingContext.get().fw_metadata
-    if metadata is None or len(metadata.input_info) != len(examples):
-        return []
+    if metadata is None or len(metadata.input_info) != len(static):
+        return []  # it has merged or split some inputs
+    sources = (node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder"))
     return [
         position
-        for position in metadata.static_input_indices
-        if position < len(examples)
-        and not metadata.input_info[position].mutates_data
-        and (isinstance(examples[position], torch.nn.Parameter) or not writes_uncounted[position])
+        for position, source in enumerate(sources)
+        if isinstance(source, PlainAOTInput)
+        and static[source.idx]
+        and not metadata.input_info[source.idx].mutates_data
     ]
 
 
@@ -89,18 +99,42 @@ def _equate_attention_sizes(graph: fx.GraphModule) -> None:
                 bool(a == b)
 
 
+def _drop_absent_weights(graph: fx.GraphModule) -> None:
+    """Where this kernel gives None for the attention's weights, its shape function has a tensor."""
+    op = torch.ops.aten._native_multi_head_attention.default
+    for node in graph.graph.find_nodes(op="call_function", target=op):
+        if not _nodes.by_schema(op, node.args, node.kwargs)["need_weights"]:
+            for item in node.users:
+                if item.args[1] == 1:
+                    item.meta["val"] = None
+
+
 def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
-    _equate_attention_sizes(graph)
     reveal_nearest(graph)
-    with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
-        plan = partition(from_module(graph, weights), options).plan
+    try:
+        _equate_attention_sizes(graph)
+        _drop_absent_weights(graph)
+        with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
+            plan = partition(from_module(graph, weights), options).plan
+    except Exception as error:
+        if not options.fallback:
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        message = f"a whole graph runs in PyTorch, because compiling it failed with {cause}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+        graph.recompile()
+        return _boxed(graph.forward)
     if plan.fallbacks:
         message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     # Small weights pay off in a model's other graphs, even if its prompt is bound by arithmetic.
     for message in () if options.precision.endswith("_weights") else warnings_for(plan, options):
         warnings.warn(message, PrecisionWarning, stacklevel=2)
-    run = plan.run
+    return _boxed(plan.run)
+
+
+def _boxed(run: Callable[..., list[Any]]) -> Callable[..., Any]:
+    """AOTAutograd passes such a function its arguments in one list."""
 
     def call(arguments: list[Any]) -> list[Any]:
         return run(*arguments)

@@ -8,11 +8,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from quiet_writes import QUIET_WRITES
 from support import Net, assert_same, run_python
 from torch import nn
 
 import afterglow
-from afterglow import _weights
+from afterglow import _dynamo, _weights
 
 
 @pytest.fixture(autouse=True)
@@ -124,6 +125,42 @@ def test_changed_weights_are_noticed_and_packed_once(change, monkeypatch):
     assert (len(packings), graphs_compiled()) == (2, 1)
 
 
+@pytest.mark.parametrize("name", QUIET_WRITES)
+def test_a_write_to_one_element_is_noticed(name):
+    mode, write = QUIET_WRITES[name]
+    with mode():
+        layer, x = nn.Linear(200, 200), torch.ones(2, 200)
+    fast = strictly(layer)
+    for _ in range(3):
+        with torch.no_grad():
+            assert_same(fast(x), layer(x))
+        with mode():
+            write(layer.weight)
+
+
+def test_hidden_updates_of_long_statistics_are_noticed():
+    norm, x = nn.BatchNorm1d(20_000, affine=False).eval(), torch.zeros(2, 20_000)
+    fast, batch = strictly(norm), x.index_fill(1, torch.tensor(77), 50)
+    norm.running_var.zero_()
+    with torch.no_grad():
+        for _ in range(2):
+            assert_same(fast(x), norm(x))
+            F.batch_norm(batch, norm.running_mean, norm.running_var, training=True)
+
+
+def test_weights_stay_packed_while_others_are_trained(monkeypatch):
+    with torch.inference_mode():
+        uncounted = nn.Linear(200, 200)
+    model, x = nn.Sequential(nn.Linear(200, 200), uncounted), torch.ones(2, 200)
+    fast, packings, entry = strictly(model), [], _weights._Entry
+    monkeypatch.setattr(_weights, "_Entry", lambda *a: packings.append(1) or entry(*a))
+    for _ in range(3):
+        with torch.no_grad():
+            assert_same(fast(x), model(x))
+            QUIET_WRITES["fused Adam"][1](nn.Linear(200, 200).weight)
+    assert len(packings) == 1
+
+
 def test_one_graph_serves_many_layers_and_keeps_none_alive():
     call, x = strictly(lambda layer, x: layer(x)), torch.randn(2, 70)
     layers = [nn.Linear(70, 70) for _ in range(3)]
@@ -181,6 +218,95 @@ def test_strict_mode_and_bad_options():
         strictly(lambda a: torch.linalg.inv(a))(x)
     with pytest.raises(RuntimeError, match=r"unknown options \['speed'\]"):
         torch.compile(lambda a: a + 1, backend="afterglow", options={"speed": 11})(x)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_operators_with_effects_fall_back_alone(grad, monkeypatch):
+    def forward(m, a):
+        b = m.layer(a)
+        return torch.linalg.solve(a, torch.linalg.cholesky(b @ b.T + a) @ torch.linalg.inv(a))
+
+    model, a = Net(forward, layer=nn.Linear(70, 70)), torch.eye(70) + 0.01
+    packed, get = [], _weights.PreparedWeights.get
+    monkeypatch.setattr(_weights.PreparedWeights, "get", lambda s, w: packed.extend(w) or get(s, w))
+    fast = torch.compile(model, backend="afterglow")
+
+    def outcome(run):
+        with torch.set_grad_enabled(grad):
+            y = run(a)
+        return y, torch.autograd.grad(y.mean(), model.layer.weight) if grad else ()
+
+    with pytest.warns(afterglow.FallbackWarning, match="linalg_cholesky_ex") as caught:
+        assert_same(outcome(fast), outcome(model))
+    assert not any("whole graph" in str(warning.message) for warning in caught)
+    assert grad or any(weight is model.layer.weight for weight in packed)
+    assert not any(weight is a for weight in packed)
+    with torch.set_grad_enabled(grad), pytest.raises(torch.linalg.LinAlgError):
+        fast(a * 0)
+
+
+def test_keywords_for_inductor_are_accepted():
+    x = torch.randn(3)
+    fast = torch.compile(lambda a: a + 1, backend="afterglow", name="f", mode="max-autotune")
+    assert_same(fast(x), x + 1)
+
+
+def test_a_graph_that_fails_to_compile_runs_in_pytorch(monkeypatch):
+    def function(x):
+        return F.interpolate(x, scale_factor=1.1) + 1
+
+    x = torch.randn(1, 1, 4, 4)
+    monkeypatch.setattr(_dynamo, "partition", lambda *_: 1 / 0)
+    with pytest.warns(afterglow.FallbackWarning, match="whole graph.*ZeroDivisionError"):
+        assert_same(torch.compile(function, backend="afterglow")(x), function(x))
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        strictly(function)(x)
+
+
+def padding(x):
+    """It hides all of the first sequence, for which PyTorch's fused kernels give NaN."""
+    return torch.arange(x.shape[1]) >= torch.arange(len(x))[:, None] * 2
+
+
+def causal(x):
+    return torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)
+
+
+@pytest.mark.parametrize(
+    ("options", "masks"),
+    [
+        ({}, lambda x: (None, None)),
+        ({"norm_first": True, "activation": "gelu"}, lambda x: (None, padding(x))),
+        ({"layer_norm_eps": 0.1}, lambda x: (causal(x), padding(x))),
+    ],
+)
+@torch.no_grad()
+def test_encoders_in_evaluation(options, masks):
+    layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **options)
+    model = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).eval()
+    for parameter in model.parameters():
+        parameter.add_(torch.randn_like(parameter) / 5)
+    fast = strictly(model)
+    for x in (torch.randn(3, 5, 16), torch.randn(4, 7, 16)):
+        assert_same(fast(x, *masks(x), is_causal=False), model(x, *masks(x), is_causal=False))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"need_weights": False}, {"average_attn_weights": False}], ids=str
+)
+@torch.no_grad()
+def test_multi_head_attention_in_evaluation(options):
+    layer, x = nn.MultiheadAttention(16, 2, batch_first=True).eval(), torch.randn(3, 5, 16)
+    layer.in_proj_bias.normal_()
+
+    def function(x, mask):
+        own = (layer.in_proj_weight, layer.in_proj_bias, *layer.out_proj.parameters())
+        fused = torch._native_multi_head_attention(
+            x, x + 1, x * 2, 16, 2, *own, mask, mask_type=1, **options
+        )
+        return fused, layer(x, x, x, **options)
+
+    assert_same(strictly(function, fullgraph=True)(x, padding(x)), function(x, padding(x)))
 
 
 def test_generate_gives_eagers_tokens_with_few_compilations():
