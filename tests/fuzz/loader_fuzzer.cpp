@@ -1,51 +1,176 @@
-// Any file either gives a model that can be written again, or a FormatError.
-#include <cstring>
+// Any file gives a FormatError, or a model that can be written again. If that is small, it is also
+// interpreted, compiled and run, which may raise an Error but must stay within its buffers.
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 
-#include "base/error.h"
+#include "fences.h"
+#include "graph/copy.h"
 #include "graph/verify.h"
+#include "interpreter/interpreter.h"
+#include "mutation.h"
+#include "random_graph.h"
 #include "storage/layout.h"
 #include "storage/model.h"
 
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+// NOLINTEND(readability-identifier-naming)
+
+namespace afterglow::test {
 namespace {
 
-using namespace afterglow;
-using Bytes = std::vector<std::byte>;
+using graph::Op;
+using graph::Value;
 
-void read_and_write(const Bytes& file) try {
+/// How far the inputs got.
+struct Tally {
+  int64_t files = 0;
+  int64_t valid = 0;
+  int64_t compiled = 0;
+  int64_t calls = 0;
+} tally;
+
+/// Empty axes count as 1, since the loops around them still run.
+bool is_quick(Value node, const Sizes& sizes) {
+  constexpr double kMostElements = 1e5;
+  constexpr double kMostWork = 2e6;
+  const auto extent = [](const Ints& shape) {
+    double product = 1;
+    for (const int64_t size : shape) product *= std::max(1.0, static_cast<double>(size));
+    return product;
+  };
+  const double elements = extent(sizes(node.shape()));
+  return elements <= kMostElements && elements * extent(node->attributes.window) <= kMostWork &&
+         static_cast<double>(sizes(multiply_adds(node))) <= kMostWork;
+}
+
+/// Interprets the graph, and says whether its data keeps the loops of `sample_sum` short.
+bool interpret(const graph::Graph& graph, const std::vector<Array>& inputs, const Sizes& sizes) {
+  constexpr int64_t kMostSamples = 16;
+  std::unordered_map<Value, Array> values;
+  for (size_t i = 0; i < inputs.size(); ++i) values.emplace(graph.inputs()[i], inputs[i]);
+  const std::vector<Value> nodes = graph.nodes();
+  for (auto node = nodes.begin(); node != nodes.end(); ++node) {
+    if (node->is(Op::Input)) continue;
+    std::vector<Array> operands;
+    for (const Value operand : (*node)->operands) operands.push_back(values.at(operand));
+    if (node->is(Op::SampleSum) && std::ranges::any_of(operands[1].values<int64_t>(),
+                                                       [](int64_t n) { return n > kMostSamples; }))
+      return false;
+    try {
+      values.emplace(*node, interpreter::evaluate(*node, operands, sizes));
+    } catch (const Error&) {
+      return std::none_of(node + 1, nodes.end(),
+                          [](Value later) { return later.is(Op::SampleSum); });
+    }
+  }
+  return true;
+}
+
+/// Arguments that the graph accepts and is quick with, if these random ones are such.
+std::optional<std::vector<Array>> arguments_for(const graph::Graph& graph, Random& random) try {
+  const Sizes wanted{graph.sizes(), random_sizes(graph, random)};
+  const auto fits = [&](Value node) {
+    return is_quick(node, wanted) &&
+           std::ranges::none_of(wanted(node.shape()), [](int64_t n) { return n < 0; });
+  };
+  if (!std::ranges::all_of(graph.nodes(), fits)) return std::nullopt;
+  std::vector<Array> inputs;
+  for (const Value input : graph.inputs())
+    inputs.push_back(random.array(input.dtype(), wanted(input.shape())));
+  std::vector<TensorView> views(inputs.size());
+  std::ranges::transform(inputs, views.begin(), &Array::view);
+  const runtime::Signature signature = compiler::signature_of(graph);
+  if (signature.bind(views).values != wanted.values || !interpret(graph, inputs, wanted))
+    return std::nullopt;
+  return inputs;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+std::string any_target(Random& random) {
+  std::vector<std::string> names;
+  for (const loops::Target& target : loops::all_targets()) {
+    if (target.runs_here()) names.emplace_back(target.name);
+  }
+  return random.among(names);
+}
+
+void compile_and_run(const graph::Graph& graph, Random& random) try {
+  constexpr size_t kMostNodes = 80;
+  if (graph.nodes().size() > kMostNodes) return;
+  std::vector<std::vector<Array>> calls;
+  for (size_t i = 0; i <= 3 * std::min<size_t>(graph.sizes().size(), 2); ++i) {
+    if (auto inputs = arguments_for(graph, random)) calls.push_back(std::move(*inputs));
+  }
+  if (calls.empty()) return;
+
+  const compiler::Options options{.target = any_target(random), .keeps_graph = true};
+  const FencedProgram program(graph::clone(graph), options);
+  ++tally.compiled;
+  for (const std::vector<Array>& inputs : calls) {
+    ++tally.calls;
+    try {
+      for (const Fence fence : {Fence::Before, Fence::After}) program.run(inputs, fence);
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  // Loading also moves the work on constants into a program of its own.
+  if (random.one_in(4)) compiler::compile(graph::clone(graph), options);
+} catch (const Error&) {
+  return;
+}
+
+void load(const Bytes& file) try {
   const storage::Model model = storage::read_model(storage::memory_source(file));
   graph::verify(*model.graph);
   storage::write_model(model, [](std::span<const std::byte> /*unused*/) {});
+  ++tally.valid;
+  Random random(storage::checksum(file));
+  compile_and_run(*model.graph, random);
 } catch (const FormatError&) {
   return;
 }
 
-/// Mutations seldom keep a length and a checksum right, and would never get past them.
-Bytes with_header_mended(Bytes file) {
-  constexpr size_t kHeaderStart = sizeof(storage::Preamble) + sizeof(storage::Checksum);
-  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  constexpr std::string_view kHeaderEnd = "]}";  // "written" is its last key
-  const size_t end = text.find(kHeaderEnd, text.find("\"written\"", kHeaderStart));
-  if (end == std::string_view::npos ||
-      end + kHeaderEnd.size() + sizeof(storage::Checksum) > file.size())
-    return file;
+Bytes bytes_at(const uint8_t* data, size_t size) {
+  const auto bytes = std::as_bytes(std::span(data, size));
+  return {bytes.begin(), bytes.end()};
+}
 
-  const uint64_t length = end + kHeaderEnd.size() - kHeaderStart;
-  std::memcpy(&file[offsetof(storage::Preamble, header_bytes)], &length, sizeof length);
-  for (const auto& [start, size] :
-       {std::pair(size_t{0}, sizeof(storage::Preamble)), {kHeaderStart, length}}) {
-    const storage::Checksum sum = storage::checksum(std::span(file).subspan(start, size));
-    std::memcpy(&file[start + size], &sum, sizeof sum);
-  }
-  return file;
+void print_tally() {
+  fmt::print(stderr, "{} files, {} valid, {} compiled, {} calls\n", tally.files, tally.valid,
+             tally.compiled, tally.calls);
 }
 
 }  // namespace
+}  // namespace afterglow::test
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's
+using namespace afterglow::test;
+
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's
+
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  return std::atexit(print_tally);
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const auto bytes = std::as_bytes(std::span(data, size));
-  const Bytes file(bytes.begin(), bytes.end());
-  read_and_write(file);
-  read_and_write(with_header_mended(file));
+  ++tally.files;
+  load(bytes_at(data, size));
   return 0;
 }
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  Random random(seed);
+  std::optional<Bytes> file;
+  if (!random.one_in(5)) file = with_graph_mutated(bytes_at(data, size), random);
+  if (!file || file->size() > most) {
+    file = bytes_at(data, LLVMFuzzerMutate(data, size, most));
+    if (!random.one_in(4)) file = with_header_mended(std::move(*file));
+  }
+  std::ranges::copy(*file, reinterpret_cast<std::byte*>(data));
+  return file->size();
+}
+
+// NOLINTEND(readability-identifier-naming)
