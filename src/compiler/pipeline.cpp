@@ -73,6 +73,7 @@ void specialize(graph::Graph& graph, const loops::Target& target, const Options&
           {"simplified", simplify},
           {"shared", eliminate_common_subexpressions},  // a weight used twice is packed once
           {"folded", fold_constants},
+          {"concatenations", split_wide_concatenations},
       },
       graph, options);
 }

@@ -46,6 +46,10 @@ void round_to_half(graph::Graph& graph, bool saturate, bool spare_biases);
 /// of zeros. False means "could not tell".
 bool has_equal_halves(graph::Graph graph);
 
+/// Makes a tree of a concatenation with more parts than one kernel can compute. Otherwise each part
+/// would get a kernel of its own, and be copied all the same.
+void split_wide_concatenations(graph::Graph& graph);
+
 /// What packing leaves to the target.
 struct Packer {
   /// How many of a product's columns one panel holds.

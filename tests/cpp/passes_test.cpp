@@ -25,6 +25,18 @@ std::string after(const std::vector<Pass>& passes, const std::string& text) {
   return fmt::format("{}", fmt::join(names, " "));
 }
 
+TEST(Concatenations, AWideOneBecomesATree) {
+  const auto of = [](int parts) {
+    const std::vector<std::string_view> pairs(parts / 2, "%x, %y");
+    return after({split_wide_concatenations},
+                 fmt::format("%x = input : f32[2, 1]\n%y = input : f32[2, 3]\n"
+                             "%z = concat {} axes=[1]\nreturn %z",
+                             fmt::join(pairs, ", ")));
+  };
+  EXPECT_EQ(of(96), "concat");
+  EXPECT_EQ(of(100), "concat concat concat concat concat concat");
+}
+
 TEST(DeadCode, ErasesWholeChains) {
   EXPECT_EQ(after({eliminate_dead_code}, R"(
     %x = input : f32[3]
