@@ -49,6 +49,14 @@ AdvancedIndex::AdvancedIndex(Value x, const Argument::List& given) {
   require<UnsupportedError>(!indexed.empty(), "there is no index");
   to_front = joined(indexed, others);
 
+  // Eager refuses an empty axis even where no kernel would look: if that is known now, or if the
+  // rows are empty too.
+  const Expr positions = numel(pick(x.shape(), indexed));
+  Condition is_safe = at_least(positions, 1);
+  if (positions != 0) is_safe = is_safe | at_least(numel(pick(x.shape(), others)), 1);
+  for (const Value index : indices) is_safe = is_safe | same(numel(index.shape()), 0);
+  require_sizes<IndexError>(x.graph(), is_safe, "an index is out of range for an empty dimension");
+
   // The new axes take the place of the indexed ones if those are neighbours, and else come first.
   const bool neighbours = indexed.back() - indexed.front() + 1 == std::ssize(indexed);
   const int64_t split = added + (neighbours ? indexed.front() : 0);

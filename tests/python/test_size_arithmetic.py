@@ -1,6 +1,8 @@
 """What models compute from sizes, at every size, by each route."""
 
 import io
+import itertools
+import warnings
 import math
 from pathlib import Path
 
@@ -203,3 +205,45 @@ def test_divisions_of_negative_numbers_in_a_file_of_version_2():
     for size in (1, 2, 7, 12):
         x = torch.randn(size, 2)
         assert_same(model(x), (x.roll(-3, 0), x + -(-100 // size)))
+
+
+@pytest.mark.parametrize("with_index", [False, True])
+def test_assigning_a_varying_number_of_values_through_a_mask(with_index):
+    def function(x, values):
+        index = [x[:, 0] > 0, *[torch.tensor([1])] * with_index]
+        return x.index_put(index, values if with_index else values[:, None])
+
+    def arguments(chosen, given):
+        return torch.arange(5.0)[:, None].repeat(1, 2) + chosen - 4.5, torch.randn(given)
+
+    shapes = (None, {0: Dim.DYNAMIC})
+    fast = afterglow.compile(function, arguments(3, 3), dynamic_shapes=shapes, fallback=False)
+    for chosen, given in itertools.product(range(4), range(7)):
+        inputs = arguments(chosen, given)
+        if (expected := outcome(lambda pair: function(*pair), inputs)) is None:
+            with pytest.raises((afterglow.InputError, afterglow.OutOfRangeError)):
+                fast(*inputs)
+        else:
+            assert_same(fast(*inputs), expected)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, i: x[i], lambda x, i: x.index_fill(0, i, 1)], ids=["index", "fill"]
+)
+def test_indices_into_empty_tensors(function):
+    shapes = ([Dim.DYNAMIC] * 2, [Dim.DYNAMIC])
+    example = torch.randn(3, 4), torch.zeros(5, dtype=torch.long)
+    fast = afterglow.compile(function, example, dynamic_shapes=shapes, fallback=False)
+    torch._dynamo.reset()
+    for rows, columns, count in itertools.product((0, 2), repeat=3):
+        inputs = torch.randn(rows, columns), torch.zeros(count, dtype=torch.long)
+        if (expected := outcome(lambda pair: function(*pair), inputs)) is None:
+            with pytest.raises((afterglow.InputError, afterglow.OutOfRangeError)):
+                fast(*inputs)
+            with (
+                warnings.catch_warnings(action="ignore"),
+                pytest.raises((IndexError, RuntimeError)),
+            ):
+                torch.compile(function, backend="afterglow", dynamic=False)(*inputs)
+        else:
+            assert_same(fast(*inputs), expected)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "aten/conditions.h"
 #include "aten/dims.h"
 #include "aten/indices.h"
 #include "aten/promotion.h"
@@ -31,6 +32,11 @@ Value updated(const Call& c, Value data, const std::vector<Value>& indices, Valu
               Meeting how) {
   require(updates.dtype() == data.dtype(), "the source is {}, but the destination is {}",
           long_name(updates.dtype()), long_name(data.dtype()));
+  const Shape row = trimmed(data.shape(), std::ssize(indices), 0);
+  if (numel(data.shape()) == 0) {  // so no kernel is made that would check
+    require_sizes<IndexError>(c.graph(), same(numel(row) * numel(indices[0].shape()), 0),
+                              "an index is out of range for an empty dimension");
+  }
   if (how.op == Op::Scatter) return scatter(how.op, data, indices, updates);
   const DType wide = data.dtype() == DType::Bool ? DType::I64 : compute_type(data.dtype());
   Value totals = convert(data, wide);
@@ -55,12 +61,17 @@ Value fitted(Value x, int64_t rank) {
 
 /// Gives the rows of `values` to the places where `mask` is set, in order. One row serves for all.
 Value dealt(Value values, Value mask) {
-  if (values.size(0) == 1) return remove_axes(values, {0});
-  if (values.size(0) == 0) return scalar_like(values, 0);
-  const Value marks = convert(reshape(mask, {numel(mask.shape())}), DType::I64);
-  const Value rows = maximum(along_axis(Op::CumulativeSum, marks, 0) - 1, 0);
-  const Value counts_agree =
-      equal(sum(marks, {0}), size_value(mask.graph(), DType::I64, values.size(0)));
+  const Expr count = values.size(0);
+  if (count == 1) return remove_axes(values, {0});
+  const Expr places = numel(mask.shape());
+  require_sizes(mask.graph(), at_most(count, max(places, 1)),
+                "{} values are too many for {} places", count, places);
+  const Value marks = convert(reshape(mask, {places}), DType::I64);
+  const Value given = size_value(mask.graph(), DType::I64, count);
+  const Value rows = maximum(minimum(along_axis(Op::CumulativeSum, marks, 0), given) - 1, 0);
+  const Value counts_agree = equal(sum(marks, {0}), given) | equal(given, 1);
+  const Shape none(values.rank());
+  if (!always_lt(0, count)) values = pad(values, none, replaced(none, 0, 1));  // a row to read
   return gather(values,
                 {reshape(select(counts_agree, rows, -1), mask.shape())});  // or the call fails
 }
@@ -127,6 +138,14 @@ Argument::List with_listed_masks(const Call& c, const Expr& length, std::vector<
   return listed;
 }
 
+/// Repeats the last element along an axis whose length varies, or a zero if there is none.
+Value stretched(Value x, int64_t axis, const Expr& length) {
+  if (x.rank() == 0 || x.size(axis).is_constant() || x.size(axis) == length) return x;
+  const Shape none(x.rank());
+  const Value last = size_value(x.graph(), DType::I64, max(x.size(axis) - 1, 0));
+  return take(pad(x, none, replaced(none, axis, 1)), axis, minimum(iota(x.graph(), length), last));
+}
+
 /// For masks beside other indices. How many places they set is known only in the call, so there is
 /// an update for as many as they could, and the surplus goes to a spare row.
 Value put_by_masks_and_indices(const Call& c) {
@@ -135,16 +154,18 @@ Value put_by_masks_and_indices(const Call& c) {
   const AdvancedIndex single(x, with_listed_masks(c, 1, counts));
   Shape common;
   for (const Value index : single.indices) common = broadcast_shapes(common, index.shape());
-  const Value updates = updates_for(c, single);
-  const Expr& given = updates.size(std::ssize(common) - 1);
+  Value updates = updates_for(c, single);
+  const Expr given = updates.size(std::ssize(common) - 1);
   Expr length = common.back() == 1 ? given : common.back();
-  if (length == 1) {
+  if (length == 1 || !length.is_constant()) {  // it may be 1 in the call, and then broadcasts
     for (const Argument& mask : c["indices"].list())
       if (is_mask(mask)) length = max(length, numel(mask.value().shape()));
   }
+  updates = stretched(updates, std::ssize(common) - 1, length);
 
   counts.clear();
   AdvancedIndex index(x, with_listed_masks(c, length, counts));
+  for (Value& along : index.indices) along = stretched(along, along.rank() - 1, length);
   Value count = size_value(c.graph(), DType::I64, common.back());
   for (const Value own : counts) count = select(equal(count, 1), own, count);
   counts.push_back(size_value(c.graph(), DType::I64, given));
@@ -212,8 +233,9 @@ Definition along_one_axis(Op op) {
       }
     } else {
       updates = as_value(c, c["value"], x.dtype());
-      // Eager does not look at the indices into an empty tensor.
-      const Expr count = index.size(0) * indicator(at_least(numel(x.shape()), 1));
+      // Eager does not look at the indices if the rows that they pick are empty.
+      const Expr row = numel(replaced(x.shape(), axis, 1));
+      const Expr count = index.size(0) * indicator(at_least(row, 1));
       index = wrapped(slice(index, 0, 0, count), x.size(axis));
     }
     return reshape(
