@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -23,11 +23,21 @@ def without_autocast(exported: ExportedProgram) -> ExportedProgram:
         return exported
     # Tracing again records the conversions ahead of each operator that it keeps whole.
     samples = {(n.target, _dtypes_of(n)): n for n in nodes if isinstance(n.target, OpOverload)}
-    opened: Any = {op: op.decompose for (op, _), n in samples.items() if _converts_inside(op, n)}  # type: ignore[union-attr]
+    opened: Any = {op: _opened(op) for (op, _), n in samples.items() if _converts_inside(op, n)}
     # A weight's conversion that is cached from an earlier trace would be missing from this one.
     with torch.no_grad(), _without_cache():
         plain: ExportedProgram = exported.run_decompositions(opened)
     return plain
+
+
+def _opened(op: Any) -> Callable[..., Any]:
+    decomposition = torch.export.default_decompositions()[op]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with torch.overrides.enable_reentrant_dispatch():  # it restores the call's autocast
+            return decomposition(*args, **kwargs)
+
+    return run
 
 
 def _nodes_of(root: fx.GraphModule) -> Iterator[fx.Node]:
@@ -49,6 +59,8 @@ def _dtypes_of(node: fx.Node) -> tuple[torch.dtype, ...]:
 
 
 def _has_rule(op: OpOverload) -> bool:
+    if op.namespace == "prim":  # fake tensors report their device as an operator
+        return False
     return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU))
 
 
@@ -71,7 +83,7 @@ def _converts_inside(op: Any, node: fx.Node) -> bool:
     if fake is None:
         return False
     unguarded = fake.shape_env.suppress_guards() if fake.shape_env else contextlib.nullcontext()
-    finder = _RuleFinder()
+    finder = _RuleFinder()  # type: ignore[no-untyped-call]
     # Without autocast the part may refuse its mixed dtypes, but by then it has been seen.
     with (
         contextlib.suppress(RuntimeError),

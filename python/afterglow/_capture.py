@@ -19,6 +19,7 @@ from torch.jit._fuser import optimized_execution
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from afterglow import _compat
+from afterglow._autocast import without_autocast
 from afterglow._errors import STATE_DICT_ADVICE, Error, InternalError
 from afterglow._examples import Arguments, FixedSizes, dims_except, examples_to_trace, read_dims
 from afterglow._nodes import TORCH_FOLDER
@@ -127,8 +128,10 @@ class Capturer:
                 return export(prefer_deferred_runtime_asserts_over_guards=True)
 
 
-def without_subclasses(exported: ExportedProgram) -> ExportedProgram:
-    """Weights such as torchao's become the plain tensors inside them, and operators on those."""
+def made_plain(exported: ExportedProgram) -> ExportedProgram:
+    """Autocast becomes conversions. Weights such as torchao's become the plain tensors inside them,
+    and operators on those."""
+    exported = without_autocast(exported)
     tensors = (*exported.state_dict.values(), *exported.constants.values())
     if not any(map(is_traceable_wrapper_subclass, tensors)):
         return exported

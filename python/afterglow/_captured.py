@@ -31,7 +31,7 @@ class CapturedModel(CompiledModel):
         results: pytree.TreeSpec,
         explanation: Explanation,
         joined: Joined,
-        homes: list[Home],
+        homes: Sequence[Home] = (),
     ) -> None:
         self._signature = signature
         self._plan = plan

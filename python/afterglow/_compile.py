@@ -12,9 +12,8 @@ import torch
 from torch.export import ExportedProgram
 
 from afterglow._arguments import Signature
-from afterglow._autocast import without_autocast
 from afterglow._calibration import read_batches
-from afterglow._capture import without_subclasses
+from afterglow._capture import made_plain
 from afterglow._captured import CapturedModel
 from afterglow._constraints import Constraints, SizeCheck
 from afterglow._deferred import DeferredWeights, Weights
@@ -102,7 +101,7 @@ def compile(
         names = [leaf.name for leaf in signature.leaves]
         with deferred.standing_in():
             exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback)
-        program = without_subclasses(without_autocast(exported))
+        program = made_plain(exported)
         progress.activity = f"compiling {len(program.graph.nodes)} operators"
         start = time.perf_counter()
 
@@ -124,9 +123,8 @@ def compile(
             raise UnsupportedError(message, error.blockers) from None
         plan = lowered.partition.plan
         joined = join(lowered.partition, check.conditions if check else (), bool(winograd))
-    explanation = explain_plan(
-        backend, plan, time.perf_counter() - start, lowered.accuracy, check and check.limits()
-    )
+    limits = check.limits() if check else None
+    explanation = explain_plan(backend, plan, time.perf_counter() - start, lowered.accuracy, limits)
 
     try:
         signature.flatten(args, kwargs)

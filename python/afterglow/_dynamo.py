@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._ops import OpOverload
 
 from afterglow import _nodes
 from afterglow._errors import FallbackWarning, PrecisionWarning, list_blockers
@@ -28,6 +29,11 @@ _KNOWN_OPTIONS = [
     "clip",
     "group_size",
 ]
+_ATTENTION_KERNELS = {
+    "aten::_scaled_dot_product_flash_attention_for_cpu",
+    "aten::_native_multi_head_attention",
+    "aten::_transformer_encoder_layer_fwd",
+}
 
 
 def backend(
@@ -83,18 +89,25 @@ def _lasting_inputs(graph: fx.GraphModule, static: list[bool]) -> list[int]:
     ]
 
 
+def _attention_sizes(node: fx.Node) -> Iterator[tuple[Any, Any]]:
+    """Those that a kernel needs to be equal, though its shape function does not say so."""
+    if not isinstance(op := node.target, OpOverload) or op._schema.name not in _ATTENTION_KERNELS:
+        return
+    given = _nodes.traced(_nodes.by_schema(op, node.args, node.kwargs))
+    query = given.get("query", given.get("src"))
+    key, value = given.get("key", query), given.get("value", query)
+    yield from zip(key.shape[:-1], value.shape[:-1], strict=True)
+    yield query.shape[0], key.shape[0]
+    if (mask := given.get("attn_mask", given.get("mask"))) is not None:
+        scores = [query.shape[0], query.shape[1] if query.ndim == 4 else None, query.shape[-2]]
+        rows = scores[:1] if mask.ndim == 2 and given.get("mask_type") == 1 else scores
+        yield from zip(reversed(mask.shape), (key.shape[-2], *reversed(rows)), strict=False)
+
+
 def _equate_attention_sizes(graph: fx.GraphModule) -> None:
-    """PyTorch's kernel needs these equal, but its shape function does not say so. Comparing
-    symbolic sizes makes Dynamo guard on the outcome."""
-    op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
-    for node in graph.graph.find_nodes(op="call_function", target=op):
-        query, key, value = _nodes.traced(node.args[:3])
-        pairs = [*zip(key.shape[:3], value.shape[:3], strict=True), (query.shape[0], key.shape[0])]
-        if (mask := _nodes.traced(node.kwargs.get("attn_mask"))) is not None:
-            pairs += zip(
-                reversed(mask.shape), (key.shape[2], *reversed(query.shape[:3])), strict=False
-            )
-        for a, b in pairs:
+    """Comparing symbolic sizes makes Dynamo guard on the outcome."""
+    for node in graph.graph.nodes:
+        for a, b in _attention_sizes(node):
             if isinstance(a, torch.SymInt) and isinstance(b, torch.SymInt):
                 bool(a == b)
 

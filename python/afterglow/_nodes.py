@@ -149,7 +149,7 @@ def viewed_by(node: fx.Node) -> fx.Node | None:
     if not isinstance(op, OpOverload) or op._schema.is_mutable:
         return None
     if not is_composite(op):
-        return node.all_input_nodes[0] if may_alias(op) else None
+        return next(iter(node.all_input_nodes), None) if may_alias(op) else None  # or of a number
     found = _sharing(node, node.meta.get("val"))
     if found is None and may_alias(op):
         # In a program that was saved and loaded, no two stand-ins share memory.

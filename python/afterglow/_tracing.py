@@ -17,7 +17,7 @@ from typing import Any
 import sympy
 from torch.export import ExportedProgram
 
-from afterglow._capture import Capturer, without_subclasses
+from afterglow._capture import Capturer, made_plain
 from afterglow._constraints import Constraints, claims_of, constrain
 from afterglow._core import Condition
 from afterglow._equivalence import are_identical, conditions_for_equality
@@ -114,7 +114,8 @@ class _Trace:
             list(dict.fromkeys(claims)),
             {final(claim): place for claim, place in seen.branches.items()},
             Reads(
-                *(frozenset(tuple(map(final, s)) for s in x) for x in (seen.shapes, seen.ranks)),
+                frozenset(tuple(map(final, shape)) for shape in seen.shapes),
+                frozenset(tuple(map(final, shape)) for shape in seen.ranks),
                 frozenset(map(final, seen.layouts)),
             ),
         )
@@ -194,8 +195,8 @@ class _Search:
                         yield point
 
     def _trace_at(self, small: _Point) -> _Trace | None:
-        """The model is first only told that sizes are small, which serves 0 and 1 with one trace. Its
-        other path may also need them to be."""
+        """The model is first only told that sizes are small, which serves 0 and 1 with one trace.
+        Its other path may also need them to be."""
         values = {**self._example, **small}
         if known := next((t for t in self._traces if _holds(t.branches, values)), None):
             return known
@@ -247,6 +248,6 @@ class _Search:
             return [], []
         fixed: Symbols = self._symbols.at(small)
         fixed.reads = reads
-        programs = map(without_subclasses, (self._main.program, other.program))
+        programs = map(made_plain, (self._main.program, other.program))
         conditions = conditions_for_equality(next(programs), next(programs), self._names, fixed)
         return None if conditions is None else ([sympy.Eq(*x) for x in small.items()], conditions)

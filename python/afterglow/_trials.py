@@ -106,7 +106,8 @@ class Trials:
     def run_program(self, program: Program, route: Route | None) -> list[Any]:
         """Without a route, in PyTorch."""
         if route is None:
-            return self.run(program.as_module())
+            with torch.autocast("cpu", enabled=False):  # the program has its conversions
+                return self.run(program.as_module())
         return self.run(partition(program, route.options).plan.run, route.copy_input)
 
     def tolerance_for(self, value: Any) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch._ops import OpOverload
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -21,7 +22,7 @@ def report_uncounted_writes() -> torch.library.Library:
     """From now on, in the whole process. The cache keeps the library, and so its kernels, alive."""
     library = torch.library.Library("aten", "IMPL")
     for op in _uncounted_operators():
-        kernel = torch._disable_dynamo(functools.partial(_run_and_report, op))
+        kernel = _disable_dynamo(functools.partial(_run_and_report, op))
         library.impl(op, kernel, _COUNTING_KEY, with_keyset=True)
     # Many optimizers outside PyTorch write through `.data`, which has a counter of its own.
     register_optimizer_step_post_hook(_report_step)

@@ -21,7 +21,7 @@ from afterglow import _nodes
 from afterglow._arguments import Signature
 from afterglow._blame import first_unlike_eager, first_wrong, write_reproducer
 from afterglow._calibration import read_batches
-from afterglow._capture import without_subclasses
+from afterglow._capture import made_plain
 from afterglow._captured import CapturedModel
 from afterglow._compile import Precision, check_tuning, read_example, with_sizes
 from afterglow._errors import Blocker, InputError, InternalError, UnsupportedError
@@ -108,7 +108,7 @@ def verify(
         warnings.simplefilter("ignore")
         exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback=True)
         model = _unguarded(model) if isinstance(model, ExportedProgram) else model
-        plain = without_subclasses(exported)
+        plain = made_plain(exported)
 
         def build(symbols: Symbols, batches: Signature) -> Lowered:
             data = [] if calibration is None else read_batches(calibration, batches)

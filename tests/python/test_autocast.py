@@ -42,6 +42,8 @@ def test_the_callers_autocast_is_compiled_in():
         assert_near(fast(other), expected)
     assert_near(fast(other), expected)
     assert_near(pickle.loads(pickle.dumps(fast))(other), expected)
+    with bfloat16():
+        assert afterglow.verify(model, (x,), tolerance=0.05)
 
 
 @pytest.mark.parametrize("is_exported", [False, True])

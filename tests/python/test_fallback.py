@@ -43,12 +43,6 @@ def selects(x):
     return positive * 2, positive.sum() + x
 
 
-def under_autocast(x):
-    with torch.autocast("cpu", torch.bfloat16):
-        y = x @ x.t()
-    return y.float() + 1
-
-
 CASES = {
     "custom": (lambda x: doubled(x.sin().t()).cos(), ["afterglow_tests::doubled"]),
     "writing": (writes_between, ["afterglow_tests::increment_"] * 2),
@@ -56,7 +50,6 @@ CASES = {
     "data_dependent_shape": (selects, ["aten::index", "aten::mul", "aten::sum"]),
     "item": (lambda x: x.exp() * x.max().item(), ["aten::item"]),
     "complex": (lambda x: torch.fft.rfft(x + 1).abs() * 2, ["aten::fft_rfft", "aten::abs"]),
-    "autocast": (under_autocast, ["wrap_with_autocast"]),
     "random": (
         lambda x: (torch.rand(3), F.dropout(x.exp(), 0.5, True) + torch.randn_like(x))[1],
         ["aten::rand", "aten::dropout", "aten::randn_like"],

@@ -146,7 +146,7 @@ def test_numpy_arguments_are_checked(small):
         (x.astype("f8"), "float32, got float64"),
         (x[:1], "shape"),
         (x.astype(">f4"), "byte order"),
-        (x.astype(object), "numbers"),
+        (x.astype(object), "float32, got object"),
         ([1], "NumPy array"),
     ]:
         with pytest.raises(afterglow.InputError, match=f"'input'.*{message}"):
@@ -229,8 +229,8 @@ def test_damaged_files(small):
             afterglow.load(flipped)
     with pytest.raises(afterglow.FormatError, match="3 bytes follow"):
         afterglow.load(small + b"xyz")
-    with pytest.raises(afterglow.FormatError, match=r"version 3.*newer"):
-        afterglow.load(small[:12] + struct.pack("<I", 3) + small[16:])
+    with pytest.raises(afterglow.FormatError, match=r"version 4.*newer"):
+        afterglow.load(small[:12] + struct.pack("<I", 4) + small[16:])
 
 
 def test_foreign_files(tmp_path):

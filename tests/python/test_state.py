@@ -88,7 +88,7 @@ def in_fake_mode(function, x):
     [
         lambda f, x: make_fx(f)(x),
         lambda f, x: make_fx(f, pre_dispatch=True)(x),
-        lambda f, x: torch.export.export(Net(f), (x,)),
+        lambda f, x: torch.export.export(f, (x,)),
         lambda f, x: torch.func.functionalize(f)(x),
         lambda f, x: torch.func.jacrev(f)(x),
         in_fake_mode,

@@ -236,13 +236,24 @@ def test_operators_with_effects_fall_back_alone(grad, monkeypatch):
             y = run(a)
         return y, torch.autograd.grad(y.mean(), model.layer.weight) if grad else ()
 
-    with pytest.warns(afterglow.FallbackWarning, match="linalg_cholesky_ex") as caught:
+    with pytest.warns(afterglow.FallbackWarning, match="aten::linalg_") as caught:
         assert_same(outcome(fast), outcome(model))
     assert not any("whole graph" in str(warning.message) for warning in caught)
     assert grad or any(weight is model.layer.weight for weight in packed)
     assert not any(weight is a for weight in packed)
     with torch.set_grad_enabled(grad), pytest.raises(torch.linalg.LinAlgError):
         fast(a * 0)
+
+
+@pytest.mark.filterwarnings("ignore:these operators run in PyTorch")
+def test_gradients_through_a_mask_and_a_complex_number():
+    def function(x):
+        return x[x[:, 0] > 0].sum() + (torch.complex(x, x * 2) * 1j).abs().sum()
+
+    fast = torch.compile(function, backend="afterglow", dynamic=True, fullgraph=True)
+    for chosen in (3, 1, 0):
+        x = (torch.arange(5.0)[:, None].expand(5, 2) + chosen - 4.5).requires_grad_()
+        assert_same(*(torch.autograd.grad(run(x), x) for run in (fast, function)))
 
 
 def test_keywords_for_inductor_are_accepted():
