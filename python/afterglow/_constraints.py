@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +29,7 @@ from afterglow._sizes import (
 from afterglow._symbols import Symbols
 
 #: Export traces as if every size were at least this, and reports that as the size's range.
-_LEAST_TRACED = 2
+LEAST_TRACED = 2
 
 
 @dataclass
@@ -65,7 +65,7 @@ class SizeCheck:
         symbols = constraints.symbols
         self.conditions = [*constraints.conditions, *more]
         self._tensors: list[int] = []
-        numbers = {}
+        numbers: dict[str, Callable[..., int]] = {}
         for position in constraints.varying:
             traced, name = constraints.arguments[position], constraints.names[position]
             if isinstance(traced, torch.Tensor):
@@ -100,7 +100,7 @@ def claims_of(
     """Export's guards. One may be false for a size of 0 or 1 only because tracing never saw those,
     so it need hold only with such sizes raised."""
     sources = find_sources(traced_arguments(program))
-    raised = {s: Max(s, _LEAST_TRACED) for s, source in sources.items() if source.axis is not None}
+    raised = {s: Max(s, LEAST_TRACED) for s, source in sources.items() if source.axis is not None}
     return [guard | guard.xreplace(raised) for guard in (*guards_of(program, names), *more_guards)]
 
 
@@ -110,10 +110,7 @@ def constrain(
     """Narrows the ranges as far as the claims allow, which simplifies every size."""
     arguments = traced_arguments(program)
     narrowing = Narrowing.SLIGHTLY if fallback else Narrowing.FREELY
-    sources = find_sources(arguments)
-    given = _given_names(environment_of(arguments)) if sources else {}
-    ranges = {s: _range_of(program, s, source, s in given) for s, source in sources.items()}
-    labels = {s: _legal(given.get(s) or _name_for(source, names)) for s, source in sources.items()}
+    ranges, labels = declared_sizes(program, names)
 
     wide = Symbols(arguments, ranges, labels, narrowing)
     sizes = [
@@ -124,9 +121,22 @@ def constrain(
         Constraints(arguments, names, wide, wide.conditions([*claims, *valid]))
     ).limits()
     allowed = {size.name: (size.low, size.high) for size in found.sizes if size.low < size.high}
-    ranges = {s: allowed.get(str(wide.size(s)), ranges[s]) for s in sources}
+    ranges = {s: allowed.get(str(wide.size(s)), limits) for s, limits in ranges.items()}
     symbols = Symbols(arguments, ranges, labels, narrowing)
     return Constraints(arguments, names, symbols, symbols.conditions(claims))
+
+
+def declared_sizes(
+    program: ExportedProgram, names: Sequence[str]
+) -> tuple[dict[sympy.Symbol, Limits], dict[sympy.Symbol, str]]:
+    """The range that the user gave each size, and its name."""
+    arguments = traced_arguments(program)
+    sources = find_sources(arguments)
+    given = _given_names(environment_of(arguments)) if sources else {}
+    return (
+        {s: _range_of(program, s, source, s in given) for s, source in sources.items()},
+        {s: _legal(given.get(s) or _name_for(source, names)) for s, source in sources.items()},
+    )
 
 
 def _range_of(
@@ -136,7 +146,7 @@ def _range_of(
     low, high = limits_of(program.range_constraints.get(symbol) or inferred[symbol])
     # Only for a named Dim does export keep the user's own lower bound.
     is_own = is_named and (source.factor, source.constant) == (1, 0)
-    return (0 if source.axis is not None and low == _LEAST_TRACED and not is_own else low), high
+    return (0 if source.axis is not None and low == LEAST_TRACED and not is_own else low), high
 
 
 def _given_names(environment: Any) -> dict[sympy.Symbol, str]:
@@ -144,7 +154,7 @@ def _given_names(environment: Any) -> dict[sympy.Symbol, str]:
     from torch._dynamo.source import ConstantSource
 
     debug_names: Mapping[str, str] = environment.source_name_to_debug_name
-    names = {}
+    names: dict[sympy.Symbol, str] = {}
     for symbol, sources in environment.var_to_sources.items():
         for source in sources:
             is_root = isinstance(source, ConstantSource)  # of a derived Dim

@@ -142,5 +142,5 @@ def test_an_end_that_is_too_large_is_stepped_down(limit, value, note, monkeypatc
 
 
 def test_tiles_keep_indices_and_make_no_ties():
-    assert _range_ends._resized(torch.tensor([[4, 0, 2]]), (2, 4)).tolist() == [[4, 0, 2, 4]] * 2
-    assert _range_ends._resized(torch.randn(3), (20,)).unique().numel() == 20
+    assert _range_ends.resized(torch.tensor([[4, 0, 2]]), (2, 4)).tolist() == [[4, 0, 2, 4]] * 2
+    assert _range_ends.resized(torch.randn(3), (20,)).unique().numel() == 20
