@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import afterglow
 from afterglow import _core
+from afterglow._trials import error_of
 
 ALL_TARGETS = [target.name for target in _core.targets() if target.runs_here]
 #: Those whose float32 code differs.
@@ -32,6 +33,17 @@ class Net(torch.nn.Module):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5, equal_nan=True)
+
+
+def distance(actual, expected):
+    """For random programs, whose values are near 1: a small result has come from cancellation."""
+    if not (error := error_of(actual, expected)) or not expected.is_floating_point():
+        return error
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return error
+    scale = max(float(expected.abs().nan_to_num(0, 0, 0).max()), 1)
+    is_same = (actual == expected) | (actual.isnan() & expected.isnan())
+    return float((actual - expected).abs().masked_fill(is_same, 0).max()) / scale
 
 
 def assert_same_memory(actual, expected, strides=True):

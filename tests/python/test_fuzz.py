@@ -9,13 +9,12 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import TARGETS, assert_same_memory
+from support import TARGETS, assert_same_memory, distance
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from afterglow._options import Options
 from afterglow._partition import partition
 from afterglow._program import from_module
-from afterglow._trials import error_of
 
 SHARDS = 4
 MOST_ELEMENTS = 30_000
@@ -206,10 +205,7 @@ def check(seed, monkeypatch):
         ).plan
         actual = outcome(plan.run)
         for ours, theirs in zip(actual, expected, strict=True):
-            # Values are near 1, so a small result has come from cancellation.
-            scale = float(theirs.abs().max())
-            error = error_of(ours, theirs) * min(scale, 1) if scale else float(ours.abs().max())
-            assert error < 1e-4, f"seed {seed} on '{target}': {graph.code}"
+            assert distance(ours, theirs) < 1e-4, f"seed {seed} on '{target}': {graph.code}"
         assert_same_memory(actual, expected, strides=False)
 
 
