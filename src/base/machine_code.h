@@ -8,9 +8,18 @@
 
 namespace afterglow {
 
+/// What a kernel's scratch begins with.
+struct ScratchHeader {
+  /// Is 0 when the step starts, and then the kernel's own.
+  int64_t memo = 0;
+  /// Unless it is null, a long task calls it with `context` every few milliseconds, and ends early
+  /// if it returns anything but 0.
+  int32_t (*should_stop)(void* context) = nullptr;
+  void* context = nullptr;
+};
+
 /// Runs tasks `begin` to `end - 1` of a kernel. Returns 0, or the number, from 1, of a check that
-/// failed. `scratch` belongs to the calling thread, and lasts for all its tasks of one step. It
-/// begins with an int64_t that is 0 when the step starts.
+/// failed. `scratch` belongs to the calling thread, and lasts for all its tasks of one step.
 using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* sizes, int64_t begin,
                                    int64_t end, void* scratch);
 

@@ -111,7 +111,7 @@ static void help_with(struct call* call, int64_t number, int thread) {
   for (int i = 0; i < step->locations; ++i)
     buffers[i] = address_of(call, program->locations[step->first_location + i]);
   char* scratch = call->scratch + (thread * program->scratch_bytes);
-  memset(scratch, 0, sizeof(int64_t));
+  memset(scratch, 0, LINE); /* the kernel's header, with no hook for interruption */
 
   int64_t piece = threads == 1 ? step->tasks : step->tasks / threads / PIECES_PER_SHARE;
   if (piece == 0) piece = 1;

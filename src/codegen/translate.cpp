@@ -2,10 +2,12 @@
 
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/MDBuilder.h>
 
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/machine_code.h"
 #include "base/real.h"
 #include "codegen/arithmetic.h"
 #include "codegen/dot.h"
@@ -41,6 +43,8 @@ class Translator {
     symbols_[kernel.end_task.as_symbol()] = function_->getArg(kEnd);
     status_ = new_variable(ir_.getInt32Ty());
     ir_.CreateStore(ir_.getInt32(0), status_);
+    unpolled_work_ = new_variable(i64);
+    ir_.CreateStore(ir_.getInt64(0), unpolled_work_);
     translate(kernel.body);
     ir_.CreateRet(ir_.CreateLoad(ir_.getInt32Ty(), status_));
   }
@@ -217,6 +221,34 @@ class Translator {
     return ir_.CreateStore(ir_.CreateSelect(failed, ir_.getInt32(s.number), before), status_);
   }
 
+  Value* emit(const Poll& s, Type /*unused*/) {
+    constexpr int64_t kInterval = int64_t{1} << 20;
+    Value* done = ir_.CreateAdd(ir_.CreateLoad(ir_.getInt64Ty(), unpolled_work_), evaluate(s.work));
+    ir_.CreateStore(done, unpolled_work_);
+    const auto header = [&](size_t offset) {
+      Value* at = ir_.CreatePtrAdd(function_->getArg(kScratch), ir_.getInt64(offset));
+      return ir_.CreateLoad(ir_.getPtrTy(), at);
+    };
+    llvm::BasicBlock* top = ir_.GetInsertBlock();
+    branch(ir_.CreateICmpSGT(done, ir_.getInt64(kInterval)), [&] {
+      ir_.CreateStore(ir_.getInt64(0), unpolled_work_);
+      Value* hook = header(offsetof(ScratchHeader, should_stop));
+      branch(ir_.CreateIsNotNull(hook), [&] {
+        Value* answer =
+            ir_.CreateCall(llvm::FunctionType::get(ir_.getInt32Ty(), {ir_.getPtrTy()}, false), hook,
+                           {header(offsetof(ScratchHeader, context))});
+        branch(ir_.CreateIsNotNull(answer), [&] {
+          ir_.CreateRet(ir_.getInt32(0));
+          ir_.SetInsertPoint(new_block());
+        });
+      });
+    });
+    // So that registers are saved around the call, and not throughout the loop.
+    top->getTerminator()->setMetadata(llvm::LLVMContext::MD_prof,
+                                      llvm::MDBuilder(context_).createUnlikelyBranchWeights());
+    return nullptr;
+  }
+
   // Index expressions.
 
   /// The constant goes last, where it can become the displacement of an instruction.
@@ -343,6 +375,7 @@ class Translator {
   llvm::IRBuilder<> ir_;
   llvm::Function* function_;
   Value* status_;
+  Value* unpolled_work_;
   std::vector<Value*> values_;  // by Id
   std::vector<Type> types_;
   std::unordered_map<const Atom*, Value*> symbols_;

@@ -12,7 +12,7 @@ Builder::Builder(const Target& target, std::vector<Expr> sizes)
       kernel_{.sizes = std::move(sizes),
               .first_task = Expr::symbol("@begin", {.low = 0}),
               .end_task = Expr::symbol("@end", {.low = 0}),
-              .scratch_bytes = kAlignment} {}  // for the memo
+              .scratch_bytes = kAlignment} {}  // for the ScratchHeader
 
 Kernel Builder::finish() && {
   kernel_.body = std::move(open_blocks_.front());
@@ -251,6 +251,11 @@ void Builder::check_first(Value failed, int number) {
   ensure(open_blocks_.size() == 1 && kernel_.tasks == 0, "the check comes before the tasks");
   check(failed, number);
   may_start_ = both(may_start_, ~failed);
+}
+
+void Builder::poll(const Expr& work, const Expr& total) {
+  constexpr int64_t kQuick = int64_t{1} << 22;  // a tenth of a second, if each misses the cache
+  if (!always_le(total, kQuick)) emit(Poll{work});
 }
 
 Value apply(Fn fn, std::initializer_list<Operand> operands) {

@@ -98,6 +98,8 @@ class Builder {
   void check(Value failed, int number);
   /// Likewise, but then no task runs. Before any are added.
   void check_first(Value failed, int number);
+  /// Lets an interruption end a task that may do `total` elements' work, of which this is `work`.
+  void poll(const Expr& work, const Expr& total);
 
  private:
   struct VectorSymbol {

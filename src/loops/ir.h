@@ -140,10 +140,14 @@ struct Check {
   Id failed;
   int number;
 };
+/// Counts `work` elements, and after each million asks the ScratchHeader whether to return.
+struct Poll {
+  Expr work;
+};
 
 using Operation = std::variant<Literal, LaneNumbers, Evaluate, Apply, Ldexp, Dot, Cast, Shuffle,
                                Bind, Parameter, Scratch, Advance, Choose, Load, Store, Prefetch,
-                               Declare, Read, Assign, For, If, Check>;
+                               Declare, Read, Assign, For, If, Check, Poll>;
 
 struct Statement {
   Id id;  // kNone if it defines nothing

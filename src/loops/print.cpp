@@ -52,6 +52,7 @@ class Printer {
     nest(s.body);
   }
   void operator()(const Check& s) { write("fail {} if %{}", s.number, s.failed); }
+  void operator()(const Poll& s) { write("poll {}", s.work); }
 
  private:
   template <typename... Args>

@@ -136,6 +136,7 @@ class Verifier {
   void check(const Check& s) const {
     ensure(use(s.failed).element == DType::Bool && s.number > 0, "a check tests a condition");
   }
+  void check(const Poll& s) const { use(s.work); }
 
   std::vector<std::optional<Definition>> defined_;
   std::vector<const Atom*> symbols_;

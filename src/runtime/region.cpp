@@ -87,7 +87,8 @@ void Region::help_with(size_t step, int thread) {
   const Launch& launch = job_.launches[step];
   const int threads = job_.team.size;
   void* scratch = job_.scratch + (thread * job_.scratch_bytes);
-  *static_cast<int64_t*>(scratch) = 0;
+  *static_cast<ScratchHeader*>(scratch) = {.should_stop = poller_ ? should_stop : nullptr,
+                                           .context = this};
   Pieces pieces(launch.tasks, threads, poller_.has_value());
   const auto share_start = [&](int64_t owner) {
     return ((launch.tasks * owner) + threads - 1) / threads;
@@ -120,6 +121,13 @@ void Region::help_with(size_t step, int thread) {
   if (done > 0) finish(step, done);
 }
 
+int32_t Region::should_stop(void* context) {
+  auto& region = *static_cast<Region*>(context);
+  region.poll();
+  region.wake_all();  // the caller may be waiting for this task, and only it can poll
+  return region.is_interrupted_ ? 1 : 0;
+}
+
 void Region::poll() try {
   if (poller_ == std::this_thread::get_id()) check_interrupt();
 } catch (...) {
@@ -136,11 +144,20 @@ void Region::finish(size_t step, int64_t tasks) {
     step_start_ = now;
   }
   steps_done_ = failed_check_ == 0 && !is_interrupted_ ? step + 1 : job_.launches.size();
-  steps_done_.notify_all();
+  wake_all();
+}
+
+void Region::wake_all() {
+  ++wakings_;
+  wakings_.notify_all();
 }
 
 void Region::wait_for(size_t step) {
-  if (!spin_until([&] { return steps_done_ > step; })) steps_done_.wait(step);
+  if (spin_until([&] { return steps_done_ > step; })) return;
+  for (uint32_t seen = wakings_; steps_done_ <= step; seen = wakings_) {
+    wakings_.wait(seen);
+    poll();
+  }
 }
 
 }  // namespace afterglow::runtime

@@ -42,7 +42,7 @@ class Region {
     std::span<double> step_seconds;
   };
 
-  /// Stops after the first step in which a check fails, or between tasks if the caller is
+  /// Stops after the first step in which a check fails, or sooner if the caller is
   /// interrupted. All threads compute in the caller's floating-point mode. Reusing a region saves
   /// its allocations.
   std::optional<Failure> run(const Job& job);
@@ -54,8 +54,10 @@ class Region {
 
   void work();
   void help_with(size_t step, int thread);
+  static int32_t should_stop(void* context);
   void poll();
   void finish(size_t step, int64_t tasks);
+  void wake_all();
   void wait_for(size_t step);
 
   Job job_{};
@@ -71,6 +73,7 @@ class Region {
   std::atomic<int32_t> failed_check_ = 0;
   std::atomic<size_t> failed_step_ = 0;
   alignas(kAlignment) std::atomic<uint32_t> steps_done_ = 0;
+  std::atomic<uint32_t> wakings_ = 0;
 };
 
 }  // namespace afterglow::runtime

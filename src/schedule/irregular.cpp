@@ -16,6 +16,7 @@ constexpr Range kNonNegative{.low = 0};
 
 /// Sorts `order` by `keys[order[i]]`: a bottom-up merge sort, which is stable and needs no stack.
 void merge_sort(Builder& b, const Pointer& keys, const Pointer& order, const Pointer& merged) {
+  constexpr int64_t kTypicalPasses = 16;
   const Expr& length = keys.size;
   const loops::Variable run = b.variable(b.index(1));
   b.loop(std::bit_width(static_cast<uint64_t>(length.range().high - 1)), [&](const Expr&) {
@@ -28,6 +29,7 @@ void merge_sort(Builder& b, const Pointer& keys, const Pointer& order, const Poi
         const loops::Variable left = b.variable(b.index(start));
         const loops::Variable right = b.variable(b.index(middle));
         b.partial_loop(length, start, end, [&](const Expr& k) {
+          b.poll(1, length * kTypicalPasses);
           const auto entry = [&](Value at) {
             return b.load(order, min(b.bind(at, kNonNegative), length - 1));
           };
@@ -87,6 +89,7 @@ void emit_scatter(Emitter& e) {
       b.store(staged, flatten(at, shape), e.element(node.operand(0), at, mask), mask);
     });
     for_each_index(b, indices[0].shape(), [&](const Index& position) {
+      b.poll(numel(rest) + 1, numel(node.operand(1).shape()));
       Index chosen;
       for (const graph::Value index : indices) {
         chosen.push_back(e.checked_index(node, e.element(index, position), shape[chosen.size()]));
@@ -117,6 +120,7 @@ void emit_scan(Emitter& e) {
       b, trimmed(node.shape(), 0, 1), node.size(-1) * b.target().lanes(), [&](const Index& row) {
         const loops::Variable total = b.variable(loops::identity(b, fn, {wide}));
         b.loop(node.size(-1), [&](const Expr& i) {
+          b.poll(1, node.size(-1));
           const Index at = joined(row, {i});
           b.assign(total,
                    b.apply(fn, {b.read(total), b.convert(e.element(node.operand(0), at), wide)}));
@@ -162,6 +166,7 @@ void emit_sample_sum(Emitter& e) {
         const loops::Variable total = b.variable(loops::identity(b, Fn::Add, type));
 
         for_each_index(b, {b.bind(plan(1), {}), b.bind(plan(2), {})}, [&](const Index& step) {
+          b.poll(kTypicalLoads, Range::kInfinity);
           const Value y = lattice(0) + real(step[0]) * lattice(2) + real(step[1]) * lattice(4);
           const Value x = lattice(1) + real(step[0]) * lattice(3) + real(step[1]) * lattice(5);
           const Value is_near =

@@ -20,6 +20,15 @@ void accumulate(Builder& b, Fn fn, const loops::Variable& total, Value term, con
   b.assign(total, blend(mask, b.apply(fn, {before, b.convert(term, total.type.element)}), before));
 }
 
+/// A loop for each axis but the last. Memory bounds the length of a row, but broadcasting can make
+/// any number of them, as between all pairs of points.
+void for_each_row(Builder& b, const Shape& shape, const std::function<void(const Index&)>& body) {
+  for_each_index(b, trimmed(shape, 0, 1), [&](const Index& row) {
+    if (!row.empty()) b.poll(shape.back(), numel(shape));
+    body(row);
+  });
+}
+
 /// Folds `term` over all of `shape` into a scalar, with the last axis in vectors.
 Value fold(Builder& b, Fn fn, DType dtype, const Shape& shape,
            const std::function<Value(const Index&, const Mask&)>& term) {
@@ -30,7 +39,7 @@ Value fold(Builder& b, Fn fn, DType dtype, const Shape& shape,
   std::vector<loops::Variable> totals(kAccumulators);
   for (loops::Variable& total : totals) total = b.variable(loops::identity(b, fn, type));
 
-  for_each_index(b, outer, [&](const Index& row) {
+  for_each_row(b, shape, [&](const Index& row) {
     for_each_vectors(b, shape.back(), width, kAccumulators, [&](std::span<const Lanes> vectors) {
       for (size_t i = 0; i < vectors.size(); ++i) {
         const auto& [position, mask] = vectors[i];
@@ -137,8 +146,10 @@ void emit_reduction(Emitter& e) {
     parallel_for_each_vector(
         b, results, type.lanes, numel(terms), [&](const Index& at, const Mask& mask) {
           const loops::Variable total = b.variable(loops::identity(b, fn, type));
-          for_each_index(b, terms, [&](const Index& i) {
-            accumulate(b, fn, total, e.element(x, index_of(at, i), mask), {});
+          for_each_row(b, terms, [&](const Index& row) {
+            b.loop(terms.back(), [&](const Expr& i) {
+              accumulate(b, fn, total, e.element(x, index_of(at, joined(row, {i})), mask), {});
+            });
           });
           e.finish(index_of(at, {}), b.convert(b.read(total), x.dtype()), mask);
         });

@@ -27,7 +27,7 @@ Array fenced_copy(const Array& original, Fence fence) {
 /// One task at a time, as threads may take them, and at least one as in the runtime.
 void launch(KernelFunction kernel, const runtime::Step& step, const std::vector<void*>& buffers,
             const Sizes& sizes, const Array& scratch) {
-  std::fill_n(scratch.view().data, sizeof(int64_t), std::byte{0});
+  std::fill_n(scratch.view().data, sizeof(ScratchHeader), std::byte{0});
   for (int64_t task = 0; task < std::max<int64_t>(sizes(step.tasks), 1); ++task) {
     const int32_t check =
         kernel(buffers.data(), sizes.values.data(), task, task + 1, scratch.view().data);

@@ -83,6 +83,32 @@ def test_ctrl_c_ends_a_call_and_leaves_the_state(make):
     assert torch.equal(after, before)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x[:, None] - x).abs().sum(),
+        lambda x: (x.view(-1, 1, 4) - x.view(-1, 4)).abs().sum((0, 1)),
+        lambda x: x.repeat(16).sort().values[:5],
+    ],
+)
+def test_ctrl_c_ends_one_long_task(function, threads):
+    """Without that, the call would take most of a minute or much more."""
+    file, x = io.BytesIO(), torch.randn(16)
+    sizes = ({0: 4 * torch.export.Dim("n", min=2)},)
+    afterglow.compile(function, (x,), dynamic_shapes=sizes, fallback=False).save(file)
+    model, large, seen = afterglow.load(file.getvalue(), threads=threads), torch.randn(1 << 22), []
+
+    def handler(*_):  # between tasks it could run only once
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+        seen.append(signal.setitimer(signal.ITIMER_VIRTUAL, 0.1))
+
+    with pytest.raises(KeyboardInterrupt), signalled(handler):
+        model(large)
+    torch.testing.assert_close(model(x), function(x))
+
+
 def test_ctrl_c_ends_a_compilation(tmp_path, monkeypatch):
     model = nn.Sequential(*(nn.Linear(n, n + 1) for n in range(40, 240))).eval()
     afterglow.compile(model, (torch.ones(13, 40),), backend="interpreter").save(tmp_path / "m")
