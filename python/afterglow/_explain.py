@@ -13,6 +13,8 @@ from afterglow._errors import Blocker, list_blockers
 from afterglow._plan import Code, Plan
 from afterglow._tables import Report, Table, few
 
+_MOST_CONDITIONS = 8
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -109,7 +111,9 @@ class Explanation(Report):
         ]
         if self.sizes:
             lines.append(f"Sizes: {'; '.join(map(str, self.sizes))}.")
-        lines += [f"Sizes must have {condition}." for condition in self.size_conditions]
+        lines += [f"Sizes must have {x}." for x in self.size_conditions[:_MOST_CONDITIONS]]
+        if (more := len(self.size_conditions) - _MOST_CONDITIONS) > 0:
+            lines.append(f"size_conditions has {more} more.")
         if self.precision != "float32":
             lowered = sum(layer.precision != "float32" for layer in self.layers)
             error = "" if self.error is None else f", for an output error of {self.error:.1e}"

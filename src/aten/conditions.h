@@ -15,7 +15,7 @@ void require_sizes(graph::Graph& graph, const Condition& condition,
   const std::string problem = fmt::format(message, std::forward<Args>(args)...);
   require<E>(!never_holds(condition), "{}", problem);
   graph.add_condition({condition.margin, fmt::format("{} (or else {}: {})", condition.text,
-                                                     graph.origin().op, problem)});
+                                                     graph.origin().op, for_people(problem))});
 }
 
 /// `x`, with its sizes spelled as in `shape`. They must have the same values.

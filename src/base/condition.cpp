@@ -12,13 +12,25 @@ std::string spelled(const Expr& excess, std::string_view relation, std::string_v
     if (term.coefficient > 0) left += Expr(term);
   }
   if (left == 0) {
-    return fmt::format("{} {} {}", excess.constant_term() - excess, mirrored,
+    return fmt::format("{} {} {}", for_people(to_string(excess.constant_term() - excess)), mirrored,
                        excess.constant_term());
   }
-  return fmt::format("{} {} {}", left, relation, left - excess);
+  return fmt::format("{} {} {}", for_people(to_string(left)), relation,
+                     for_people(to_string(left - excess)));
 }
 
 }  // namespace
+
+std::string for_people(std::string_view text) {
+  constexpr size_t kLongest = 160;  // the sizes deep in a padded network fill pages
+  std::string result;
+  for (const char c : text) {
+    const bool continues_character = (static_cast<unsigned char>(c) & 0xC0U) == 0x80U;
+    if (result.size() >= kLongest && !continues_character) return result + "...";
+    result.append(c == '/' ? 2 : 1, c);
+  }
+  return result;
+}
 
 Condition at_least(const Expr& a, const Expr& b) { return {a - b, spelled(a - b, ">=", "<=")}; }
 

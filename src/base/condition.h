@@ -18,6 +18,9 @@ Condition at_least(const Expr& a, const Expr& b);
 inline Condition at_most(const Expr& a, const Expr& b) { return at_least(b, a); }
 Condition same(const Expr& a, const Expr& b);
 Condition different(const Expr& a, const Expr& b);
+
+/// Text with sizes in it, cut short if it is long, and with Python's sign for their division.
+std::string for_people(std::string_view text);
 Condition operator&(const Condition& a, const Condition& b);
 Condition operator|(const Condition& a, const Condition& b);
 

@@ -19,7 +19,9 @@ void bind_report(nb::module_& module) {
       .def_ro("layer", &graph::Origin::layer);
   nb::class_<Report::Kernel>(module, "KernelReport")
       .def_ro("kind", &Report::Kernel::kind)
-      .def_prop_ro("result", [](const Report::Kernel& kernel) { return to_string(kernel.result); })
+      .def_prop_ro(
+          "result",
+          [](const Report::Kernel& kernel) { return for_people(to_string(kernel.result)); })
       .def_prop_ro("fewest_multiply_adds",
                    [](const Report::Kernel& kernel) { return kernel.multiply_adds.range().low; })
       .def_ro("decisions", &Report::Kernel::decisions)

@@ -71,7 +71,8 @@ TEST(Tables, FollowTheirEnumerations) {
 
 TEST(Verify, RefusesASizeFromAnotherGraph) {
   Graph graph;
-  graph.add_output(graph.add_input("x", {DType::F32, {Expr::symbol("stranger", {1, 4})}}));
+  const Value x = graph.add_input("x", {DType::F32, {1}});
+  graph.add_output(graph.add(Op::Broadcast, {x}, {.shape = {Expr::symbol("stranger", {1, 4})}}));
   EXPECT_THAT([&] { verify(graph); }, fails_with<InternalError>("size symbol is declared"));
 }
 

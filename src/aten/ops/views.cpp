@@ -84,7 +84,9 @@ Tensor squeeze(const Call& c) {
   std::erase_if(axes, [&](int64_t axis) {
     const Expr& size = x.size(axis);
     require<UnsupportedError>(size.is_constant() || always_lt(1, size),
-                              "whether it removes dimension {} depends on the size", axis);
+                              "whether it removes dimension {} depends on the size, unless "
+                              "fallback=False excludes a size of 1",
+                              axis);
     return size != 1;
   });
   return reshaped_view(c[0].tensor(), remove_axes(x, axes).shape());
@@ -270,8 +272,16 @@ void define_views(Library& library) {
   });
   // For front ends that know two sizes to be equal.
   library.define("afterglow::conform", [](const Call& c) {
+    const Shape traced = c["size"].sizes();
+    const std::string& source = c.graph().origin().source;
+    for (int64_t axis = 0; axis < std::min(c.self().rank(), std::ssize(traced)); ++axis) {
+      const auto [margin, text] = same(c.self().size(axis), traced[axis]);
+      if (never_holds({margin})) continue;  // which is reported below
+      c.graph().add_condition({margin, fmt::format("{} (the model relies on a shape at {})", text,
+                                                   source.substr(source.rfind('/') + 1))});
+    }
     return c[0].tensor().view(
-        [shape = c["size"].sizes()](Value parent) { return conformed(parent, shape); },
+        [traced](Value parent) { return conformed(parent, traced); },
         [](Value parent, Value part) { return conformed(part, parent.shape()); });
   });
   library.define("view_as",
