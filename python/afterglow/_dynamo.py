@@ -18,7 +18,7 @@ from afterglow._partition import partition
 from afterglow._precision import warnings_for
 from afterglow._program import from_module
 from afterglow._progress import Progress
-from afterglow._resizing import hide_nearest, reveal_nearest
+from afterglow._resizing import hide_resizing, reveal_resizing
 
 _KNOWN_OPTIONS = [
     "backend",
@@ -60,7 +60,7 @@ def backend(
     def for_inference(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         return _compile(graph, _lasting_inputs(graph, static), settings)
 
-    hide_nearest(module)
+    hide_resizing(module)
     return aot_autograd(
         fw_compiler=for_training, bw_compiler=for_training, inference_compiler=for_inference
     )(module, example_inputs)
@@ -123,7 +123,7 @@ def _drop_absent_weights(graph: fx.GraphModule) -> None:
 
 
 def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
-    reveal_nearest(graph)
+    reveal_resizing(graph)
     try:
         _equate_attention_sizes(graph)
         _drop_absent_weights(graph)

@@ -16,7 +16,7 @@ class _Entry:
     versions: list[int | None]
     contents: _core.Fingerprints
     prepared: _core.Prepared
-    watchers: list[weakref.ref[object]]
+    watchers: list[weakref.ref[torch.UntypedStorage]]
 
 
 def _versions_of(weights: list[torch.Tensor]) -> list[int | None]:
@@ -29,8 +29,9 @@ def _versions_of(weights: list[torch.Tensor]) -> list[int | None]:
 
 class PreparedWeights:
     """One graph may serve many layers or models, so there is an entry for each set of tensors. It
-    goes when one of them or of their storages does. That bounds the memory by that of the live
-    models, and keeps a successor at the same address from being taken for it."""
+    goes when one of their storages does. That bounds the memory by that of the live models, and
+    keeps a successor at the same address from being taken for it. The tensors themselves are not
+    watched, since `swap_tensors` refuses one that has a weak reference."""
 
     def __init__(self, executable: _core.Executable) -> None:
         report_uncounted_writes()
@@ -38,7 +39,7 @@ class PreparedWeights:
         self._entries: dict[tuple[int, ...], _Entry] = {}
 
     def get(self, weights: list[torch.Tensor]) -> _core.Prepared:
-        key, versions = tuple(map(id, weights)), _versions_of(weights)
+        key, versions = tuple(map(torch.Tensor.data_ptr, weights)), _versions_of(weights)
         entry = self._entries.get(key)
         if entry is None or entry.versions != versions or not entry.contents.match(weights):
             del entry  # so that old and new are never both held
@@ -49,11 +50,10 @@ class PreparedWeights:
                 if alive := owner():
                     alive._entries.pop(key, None)
 
-            watched: list[object] = [*weights, *(weight.untyped_storage() for weight in weights)]
             entry = self._entries[key] = _Entry(
                 versions,
                 _core.Fingerprints(weights, [version is not None for version in versions]),
                 self._executable.prepare(weights),
-                [weakref.ref(x, forget) for x in watched],
+                [weakref.ref(weight.untyped_storage(), forget) for weight in weights],
             )
         return entry.prepared

@@ -256,6 +256,24 @@ def test_gradients_through_a_mask_and_a_complex_number():
         assert_same(*(torch.autograd.grad(run(x), x) for run in (fast, function)))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_factor_that_keeps_a_size(mode):
+    def function(x):
+        return F.interpolate(x, scale_factor=1.05, mode=mode)
+
+    x = torch.randn(1, 2, 12, 15)
+    assert_same(strictly(function)(x), function(x))
+
+
+@torch.no_grad()
+def test_weights_may_be_swapped():
+    layer, x = nn.Linear(200, 200), torch.ones(2, 200)
+    fast = strictly(layer)
+    fast(x)
+    torch.utils.swap_tensors(layer.weight, nn.Parameter(torch.randn(200, 200) / 9))
+    assert_same(fast(x), layer(x))
+
+
 def test_keywords_for_inductor_are_accepted():
     x = torch.randn(3)
     fast = torch.compile(lambda a: a + 1, backend="afterglow", name="f", mode="max-autotune")
