@@ -221,10 +221,8 @@ Definition along_one_axis(Op op) {
     require<IndexError>(index.rank() == 1, "the index must be a vector");
     Value updates;
     if (c.has("source")) {
-      updates = at_least_1d(c["source"].value());
-      require(updates.shape() == replaced(x.shape(), axis, index.size(0)),
-              "a source of shape {} does not fit {} indices into shape {}", updates.shape(),
-              index.size(0), x.shape());
+      updates =
+          conformed(at_least_1d(c["source"].value()), replaced(x.shape(), axis, index.size(0)));
       updates = move_axis(updates, axis, 0);
       if (c["alpha"] && c["alpha"].number() != 1) {
         updates = c.run("aten::mul",

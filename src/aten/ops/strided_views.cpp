@@ -75,8 +75,11 @@ void define_strided_views(Library& library) {
     return c[0].tensor().view(std::bind_front(&Diagonal::read, diagonal),
                               std::bind_front(&Diagonal::write, diagonal));
   });
-  library.define("diagonal_scatter",
-                 [](const Call& c) { return Diagonal(c).write(c.self(), c["src"].value()); });
+  library.define("diagonal_scatter", [](const Call& c) {
+    const Diagonal diagonal(c);
+    const Shape others = pick(c.self().shape(), trimmed(diagonal.to_front, 2, 0));
+    return diagonal.write(c.self(), conformed(c["src"].value(), joined(others, {diagonal.length})));
+  });
   library.define("unfold", unfold);
   library.define("afterglow::strided_view", strided_view);
 }
