@@ -16,18 +16,24 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from afterglow import _nodes
 
 
-def without_autocast(exported: ExportedProgram) -> ExportedProgram:
-    """A program that computes anywhere what `exported` does under the caller's autocast."""
-    nodes = list(_nodes_of(exported.graph_module))
-    if not torch.is_autocast_enabled("cpu") and not any(map(_turns_autocast_on, nodes)):
-        return exported
-    # Tracing again records the conversions ahead of each operator that it keeps whole.
+def uses_autocast(exported: ExportedProgram) -> bool:
+    """Be it the caller's or its own."""
+    nodes = _nodes_of(exported.graph_module)
+    return torch.is_autocast_enabled("cpu") or any(map(_turns_autocast_on, nodes))
+
+
+@contextlib.contextmanager
+def writing_out_autocast(exported: ExportedProgram) -> Iterator[Any]:
+    """Tracing again records the conversions ahead of each operator that it keeps whole. This yields
+    the decompositions of those that convert inside."""
+    nodes = _nodes_of(exported.graph_module) if uses_autocast(exported) else ()
     samples = {(n.target, _dtypes_of(n)): n for n in nodes if isinstance(n.target, OpOverload)}
-    opened: Any = {op: _opened(op) for (op, _), n in samples.items() if _converts_inside(op, n)}
     # A weight's conversion that is cached from an earlier trace would be missing from this one.
-    with torch.no_grad(), _without_cache():
-        plain: ExportedProgram = exported.run_decompositions(opened)
-    return plain
+    torch.clear_autocast_cache()
+    try:
+        yield {op: _opened(op) for (op, _), n in samples.items() if _converts_inside(op, n)}
+    finally:
+        torch.clear_autocast_cache()
 
 
 def _opened(op: Any) -> Callable[..., Any]:
@@ -51,7 +57,7 @@ def _turns_autocast_on(node: fx.Node) -> bool:
     if name not in ("wrap_with_autocast", "_enter_autocast"):
         return False
     device, _, is_enabled, *_ = node.args
-    return device == "cpu" and bool(is_enabled)
+    return bool(device == "cpu" and is_enabled)
 
 
 def _dtypes_of(node: fx.Node) -> tuple[torch.dtype, ...]:
@@ -96,12 +102,3 @@ def _converts_inside(op: Any, node: fx.Node) -> bool:
     ):
         op(*args, **kwargs)
     return finder.found
-
-
-@contextlib.contextmanager
-def _without_cache() -> Iterator[None]:
-    torch.clear_autocast_cache()
-    try:
-        yield
-    finally:
-        torch.clear_autocast_cache()

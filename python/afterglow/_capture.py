@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-import logging
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +18,7 @@ from torch.jit._fuser import optimized_execution
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from afterglow import _compat
-from afterglow._autocast import without_autocast
+from afterglow._autocast import uses_autocast, writing_out_autocast
 from afterglow._errors import STATE_DICT_ADVICE, Error, InternalError
 from afterglow._examples import Arguments, FixedSizes, dims_except, examples_to_trace, read_dims
 from afterglow._nodes import TORCH_FOLDER
@@ -27,13 +26,6 @@ from afterglow._nodes import TORCH_FOLDER
 #: Export changes global state, down to the built-in `max`.
 _EXPORTING = threading.RLock()
 _OUR_FOLDER = str(Path(__file__).parent) + "/"
-_LOUD_LOGGERS = (
-    "torch._guards",
-    "torch._subclasses.fake_tensor",
-    "torch.export._trace",
-    "torch.fx.experimental.recording",
-    "torch.fx.experimental.symbolic_shapes",
-)
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
@@ -128,15 +120,22 @@ class Capturer:
                 return export(prefer_deferred_runtime_asserts_over_guards=True)
 
 
-def made_plain(exported: ExportedProgram) -> ExportedProgram:
-    """Autocast becomes conversions. Weights such as torchao's become the plain tensors inside them,
-    and operators on those."""
-    exported = without_autocast(exported)
+def _has_subclasses(exported: ExportedProgram) -> bool:
     tensors = (*exported.state_dict.values(), *exported.constants.values())
-    if not any(map(is_traceable_wrapper_subclass, tensors)):
+    return any(map(is_traceable_wrapper_subclass, tensors))
+
+
+def is_plain(exported: ExportedProgram) -> bool:
+    return not uses_autocast(exported) and not _has_subclasses(exported)
+
+
+def made_plain(exported: ExportedProgram) -> ExportedProgram:
+    """Traces it again if need be. Autocast becomes conversions, and weights such as torchao's
+    become the plain tensors inside them, and operators on those."""
+    if is_plain(exported):
         return exported
-    with torch.no_grad():
-        plain: ExportedProgram = exported.run_decompositions({})
+    with torch.no_grad(), writing_out_autocast(exported) as decompositions:
+        plain: ExportedProgram = exported.run_decompositions(decompositions)
     return plain
 
 
@@ -163,19 +162,11 @@ def _noting_lines() -> Iterator[None]:
 @contextlib.contextmanager
 def _explaining_failure() -> Iterator[None]:
     """With one error, in place of the partial graph and the tracebacks that export prints."""
-    thread = threading.get_ident()
-
-    def is_wanted(record: logging.LogRecord) -> bool:
-        return record.thread != thread or record.levelno < logging.ERROR
-
     try:
-        with contextlib.ExitStack() as stack:
-            for logger in map(logging.getLogger, _LOUD_LOGGERS):
-                logger.addFilter(is_wanted)
-                stack.callback(logger.removeFilter, is_wanted)
-            stack.enter_context(
-                _compat.wrapped(torch.export._trace, "print", lambda *_, **__: None)
-            )
+        with (
+            _compat.errors_unlogged(),
+            _compat.wrapped(torch.export._trace, "print", lambda *_, **__: None),
+        ):
             yield
     except (InternalError, MemoryError):
         raise

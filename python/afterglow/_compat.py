@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,14 @@ from typing import Any
 import torch
 
 from afterglow._errors import InternalError
+
+_LOUD_LOGGERS = (
+    "torch._guards",
+    "torch._subclasses.fake_tensor",
+    "torch.export._trace",
+    "torch.fx.experimental.recording",
+    "torch.fx.experimental.symbolic_shapes",
+)
 
 
 class _Patch:
@@ -59,3 +68,18 @@ def wrapped(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[N
             patch.wrappers[thread].pop()
             if not any(patch.wrappers.values()):
                 _patches.pop(key).undo()
+
+
+@contextlib.contextmanager
+def errors_unlogged() -> Iterator[None]:
+    """Tracing logs each exception that passes through it, even one that this thread will handle."""
+    thread = threading.get_ident()
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.thread != thread or record.levelno < logging.ERROR
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, _LOUD_LOGGERS):
+            logger.addFilter(is_wanted)
+            stack.callback(logger.removeFilter, is_wanted)
+        yield

@@ -14,7 +14,7 @@ from torch import fx
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
-from afterglow import _nodes
+from afterglow import _compat, _nodes
 from afterglow._sizes import Narrowing, environment_of
 from afterglow._watching import Assumptions, watching_decomposition
 
@@ -115,7 +115,13 @@ def _trace(
         watching_decomposition(narrowing) if environment else contextlib.nullcontext(Assumptions())
     )
     try:
-        with mode, torch.no_grad(), torch.autocast("cpu", enabled=False), watching as seen:
+        with (
+            _compat.errors_unlogged(),
+            mode,
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            watching as seen,
+        ):
             module = make_fx(call)(*(stand_in(values[i]) for i in positions))
     except Exception:  # noqa: BLE001 - whatever the cause, there is no decomposition
         return None

@@ -40,7 +40,8 @@ def conditions_for_equality(
     """Those under which both run. None if their results cannot be shown to be the same."""
     both = _SideBySide(symbols)
     try:
-        first, second = (both.run(from_export(x, names, symbols)) for x in (a, b))
+        runs = [both.run(from_export(x, names, symbols)) for x in (a, b)]
+        first, second = ([*results, *(both.inputs | finals).values()] for results, finals in runs)
         conditions = both.importer.conditions
         tensors = [x.copy() for x in (*first, *second) if isinstance(x, _core.Tensor)]
         are_alike = (
@@ -66,13 +67,13 @@ class _SideBySide:
         self._symbols = symbols
         self.importer = _core.Importer(_dtypes.from_torch(torch.get_default_dtype()))
         self._operators = Operators(self.importer, symbols, Decomposer(symbols.narrowing))
-        self._inputs: dict[object, _core.Tensor] = {}
+        self.inputs: dict[object, _core.Tensor] = {}
 
-    def run(self, program: Program) -> list[Any]:
-        """The results, and then the final values of what it may write to."""
+    def run(self, program: Program) -> tuple[list[Any], dict[object, _core.Tensor]]:
+        """The results, and the final values of those `inputs` that it may write to."""
         state = Aliases(program).state
         values: dict[fx.Node, Any] = {}
-        written = []
+        finals = {}
         *nodes, output = program.graph.nodes
         for node in nodes:
             traced = node.meta.get("val")
@@ -84,14 +85,14 @@ class _SideBySide:
                 values[node] = traced
             elif node.op == "placeholder" or node in state:
                 key = node.meta.get("argument") or id(program.attributes[str(node.target)])
-                written.append(values.setdefault(node, self._input(key, traced).copy()))
+                finals[key] = values[node] = self._input(key, traced).copy()
             else:
                 tensor = program.attributes[str(node.target)]
                 values[node] = self._operators.constant(tensor, node.name)
-        return [*fx.node.map_arg(output.args[0], values.__getitem__), *written]
+        return list(fx.node.map_arg(output.args[0], values.__getitem__)), finals
 
     def _input(self, key: object, traced: torch.Tensor) -> _core.Tensor:
-        if key not in self._inputs:
+        if key not in self.inputs:
             dtype, shape = _dtypes.from_torch(traced.dtype), self._symbols.shape(traced)
-            self._inputs[key] = self.importer.input(str(key), dtype, shape)
-        return self._inputs[key]
+            self.inputs[key] = self.importer.input(str(key), dtype, shape)
+        return self.inputs[key]

@@ -91,7 +91,7 @@ class Operators:
         self._where = (_nodes.layer_of(node), _nodes.source_of(node))
         with self._attempt():
             result = self._evaluate(node, value_of)
-            self.unifier.hold_to_reads(_used_part(node, result), node.meta.get("val"))
+            self.unifier.hold_to_reads(node, result)
         return result
 
     @contextlib.contextmanager
@@ -158,10 +158,10 @@ class Operators:
         self, node: fx.Node, op: OpOverload, value_of: Callable[[fx.Node], Any]
     ) -> Any:
         if self._symbols.sources and _core.is_defined(op._schema.name):
-            with contextlib.suppress(UnsupportedError), self._attempt():
-                return self._from_library(
-                    node, op, self.unifier.unified(node, value_of).__getitem__
-                )
+            for only_ones in (True, False):  # the first asks less of the sizes
+                with contextlib.suppress(UnsupportedError), self._attempt():
+                    unified = self.unifier.unified(node, value_of, only_ones)
+                    return self._from_library(node, op, unified.__getitem__)
         return NotImplemented
 
     def _from_library(

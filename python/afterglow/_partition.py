@@ -18,12 +18,13 @@ from torch import fx
 from afterglow import _core, _nodes
 from afterglow._aliases import Aliases
 from afterglow._decompose import Decomposer
-from afterglow._errors import Blocker, UnsupportedError, list_blockers
+from afterglow._errors import Blocker, InputError, UnsupportedError, list_blockers
 from afterglow._options import Options
 from afterglow._plan import Plan
 from afterglow._plan_builder import PlanBuilder
 from afterglow._program import Program
-from afterglow._sizes import expression_of
+from afterglow._reads import Read, read_of
+from afterglow._sizes import expression_of, shape_of
 from afterglow._stage import CompiledStage, Stage
 
 #: These can take a varying number as a tensor.
@@ -80,7 +81,7 @@ class _Partitioner:
 
     def run(self) -> Partition:
         *nodes, output = self._program.graph.nodes
-        self._note(self._symbols.conditions(self._aliases.claims(self._symbols.reads.layouts)))
+        self._note(self._symbols.conditions(self._aliases.claims(self._symbols.layouts)))
         for node in nodes:
             if node.op not in ("placeholder", "get_attr") and node not in self._done:
                 self._place(node)
@@ -293,8 +294,18 @@ class _Partitioner:
             self._close_stage()
         self._real[node] = self._repeat(node, blocker)
         self._uncompiled.append(node)
+        self._hold_to_reads(node)
         if _nodes.name_of(node) == "aten::squeeze" or self._unshaped & set(node.all_input_nodes):
             self._unshaped.add(node)
+
+    def _hold_to_reads(self, node: fx.Node) -> None:
+        """Only the call shows whether PyTorch's result has the shape that the model has read."""
+        traced, read = node.meta.get("val"), read_of(node)
+        if not read or not isinstance(traced, torch.Tensor):
+            return
+        is_known = read is Read.SHAPE and self._symbols.determine(traced)
+        shape = [self._evaluate(size) if is_known else None for size in shape_of(traced)]
+        self._plan.call(_check_shape, (self._real[node], shape, _nodes.source_of(node)), {})
 
     def _repeat(self, node: fx.Node, blocker: Blocker | None = None) -> fx.Node:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._realize)
@@ -339,6 +350,15 @@ class _Partitioner:
         if self._is_constant(self._aliases.root_of(node)):  # the caller might write to it
             return self._plan.call(torch.clone, (self._realize(node),), {})
         return self._realize(node)
+
+
+def _check_shape(tensor: torch.Tensor, shape: list[int | None], source: str) -> None:
+    pairs = zip(tensor.shape, shape, strict=False)
+    if tensor.ndim != len(shape) or any(wanted not in (None, size) for size, wanted in pairs):
+        raise InputError(
+            f"the model was not traced for these sizes: it relies on the shape of the tensor at "
+            f"{source}, which has become {tuple(tensor.shape)}"
+        )
 
 
 def _box_type(node: fx.Node) -> torch.dtype:

@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._sympy.functions import FloorDiv
 
 from afterglow import _nodes
-from afterglow._sizes import SYMBOLIC, expression_of
+from afterglow._folding import unfolded
+from afterglow._reads import Read, read_of
+from afterglow._sizes import SYMBOLIC
 from afterglow._symbols import Symbols
 
 aten = torch.ops.aten
@@ -159,18 +159,11 @@ class _Builder:
         return _result_of(node)
 
     def _correct_number(self, node: fx.Node) -> None:
-        """PyTorch takes `a // b // c` for `a // (b * c)`, which is wrong if `c` is negative."""
-        if node.op != "call_function" or not isinstance(node.meta.get("val"), SYMBOLIC):
-            return
-        function: Any = node.target
-        operands = _nodes.traced(node.args)
-        if function is operator.floordiv:
-            a, b = (sympy.sympify(expression_of(x)) for x in operands)
-            if isinstance(a, FloorDiv) and not b.is_nonnegative:
-                function = _exact_floordiv
-        if function is not node.target or self._corrected.intersection(node.all_input_nodes):
-            node.meta["val"] = function(*operands)
-            self._corrected.add(node)
+        if node.op == "call_function" and isinstance(node.meta.get("val"), SYMBOLIC):
+            is_stale = not self._corrected.isdisjoint(node.all_input_nodes)
+            if (value := unfolded(node.target, _nodes.traced(node.args), is_stale)) is not None:
+                node.meta["val"] = value
+                self._corrected.add(node)
 
     def _call_with_effects(
         self, original: fx.Node, op: Any, args: Any, kwargs: Mapping[str, Any]
@@ -197,14 +190,13 @@ class _Builder:
 
     def finish(self, results: Sequence[Any]) -> Program:
         self._graph.output(list(results))
+        # A tensor whose shape the model has read is used, if only to check that shape.
+        ranks_vary = any(_nodes.name_of(node) == "aten::squeeze" for node in self._graph.nodes)
+        harmless = Read.NOTHING if ranks_vary else Read.RANK
         for node in reversed(self._graph.nodes):
-            if not node.users and _is_pure(node):
+            if not node.users and _is_pure(node) and read_of(node) <= harmless:
                 self._graph.erase_node(node)
         return self._program
-
-
-def _exact_floordiv(a: Any, b: Any) -> Any:
-    return (a - a % b) // b
 
 
 def _view_for(node: fx.Node, subject: fx.Node) -> OpOverload | None:

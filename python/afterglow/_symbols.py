@@ -6,7 +6,6 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
@@ -20,7 +19,6 @@ from afterglow._sizes import (
     SYMBOLIC,
     Limits,
     Narrowing,
-    TracedShape,
     environment_of,
     evaluator,
     expression_of,
@@ -93,24 +91,13 @@ def _parts_of(claim: sympy.Basic) -> list[sympy.Basic]:
         return [part for each in claim.args for part in _parts_of(each)]
     if isinstance(claim, sympy.Ne) and claim.rhs == 0 and claim.lhs.is_Mul:
         return [sympy.Ne(factor, 0) for factor in claim.lhs.args]
-    is_bound = isinstance(claim, sympy.Le | sympy.Ge) and claim.gts.is_Integer
-    return [] if is_bound and claim.gts >= UNBOUNDED else [claim]  # a slice's open end
+    return [claim]
 
 
-@dataclass(frozen=True)
-class Reads:
-    """What a trace has relied on, which matters only where the library finds otherwise."""
-
-    #: The traced shapes whose sizes, or whose ranks, the model's Python has read.
-    shapes: frozenset[TracedShape] = field(default_factory=frozenset)
-    ranks: frozenset[TracedShape] = field(default_factory=frozenset)
-    #: The claims that have decided whether reshapes copy.
-    layouts: frozenset[sympy.Basic] = field(default_factory=frozenset)
-
-    def __or__(self, other: Reads) -> Reads:
-        return Reads(
-            self.shapes | other.shapes, self.ranks | other.ranks, self.layouts | other.layouts
-        )
+def _overwhelming_term(e: sympy.Expr) -> Any:
+    """A constant that no sizes make up for, as in a slice's open end or a check for overflow."""
+    constant, rest = e.as_coeff_Add()
+    return constant if abs(constant) >= UNBOUNDED and not rest.has(*_POWERS) else 0
 
 
 class Symbols:
@@ -126,7 +113,8 @@ class Symbols:
         """`arguments` are traced. Without `ranges`, those that PyTorch has inferred hold."""
         self.sources = find_sources(arguments)
         self.narrowing = narrowing
-        self.reads = Reads()
+        #: The claims that have decided whether the trace's reshapes copy.
+        self.layouts: frozenset[sympy.Basic] = frozenset()
         if ranges is None:
             environment = environment_of(arguments)
             ranges = {s: limits_of(environment.var_to_range[s]) for s in self.sources}
@@ -180,6 +168,8 @@ class Symbols:
             try:
                 self._known[e] = self._translate(e)
             except UnsupportedError:  # Python will evaluate it, so the model cannot be saved
+                if not e.free_symbols:
+                    raise
                 ranges = {s: ValueRanges(*self.ranges[s]) for s in e.free_symbols}
                 limits = limits_of(bound_sympy(e, ranges))
                 self._known[e] = self._declare(e, f"size{len(self._meanings)}", limits)
@@ -248,6 +238,8 @@ class Symbols:
                 raise UnsupportedError(f"the condition {claim} on its sizes cannot be checked")
             return self.condition(plain)
         if all(side.is_integer for side in claim.args):
+            if constant := _overwhelming_term(claim.lhs - claim.rhs):
+                return self.condition(claim.func(constant, 0))
             a, b = map(self.size, claim.args)
         else:  # the sign of a difference of floats is exact
             minus = Real.apply("mul", [self.real(claim.rhs), Real(-1.0)])

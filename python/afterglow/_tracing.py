@@ -17,15 +17,16 @@ from typing import Any
 import sympy
 from torch.export import ExportedProgram
 
-from afterglow._capture import Capturer, made_plain
+from afterglow._capture import Capturer, is_plain, made_plain
 from afterglow._constraints import Constraints, claims_of, constrain
 from afterglow._core import Condition
 from afterglow._equivalence import are_identical, conditions_for_equality
 from afterglow._errors import Error
 from afterglow._examples import Arguments, Dims, FixedSizes
 from afterglow._guards import traced_arguments
+from afterglow._reads import copy_marks
 from afterglow._sizes import environment_of, expression_of, is_true_at, sizes_in
-from afterglow._symbols import Reads, Symbols, all_of, any_of
+from afterglow._symbols import Symbols, all_of, any_of
 from afterglow._watching import Assumptions, watching_model
 
 #: Each takes as long as the first.
@@ -51,13 +52,13 @@ def trace(
     retrace = functools.partial(_Trace.of, capturer, names)
     main = retrace({})
     constraints = constrain(main.program, names, main.claims, fallback)
-    constraints.symbols.reads = main.reads
+    constraints.symbols.layouts = main.layouts
     if others := _Search(main, retrace, constraints).run():
         here = all_of(constraints.symbols.conditions(main.branches))
         constraints.conditions.append(any_of([here, *others]))
         return main.program, constraints
     constraints = constrain(main.program, names, [*main.claims, *main.branches], fallback)
-    constraints.symbols.reads = main.reads
+    constraints.symbols.layouts = main.layouts
     constraints.conditions = constraints.symbols.conditions(main.claims) + [
         Condition(condition.margin, f"{condition.text} (the model branches at {place})")
         for claim, place in main.branches.items()
@@ -80,7 +81,7 @@ class _Trace:
     claims: list[sympy.Basic]
     #: With the place of each.
     branches: dict[sympy.Basic, str]
-    reads: Reads
+    layouts: frozenset[sympy.Basic]
 
     @staticmethod
     def of(
@@ -97,7 +98,7 @@ class _Trace:
         program = capturer.run(watching, fixed)
         arguments = traced_arguments(program)
         if (environment := environment_of(arguments)) is None:
-            return _Trace(program, [], {}, Reads())
+            return _Trace(program, [], {}, frozenset())
 
         def final(e: Any) -> Any:
             """Tracing may have found some symbols to be others, or to be fixed."""
@@ -108,16 +109,13 @@ class _Trace:
             *claims_of(program, names, map(final, seen.guards)),
             *map(final, seen.checks),
             *_bounds(arguments, capturer.dims),
+            *(() if is_plain(program) else map(final, seen.clamps)),
         ]
         return _Trace(
             program,
             list(dict.fromkeys(claims)),
             {final(claim): place for claim, place in seen.branches.items()},
-            Reads(
-                frozenset(tuple(map(final, shape)) for shape in seen.shapes),
-                frozenset(tuple(map(final, shape)) for shape in seen.ranks),
-                frozenset(map(final, seen.layouts)),
-            ),
+            frozenset(map(final, seen.layouts)),
         )
 
     @functools.cached_property
@@ -161,7 +159,7 @@ class _Search:
         self._stubborn: list[_Point] = []
 
     def run(self) -> list[Condition]:
-        """One for each set of sizes that is found. Their reads are added to the symbols'."""
+        """One for each set of sizes that is found. What they rely on is added to the main trace."""
         regions = [list(self._main.branches)]
         found = []
         for small in self._points():
@@ -242,12 +240,13 @@ class _Search:
         self, other: _Trace, small: _Point
     ) -> tuple[list[sympy.Basic], list[Condition]] | None:
         """Where `other` computes what the main trace does, as claims and further conditions."""
-        reads = self._symbols.reads | other.reads
+        layouts = self._symbols.layouts | other.layouts
         if are_identical(self._main.program, other.program):
-            self._symbols.reads = reads
+            self._symbols.layouts = layouts
+            copy_marks(other.program.graph_module, self._main.program.graph_module)
             return [], []
         fixed: Symbols = self._symbols.at(small)
-        fixed.reads = reads
+        fixed.layouts = layouts
         programs = map(made_plain, (self._main.program, other.program))
         conditions = conditions_for_equality(next(programs), next(programs), self._names, fixed)
         return None if conditions is None else ([sympy.Eq(*x) for x in small.items()], conditions)

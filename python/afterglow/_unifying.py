@@ -17,7 +17,8 @@ from torch.utils import _pytree as pytree
 
 from afterglow import _core, _nodes
 from afterglow._errors import UnsupportedError
-from afterglow._sizes import Narrowing, expression_of, memory_order, shape_of, sizes_in
+from afterglow._reads import Read, read_of
+from afterglow._sizes import Narrowing, expression_of, memory_order, sizes_in
 from afterglow._symbols import Symbols
 
 _PIECES = {f"aten::{name}" for name in ("chunk", "split", "unbind", "unsafe_chunk", "unsafe_split")}
@@ -57,16 +58,18 @@ class Unifier:
         is_tensor = isinstance(ours, _core.Tensor) and isinstance(traced, torch.Tensor)
         return self.conformed(ours, self._symbols.shape(traced)) if is_tensor else ours
 
-    def hold_to_reads(self, ours: Any, traced: Any) -> None:
-        """Whatever Python has done with a traced shape is right only where that is the true one."""
-        if isinstance(ours, list | tuple) and isinstance(traced, list | tuple):
-            for pair in zip(ours, traced, strict=False):
-                self.hold_to_reads(*pair)
-        elif isinstance(traced, torch.Tensor) and shape_of(traced) in self._symbols.reads.shapes:
-            self.as_traced(ours, traced)
+    def hold_to_reads(self, node: fx.Node, ours: Any) -> None:
+        if isinstance(ours, list | tuple):
+            for item in filter(_nodes.is_item, node.users):
+                self.hold_to_reads(item, ours[item.args[1]])  # type: ignore[index]
+        elif read_of(node) is Read.SHAPE:
+            self.as_traced(ours, node.meta.get("val"))
 
-    def unified(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> dict[fx.Node, Any]:
-        """The node's arguments, with one spelling for all sizes that the trace knows are equal."""
+    def unified(
+        self, node: fx.Node, value_of: Callable[[fx.Node], Any], only_ones: bool
+    ) -> dict[fx.Node, Any]:
+        """The node's arguments, with one spelling for all sizes that the trace knows are equal, or
+        only for those that it knows are 1."""
         traced = {argument: argument.meta.get("val") for argument in node.all_input_nodes}
         sizes = [size for value in traced.values() for _, size in sizes_in(value)]
         numbers = [
@@ -87,8 +90,10 @@ class Unifier:
 
         def unify(ours: Any, value: Any) -> Any:
             if isinstance(ours, _core.Tensor) and isinstance(value, torch.Tensor):
-                return self.conformed(ours, list(map(spelled, value.shape)))
-            return spelled(value) if isinstance(ours, _core.Size) else ours
+                pairs = zip(ours.shape, map(spelled, value.shape), strict=False)
+                shape = [own if only_ones and str(size) != "1" else size for own, size in pairs]
+                return self.conformed(ours, shape)
+            return spelled(value) if isinstance(ours, _core.Size) and not only_ones else ours
 
         return {argument: unify(value_of(argument), value) for argument, value in traced.items()}
 
@@ -122,12 +127,9 @@ class Unifier:
         return {"dim": [axis for axis in axes if axis not in kept]}
 
     def _is_read_later(self, node: fx.Node) -> bool:
-        reads = self._symbols.reads.shapes | self._symbols.reads.ranks
         later, pending = {node}, [node]
         while pending:
             users = pending.pop().users.keys() - later
             later |= users
             pending += users
-        return any(
-            shape_of(x) in reads for n in later for x in _nodes.tensors_in(n.meta.get("val"))
-        )
+        return any(map(read_of, later))

@@ -11,8 +11,11 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import inspect
+import math
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,8 +29,9 @@ from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
 from torch.utils._sympy.symbol import SymT
 
 from afterglow import _compat
-from afterglow._nodes import TORCH_FOLDER
-from afterglow._sizes import Narrowing, TracedShape, is_true_at, shape_of
+from afterglow._nodes import TORCH_FOLDER, by_schema
+from afterglow._reads import Read, mark
+from afterglow._sizes import Narrowing, is_true_at
 
 #: These only pass a question on.
 _MESSENGERS = (
@@ -50,6 +54,7 @@ _LAYOUT_CODE = re.compile(
     "ontigu|[sS]tride|dense|channels_last|memory_format|MemoryFormat|MemoryOverlap|SymbolicShapeMeta"
     "|TensorImpl|TensorUtils|EmptyTensor|storage|logical_to_physical|should_swap"
 )
+_MATH = ("sqrt", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
 _SLICES = ("aten::slice", "aten::slice_scatter")
 
 
@@ -61,11 +66,10 @@ class Assumptions:
     checks: dict[sympy.Basic, None] = field(default_factory=dict)
     #: Operators have branched on these, perhaps in order to raise.
     guards: dict[sympy.Basic, None] = field(default_factory=dict)
+    #: Slices have been spared these, which is sound as long as no operator is traced away.
+    clamps: dict[sympy.Basic, None] = field(default_factory=dict)
     #: These decide strides, and so whether a reshape copies, which only a write can show.
     layouts: dict[sympy.Basic, None] = field(default_factory=dict)
-    #: The shapes of the tensors whose sizes were read, and of those whose rank was.
-    shapes: set[TracedShape] = field(default_factory=set)
-    ranks: set[TracedShape] = field(default_factory=set)
 
 
 class _Asker(enum.Enum):
@@ -104,10 +108,15 @@ def _is_sign(claim: sympy.Basic) -> bool:
     return isinstance(claim, sympy.Ge | sympy.Le) and claim.lts == 0
 
 
-def _clamps(index: object) -> bool:
-    """PyTorch leaves out a slice such as `:5` if it takes the size for 5 or less."""
+def _count_stops(index: object) -> int:
     parts = index if isinstance(index, tuple) else (index,)
-    return any(isinstance(part, slice) and part.stop is not None for part in parts)
+    return sum(isinstance(part, slice) and part.stop is not None for part in parts)
+
+
+def _on_math(name: str, original: Callable[..., Any], number: Any) -> Any:
+    """Python's own would fix the size."""
+    is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat)
+    return getattr(torch, f"_sym_{name}")(number) if is_symbolic else original(number)
 
 
 class _Watcher:
@@ -121,6 +130,9 @@ class _Watcher:
         #: Those being traced, from the outermost.
         self._operators: list[str] = []
         self._is_answering = False
+        self._asks_layout = False
+        #: How many slices with an end have been traced.
+        self._stops = 0
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[Assumptions]:
@@ -131,6 +143,8 @@ class _Watcher:
             (symbolic_shapes.ShapeEnv, "evaluate_sym_node", self._on_question),
             (sym_node.SymNode, "expect_true", self._on_check),
             (FakeTensor, "__getitem__", self._on_index),
+            (FakeTensor, "__setitem__", self._on_index),
+            (FakeTensor, "is_contiguous", self._on_contiguity),
             (torch, "numel", self._on_shape),
         ]
         hooks += [
@@ -138,12 +152,15 @@ class _Watcher:
             for name in ("shape", "size", "numel", "nelement", "nbytes", "stride", "__len__")
         ]
         hooks += [(FakeTensor, name, self._on_rank) for name in ("dim", "ndim", "ndimension")]
+        hooks += [(math, name, functools.partial(_on_math, name)) for name in _MATH]
         with contextlib.ExitStack() as stack:
             for hook in hooks:
                 stack.enter_context(_compat.wrapped(*hook))
             yield self.seen
 
     def _asker(self) -> _Asker:
+        if self._asks_layout:
+            return _Asker.MODEL
         frame, called = _asking_frames()
         is_native = called.f_code.co_filename == sym_node.__file__  # C++ passes its file's name
         place = called.f_locals.get("file", "") if is_native else frame.f_code.co_name
@@ -161,6 +178,9 @@ class _Watcher:
         return _Asker.OTHER if is_other else _Asker.MODEL
 
     def _on_operator(self, original: Callable[..., Any], mode: Any, op: Any, *rest: Any) -> Any:
+        if op is torch.ops.aten.slice.Tensor and not self._operators:
+            end = by_schema(op, *rest[-2:])["end"]
+            self._stops += isinstance(end, torch.SymInt) or end not in (None, sys.maxsize)
         self._operators.append(op._schema.name)
         try:
             return original(mode, op, *rest)
@@ -175,23 +195,36 @@ class _Watcher:
         return original(kind, number, **facts)
 
     def _on_shape(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self._note_read(self.seen.shapes, *args[:1], *kwargs.values())
+        self._note_read(Read.SHAPE, *args[:1], *kwargs.values())
         return original(*args, **kwargs)
 
     def _on_rank(self, original: Callable[..., Any], tensor: torch.Tensor) -> Any:
-        self._note_read(self.seen.ranks, tensor)
+        self._note_read(Read.RANK, tensor)
         return original(tensor)
 
-    def _on_index(self, original: Callable[..., Any], tensor: torch.Tensor, index: Any) -> Any:
-        if _clamps(index):
-            self._note_read(self.seen.shapes, tensor)
-        return original(tensor, index)
+    def _on_index(self, original: Callable[..., Any], tensor: Any, index: Any, *value: Any) -> Any:
+        """PyTorch leaves out a slice such as `:5` if it takes the size for 5 or less."""
+        wanted = self._stops + _count_stops(index)
+        result = original(tensor, index, *value)
+        if self._stops < wanted:
+            self._note_read(Read.SHAPE, tensor)
+        return result
 
-    def _note_read(self, reads: set[TracedShape], tensor: torch.Tensor, *_: object) -> None:
+    def _on_contiguity(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """When the model asks this itself, it may branch on the answer."""
+        is_asked = not self._is_answering and not self._operators and self._asker() is _Asker.MODEL
+        before, self._asks_layout = self._asks_layout, self._asks_layout or is_asked
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._asks_layout = before
+
+    def _note_read(self, read: Read, tensor: torch.Tensor, *_: object) -> None:
         is_outside = not self._is_answering and not self._operators
         if is_outside and self._asker() is _Asker.MODEL and not tensor.is_nested:
-            with self._answering(), torch._C.DisableTorchFunction():
-                reads.add(shape_of(tensor))
+            mode = proxy_tensor.get_proxy_mode()
+            if slot := mode and proxy_tensor.get_proxy_slot(tensor, mode.tracer, None):
+                mark(slot.proxy.node, read)
 
     @contextlib.contextmanager
     def _answering(self) -> Iterator[None]:
@@ -207,6 +240,7 @@ class _Watcher:
             return original(node, file, line)
         claim = node.expr
         if node.hint and self._operators and (_is_sign(claim) or self._is_slicing()):
+            self._note_clamp(claim)
             return True  # the library's shapes are clamped where the traced ones are not
         with self._answering():
             holds = self._check(node, lambda: original(node, file, line))
@@ -237,12 +271,17 @@ class _Watcher:
                 self.seen.layouts[claim] = None
                 return sympy.sympify(bool(node.hint))
             if asker is _Asker.OTHER and self._is_needless(claim, fallback_value is not None):
+                self._note_clamp(claim)
                 return sympy.sympify(bool(node.hint))
         with self._answering():
             answer = self._answer(
                 node, asker, fallback_value, lambda: original(environment, node, fallback_value)
             )
-        if node.pytype is bool and (fallback_value is None or bool(answer) != fallback_value):
+        if node.pytype is not bool:  # such as `min(n, 2)`, which is 2 without any guard
+            if not self._operators:
+                kind = _Asker.MODEL if asker is _Asker.MODEL else _Asker.INDEXING
+                self._note(kind, sympy.Eq(question, answer))
+        elif fallback_value is None or bool(answer) != fallback_value:
             self._note(asker, _claim(question, answer))
         return answer
 
@@ -254,6 +293,10 @@ class _Watcher:
             while frame.f_back and frame.f_code.co_filename.startswith(_TRACER):
                 frame = frame.f_back
             self.seen.branches[claim] = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+    def _note_clamp(self, claim: sympy.Basic) -> None:
+        if self._is_slicing() and not _is_usual(claim):
+            self.seen.clamps[claim] = None
 
     def _is_slicing(self) -> bool:
         return any(name in _SLICES for name in self._operators[:1])
@@ -299,6 +342,9 @@ class _SealedWatcher(_Watcher):
     def _is_needless(self, claim: sympy.Basic, has_default: bool) -> bool:
         if self._narrowing is Narrowing.NEVER:
             return _is_usual(claim)
+        is_about_a_number = isinstance(claim, sympy.Ne) and any(x.is_number for x in claim.args)
+        if is_about_a_number and not self._operators and not _is_usual(claim):
+            return False  # its own choice, as `cross` looks for an axis of 3
         return super()._is_needless(claim, has_default)
 
     def _check(self, node: Any, ask: Callable[[], Any]) -> Any:

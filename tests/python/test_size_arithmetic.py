@@ -2,8 +2,8 @@
 
 import io
 import itertools
-import warnings
 import math
+import warnings
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,8 @@ def windows(x):
 PROGRAMS = {
     "tail": lambda x: x[:, 1:] * 2,
     "head": lambda x: x[:, :5].relu().sum(1),
+    "truncated": lambda x: x[:, :15] * x.shape[1],
+    "head_and_first": lambda x: (x[:, :5] + x[:, :1]) / x.shape[1] ** -1,
     "last_two": lambda x: x[:, -2:] + 1,
     "middle": lambda x: x[:, 3:-3:2] + 1,
     "halves": lambda x: (x[:, x.shape[1] // 2 :] * 2, x[:, : x.shape[1] // 2] * 3),
@@ -44,9 +46,11 @@ PROGRAMS = {
     "dividing_by_it": lambda x: x + -9 // x.shape[1] + -9 % x.shape[1] * 10,
     "dividing_twice": lambda x: x + -(x.shape[1] // 2 // -3) * 2,
     "power": lambda x: x * x.shape[1] ** -0.5,
-    "root": lambda x: x / math.sqrt(3) + torch.sym_sqrt(x.shape[1] + 1),
+    "root": lambda x: x / math.sqrt(3) + torch.sym_sqrt(x.shape[1] + 1) + math.sqrt(x.shape[1]),
     "at_least_one": lambda x: x.sum(1) / max(x.shape[1], 1),
     "share": lambda x: x[:, : math.floor(x.shape[1] * 0.7)] + math.ceil(x.shape[1] / 3),
+    "two_shares": lambda x: x + math.floor((n := 3 * x.shape[1]) * 0.6 + n * 0.3),
+    "two_factors": lambda x: x + math.ceil(x.shape[1] * 0.1 * 10),
     "rounded": lambda x: x.new_ones(round(x.shape[1] * 0.3) + 1) + x.sum(),
     "resized": lambda x: F.interpolate(x.mT, scale_factor=0.7, mode="linear"),
     "resized_a_little": lambda x: F.interpolate(x[None], scale_factor=1.2, mode="bilinear"),
@@ -88,7 +92,9 @@ def test_every_size_gets_eagers_answer_or_error(name):
                 assert_same(model(x), expected)
 
 
-@pytest.mark.parametrize("name", ["middle", "windows", "power", "share", "rounded", "resized"])
+@pytest.mark.parametrize(
+    "name", ["middle", "windows", "power", "share", "two_factors", "rounded", "resized"]
+)
 def test_through_torch_compile(name):
     torch._dynamo.reset()
     function = PROGRAMS[name]

@@ -38,8 +38,12 @@ OTHER_PATHS = {
     "emptiness": (lambda x: x.sum(1) if x.shape[1] else x.sum(1) - 1, 2, 0),
     "rare_data": (lambda x: x.clamp(max=1e30) if x.shape[1] != 1 else x.clone(), 2, 1),
     "clamped_shape": (mean_of_head, 2, 1),
-    "rank": (lambda x: x.squeeze().sum(x.squeeze().dim() - 2), 2, 1),
+    "rank": (lambda x: (y := x.squeeze()).sum(y.dim() - 2), 2, 1),
     "aliasing": (write_through_reshape, 2, 1),
+    "shape_of_unused_slice": (lambda x: x + x[:, :2].shape[1], 2, 1),
+    "rank_of_unused_view": (lambda x: x + x.squeeze(1).dim(), 2, 1),
+    "position_in_list": (lambda x: x * [2, 3][min(x.shape[1] - 1, 1)], 2, 1),
+    "contiguity": (lambda x: x * 2 if x.transpose(0, 1).is_contiguous() else x + 0, 2, 1),
 }
 
 
@@ -53,6 +57,40 @@ def test_another_path_is_refused(name, fallback):
         assert_same(model(x), function(x))
         with pytest.raises(afterglow.InputError, match=r"batch|length"):
             model(torch.randn(batch, length, 4))
+
+
+@pytest.mark.filterwarnings("ignore::afterglow.FallbackWarning")
+@pytest.mark.parametrize("is_autocast", [False, True])
+def test_a_shape_is_checked_where_no_compiled_operator_makes_it(is_autocast):
+    def function(x):
+        with torch.autocast("cpu", enabled=is_autocast):
+            head = x.to(torch.complex64)[:, :3]
+        return (x if is_autocast else head).sum(1) / head.shape[1]
+
+    fast, x = compiled(function, fallback=True), torch.randn(2, 4, 4)
+    assert_same(fast(x), function(x))
+    with pytest.raises(afterglow.InputError):
+        fast(torch.randn(2, 2, 4))
+
+
+def test_branches_that_write_to_different_buffers_differ():
+    def forward(m, x):
+        (m.norm.running_mean if x.shape[0] == 1 else m.norm.running_var).copy_(x.sum(0))
+        return x * 2
+
+    model = Net(forward, norm=nn.BatchNorm1d(4))
+    fast = afterglow.compile(model, (torch.ones(3, 4),), dynamic_shapes=(({0: Dim("batch")},),))
+    with pytest.raises(afterglow.InputError, match="batch"):
+        fast(torch.ones(1, 4))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_operator_that_picks_its_axis_by_size():
+    def function(x):
+        return torch.cross(x, x.flip(0) + 1)
+
+    fast, x = compiled(function, (5, 3), {0: Dim.DYNAMIC}, fallback=True), torch.randn(3, 3)
+    assert_same(fast(x), function(x))
 
 
 def masked_by_addition(x):
@@ -72,6 +110,7 @@ SHORTCUTS = {
     "is_causal": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=bool(x.shape[1] > 1)),
     "added_mask": masked_by_addition,
     "mask_in_buffer": masked_by_buffer,
+    "copy_if_needed": lambda x: (y if (y := x.mT).is_contiguous() else y.contiguous()) * 2,
     "last_token": lambda x: (x[:, 0] if x.shape[1] == 1 else x[:, -1]) * 2,
 }
 
@@ -168,6 +207,17 @@ def test_explain_shows_ranges_holes_and_conditions():
         assert any("side >= batch" in text for text in explanation.size_conditions)
     with pytest.raises(afterglow.InputError, match=r"test_size_branches.py:\d+.*side = 518"):
         fast(torch.randn(2, 518, 1))
+
+
+def test_conditions_are_short_and_divide_as_python_does():
+    def function(x):
+        for step in range(2, 12):
+            x = F.pad(x, (0, -x.shape[2] % step))[..., ::2].repeat(1, 1, 2)
+        return x * 2 if x.shape[2] % 3 != 1 else x
+
+    conditions = compiled(function, (1, 1, 50), {2: Dim.DYNAMIC}).explain().size_conditions
+    assert "//" in conditions[0]
+    assert max(map(len, conditions)) < 1000
 
 
 def test_a_feature_map_may_shrink_to_one_pixel():
