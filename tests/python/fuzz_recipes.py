@@ -61,6 +61,8 @@ move    torch.cat([$x[$at$s:], $x[$at:$t]], $a)
 move    $x.reshape({-1|$x.numel()|$n, -1|-1, $n|1, $x.shape[0], -1})
 move    $x * 2 if $if else {$x - 1|$x.flip($a)|$x[$at1:]|$y}
 round   $x - $x.mean($a, keepdim=True) if $n {> 1|!= 1|> 0|> 2} else $x
+move    $x + {$x[$at:3].shape[$a]|$x[$at2:].shape[$a]|$x[$at-4:].size($a)|$x.squeeze($a).dim()}
+move    $x * [2, -1, 4][min({$n|$p}, 2)]
 round   $x.sum($a) / {$n|max($n, 1)|$n ** 0.5}
 write   t = $x[$at{1:|:$s|$s:|::2}]; t.{add_($s)|mul_(2)|fill_($s)|zero_()|copy_(t.flip($a))}; $x
 write   $x[$at{0|-1|$s:|:$n // 2}] = {0.25|$s}; $x
@@ -233,7 +235,7 @@ INTEGERS = """
 N | N - 1 | N - 3 | -N | N - M | 2 * N - M | N // 2 | N // -2 | -N // 3 | (7 - N) // 3 | -(-N // 4)
 -9 // N | -(-20 // N) | N // M | -N % 4 | N % -3 | -9 % N | (N - M) % 3 | N * M % 5 | min(N, M)
 max(N - M, -1) | min(N, 4) - 2 | math.ceil(N / 2) | math.floor(N * -0.3) | math.trunc(N * 0.7 - 2)
-round(N / 2) | abs(N - M) | N ** 2 // 9 | 2 | -2
+math.ceil(N * 0.1 * 10) | math.floor(N * 0.6 + M * 0.3 - N * 0.2) | round(N / 2) | abs(N - M) | N ** 2 // 9 | 2 | -2
 """
 #: $p, and one less than $q.
 COUNTS = """
@@ -242,7 +244,7 @@ math.ceil(N / 3) | math.floor(N * 0.7) | torch.sym_int(N * 0.5) | abs(N - 4) | 1
 """
 FLOATS = """
 N ** -0.5 | N ** 0.5 | 1 / N | N / M | N / 4 | N * 0.1 - M | 1 / (N + 1) | (N * M + 1) ** -0.5
-torch.sym_sqrt(N) | max(N / 3, 1.5) | min(0.5, 2 / (N + 1)) | 0.9 ** N | N / 2 - N // 2
+torch.sym_sqrt(N) | math.sqrt(N + M) | max(N / 3, 1.5) | min(0.5, 2 / (N + 1)) | 0.9 ** N | N / 2 - N // 2
 """
 CONDITIONS = """
 N > 1 | N == 1 | N != 0 | N > 2 | N < 6 | N % 2 == 0 | N > M | N == M | N * M > 20 | N // 2 > 1

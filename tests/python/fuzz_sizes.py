@@ -33,6 +33,9 @@ from tabulate import tabulate
 
 #: Of the programs that export captures, at least this share must compile wholly and save.
 TARGET = 0.98
+#: By a call's least size. A refusal is right where a program branches on a size, or where export
+#: fixes one, as it does for Dim.AUTO with an example of 1. These are a little above that.
+_MOST_REFUSED = {"0": 0.2, "1": 0.2, "2": 0.2, "larger": 0.15}
 #: Dynamo keeps something of each program, so a process takes only this many.
 _SEEDS_PER_PROCESS = 400
 _HANG_SECONDS = 300
@@ -146,10 +149,12 @@ class Summary:
             found.append(f"fewer than {TARGET:.0%} compile with no fallback and save")
         if counts["captured"] < counts["exported"] / 2:
             found.append("most programs are not captured")
-        # Any one refusal may be right, but not most of them.
-        for kind in ("0", "1", "2", "larger"):
-            if counts[kind, "refused"] > max(counts[kind, "taken"], 50):
-                found.append(f"most calls are refused whose least size is {kind}")
+        for kind, share in _MOST_REFUSED.items():
+            refused = counts[kind, "refused"]
+            if refused > max(share * (refused + counts[kind, "taken"]), 50):
+                found.append(
+                    f"over {share:.0%} of the calls are refused whose least size is {kind}"
+                )
         return found
 
     def __str__(self):

@@ -111,7 +111,7 @@ def test_refusing_most_calls_fails_a_run():
     findings, summary = fuzz_routes.Findings(0), fuzz_sizes.Summary()
     findings.counts.update({("0", "refused"): 90, ("0", "taken"): 10})
     summary.add(findings)
-    assert summary.complaints == ["most calls are refused whose least size is 0"]
+    assert summary.complaints == ["over 20% of the calls are refused whose least size is 0"]
 
 
 def test_a_run_survives_a_crash(program, monkeypatch):
