@@ -358,6 +358,8 @@ class _SealedWatcher(_Watcher):
         if known is not None and not known.free_symbols:
             if node.pytype is not bool:
                 self.seen.checks[sympy.Eq(node.expr, known)] = None
+            elif not self._operators and self._narrowing is not Narrowing.NEVER:
+                self.seen.checks[_claim(node.expr, known)] = None  # known only for sizes from 2 up
             return known
         if default is not None and (node.hint is None or not self._operators):
             return default

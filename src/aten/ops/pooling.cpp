@@ -64,6 +64,10 @@ Value divisor_of(const Call& c, Value x, const Attributes& a) {
 Value average_pool(const Call& c, int64_t rank) {
   const Value x = channels_last(widened(c.self()), rank);
   const Attributes a = window_of(c, x);
+  for (int64_t axis = 0; rank == 3 && axis < rank; ++axis) {  // in 3-D, padding does not make up
+    require_sizes(c.graph(), at_least(x.size(axis + 1), a.window[axis]),
+                  "the input is smaller than the kernel");
+  }
   const Value y = c.graph().add(Op::SumPool, {x}, a) / divisor_of(c, x, a);
   return channels_first(convert(y, c.self().dtype()), c.self());
 }
@@ -104,6 +108,10 @@ struct Windows {
     for (int64_t axis = 0; axis < rank; ++axis) {
       const Expr& size = x.size(axis + 1);
       const Value length = size_value(graph, DType::I64, size);
+      if (!adaptive_counts && a.starts[axis] != 0) {
+        require_sizes<UnsupportedError>(graph, at_least(size, a.dilations[axis]),
+                                        "a window may lie wholly in the padding");
+      }
       const Members along =
           adaptive_counts
               ? bins(graph, size, counts[axis])
