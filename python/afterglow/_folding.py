@@ -1,9 +1,9 @@
-"""Computes traced numbers again where PyTorch's algebra has changed their values."""
+"""Keeps PyTorch's algebra from changing the values of traced numbers, or computes them again."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -23,19 +23,29 @@ def unfolded(function: Any, operands: Sequence[Any], is_stale: bool) -> Any:
         is_nested = isinstance(expression_of(a), FloorDiv)
         if is_nested and not sympy.sympify(expression_of(b)).is_nonnegative:
             return (a - a % b) // b
-    if function in (operator.add, operator.sub, operator.mul) and any(map(_would_merge, operands)):
+    if function in (operator.add, operator.sub, operator.mul) and any(
+        isinstance(x, torch.SymFloat) and _would_merge(x.node) for x in operands
+    ):
         return function(*map(_sealed, operands))
     return function(*operands) if is_stale else None
 
 
-def _would_merge(number: Any) -> bool:
-    """sympy takes `0.6 * n + 0.3 * n` for `0.9 * n`, which rounds differently."""
-    is_float = isinstance(number, torch.SymFloat)
-    return is_float and isinstance(number.node.expr, sympy.Add | sympy.Mul | sympy.Pow)
+def without_merging(arithmetic: Callable[..., SymNode], *operands: SymNode) -> SymNode:
+    """Wraps one of SymNode's methods. That serves a trace's shapes and branches too."""
+    for node in filter(_would_merge, operands):
+        node._expr, node._expr_ver = Identity(node.expr), -1  # which drops its cached form
+    return arithmetic(*operands)
+
+
+def _would_merge(node: SymNode) -> bool:
+    """sympy takes `0.6 * n + 0.3 * n` for `0.9 * n`, which rounds differently. A constant may have
+    come from that, if the size was fixed later."""
+    kinds = sympy.Add | sympy.Mul | sympy.Pow | sympy.Float
+    return node.pytype is float and isinstance(node.expr, kinds)
 
 
 def _sealed(number: Any) -> Any:
-    if not _would_merge(number):
+    if not isinstance(number, torch.SymFloat):
         return number
     node = number.node
     return torch.SymFloat(SymNode(Identity(node.expr), node.shape_env, float, node.hint))

@@ -29,6 +29,7 @@ from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
 from torch.utils._sympy.symbol import SymT
 
 from afterglow import _compat
+from afterglow._folding import without_merging
 from afterglow._nodes import TORCH_FOLDER, by_schema
 from afterglow._reads import Read, mark
 from afterglow._sizes import Narrowing, is_true_at
@@ -152,6 +153,7 @@ class _Watcher:
             for name in ("shape", "size", "numel", "nelement", "nbytes", "stride", "__len__")
         ]
         hooks += [(FakeTensor, name, self._on_rank) for name in ("dim", "ndim", "ndimension")]
+        hooks += [(sym_node.SymNode, name, without_merging) for name in ("add", "sub", "mul")]
         hooks += [(math, name, functools.partial(_on_math, name)) for name in _MATH]
         with contextlib.ExitStack() as stack:
             for hook in hooks:

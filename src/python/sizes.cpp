@@ -78,8 +78,8 @@ void bind_algebra(nb::module_& module) {
       .def_prop_ro("always_holds", always_holds)
       .def_prop_ro("never_holds", never_holds)
       .def_prop_ro("indicator", indicator)
-      .def(nb::self & nb::self)
-      .def(nb::self | nb::self);
+      .def("__and__", [](const Condition& a, const Condition& b) { return a & b; })
+      .def("__or__", [](const Condition& a, const Condition& b) { return a | b; });
 }
 
 void bind_limits(nb::module_& module) {

@@ -206,6 +206,22 @@ def test_an_exported_program_takes_sizes_0_and_1():
             assert_same(fast(x), PROGRAMS["middle"](x))
 
 
+def test_floats_round_as_written_in_a_branch_and_once_the_size_is_fixed():
+    def branching(x):
+        return x * 2 if (n := x.shape[0]) * 0.1 * 10 > n else x * 3
+
+    def fixing(x):
+        return torch.linspace(0, math.ceil(x.shape[0] * 0.1 * 10), x.shape[0]) + x
+
+    for function, sizes in ((branching, (7, 12)), (fixing, (7,))):
+        shapes = ([Dim.AUTO],)
+        fast = afterglow.compile(function, (torch.ones(7),), dynamic_shapes=shapes, fallback=False)
+        for x in map(torch.ones, sizes):
+            assert_same(fast(x), function(x))
+        with pytest.raises(afterglow.InputError):
+            fast(torch.ones(10))
+
+
 def test_divisions_of_negative_numbers_in_a_file_of_version_2():
     model = afterglow.load(Path(__file__).parent / "data" / "model_v2_divisions.afterglow")
     for size in (1, 2, 7, 12):

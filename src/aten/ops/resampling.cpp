@@ -67,7 +67,7 @@ Value batch_coordinates(Value x) { return coordinates(x.graph(), trimmed(x.shape
 /// small images, and channels-last ones with more than 3 channels, which a front end may know.
 Condition overlooks_factor(const Call& c, const Axis& axis, const std::vector<Axis>& axes) {
   constexpr int64_t kSmall = 128;
-  const Condition never{-1};
+  Condition never{-1};
   const double factor = axis.factor.value_or(1);
   const double excess = factor - std::floor(factor);
   if (factor <= 1 || factor >= 3 || excess == 0 || excess >= 0.5 || axes.size() == 1) return never;
