@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from afterglow import _core, _dtypes, _nodes
 from afterglow._decompose import Decomposer
 from afterglow._errors import Error, InternalError, UnsupportedError
-from afterglow._sizes import memory_order
+from afterglow._sizes import memory_order, shape_of
 from afterglow._symbols import Symbols
 from afterglow._unifying import Unifier
 
@@ -22,6 +22,14 @@ from afterglow._unifying import Unifier
 _LIBRARY_NAMES = {
     "prims::convert_element_type": "aten::_to_copy",
 }
+
+
+class _InvalidCallError(UnsupportedError):
+    """The library takes the call for one that eager refuses."""
+
+
+def _has_empty_operand(node: fx.Node) -> bool:
+    return any(0 in shape_of(x) for x in _nodes.tensors_in(_nodes.traced(node.all_input_nodes)))
 
 
 def require_plain(traced: torch.Tensor) -> None:
@@ -110,7 +118,7 @@ class Operators:
         except (InternalError, UnsupportedError):
             raise
         except Error as error:  # PyTorch can say best whether the call is really wrong
-            raise UnsupportedError(str(error).partition(": ")[2]) from None
+            raise _InvalidCallError(str(error).partition(": ")[2]) from None
 
     def permute(self, tensor: _core.Tensor, order: list[int]) -> _core.Tensor:
         return (
@@ -145,9 +153,11 @@ class Operators:
         try:
             with self._attempt():
                 result = self._from_library(node, op, value_of)
-        except UnsupportedError:
+        except UnsupportedError as error:
+            # Decompositions lack the checks with which kernels refuse empty operands.
+            is_invalid = isinstance(error, _InvalidCallError) and _has_empty_operand(node)
             result = self._with_sizes_unified(node, op, value_of)
-            if result is NotImplemented:
+            if result is NotImplemented and not is_invalid:
                 result = self._from_decomposition(node, op, value_of)
             if result is NotImplemented:
                 raise  # the first reason is the better one

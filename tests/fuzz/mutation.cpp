@@ -5,6 +5,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "base/error.h"
 #include "graph/copy.h"
 #include "graph/text.h"
 #include "random_graph.h"

@@ -274,6 +274,13 @@ def test_weights_may_be_swapped():
     assert_same(fast(x), layer(x))
 
 
+@pytest.mark.filterwarnings("ignore::afterglow.FallbackWarning")
+def test_an_empty_operand_that_eager_refuses():
+    fast = torch.compile(lambda *a: torch.grid_sampler_2d(*a, 0, 0, False), backend="afterglow")
+    with pytest.raises(RuntimeError, match="non-empty"):
+        fast(torch.ones(1, 3, 0, 0), torch.ones(1, 0, 0, 2))
+
+
 def test_keywords_for_inductor_are_accepted():
     x = torch.randn(3)
     fast = torch.compile(lambda a: a + 1, backend="afterglow", name="f", mode="max-autotune")
