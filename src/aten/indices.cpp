@@ -29,6 +29,18 @@ std::vector<Value> indices_along(Value x, int64_t along, Value index) {
   return indices;
 }
 
+void require_positions(Value x, const Ints& axes, const std::vector<Value>& indices) {
+  const Expr positions = numel(pick(x.shape(), axes));
+  Condition is_safe = at_least(positions, 1);
+  if (positions != 0) {  // then a kernel checks, if it has anything to move
+    Shape row = x.shape();
+    for (const int64_t axis : axes) row[axis] = 1;
+    is_safe = is_safe | at_least(numel(row), 1);
+  }
+  for (const Value index : indices) is_safe = is_safe | same(numel(index.shape()), 0);
+  require_sizes<IndexError>(x.graph(), is_safe, "an index is out of range for an empty dimension");
+}
+
 AdvancedIndex::AdvancedIndex(Value x, const Argument::List& given) {
   require<IndexError>(std::ssize(given) <= x.rank(),
                       "too many indices for a tensor of {} dimensions", x.rank());
@@ -48,14 +60,7 @@ AdvancedIndex::AdvancedIndex(Value x, const Argument::List& given) {
   }
   require<UnsupportedError>(!indexed.empty(), "there is no index");
   to_front = joined(indexed, others);
-
-  // Eager refuses an empty axis even where no kernel would look: if that is known now, or if the
-  // rows are empty too.
-  const Expr positions = numel(pick(x.shape(), indexed));
-  Condition is_safe = at_least(positions, 1);
-  if (positions != 0) is_safe = is_safe | at_least(numel(pick(x.shape(), others)), 1);
-  for (const Value index : indices) is_safe = is_safe | same(numel(index.shape()), 0);
-  require_sizes<IndexError>(x.graph(), is_safe, "an index is out of range for an empty dimension");
+  require_positions(x, indexed, indices);
 
   // The new axes take the place of the indexed ones if those are neighbours, and else come first.
   const bool neighbours = indexed.back() - indexed.front() + 1 == std::ssize(indexed);

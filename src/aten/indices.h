@@ -15,6 +15,9 @@ Value wrapped(Value index, const Expr& size);
 /// others.
 std::vector<Value> indices_along(Value x, int64_t along, Value index);
 
+/// For operators that refuse indices into empty `axes` even if the rows that they pick are empty.
+void require_positions(Value x, const Ints& axes, const std::vector<Value>& indices);
+
 /// NumPy's advanced indexing, by a list of tensors and Nones.
 struct AdvancedIndex {
   AdvancedIndex(Value x, const Argument::List& given);

@@ -250,7 +250,8 @@ def test_assigning_a_varying_number_of_values_through_a_mask(with_index):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x, i: x[i], lambda x, i: x.index_fill(0, i, 1)], ids=["index", "fill"]
+    "function",
+    [lambda x, i: x[i], lambda x, i: x.index_fill(0, i, 1), lambda x, i: x.index_select(0, i)],
 )
 def test_indices_into_empty_tensors(function):
     shapes = ([Dim.DYNAMIC] * 2, [Dim.DYNAMIC])

@@ -8,14 +8,18 @@ namespace {
 Value embedding(const Call& c) {
   c.ignore({"padding_idx", "scale_grad_by_freq", "sparse"});  // they affect only gradients
   require(c.self().rank() == 2, "the weight must have 2 dimensions");
-  return gather(c.self(), {index_tensor(c["indices"])});
+  const Value indices = index_tensor(c["indices"]);
+  require_positions(c.self(), {0}, {indices});
+  return gather(c.self(), {indices});
 }
 
 Value index_select(const Call& c) {
   const Value x = at_least_1d(c.self());
   const Value index = index_tensor(c["index"]);
   require<IndexError>(index.rank() <= 1, "the index must be a vector");
-  const Value picked = take(x, wrap_dim(c["dim"], x), at_least_1d(index));
+  const int64_t axis = wrap_dim(c["dim"], x);
+  require_positions(x, {axis}, {index});
+  const Value picked = take(x, axis, at_least_1d(index));
   return c.self().rank() == 0 ? reshape(picked, {}) : picked;
 }
 

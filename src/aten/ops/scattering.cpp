@@ -219,6 +219,7 @@ Definition along_one_axis(Op op) {
     const int64_t axis = wrap_dim(c["dim"], x);
     Value index = at_least_1d(index_tensor(c["index"]));
     require<IndexError>(index.rank() == 1, "the index must be a vector");
+    if (c.has("reduce")) require_positions(x, {axis}, {index});
     Value updates;
     if (c.has("source")) {
       updates =
