@@ -36,6 +36,8 @@ class _Patch:
         original = found if callable(found) else found.__get__
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():  # it reads the branches of torch.cond
+                return original(*args, **kwargs)
             if wrappers := self.wrappers.get(threading.get_ident()):
                 return wrappers[-1](original, *args, **kwargs)
             return original(*args, **kwargs)

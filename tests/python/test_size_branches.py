@@ -1,5 +1,7 @@
 """A trace holds only for sizes at which the model takes the same branches, or equivalent ones."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -91,6 +93,15 @@ def test_an_operator_that_picks_its_axis_by_size():
 
     fast, x = compiled(function, (5, 3), {0: Dim.DYNAMIC}, fallback=True), torch.randn(3, 3)
     assert_same(fast(x), function(x))
+
+
+def test_control_flow_may_compute_with_sizes():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda a: a / math.sqrt(torch.numel(a)), torch.neg, (x,))
+
+    with pytest.warns(afterglow.FallbackWarning, match="cond"):
+        fast = compiled(function, fallback=True)
+    assert_same(fast(torch.ones(3, 3, 4)), torch.ones(3, 3, 4) / 6)
 
 
 def masked_by_addition(x):
