@@ -79,9 +79,9 @@ TEST_F(Runtime, AMismatchNamesTheArgumentAndBothSides) {
               fails_with<InputError>("argument 'x': expected shape (n, 64), got (130)"));
   EXPECT_THAT(call({floats({1, 64}), floats({1, 1})}),
               fails_with<InputError>("with n from 2 to 400, got (1, 64)"));
-  EXPECT_THAT(call({inputs[0], floats({7, 1})}),
-              fails_with<InputError>(
-                  "argument 'mask': expected shape (n, 1) with n = 130, got (7, 1)"));
+  EXPECT_THAT(
+      call({inputs[0], floats({7, 1})}),
+      fails_with<InputError>("argument 'mask': expected shape (n, 1) with n = 130, got (7, 1)"));
 }
 
 TEST(Faults, ABadIndexIsAnErrorAndTheModelSurvivesIt) {
