@@ -44,6 +44,10 @@ Value channels_first(Value y, Value original) {
   return original.rank() < y.rank() ? remove_axes(y, {0}) : y;
 }
 
+void require_channels(Graph& graph, const Expr& count) {
+  require_sizes(graph, at_least(count, 1), "the image has no channels");
+}
+
 Expr window_count(Graph& graph, const Expr& padded_size, int64_t window, int64_t step,
                   int64_t dilation) {
   require(window > 0 && step > 0 && dilation > 0,

@@ -26,6 +26,9 @@ Value channels_last(Value x, int64_t spatial_rank);
 /// The reverse, for the result of an operator whose input was `original`.
 Value channels_first(Value y, Value original);
 
+/// Most of PyTorch's kernels for images take an empty batch, but not an image without channels.
+void require_channels(Graph& graph, const Expr& count);
+
 /// How many windows fit along an axis.
 Expr window_count(Graph& graph, const Expr& padded_size, int64_t window, int64_t step,
                   int64_t dilation);

@@ -270,3 +270,36 @@ def test_indices_into_empty_tensors(function):
                 torch.compile(function, backend="afterglow", dynamic=False)(*inputs)
         else:
             assert_same(fast(*inputs), expected)
+
+
+def max_pool_gradient(x):
+    positions = torch.zeros_like(x, dtype=torch.long)
+    return torch.ops.aten.adaptive_max_pool2d_backward(x * 2, x, positions)
+
+
+IMAGE_PROGRAMS = {
+    "max_pool": lambda x: F.max_pool2d(x, 2, 1, 1),
+    "average_pool": lambda x: F.avg_pool2d(x, 2, 1, 1),
+    "adaptive_max_pool": lambda x: F.adaptive_max_pool2d(x, 2),
+    "adaptive_average_pool": lambda x: F.adaptive_avg_pool2d(x, 2),
+    "max_pool_gradient": max_pool_gradient,
+    "reflected": lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
+    "circular": lambda x: F.pad(x, (1, 1, 1, 1), "circular"),
+    "resized": lambda x: F.interpolate(x, scale_factor=2),
+    "group_norm": lambda x: F.group_norm(x, 1),
+}
+
+
+@pytest.mark.parametrize("rank", [3, 4])
+@pytest.mark.parametrize("name", IMAGE_PROGRAMS)
+def test_images_with_an_empty_axis(name, rank):
+    function, example = IMAGE_PROGRAMS[name], torch.randn((3, 4, 5, 6)[:rank])
+    shapes = ([Dim.DYNAMIC] * rank,)
+    fast = reloaded(afterglow.compile(function, (example,), dynamic_shapes=shapes, fallback=False))
+    for axis in range(rank):
+        x = example.narrow(axis, 0, 0)
+        if (expected := outcome(function, x)) is None:
+            with pytest.raises(afterglow.InputError):
+                fast(x)
+        else:
+            assert_same(fast(x), expected)

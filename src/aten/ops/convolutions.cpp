@@ -153,6 +153,9 @@ Convolution read_convolution(const Call& c, Value x) {
                    .steps = per_dimension(c["stride"], spatial_rank),
                    .dilations = per_dimension(c["dilation"], spatial_rank)};
   require(conv.groups > 0, "groups must be positive");
+  for (const Expr& count : {weight.size(0), weight.size(1)}) {
+    if (!count.is_constant()) require_channels(c.graph(), count);
+  }
   read_padding(c["padding"], conv);
   return conv;
 }

@@ -117,6 +117,10 @@ Value padded(const Call& c, std::string_view mode) {
   const Shape amounts = c[1].sizes();
   require(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
           "padding {} does not fit a tensor of {} dimensions", amounts, x.rank());
+  if (const int64_t rank = std::ssize(amounts) / 2;
+      (mode == "reflect" || mode == "replicate") && rank < x.rank()) {
+    require_channels(c.graph(), x.size(-1 - rank));
+  }
   Shape before(x.rank());
   Shape after(x.rank());
   for (int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {

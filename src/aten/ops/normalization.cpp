@@ -108,6 +108,7 @@ Argument::List group_norm(const Call& c, const Expr& groups) {
   const Shape per_channel = channel_shape(x);
   require(always_lt(0, groups) && x.size(1) % groups == 0,
           "{} channels do not divide into {} groups", x.size(1), groups);
+  require_sizes(c.graph(), at_least(numel(trimmed(x.shape(), 1, 0)), 1), "a group is empty");
   const Value grouped =
       reshape(x, joined({x.size(0), groups, x.size(1) / groups}, trimmed(x.shape(), 2, 0)));
   const Moments moments(grouped, axis_range(2, grouped.rank()), c["eps"].number());

@@ -7,6 +7,7 @@ namespace {
 /// The window of a pool over the channels-last `x`.
 Attributes window_of(const Call& c, Value x) {
   const int64_t rank = x.rank() - 2;
+  require_channels(c.graph(), x.size(-1));
   Attributes a{.starts = to_shape(per_dimension(c["padding"], rank)),
                .dilations = c["dilation"] ? per_dimension(c["dilation"], rank) : Ints(rank, 1),
                .window = per_dimension(c["kernel_size"], rank)};
@@ -102,6 +103,7 @@ struct Windows {
                              ? Attributes{.shape = sizes_per_dimension(adaptive_counts, rank)}
                              : window_of(c, x);
     require<UnsupportedError>(numel(a.shape) != 0, "the output is empty");
+    if (c.self().rank() == x.rank()) require_channels(graph, x.size(-1));  // only in a batch
     counts = a.shape;
     Value positions = scalar(graph, DType::I64, 0);
     Value is_member = scalar(graph, DType::Bool, true);
@@ -164,6 +166,8 @@ Value max_pool_backward(const Call& c, int64_t rank) {
         v, joined(trimmed(v.shape(), 0, rank), {numel(trimmed(v.shape(), v.rank() - rank, 0))}));
   };
   const Value x = c["self"].value();
+  const Value image = channels_last(x, rank);
+  if (c.has("kernel_size") || x.rank() == image.rank()) require_channels(c.graph(), image.size(-1));
   const Argument sums = c.run("aten::scatter_add", {{"self", flat(full(c.graph(), x.type(), 0))},
                                                     {"dim", Expr(-1)},
                                                     {"index", flat(c["indices"].value())},

@@ -42,6 +42,7 @@ std::vector<Axis> read_axes(const Call& c, Value x) {
   const Argument& factors = c["scale_factors"];
   require((factors ? std::ssize(factors.list()) : std::ssize(sizes)) == rank,
           "expected either {0} sizes or {0} scale factors", rank);
+  require_channels(c.graph(), x.size(-1));
   constexpr std::array kFactorNames{"scales_d", "scales_h", "scales_w"};
 
   std::vector<Axis> axes(rank);
