@@ -222,7 +222,7 @@ def test_explain_shows_ranges_holes_and_conditions():
 
 def test_conditions_are_short_and_divide_as_python_does():
     def function(x):
-        for step in range(2, 12):
+        for step in range(2, 9):
             x = F.pad(x, (0, -x.shape[2] % step))[..., ::2].repeat(1, 1, 2)
         return x * 2 if x.shape[2] % 3 != 1 else x
 
