@@ -154,7 +154,7 @@ TEST(SizeLimits, ConditionsBecomeRangesAndHoles) {
   EXPECT_EQ(std::pair(range.low, range.high), std::pair(int64_t{3}, int64_t{1000}));
   ASSERT_EQ(holes.size(), 1);
   EXPECT_EQ(std::pair(holes[0].low, holes[0].high), std::pair(int64_t{518}, int64_t{531}));
-  EXPECT_THAT(limits.conditions, testing::ElementsAre("n == 2*(n/2)", "n >= m"));
+  EXPECT_THAT(limits.conditions, testing::ElementsAre("n == 2*(n//2)", "n >= m"));
 }
 
 }  // namespace
