@@ -30,13 +30,7 @@ std::vector<Value> indices_along(Value x, int64_t along, Value index) {
 }
 
 void require_positions(Value x, const Ints& axes, const std::vector<Value>& indices) {
-  const Expr positions = numel(pick(x.shape(), axes));
-  Condition is_safe = at_least(positions, 1);
-  if (positions != 0) {  // then a kernel checks, if it has anything to move
-    Shape row = x.shape();
-    for (const int64_t axis : axes) row[axis] = 1;
-    is_safe = is_safe | at_least(numel(row), 1);
-  }
+  Condition is_safe = at_least(numel(pick(x.shape(), axes)), 1);
   for (const Value index : indices) is_safe = is_safe | same(numel(index.shape()), 0);
   require_sizes<IndexError>(x.graph(), is_safe, "an index is out of range for an empty dimension");
 }

@@ -15,7 +15,8 @@ Value wrapped(Value index, const Expr& size);
 /// others.
 std::vector<Value> indices_along(Value x, int64_t along, Value index);
 
-/// For operators that refuse indices into empty `axes` even if the rows that they pick are empty.
+/// Refuses indices into empty `axes`. A kernel's own check is not enough: there is no kernel if the
+/// result is empty or nothing reads it.
 void require_positions(Value x, const Ints& axes, const std::vector<Value>& indices);
 
 /// NumPy's advanced indexing, by a list of tensors and Nones.

@@ -272,6 +272,39 @@ def test_indices_into_empty_tensors(function):
             assert_same(fast(*inputs), expected)
 
 
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda x, i: F.embedding(i, x),
+        lambda x, i: F.embedding_bag(i[None], x, mode="sum"),
+        lambda x, i: x[i],
+        lambda x, i: x.index_select(0, i),
+        lambda x, i: x.gather(0, i[:, None]),
+        lambda x, i: x.take(i)[:, None],
+        lambda x, i: x.index_fill(0, i, 1),
+        lambda x, i: x.index_copy(0, i, torch.ones(2, 1)),
+        lambda x, i: x.index_put((i,), torch.ones(1)),
+        lambda x, i: x.scatter(0, i[:, None], 1),
+    ],
+)
+def test_an_empty_axis_is_refused_even_if_the_result_is_overwritten(look_up):
+    def function(x, i):
+        result = look_up(x, i)
+        result[:, -1] = 2
+        return result + 1
+
+    index, shapes = torch.zeros(2, dtype=torch.long), ({0: Dim.DYNAMIC}, None)
+    fast = afterglow.compile(
+        function, (torch.randn(3, 1), index), dynamic_shapes=shapes, fallback=False
+    )
+    empty, single = torch.randn(0, 1), torch.randn(1, 1)
+    assert outcome(lambda x: function(x, index), empty) is None
+    for model in (fast, reloaded(fast)):
+        assert_same(model(single, index), function(single, index))
+        with pytest.raises(afterglow.InputError, match=r"x\.shape\[0\]"):
+            model(empty, index)
+
+
 def max_pool_gradient(x):
     positions = torch.zeros_like(x, dtype=torch.long)
     return torch.ops.aten.adaptive_max_pool2d_backward(x * 2, x, positions)

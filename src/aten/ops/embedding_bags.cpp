@@ -100,6 +100,7 @@ Definition embedding_bag(bool wraps_padding, bool serves_gradient) {
       padding = wraps_padding ? given.size() % c.self().size(0) : given.size();
     const Bags bags(c, indices.size(0),
                     insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1));
+    require_positions(c.self(), {0}, {indices});
     const Value rows = floating(gather(c.self(), {indices}));
     return joined(Argument::List{convert(pooled(c, bags, rows), c.self().dtype())},
                   serves_gradient ? for_gradient(c, bags, indices, rows) : Argument::List(3));
@@ -136,6 +137,7 @@ Definition rowwise_bag(int bits) {
       present = insert_axis(not_equal(indices, -1), 1);
       indices = select(equal(indices, -1), 0, indices);
     }
+    require_positions(c.self(), {0}, {indices});
     const Value bytes = gather(c.self(), {indices});
     const int float_size = bits / 2;
     const Expr used = bytes.size(1) - Expr(2) * float_size;

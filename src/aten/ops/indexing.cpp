@@ -30,6 +30,7 @@ Value gather_along(const Call& c) {
   const Shape shape = c["index"].value().shape();
   if (numel(shape) == 0) return full(c.graph(), {x.dtype(), shape}, 0);
   const Value index = at_least_1d(index_tensor(c["index"]));
+  require_positions(x, {along}, {index});
   return reshape(gather(x, indices_along(x, along, index)), shape);
 }
 
@@ -46,8 +47,10 @@ void define_indexing(Library& library) {
   library.define("gather", gather_along);
   library.define("index _unsafe_index", advanced_index);
   library.define("take", [](const Call& c) {
-    const Expr size = numel(c.self().shape());
-    return gather(reshape(c.self(), {size}), {wrapped(index_tensor(c["index"]), size)});
+    const Value x = reshape(c.self(), {numel(c.self().shape())});
+    const Value index = index_tensor(c["index"]);
+    require_positions(x, {0}, {index});
+    return gather(x, {wrapped(index, x.size(0))});
   });
 }
 

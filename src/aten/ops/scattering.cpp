@@ -32,11 +32,8 @@ Value updated(const Call& c, Value data, const std::vector<Value>& indices, Valu
               Meeting how) {
   require(updates.dtype() == data.dtype(), "the source is {}, but the destination is {}",
           long_name(updates.dtype()), long_name(data.dtype()));
-  const Shape row = trimmed(data.shape(), std::ssize(indices), 0);
-  if (numel(data.shape()) == 0) {  // so no kernel is made that would check
-    require_sizes<IndexError>(c.graph(), same(numel(row) * numel(indices[0].shape()), 0),
-                              "an index is out of range for an empty dimension");
-  }
+  // Empty updates go nowhere, whatever the indices.
+  require_positions(data, axis_range(0, std::ssize(indices)), joined(indices, {updates}));
   if (how.op == Op::Scatter) return scatter(how.op, data, indices, updates);
   const DType wide = data.dtype() == DType::Bool ? DType::I64 : compute_type(data.dtype());
   Value totals = convert(data, wide);
