@@ -178,6 +178,7 @@ round   torch._check($x.numel() > 0); t = $x.tanh().contiguous(); flash_backward
 """
 
 #: Of shape (batch, $C, ...), with # axes more. [2] is a list of # twos, and [1, 2] of # such pairs.
+#: Eager's kernels disagree on whether a NaN in a gradient is multiplied with the padding.
 IMAGES = """
 round   F.conv#d($x, $w(4, $C, *[3]), {None|$w(4)}, {1|2}, {0|1|1|2})
 round   F.conv#d($x, $w($C, 1, *[2]), padding={1|"same"}, dilation={1|2}, groups=$C)
@@ -185,7 +186,7 @@ round   F.conv_transpose#d($x, $w($C, 2, *[3]), None, {1|2}, {0|1})
 round   torch.convolution($x, $w(2, $C, *[1]), None, [2], [0], [1], False, [0], 1)
 round   torch._convolution($x, $w(2, $C, *[2]), None, [1], [1], [1], False, [0], 1, False, False, False, False)
 round   torch._convolution_mode($x, $w(2, $C, *[3]), None, [1], "same", [1], 1)
-round   aten.convolution_backward($x.tanh(), $x, $w($C, $C, *[3]), None, [1], [1], [1], False, [0], 1, (True, True, False))[:2]
+round   aten.convolution_backward($x.nan_to_num().tanh(), $x, $w($C, $C, *[3]), None, [1], [1], [1], False, [0], 1, (True, True, False))[:2]
 move    F.max_pool#d($x, {2|3, 2, 1|2, 1, 1|1, 2}, ceil_mode={False|True})
 jump    F.max_pool#d_with_indices($x, {2|3, 2, 1|2, 1, 1})
 round   F.avg_pool#d($x, {2, 2, 0|3, 2, 1|2, 1, 1}, {False|True}, {False|True})
