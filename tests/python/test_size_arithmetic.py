@@ -305,6 +305,22 @@ def test_an_empty_axis_is_refused_even_if_the_result_is_overwritten(look_up):
             model(empty, index)
 
 
+@pytest.mark.parametrize("batch", [0, 2])
+@pytest.mark.parametrize("function", [lambda x: F.glu(x, 1), lambda x: F.group_norm(x, 2)])
+def test_a_varying_size_that_must_divide_evenly(function, batch):
+    fast = afterglow.compile(
+        function, (torch.randn(batch, 6, 3),), dynamic_shapes=({1: Dim.DYNAMIC},), fallback=False
+    )
+    for model in (fast, reloaded(fast)):
+        for size in SIZES[1:]:
+            x = torch.randn(batch, size, 3)
+            if size % 2:
+                with pytest.raises(afterglow.InputError, match=r"x\.shape\[1\]"):
+                    model(x)
+            else:
+                assert_same(model(x), function(x))
+
+
 def max_pool_gradient(x):
     positions = torch.zeros_like(x, dtype=torch.long)
     return torch.ops.aten.adaptive_max_pool2d_backward(x * 2, x, positions)

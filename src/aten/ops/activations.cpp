@@ -51,7 +51,8 @@ Value prelu(Value x, const Call& c) {
 Value glu(Value x, const Call& c) {
   require(x.rank() > 0, "a tensor of 0 dimensions cannot be halved");
   const int64_t axis = wrap_dim(c["dim"], x);
-  require(x.size(axis) % 2 == 0, "the halved dimension has the odd size {}", x.size(axis));
+  require_sizes(c.graph(), same(x.size(axis) % 2, 0), "the halved dimension has the odd size {}",
+                x.size(axis));
   const Expr half = x.size(axis) / 2;
   return slice(x, axis, 0, half) / (1 + exp(-slice(x, axis, half, half)));
 }

@@ -106,16 +106,17 @@ Value rms_norm(const Call& c) {
 Argument::List group_norm(const Call& c, const Expr& groups) {
   const Value x = floating(c.self());
   const Shape per_channel = channel_shape(x);
-  require(always_lt(0, groups) && x.size(1) % groups == 0,
-          "{} channels do not divide into {} groups", x.size(1), groups);
+  require(always_lt(0, groups), "the number of groups must be positive, not {}", groups);
+  require_sizes(c.graph(), same(x.size(1) % groups, 0), "{} channels do not divide into {} groups",
+                x.size(1), groups);
   require_sizes(c.graph(), at_least(numel(trimmed(x.shape(), 1, 0)), 1), "a group is empty");
   const Value grouped =
-      reshape(x, joined({x.size(0), groups, x.size(1) / groups}, trimmed(x.shape(), 2, 0)));
+      checked_reshape(x, joined({x.size(0), groups, x.size(1) / groups}, trimmed(x.shape(), 2, 0)));
   const Moments moments(grouped, axis_range(2, grouped.rank()), c["eps"].number());
   const auto statistic = [&](Value v) {
     return convert(reshape(v, {x.size(0), groups}), statistics_type(c));
   };
-  return {scale_and_shift(reshape(moments.normalized(), x.shape()), c, per_channel),
+  return {scale_and_shift(checked_reshape(moments.normalized(), x.shape()), c, per_channel),
           statistic(moments.centre), statistic(moments.scale)};
 }
 
