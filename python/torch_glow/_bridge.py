@@ -75,7 +75,7 @@ def _load() -> tuple[Path, Any]:
     return library, module
 
 
-#: `native` is the module that src/torchscript/python defines.
+#: `native` is the module that src/frontend/torchscript/python defines.
 _LIBRARY, native = _load()
 
 

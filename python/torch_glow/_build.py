@@ -76,9 +76,10 @@ def _run(command: list[str]) -> None:
 
 
 def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list[str]) -> None:
-    """Builds `sources`/torchscript against the library `core` into `folder`."""
+    """Builds the bridge in `sources` against the library `core` into `folder`."""
     compiler = _compiler()
     flags = compile_flags(sources) + extra_flags
+    bridge = sources / "frontend/torchscript"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / STAMP).unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -105,8 +106,8 @@ def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list
 
         # Each compiler takes over a gigabyte for PyTorch's headers.
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
-            bindings = pool.submit(compile_one, sources / "torchscript/python/bindings.cpp")
-            objects = list(pool.map(compile_one, sorted(sources.glob("torchscript/*.cpp"))))
+            bindings = pool.submit(compile_one, bridge / "python/bindings.cpp")
+            objects = list(pool.map(compile_one, sorted(bridge.glob("*.cpp"))))
         link(LIBRARY, objects, ["-Wl,-z,defs"])
         link(EXTENSION, [bindings.result()], ["-ltorch_glow", "-ltorch_python"])
     (folder / STAMP).write_text(torch_fingerprint())

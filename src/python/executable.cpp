@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
-#include "aten/importer.h"
 #include "base/digest.h"
 #include "compiler/compiler.h"
+#include "frontend/aten/importer.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"

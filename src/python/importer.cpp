@@ -1,4 +1,4 @@
-#include "aten/importer.h"
+#include "frontend/aten/importer.h"
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>

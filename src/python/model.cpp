@@ -3,8 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "aten/importer.h"
 #include "bundle/bundle.h"
+#include "frontend/aten/importer.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"

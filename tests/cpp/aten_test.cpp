@@ -1,6 +1,6 @@
 // How the importer treats names, arguments, views and writes. The operators' values are checked
 // against PyTorch itself, in tests/python.
-#include "aten/importer.h"
+#include "frontend/aten/importer.h"
 #include "interpreter/interpreter.h"
 #include "support.h"
 

@@ -1,0 +1,87 @@
+// Views that no slice or transpose describes. They are read by a gather and written by a scatter.
+#include "frontend/aten/dims.h"
+
+namespace afterglow::aten {
+namespace {
+
+struct Diagonal {
+  Diagonal(Value x, int64_t offset, int64_t first, int64_t second) {
+    to_front = {wrap_dim(first, x.rank()), wrap_dim(second, x.rank())};
+    require(to_front[0] != to_front[1], "the diagonal's dimensions cannot be the same");
+    starts = {std::max<int64_t>(-offset, 0), std::max<int64_t>(offset, 0)};
+    length = max(min(x.size(to_front[0]) - starts[0], x.size(to_front[1]) - starts[1]), 0);
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      if (axis != to_front[0] && axis != to_front[1]) to_front.push_back(axis);
+    }
+  }
+
+  explicit Diagonal(const Call& c)
+      : Diagonal(c.self(), c["offset"].integer(), c["dim1"].integer(), c["dim2"].integer()) {}
+
+  std::vector<Value> indices(Graph& graph) const {
+    return {iota(graph, length, starts[0]), iota(graph, length, starts[1])};
+  }
+
+  Value read(Value x) const {
+    return move_axis(gather(transpose(x, to_front), indices(x.graph())), 0, x.rank() - 2);
+  }
+
+  Value write(Value x, Value part) const {
+    const Value updates = move_axis(convert(part, x.dtype()), part.rank() - 1, 0);
+    return transpose(scatter(Op::Scatter, transpose(x, to_front), indices(x.graph()), updates),
+                     inverse_permutation(to_front));
+  }
+
+  Ints to_front;
+  Ints starts;
+  Expr length;
+};
+
+Tensor unfold(const Call& c) {
+  const int64_t axis = wrap_dim(c["dimension"], c.self());
+  const Expr size = c["size"].size();
+  const int64_t step = c["step"].integer();
+  require<UnsupportedError>(c.self().rank() > 0, "the tensor has no dimensions");
+  require(step > 0, "the step must be positive");
+  require_sizes(c.graph(), at_least(size, 0) & at_most(size, c.self().size(axis)),
+                "windows of size {} and step {} do not fit", size, step);
+  const auto read = [=](Value x) {
+    const Value starts = iota(x.graph(), (x.size(axis) - size) / step + 1) * step;
+    return move_axis(take(x, axis, insert_axis(starts, 1) + iota(x.graph(), size)), axis + 1,
+                     x.rank());
+  };
+  return c[0].tensor().view(read, nullptr);
+}
+
+/// as_strided of a vector that is the whole storage. Only a front end knows what that is.
+Tensor strided_view(const Call& c) {
+  const Shape shape = c["size"].sizes();
+  const Shape strides = c["stride"].sizes();
+  Value positions = size_value(c.graph(), DType::I64, c["storage_offset"].size());
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    positions = positions + coordinates(c.graph(), shape, axis) *
+                                size_value(c.graph(), DType::I64, strides.at(axis));
+  }
+  return c[0].tensor().view(
+      [=](Value x) { return gather(x, {positions}); },
+      [=](Value x, Value part) { return scatter(Op::Scatter, x, {positions}, part); });
+}
+
+}  // namespace
+
+void define_strided_views(Library& library) {
+  library.define("diagonal", [](const Call& c) {
+    const Diagonal diagonal(c);
+    return c[0].tensor().view(std::bind_front(&Diagonal::read, diagonal),
+                              std::bind_front(&Diagonal::write, diagonal));
+  });
+  library.define("diagonal_scatter", [](const Call& c) {
+    const Diagonal diagonal(c);
+    const Shape others = pick(c.self().shape(), trimmed(diagonal.to_front, 2, 0));
+    return diagonal.write(c.self(), conformed(c["src"].value(), joined(others, {diagonal.length})));
+  });
+  library.define("unfold", unfold);
+  library.define("afterglow::strided_view", strided_view);
+}
+
+}  // namespace afterglow::aten

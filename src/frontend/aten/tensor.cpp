@@ -1,0 +1,105 @@
+#include "frontend/aten/tensor.h"
+
+#include "base/error.h"
+
+namespace afterglow::aten {
+
+using graph::Value;
+
+struct Tensor::State {
+  Value value;
+  std::optional<Quantization> quantization;
+
+  // A view's.
+  std::shared_ptr<State> parent;
+  Read read;
+  Write write;
+  Value parent_value;  // that `value` was read from
+
+  // A base's. Bases that may share memory count their writes together.
+  std::shared_ptr<int64_t> family_writes;
+  int64_t writes_seen = 0;
+  bool is_weight = false;
+
+  State& base() { return parent ? parent->base() : *this; }
+
+  Value get() {
+    if (!parent) {
+      require<UnsupportedError>(writes_seen == *family_writes,
+                                "whether a tensor sees an earlier in-place write depends on its "
+                                "strides, because reshape or contiguous lies between them");
+    } else if (const Value current = parent->get(); current != parent_value) {
+      value = read(current);
+      parent_value = current;
+    }
+    return value;
+  }
+
+  void set(Value next) {
+    if (parent) {
+      require<UnsupportedError>(static_cast<bool>(write),
+                                "it writes to a view whose elements may overlap");
+      parent->set(write(parent->get(), next));
+      parent_value = parent->value;
+    } else {
+      require<UnsupportedError>(!is_weight, "it writes to a parameter or buffer of the model");
+      writes_seen = ++*family_writes;
+    }
+    value = next;
+  }
+};
+
+Tensor::Tensor(std::shared_ptr<State> state)
+    : slot_(std::make_shared<std::shared_ptr<State>>(std::move(state))) {}
+
+Tensor::Tensor(Value value)
+    : Tensor(std::make_shared<State>(
+          State{.value = value, .family_writes = std::make_shared<int64_t>()})) {}
+
+Tensor Tensor::weight(Value value) {
+  Tensor tensor(value);
+  (*tensor.slot_)->is_weight = true;
+  return tensor;
+}
+
+Tensor Tensor::quantized(Quantization quantization) const {
+  (*slot_)->quantization = std::move(quantization);
+  return *this;
+}
+
+const Quantization* Tensor::quantization() const {
+  const std::optional<Quantization>& known = (*slot_)->quantization;
+  return known ? &*known : nullptr;
+}
+
+bool Tensor::is_base() const { return (*slot_)->parent == nullptr; }
+
+Value Tensor::value() const { return (*slot_)->get(); }
+
+void Tensor::write(Value value) const {
+  ensure(value.type() == (*slot_)->value.type(), "a write keeps the type");
+  (*slot_)->set(value);
+}
+
+Tensor Tensor::view(Read read, Write write) const {
+  Tensor result(std::make_shared<State>(
+      State{.parent = *slot_, .read = std::move(read), .write = std::move(write)}));
+  result.value();  // a bad view fails where it is made
+  return result;
+}
+
+Tensor Tensor::view_or_copy(Value value) const {
+  const State& base = (*slot_)->base();
+  return Tensor(std::make_shared<State>(State{.value = value,
+                                              .family_writes = base.family_writes,
+                                              .writes_seen = *base.family_writes,
+                                              .is_weight = base.is_weight}));
+}
+
+void Tensor::become(const Tensor& other) const {
+  require<UnsupportedError>(!is_base() || !(*slot_)->is_weight,
+                            "it reshapes a parameter or buffer in place");
+  *slot_ = *other.slot_;
+}
+
+}  // namespace afterglow::aten
