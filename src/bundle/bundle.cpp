@@ -23,11 +23,11 @@ void check(const storage::Model& model, const std::string& name) {
                             "a bundle cannot hold a model that writes to its inputs or buffers");
 }
 
-std::vector<const loops::Target*> fastest_first(const std::vector<std::string>& names) {
+std::vector<const Target*> fastest_first(const std::vector<std::string>& names) {
   require(!names.empty(), "a bundle needs at least one target");
-  std::vector<const loops::Target*> targets;
+  std::vector<const Target*> targets;
   for (const std::string& name : names) {
-    const loops::Target* target = &loops::find_target(name);
+    const Target* target = &find_target(name);
     require(targets.empty() || target->architecture == targets[0]->architecture,
             "the targets {} and {} are of different architectures, and need a bundle each",
             names[0], name);
@@ -78,7 +78,7 @@ Bundle make_bundle(const storage::Model& model, const std::string& name,
   Bundle bundle{};
   Contents contents{.name = name};
   WeightWriter weights(sink);
-  for (const loops::Target* target : fastest_first(targets)) {
+  for (const Target* target : fastest_first(targets)) {
     options.target = target->name;
     auto [program, objects] =
         compiler::compile_ahead(graph::clone(*model.graph), options, kernel_prefix(name, *target));
@@ -87,7 +87,7 @@ Bundle make_bundle(const storage::Model& model, const std::string& name,
       offsets.push_back(weights.add(constant));
     contents.variants.push_back({target, std::move(program), objects.size(), std::move(offsets)});
     bundle.objects = joined(std::move(bundle.objects), objects);
-    bundle.is_for_arm = target->architecture == loops::Architecture::Arm;
+    bundle.is_for_arm = target->architecture == Architecture::Arm;
   }
   contents.calls_float16_conversions =
       std::ranges::any_of(bundle.objects, [](const std::string& object) {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "bundle_texts.h"
-#include "loops/cpu_features.h"
+#include "platform/cpu_features.h"
 
 namespace afterglow::bundle {
 namespace {
@@ -159,13 +159,13 @@ std::string program_text(const std::string& name, const Variant& variant) {
                     aligned(program.arena_bytes.value()), aligned(program.scratch_bytes.value()));
 }
 
-std::string choice_text(const loops::Target& target) {
+std::string choice_text(const Target& target) {
   std::string condition = "1";
-  if (target.architecture == loops::Architecture::Arm) {
+  if (target.architecture == Architecture::Arm) {
     for (const std::string_view feature : target.features)
       condition += " && HAS_" + upper(std::string(feature));
   } else {
-    const loops::CpuNeeds needs = loops::needs_of(target);
+    const platform::CpuNeeds needs = platform::needs_of(target.features);
     for (const auto& [leaf, subleaf, masks] : needs.cpuid) {
       condition += fmt::format(" &&\n      has_cpuid_bits({:#x}, {}, {:#x})", leaf, subleaf,
                                fmt::join(masks, ", "));
@@ -178,7 +178,7 @@ std::string choice_text(const loops::Target& target) {
 
 }  // namespace
 
-std::string kernel_prefix(const std::string& name, const loops::Target& target) {
+std::string kernel_prefix(const std::string& name, const Target& target) {
   return fmt::format("{}_{}_kernel", name, target.name);
 }
 

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "loops/target.h"
 #include "runtime/program.h"
+#include "target/target.h"
 
 namespace afterglow::bundle {
 
 /// One target's part of a bundle.
 struct Variant {
-  const loops::Target* target;
+  const Target* target;
   runtime::Program program;  // without its constants
   size_t kernels;
   Ints weight_offsets;  // of those constants
@@ -27,7 +27,7 @@ struct Contents {
 };
 
 /// What the names of a variant's kernels begin with.
-std::string kernel_prefix(const std::string& name, const loops::Target& target);
+std::string kernel_prefix(const std::string& name, const Target& target);
 
 std::string write_header(const Contents& contents);
 std::string write_source(const Contents& contents);

@@ -36,10 +36,10 @@ using TripleArgument = std::string;
 /// All that LLVM holds while it compiles one kernel.
 class Backend {
  public:
-  explicit Backend(const loops::Target& target)
+  explicit Backend(const Target& target)
       : target_(&target),
-        triple_(target.architecture == loops::Architecture::Arm ? "aarch64-unknown-linux-gnu"
-                                                                : "x86_64-unknown-linux-gnu") {
+        triple_(target.architecture == Architecture::Arm ? "aarch64-unknown-linux-gnu"
+                                                         : "x86_64-unknown-linux-gnu") {
     static std::once_flag registered;
     std::call_once(registered, [] {
       llvm::install_bad_alloc_error_handler(
@@ -100,7 +100,7 @@ class Backend {
   }
 
  private:
-  const loops::Target* target_;
+  const Target* target_;
   TripleArgument triple_;
   std::unique_ptr<llvm::TargetMachine> machine_;
   llvm::LLVMContext context_;
@@ -112,8 +112,8 @@ class Backend {
 
 /// LLVM is not written for exceptions, so it is entered only with memory to spare. If that runs out
 /// all the same, its objects may be half built, and are abandoned.
-std::string compile(const loops::Kernel& kernel, const loops::Target& target,
-                    llvm::CodeGenFileType output, const std::string& name = kEntryName) {
+std::string compile(const loops::Kernel& kernel, const Target& target, llvm::CodeGenFileType output,
+                    const std::string& name = kEntryName) {
   constexpr int64_t kLeastRoom = int64_t{8} << 20;
   constexpr int64_t kRoomPerValue = 2048;
   if (!has_room(kLeastRoom + (kernel.ids * kRoomPerValue))) throw std::bad_alloc();
@@ -128,11 +128,11 @@ std::string compile(const loops::Kernel& kernel, const loops::Target& target,
 
 }  // namespace
 
-MachineCode generate(const loops::Kernel& kernel, const loops::Target& target) {
+MachineCode generate(const loops::Kernel& kernel, const Target& target) {
   return link(generate_object(kernel, target, kEntryName), kEntryName);
 }
 
-std::string generate_object(const loops::Kernel& kernel, const loops::Target& target,
+std::string generate_object(const loops::Kernel& kernel, const Target& target,
                             const std::string& name) {
   return compile(kernel, target, llvm::CodeGenFileType::ObjectFile, name);
 }
@@ -141,7 +141,7 @@ std::string digest(std::string_view bytes) {
   return llvm::toHex(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(bytes)), true);
 }
 
-std::string assembly(const loops::Kernel& kernel, const loops::Target& target) {
+std::string assembly(const loops::Kernel& kernel, const Target& target) {
   return compile(kernel, target, llvm::CodeGenFileType::AssemblyFile);
 }
 

@@ -28,7 +28,7 @@ Value* pinned(llvm::IRBuilder<>& ir, Value* sums) {
   return ir.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", /*hasSideEffects=*/true), {sums});
 }
 
-Value* dot_of_words(llvm::IRBuilder<>& ir, const loops::Target& target, Value* sums, Value* left,
+Value* dot_of_words(llvm::IRBuilder<>& ir, const Target& target, Value* sums, Value* left,
                     Value* right) {
   intrinsic::ID id = intrinsic::x86_sse2_pmadd_wd;
   if (target.has("avx2")) id = intrinsic::x86_avx2_pmadd_wd;
@@ -62,8 +62,8 @@ Value* spelled_out(llvm::IRBuilder<>& ir, DType element, int lanes, Value* sums,
 
 }  // namespace
 
-Value* dot(llvm::IRBuilder<>& ir, const loops::Target& target, DType element, Value* sums,
-           Value* left, Value* right) {
+Value* dot(llvm::IRBuilder<>& ir, const Target& target, DType element, Value* sums, Value* left,
+           Value* right) {
   const int lanes = target.lanes();
   left = ir.CreateBitCast(ir.CreateVectorSplat(lanes, as_word(ir, left)), right->getType());
   if (element == DType::U8 && target.has("avx512vnni")) {
@@ -84,7 +84,7 @@ Value* dot(llvm::IRBuilder<>& ir, const loops::Target& target, DType element, Va
     Value* pairs = call(ir, id, {left, right});
     return dot_of_words(ir, target, sums, pairs, llvm::ConstantInt::get(pairs->getType(), 1));
   }
-  if (element == DType::I16 && target.architecture == loops::Architecture::X86) {
+  if (element == DType::I16 && target.architecture == Architecture::X86) {
     return dot_of_words(ir, target, sums, left, right);
   }
   return spelled_out(ir, element, lanes, sums, left, right);

@@ -2,12 +2,12 @@
 
 #include <llvm/IR/IRBuilder.h>
 
-#include "loops/target.h"
+#include "target/target.h"
 
 namespace afterglow::codegen {
 
 /// A loops::Dot whose left operand has the type `element`: one instruction if the target has it.
-llvm::Value* dot(llvm::IRBuilder<>& ir, const loops::Target& target, DType element,
-                 llvm::Value* sums, llvm::Value* left, llvm::Value* right);
+llvm::Value* dot(llvm::IRBuilder<>& ir, const Target& target, DType element, llvm::Value* sums,
+                 llvm::Value* left, llvm::Value* right);
 
 }  // namespace afterglow::codegen

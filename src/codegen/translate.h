@@ -3,14 +3,13 @@
 #include <llvm/IR/Module.h>
 
 #include "loops/ir.h"
-#include "loops/target.h"
+#include "target/target.h"
 
 namespace afterglow::codegen {
 
 inline constexpr const char* kEntryName = "kernel";
 
 /// Adds `kernel` to `module` as a KernelFunction called kEntryName.
-llvm::Function* translate(const loops::Kernel& kernel, const loops::Target& target,
-                          llvm::Module& module);
+llvm::Function* translate(const loops::Kernel& kernel, const Target& target, llvm::Module& module);
 
 }  // namespace afterglow::codegen

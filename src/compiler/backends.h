@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compiler/compiler.h"
-#include "loops/target.h"
 #include "schedule/schedule.h"
+#include "target/target.h"
 
 namespace afterglow::compiler {
 
@@ -14,11 +14,11 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options);
 /// Runs the passes that suit every target. Returns the layers if it lowers their precision.
 std::vector<passes::Layer> optimize(graph::Graph& graph, const Options& options);
 /// Runs those that then make the graph ready for scheduling.
-void specialize(graph::Graph& graph, const loops::Target& target, const Options& options);
+void specialize(graph::Graph& graph, const Target& target, const Options& options);
 
 /// The work on constants runs here and now, whichever CPU the rest is for.
-inline const loops::Target& target_for_constants(const loops::Target& target) {
-  return loops::host_target(target.runs_here() ? target.name : "");
+inline const Target& target_for_constants(const Target& target) {
+  return host_target(target.runs_here() ? target.name : "");
 }
 
 /// A program that lacks only its machine code.
@@ -29,12 +29,12 @@ struct Scheduled {
 };
 
 /// Small constants are copied, and large ones too unless the graph owns them.
-Scheduled schedule_program(const graph::Graph& graph, const loops::Target& target,
-                           const Options& options, bool owns_large_constants);
+Scheduled schedule_program(const graph::Graph& graph, const Target& target, const Options& options,
+                           bool owns_large_constants);
 /// The same with its code, for a target that runs here.
-Scheduled generate_program(const graph::Graph& graph, const loops::Target& target,
-                           const Options& options, bool owns_large_constants);
-Compiled load_program(Scheduled scheduled, const loops::Target& target);
+Scheduled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
+                           bool owns_large_constants);
+Compiled load_program(Scheduled scheduled, const Target& target);
 
 /// Makes room for tensors in one block, has `fill` write them, and shares the block if it can.
 std::vector<Array> fill_block(const std::vector<TensorType>& types,

@@ -106,7 +106,7 @@ void trim(const fs::path& folder, int64_t most_bytes) try {
 }  // namespace
 
 std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
-                                             const loops::Target& target, const Options& options) {
+                                             const Target& target, const Options& options) {
   const auto generate = [&] {
     std::vector<MachineCode> code(kernels.size());
     runtime::parallel_for(options.team, code.size(),

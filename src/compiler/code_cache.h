@@ -7,7 +7,7 @@
 #include "base/machine_code.h"
 #include "compiler/compiler.h"
 #include "loops/ir.h"
-#include "loops/target.h"
+#include "target/target.h"
 
 namespace afterglow::compiler {
 
@@ -16,6 +16,6 @@ namespace afterglow::compiler {
 /// follow from the graph but not from its weights, the target, and this build of the compiler.
 /// Nothing that is wrong with the folder or with an entry is an error: the code is generated again.
 std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
-                                             const loops::Target& target, const Options& options);
+                                             const Target& target, const Options& options);
 
 }  // namespace afterglow::compiler

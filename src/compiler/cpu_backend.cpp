@@ -20,8 +20,7 @@ using graph::Value;
 /// then left for the call to report.
 std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
                                                     const std::vector<Value>& wanted,
-                                                    const loops::Target& host,
-                                                    const Options& options) {
+                                                    const Target& host, const Options& options) {
   if (wanted.empty()) return std::vector<Array>();
   const passes::Hoisted hoisted = passes::hoist(graph, wanted, Known::WhenCompiled);
   const runtime::Program program = generate_program(hoisted.graph, host, options, false).program;
@@ -42,7 +41,7 @@ std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
 }  // namespace
 
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
-  const loops::Target& target = loops::host_target(options.target);
+  const Target& target = host_target(options.target);
   std::optional<Outline> outline;
   if (options.keeps_graph) outline.emplace(graph);
   specialize(graph, target, options);
@@ -75,7 +74,7 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
 }
 
 Relocatable compile_ahead(graph::Graph graph, const Options& options, std::string_view prefix) {
-  const loops::Target& target = loops::find_target(options.target);
+  const Target& target = find_target(options.target);
   optimize(graph, options);
   specialize(graph, target, options);
   const auto constants = compute_constants(graph, passes::hoistable(graph, Known::WhenCompiled),

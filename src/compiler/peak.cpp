@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kChains = 12;
 constexpr int64_t kSteps = 50'000;
 
-loops::Kernel multiply_add_loop(const loops::Target& target, int64_t tasks) {
+loops::Kernel multiply_add_loop(const Target& target, int64_t tasks) {
   loops::Builder b(target, {});
   const int lanes = target.lanes();
   const loops::Pointer sink = b.scratch(DType::F32, kChains * lanes);
@@ -38,7 +38,7 @@ loops::Kernel multiply_add_loop(const loops::Target& target, int64_t tasks) {
 double measure_peak(const std::string& target_name, runtime::Team team) {
   using Clock = std::chrono::steady_clock;
   constexpr int kTries = 5;
-  const loops::Target& target = loops::host_target(target_name);
+  const Target& target = host_target(target_name);
   const int64_t tasks = int64_t{32} * team.size;
   const loops::Kernel kernel = multiply_add_loop(target, tasks);
   const auto executable = runtime::load({.kernels = {codegen::generate(kernel, target)},

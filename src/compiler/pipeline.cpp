@@ -18,7 +18,7 @@ void run(const Pipeline& pipeline, graph::Graph& graph, const Options& options) 
   }
 }
 
-Packer packer_for(const loops::Target& target, const Options& options) {
+Packer packer_for(const Target& target, const Options& options) {
   Packer packer{.panel_width = std::bind_front(schedule::panel_width, std::cref(target)),
                 .byte_dot = target.byte_dot,
                 .has_paired_byte_dot = target.has_paired_byte_dot,
@@ -62,7 +62,7 @@ std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
   return layers;
 }
 
-void specialize(graph::Graph& graph, const loops::Target& target, const Options& options) {
+void specialize(graph::Graph& graph, const Target& target, const Options& options) {
   const auto pack = [&](graph::Graph& g) {
     pack_weights(g, packer_for(target, options), packer_for(target_for_constants(target), options));
   };

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "compiler/backends.h"
-#include "runtime/fork.h"
+#include "platform/fork.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -15,7 +15,7 @@ Buffer shared(Buffer block, int64_t bytes) {
   if (bytes < kLeastWorthSharing) return block;
   static std::multimap<int64_t, std::weak_ptr<std::byte>> blocks;
   std::vector<std::weak_ptr<std::byte>> candidates;
-  std::unique_lock lock(runtime::process_mutex());
+  std::unique_lock lock(platform::process_mutex());
   std::erase_if(blocks, [](const auto& entry) { return entry.second.expired(); });
   for (auto [entry, end] = blocks.equal_range(bytes); entry != end; ++entry)
     candidates.push_back(entry->second);

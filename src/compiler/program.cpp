@@ -65,7 +65,7 @@ std::vector<const loops::Kernel*> add_steps(Steps steps, Locations locations,
   return kernels;
 }
 
-Report describe(Steps steps, const runtime::Program& program, const loops::Target& target) {
+Report describe(Steps steps, const runtime::Program& program, const Target& target) {
   Report report{.target = std::string(target.name),
                 .distinct_kernels = program.kernels.size(),
                 .arena_bytes = program.arena_bytes};
@@ -94,8 +94,8 @@ Report describe(Steps steps, const runtime::Program& program, const loops::Targe
 
 }  // namespace
 
-Scheduled schedule_program(const graph::Graph& graph, const loops::Target& target,
-                           const Options& options, bool owns_large_constants) {
+Scheduled schedule_program(const graph::Graph& graph, const Target& target, const Options& options,
+                           bool owns_large_constants) {
   Scheduled result{.steps = schedule::make_steps(graph, target),
                    .program = {.signature = signature_of(graph)}};
   Locations locations = place_values(graph, result.steps, result.program);
@@ -110,14 +110,14 @@ Scheduled schedule_program(const graph::Graph& graph, const loops::Target& targe
   return result;
 }
 
-Scheduled generate_program(const graph::Graph& graph, const loops::Target& target,
-                           const Options& options, bool owns_large_constants) {
+Scheduled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
+                           bool owns_large_constants) {
   Scheduled result = schedule_program(graph, target, options, owns_large_constants);
   result.program.kernels = cached_machine_code(result.kernels, target, options);
   return result;
 }
 
-Compiled load_program(Scheduled scheduled, const loops::Target& target) {
+Compiled load_program(Scheduled scheduled, const Target& target) {
   Report report = describe(scheduled.steps, scheduled.program, target);
   return {runtime::load(std::move(scheduled.program)), std::move(report)};
 }

@@ -9,7 +9,7 @@
 
 #include "base/operand.h"
 #include "loops/ir.h"
-#include "loops/target.h"
+#include "target/target.h"
 
 namespace afterglow::loops {
 

@@ -4,8 +4,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "compiler/build_id.h"
-#include "loops/target.h"
 #include "python/bindings.h"
+#include "target/target.h"
 
 namespace afterglow::python {
 namespace {
@@ -36,18 +36,14 @@ void bind_precision(nb::module_& module) {
 }
 
 void bind_targets(nb::module_& module) {
-  nb::class_<loops::Target>(module, "Target")
-      .def_prop_ro("name", [](const loops::Target& target) { return std::string(target.name); })
-      .def_prop_ro("runs_here", &loops::Target::runs_here)
-      .def_prop_ro("only_adds_dots",
-                   [](const loops::Target& target) { return !target.extends.empty(); })
-      .def_prop_ro("has_byte_dot",
-                   [](const loops::Target& target) { return is_byte(target.byte_dot); })
-      .def_ro("has_bfloat16_dot", &loops::Target::has_bfloat16_dot);
-  module.def("targets",
-             [] { return std::vector(loops::all_targets().begin(), loops::all_targets().end()); });
-  module.def("host_target",
-             [] { return loops::host_target(Options::from_environment({}).target); });
+  nb::class_<Target>(module, "Target")
+      .def_prop_ro("name", [](const Target& target) { return std::string(target.name); })
+      .def_prop_ro("runs_here", &Target::runs_here)
+      .def_prop_ro("only_adds_dots", [](const Target& target) { return !target.extends.empty(); })
+      .def_prop_ro("has_byte_dot", [](const Target& target) { return is_byte(target.byte_dot); })
+      .def_ro("has_bfloat16_dot", &Target::has_bfloat16_dot);
+  module.def("targets", [] { return std::vector(all_targets().begin(), all_targets().end()); });
+  module.def("host_target", [] { return host_target(Options::from_environment({}).target); });
   module.def("thread_count", [](int threads) { return current_team(threads).size; });
   module.def("measure_peak", [](const std::string& target, int threads) {
     return compiler::measure_peak(target, current_team(threads));

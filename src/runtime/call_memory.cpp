@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/fork.h"
+#include "platform/fork.h"
 
 namespace afterglow::runtime {
 namespace {
@@ -40,7 +40,7 @@ class Shelf {
 
   /// The smallest that is large enough, or else the largest, or else an empty one.
   Block take(int64_t bytes) {
-    const std::scoped_lock lock(process_mutex());
+    const std::scoped_lock lock(platform::process_mutex());
     if (blocks_.empty()) return {};
     return remove(
         std::min(std::ranges::lower_bound(blocks_, bytes, {}, &Block::bytes), blocks_.end() - 1));
@@ -48,7 +48,7 @@ class Shelf {
 
   /// Ahead of its equals, so that the same few are used again and the rest grow stale.
   void put(Block block) {
-    const std::scoped_lock lock(process_mutex());
+    const std::scoped_lock lock(platform::process_mutex());
     const auto place = std::ranges::lower_bound(blocks_, block.bytes, {}, &Block::bytes);
     bytes_ += blocks_.insert(place, std::move(block))->bytes;
   }
@@ -60,7 +60,7 @@ class Shelf {
 
  private:
   Block take_if(const auto& is_chosen) {
-    const std::scoped_lock lock(process_mutex());
+    const std::scoped_lock lock(platform::process_mutex());
     const auto chosen = std::ranges::find_if(blocks_, is_chosen);
     return chosen == blocks_.end() ? Block() : remove(chosen);
   }

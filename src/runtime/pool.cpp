@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "runtime/spin.h"
+#include "platform/spin.h"
 
 namespace afterglow::runtime {
 
@@ -24,7 +24,7 @@ void Pool::run(int count, Threads::Work work, void* context) {
   offers_made_.notify_all();
   work(context);
   const int taken = helpers - offer->tickets.exchange(0);  // whoever has not started need not
-  while (!spin_until([&] { return offer->finished == taken; })) std::this_thread::yield();
+  while (!platform::spin_until([&] { return offer->finished == taken; })) std::this_thread::yield();
   demand_ -= helpers;
   offer->is_claimed = false;
 }
@@ -53,7 +53,7 @@ void Pool::serve(int rank) {
     const uint32_t seen = offers_made_;
     if (const int on_duty = on_duty_; rank >= on_duty) {
       on_duty_.wait(on_duty);
-    } else if (!take_ticket() && !spin_until([&] { return offers_made_ != seen; })) {
+    } else if (!take_ticket() && !platform::spin_until([&] { return offers_made_ != seen; })) {
       offers_made_.wait(seen);
     }
   }

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
-#include "runtime/spin.h"
+#include "platform/spin.h"
 
 namespace afterglow::runtime {
 namespace {
@@ -153,7 +153,7 @@ void Region::wake_all() {
 }
 
 void Region::wait_for(size_t step) {
-  if (spin_until([&] { return steps_done_ > step; })) return;
+  if (platform::spin_until([&] { return steps_done_ > step; })) return;
   for (uint32_t seen = wakings_; steps_done_ <= step; seen = wakings_) {
     wakings_.wait(seen);
     poll();

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
+#include "platform/executable_memory.h"
+#include "platform/fork.h"
 #include "runtime/call_memory.h"
-#include "runtime/code.h"
-#include "runtime/fork.h"
 #include "runtime/region.h"
 
 namespace afterglow::runtime {
@@ -168,10 +168,10 @@ class Runner final : public Executable {
 
   Program program_;
   bool keeps_workspaces_;
-  LoadedCode code_;
+  platform::LoadedCode code_;
   std::vector<bool> is_read_;        // for each input
   std::vector<Location> locations_;  // of all steps' buffers
-  mutable PerProcess<IdleWorkspaces> idle_;
+  mutable platform::PerProcess<IdleWorkspaces> idle_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/code.h"
+#include "platform/executable_memory.h"
 #include "runtime/region.h"
 
 namespace afterglow::runtime {
@@ -17,7 +17,7 @@ bool run_streaming(const Program& program, const std::function<Array(size_t)>& f
     }
   }
 
-  const LoadedCode code(program.kernels);
+  const platform::LoadedCode code(program.kernels);
   const int64_t scratch_bytes = aligned(program.scratch_bytes.value());
   const Buffer scratch = allocate(scratch_bytes * team.size);
   const Buffer arena = allocate(program.arena_bytes.value());

@@ -12,8 +12,8 @@
 #include <thread>
 
 #include "base/room.h"
-#include "runtime/cgroup.h"
-#include "runtime/fork.h"
+#include "platform/cgroup.h"
+#include "platform/fork.h"
 #include "runtime/pool.h"
 
 namespace afterglow::runtime {
@@ -24,7 +24,7 @@ class OwnThreads final : public Threads {
   void run(int count, Work work, void* context) override { pool_.get().run(count, work, context); }
 
  private:
-  PerProcess<Pool> pool_;
+  platform::PerProcess<Pool> pool_;
 };
 
 class OpenMpThreads final : public Threads {
@@ -41,7 +41,7 @@ class OpenMpThreads final : public Threads {
   }
 
   void run(int count, Work work, void* context) override {
-    if (parallel_ == nullptr || is_forked()) {
+    if (parallel_ == nullptr || platform::is_forked()) {
       own_threads().run(count, work, context);
     } else if (can_start(count)) {
       parallel_(work, context, count, 0);
@@ -68,7 +68,7 @@ class OpenMpThreads final : public Threads {
 }  // namespace
 
 int available_cpus() {
-  static const int64_t kQuota = cgroup_cpus().value_or(INT64_MAX);
+  static const int64_t kQuota = platform::cgroup_cpus().value_or(INT64_MAX);
   cpu_set_t allowed;
   const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                        ? CPU_COUNT(&allowed)

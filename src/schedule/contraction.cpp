@@ -25,7 +25,7 @@ int64_t ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// How a product's operands get into its tiles.
 struct Operands {
-  Operands(graph::Value product, const loops::Target& target)
+  Operands(graph::Value product, const Target& target)
       : sums(product.dtype()),
         weights(product.operand(1).dtype()),
         are_staged(has_narrow_rows(product)),
@@ -75,8 +75,7 @@ struct Blocking {
   bool panels_outermost;
 };
 
-Blocking choose_blocking(const Contraction& c, const loops::Target& target,
-                         const Operands& operands) {
+Blocking choose_blocking(const Contraction& c, const Target& target, const Operands& operands) {
   const int64_t width = operands.width;
   const DType dtype = operands.weights;
   Blocking plan{.width = width, .run = c.depth, .runs_per_tap = 1, .runs_per_slab = 1};

@@ -53,7 +53,7 @@ static Fault out_of_range(graph::Value node, const Expr& size) {
           fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)};
 }
 
-Emitter::Emitter(const Group& group, const loops::Target& target)
+Emitter::Emitter(const Group& group, const Target& target)
     : group_(&group),
       builder_(target, group.root.graph().sizes()),
       result_(builder_.parameter(group.root.dtype(), numel(group.root.shape()), false)),

@@ -14,7 +14,7 @@ using loops::Mask;
 
 class Emitter {
  public:
-  Emitter(const Group& group, const loops::Target& target);
+  Emitter(const Group& group, const Target& target);
 
   loops::Builder& builder() { return builder_; }
   const Group& group() const { return *group_; }

@@ -57,7 +57,7 @@ auto generator_for(graph::Value anchor) {
   unreachable("an anchor has a generator");
 }
 
-Step make_step(const Group& group, const loops::Target& target) {
+Step make_step(const Group& group, const Target& target) {
   Emitter emitter(group, target);
   generator_for(group.anchor)(emitter);
   return std::move(emitter).into_step();
@@ -65,7 +65,7 @@ Step make_step(const Group& group, const loops::Target& target) {
 
 }  // namespace
 
-std::vector<Step> make_steps(const graph::Graph& graph, const loops::Target& target) {
+std::vector<Step> make_steps(const graph::Graph& graph, const Target& target) {
   std::vector<Step> steps;
   std::unordered_map<graph::Value, size_t> producer;
   for (const Group& group : fuse(graph)) {

@@ -7,7 +7,7 @@
 #include "base/machine_code.h"
 #include "graph/graph.h"
 #include "loops/ir.h"
-#include "loops/target.h"
+#include "target/target.h"
 
 namespace afterglow::schedule {
 
@@ -28,15 +28,15 @@ struct Step {
 };
 
 /// The steps in running order. Needs a simplified graph with packed weights.
-std::vector<Step> make_steps(const graph::Graph& graph, const loops::Target& target);
+std::vector<Step> make_steps(const graph::Graph& graph, const Target& target);
 
 /// The panel that suits the register tiles for a product with `columns` columns.
-int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns);
+int64_t panel_width(const Target& target, DType dtype, const Expr& columns);
 
 /// For a plain 3x3 convolution, the points along each axis with which Winograd's method should be
 /// quickest, or none if the direct method should be. That would read `weights` of this type, and
 /// take `interleave` of them in each step.
-Ints winograd_points(const loops::Target& target, graph::Value convolution, DType weights,
+Ints winograd_points(const Target& target, graph::Value convolution, DType weights,
                      int64_t interleave);
 
 }  // namespace afterglow::schedule

@@ -10,14 +10,14 @@
 
 namespace afterglow::schedule {
 
-int64_t tile_rows(const loops::Target& target, int64_t vectors, int64_t temporaries) {
+int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries) {
   // Each row of a convolution has its own pointer, and x86 has few integer registers.
   constexpr int64_t kMostRows = 10;
   const int64_t for_sums = target.vector_registers - target.spare_registers - temporaries - vectors;
   return std::min(for_sums / vectors, +kMostRows);
 }
 
-int64_t panel_width(const loops::Target& target, DType dtype, const Expr& columns) {
+int64_t panel_width(const Target& target, DType dtype, const Expr& columns) {
   const int64_t lanes = target.lanes(dtype);
   // A step of a tile costs its multiplications, or its loads if those are more. Among near equals
   // the widest wins, as it reads the left operand least often.

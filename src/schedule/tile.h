@@ -9,7 +9,7 @@
 namespace afterglow::schedule {
 
 /// How many rows fit in registers beside each other when each holds `vectors` vectors.
-int64_t tile_rows(const loops::Target& target, int64_t vectors, int64_t temporaries = 0);
+int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries = 0);
 
 /// The size of the equal parts, at most `most` each, that `total` is best cut into.
 int64_t even_share(int64_t total, int64_t most);

@@ -307,7 +307,7 @@ class WinogradKernel {
 
 // Costs are in the time of one vector multiply-add, for one pair of an input channel and a vector
 // of output channels. Weights are taken to come from memory, as they do in any but a small model.
-Ints winograd_points(const loops::Target& target, graph::Value convolution, DType weights,
+Ints winograd_points(const Target& target, graph::Value convolution, DType weights,
                      int64_t interleave) {
   // Transformed weights are float32. Narrow ones were meant to be small, so only few may grow.
   constexpr double kMostWidened = 768 * 1024;

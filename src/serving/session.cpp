@@ -80,7 +80,7 @@ void Session::run(const runtime::Call& call) const {
     if (model_.written[i] < arguments) copy(updates[i].view(), inputs[model_.written[i]]);
   }
   if (!turn) return;
-  const std::scoped_lock lock(runtime::process_mutex());
+  const std::scoped_lock lock(platform::process_mutex());
   for (size_t i = 0; i < updates.size(); ++i) {
     if (model_.written[i] >= arguments)
       std::swap(state_[model_.written[i] - arguments], updates[i]);
@@ -91,7 +91,7 @@ storage::Model Session::snapshot() const {
   require<UnsupportedError>(model_.graph != nullptr,
                             "the model cannot be saved, because its work on constants fails");
   storage::Model result = model_;
-  const std::scoped_lock lock(runtime::process_mutex());
+  const std::scoped_lock lock(platform::process_mutex());
   result.state = state_;
   return result;
 }

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "compiler/compiler.h"
-#include "runtime/fork.h"
+#include "platform/fork.h"
 #include "storage/model.h"
 
 namespace afterglow::serving {
@@ -40,7 +40,7 @@ class Session final : public runtime::Executable {
   /// A call replaces its arrays under the process's mutex, and never writes into them. So neither a
   /// snapshot nor a fork has to wait for a call, and both see the state as some call left it.
   mutable std::vector<Array> state_;
-  mutable runtime::PerProcess<Turns> turns_;
+  mutable platform::PerProcess<Turns> turns_;
 };
 
 /// Throws UnsupportedError unless every size of the graph can be read off its inputs.

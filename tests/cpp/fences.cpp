@@ -12,7 +12,7 @@ namespace {
 using runtime::Location;
 
 compiler::Scheduled generate(graph::Graph& graph, const compiler::Options& options) {
-  const loops::Target& target = loops::host_target(options.target);
+  const Target& target = host_target(options.target);
   compiler::optimize(graph, options);
   compiler::specialize(graph, target, options);
   return compiler::generate_program(graph, target, options, false);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "compiler/backends.h"
-#include "runtime/code.h"
+#include "platform/executable_memory.h"
 
 namespace afterglow::test {
 
@@ -29,7 +29,7 @@ class FencedProgram {
  private:
   graph::Graph graph_;
   compiler::Scheduled scheduled_;
-  runtime::LoadedCode code_;
+  platform::LoadedCode code_;
 };
 
 }  // namespace afterglow::test

@@ -130,7 +130,7 @@ TEST_P(NarrowFuzz, EveryTargetMatchesTheInterpreter) {
     for (const char* target : {"avx512_bf16", "neon"}) {  // packed for CPUs that may not be here
       Graph packed = clone(product.graph);
       compiler::optimize(packed, {});
-      compiler::specialize(packed, loops::find_target(target), {});
+      compiler::specialize(packed, find_target(target), {});
       expect_close(interpreter::run(packed, product.inputs, sizes), expected);
     }
   }

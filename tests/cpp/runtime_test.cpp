@@ -101,7 +101,7 @@ TEST(Faults, ABadIndexIsAnErrorAndTheModelSurvivesIt) {
 }
 
 TEST(Targets, AnUnknownNameListsTheKnown) {
-  EXPECT_THAT([] { loops::host_target("avx9"); }, fails_with("avx2, baseline"));
+  EXPECT_THAT([] { host_target("avx9"); }, fails_with("avx2, baseline"));
 }
 
 }  // namespace

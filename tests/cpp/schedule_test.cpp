@@ -14,8 +14,7 @@ namespace {
 using testing::ElementsAre;
 
 struct Scheduled {
-  explicit Scheduled(const std::string& text,
-                     const loops::Target& target = loops::find_target("avx512"))
+  explicit Scheduled(const std::string& text, const Target& target = find_target("avx512"))
       : graph(graph::parse(text)) {
     compiler::optimize(graph, {});
     compiler::specialize(graph, target, {});
@@ -140,7 +139,7 @@ TEST(Code, TheInnerLoopOfAProductIsVectorArithmeticWithoutSpills) {
       {"avx2", {"vfmadd", "%ymm", 12}},
       {"baseline", {"mulps", "%xmm", 10}}};
   for (const auto& [name, wanted] : expected) {
-    const loops::Target& target = loops::find_target(name);
+    const Target& target = find_target(name);
     const auto& [instruction, registers, count] = wanted;
     const std::string loop =
         inner_loop(codegen::assembly(Scheduled(kDenseLayer, target).steps.back().kernel, target));
@@ -176,7 +175,7 @@ TEST(Code, NarrowProductsUseDotInstructionsWithoutSpills) {
         {"baseline", "u8", "i32", "pmaddwd", 10},
         {"neon", "u8", "i32", "sdot", 24},
         {"neon", "f16", "f32", "fmla", 24}}) {
-    const loops::Target& target = loops::find_target(name);
+    const Target& target = find_target(name);
     const bool can_saturate = std::string_view(instruction) == "vpmaddubsw";
     const std::string text =
         fmt::format(R"(
@@ -198,11 +197,11 @@ TEST(Code, NarrowProductsUseDotInstructionsWithoutSpills) {
 }
 
 TEST(Code, VectorMathCallsNoLibrary) {
-  for (const loops::Target& target : loops::all_targets()) {
+  for (const Target& target : all_targets()) {
     const auto calls = [&](std::string_view fn) {
       const std::string code =
           codegen::assembly(Scheduled(chain(1, fn), target).steps[0].kernel, target);
-      return occurrences(code, target.architecture == loops::Architecture::Arm ? "\tbl" : "\tcall");
+      return occurrences(code, target.architecture == Architecture::Arm ? "\tbl" : "\tcall");
     };
     SCOPED_TRACE(target.name);
     EXPECT_GT(calls("sin"), 0);  // so a call would be noticed

@@ -43,7 +43,7 @@ void expect_floats_close(const Array& actual, const Array& expected) {
 
 std::vector<std::string> targets(bool with_dots) {
   std::vector<std::string> names;
-  for (const loops::Target& target : loops::all_targets()) {
+  for (const Target& target : all_targets()) {
     if (target.runs_here() && (with_dots || target.extends.empty()))
       names.emplace_back(target.name);
   }

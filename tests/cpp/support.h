@@ -9,8 +9,8 @@
 
 #include "compiler/compiler.h"
 #include "graph/text.h"
-#include "loops/target.h"
 #include "random.h"
+#include "target/target.h"
 
 namespace afterglow::test {
 

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <thread>
 
+#include "platform/cgroup.h"
 #include "runtime/call_memory.h"
-#include "runtime/cgroup.h"
 #include "support.h"
 
 namespace afterglow::test {
@@ -27,7 +27,7 @@ TEST(Threads, TheAvailableCpusAreThoseOfTheAffinityMask) {
       CPU_SET(cpu, &chosen);
       ASSERT_EQ(sched_setaffinity(0, sizeof chosen, &chosen), 0);
       EXPECT_EQ(runtime::available_cpus(),
-                std::min<int64_t>(CPU_COUNT(&chosen), runtime::cgroup_cpus().value_or(INT64_MAX)));
+                std::min<int64_t>(CPU_COUNT(&chosen), platform::cgroup_cpus().value_or(INT64_MAX)));
     }
   }).join();
 }
@@ -41,7 +41,7 @@ std::optional<int64_t> quota_with(const std::string& membership,
   };
   write("proc/self/cgroup", membership);
   for (const auto& [path, text] : files) write("sys/fs/cgroup" / path, text);
-  const std::optional<int64_t> cpus = runtime::cgroup_cpus(root);
+  const std::optional<int64_t> cpus = platform::cgroup_cpus(root);
   fs::remove_all(root);
   return cpus;
 }

@@ -50,7 +50,7 @@ TEST(Winograd, MatchesTheDirectMethod) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
       Graph graph = make();
       const passes::Packer packer{
-          .panel_width = std::bind_front(schedule::panel_width, loops::host_target(target)),
+          .panel_width = std::bind_front(schedule::panel_width, host_target(target)),
           .winograd_points = [&](Value, DType, int64_t) { return Ints(points); }};
       passes::pack_weights(graph, packer, packer);
       if (target == "baseline")

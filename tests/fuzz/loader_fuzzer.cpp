@@ -91,7 +91,7 @@ std::optional<std::vector<Array>> arguments_for(const graph::Graph& graph, Rando
 
 std::string any_target(Random& random) {
   std::vector<std::string> names;
-  for (const loops::Target& target : loops::all_targets()) {
+  for (const Target& target : all_targets()) {
     if (target.runs_here()) names.emplace_back(target.name);
   }
   return random.among(names);

@@ -3,11 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
+#include <string_view>
 #include <vector>
 
-#include "loops/target.h"
-
-namespace afterglow::loops {
+namespace afterglow::platform {
 
 struct CpuidBits {
   uint32_t leaf;
@@ -23,8 +23,8 @@ struct CpuNeeds {
 };
 
 /// The vendor plays no part, whereas libgcc reports no features for one that it does not know.
-CpuNeeds needs_of(const Target& target);
+CpuNeeds needs_of(std::span<const std::string_view> features);
 
 bool host_meets(const CpuNeeds& needs);
 
-}  // namespace afterglow::loops
+}  // namespace afterglow::platform

@@ -1,4 +1,4 @@
-#include "loops/cpu_features.h"
+#include "platform/cpu_features.h"
 
 #include <cpuid.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-namespace afterglow::loops {
+namespace afterglow::platform {
 namespace {
 
 enum Register : uint8_t { kEax, kEbx, kEcx, kEdx };
@@ -67,9 +67,9 @@ uint32_t host_saved_registers() {
 
 }  // namespace
 
-CpuNeeds needs_of(const Target& target) {
+CpuNeeds needs_of(std::span<const std::string_view> features) {
   CpuNeeds needs;
-  for (const std::string_view name : target.features) {
+  for (const std::string_view name : features) {
     const auto* feature = std::ranges::find(kFeatures, name, &Feature::name);
     ensure(feature != kFeatures.end(), "every feature can be detected");
     auto bits = std::ranges::find_if(needs.cpuid, [&](const CpuidBits& other) {
@@ -89,4 +89,4 @@ bool host_meets(const CpuNeeds& needs) {
           (host_saved_registers() & needs.saved_registers) == needs.saved_registers);
 }
 
-}  // namespace afterglow::loops
+}  // namespace afterglow::platform

@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-namespace afterglow::runtime {
+namespace afterglow::platform {
 
 /// Spins until `is_ready()`, and says whether that happened in time. Spinning saves the tens of
 /// microseconds that waking up takes, but for longer than that it only takes the core from others.
@@ -23,4 +23,4 @@ bool spin_until(const Predicate& is_ready) {
   return false;
 }
 
-}  // namespace afterglow::runtime
+}  // namespace afterglow::platform

@@ -7,7 +7,7 @@
 
 #include "base/machine_code.h"
 
-namespace afterglow::runtime {
+namespace afterglow::platform {
 
 class LoadedCode {
  public:
@@ -21,4 +21,4 @@ class LoadedCode {
   std::vector<KernelFunction> entries_;
 };
 
-}  // namespace afterglow::runtime
+}  // namespace afterglow::platform

@@ -1,4 +1,4 @@
-#include "runtime/code.h"
+#include "platform/executable_memory.h"
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
@@ -12,7 +12,7 @@
 #include "base/buffer.h"
 #include "base/element.h"
 
-namespace afterglow::runtime {
+namespace afterglow::platform {
 namespace {
 
 float widen_half(Float16 x) { return static_cast<float>(x); }
@@ -55,4 +55,4 @@ LoadedCode::LoadedCode(std::span<const MachineCode> kernels) {
   }
 }
 
-}  // namespace afterglow::runtime
+}  // namespace afterglow::platform

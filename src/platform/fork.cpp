@@ -1,4 +1,4 @@
-#include "runtime/fork.h"
+#include "platform/fork.h"
 
 #include <pthread.h>
 
@@ -6,7 +6,7 @@
 #include <sstream>
 #include <string>
 
-namespace afterglow::runtime {
+namespace afterglow::platform {
 namespace {
 
 std::atomic<int> forks = 0;
@@ -41,4 +41,4 @@ bool is_forked() { return kWasLoadedInChild || forks > 0; }
 
 std::mutex& process_mutex() { return mutex; }
 
-}  // namespace afterglow::runtime
+}  // namespace afterglow::platform

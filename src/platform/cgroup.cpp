@@ -1,10 +1,10 @@
-#include "runtime/cgroup.h"
+#include "platform/cgroup.h"
 
 #include <algorithm>
 #include <fstream>
 #include <string>
 
-namespace afterglow::runtime {
+namespace afterglow::platform {
 
 std::optional<int64_t> cgroup_cpus(const std::filesystem::path& root) {
   namespace fs = std::filesystem;
@@ -41,4 +41,4 @@ std::optional<int64_t> cgroup_cpus(const std::filesystem::path& root) {
   return cpus;
 }
 
-}  // namespace afterglow::runtime
+}  // namespace afterglow::platform

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-namespace afterglow::runtime {
+namespace afterglow::platform {
 
 /// How many forks lie between this process and the one that loaded the library.
 int forks_since_loading();
@@ -50,4 +50,4 @@ class PerProcess {
   std::atomic<Entry*> entry_ = nullptr;
 };
 
-}  // namespace afterglow::runtime
+}  // namespace afterglow::platform

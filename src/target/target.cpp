@@ -1,13 +1,13 @@
-#include "loops/target.h"
+#include "target/target.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "loops/cpu_features.h"
+#include "platform/cpu_features.h"
 
-namespace afterglow::loops {
+namespace afterglow {
 namespace {
 
 Target with_dots(Target target, std::string_view name,
@@ -89,7 +89,8 @@ bool Target::runs_here() const {
   static const std::set<std::string_view> kRunning = [] {
     std::set<std::string_view> names;
     for (const Target& target : all_targets()) {
-      if (target.architecture == Architecture::X86 && host_meets(needs_of(target)))
+      if (target.architecture == Architecture::X86 &&
+          platform::host_meets(platform::needs_of(target.features)))
         names.insert(target.name);
     }
     if (names.contains("avx512")) names.erase("avx512_on_avx2");
@@ -121,4 +122,4 @@ const Target& host_target(std::string_view name) {
   return target;
 }
 
-}  // namespace afterglow::loops
+}  // namespace afterglow

@@ -8,7 +8,7 @@
 
 #include "base/dtype.h"
 
-namespace afterglow::loops {
+namespace afterglow {
 
 enum class Architecture : uint8_t { X86, Arm };
 
@@ -63,4 +63,4 @@ const Target& find_target(std::string_view name);
 /// an unknown name and for a target that this CPU cannot run.
 const Target& host_target(std::string_view name = {});
 
-}  // namespace afterglow::loops
+}  // namespace afterglow
