@@ -12,7 +12,7 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options);
 Compiled compile_for_interpreter(graph::Graph graph, const Options& options);
 
 /// Runs the passes that suit every target. Returns the layers if it lowers their precision.
-std::vector<passes::Layer> optimize(graph::Graph& graph, const Options& options);
+std::vector<quantize::Layer> optimize(graph::Graph& graph, const Options& options);
 /// Runs those that then make the graph ready for scheduling.
 void specialize(graph::Graph& graph, const Target& target, const Options& options);
 

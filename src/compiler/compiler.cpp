@@ -13,6 +13,7 @@
 #include "compiler/backends.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
+#include "quantize/float16_emulation.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -90,13 +91,13 @@ runtime::Signature signature_of(const graph::Graph& graph) {
 Compiled compile(graph::Graph graph, const Options& options) {
   passes::eliminate_dead_code(graph);
   if (const HalfRounding& half = options.half_rounding; half.enabled) {
-    passes::round_to_half(graph, half.saturates, half.spares_biases);
+    quantize::round_to_half(graph, half.saturates, half.spares_biases);
   }
   graph::verify(graph);
   const size_t outputs = graph.outputs().size();
   const bool is_interpreted = options.backend == Backend::Interpreter;
-  std::vector<passes::Layer> layers;
-  if (!is_interpreted || options.precision.precision != passes::Precision::Float32)
+  std::vector<quantize::Layer> layers;
+  if (!is_interpreted || options.precision.precision != quantize::Precision::Float32)
     layers = optimize(graph, options);
   Compiled compiled =
       (is_interpreted ? compile_for_interpreter : compile_for_cpu)(std::move(graph), options);

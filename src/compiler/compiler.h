@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "passes/precision.h"
+#include "quantize/layer_precision.h"
 #include "runtime/executable.h"
 #include "runtime/program.h"
 
@@ -33,11 +33,11 @@ struct Options {
   /// Empty means the fastest that this CPU runs.
   std::string target;
   HalfRounding half_rounding;
-  passes::PrecisionOptions precision;
+  quantize::PrecisionOptions precision;
   /// What probes have measured on this graph. May be null.
-  std::shared_ptr<passes::Calibration> calibration;
+  std::shared_ptr<quantize::Calibration> calibration;
   /// If set, the result stays in float32, and each of its calls adds to `calibration`.
-  std::optional<passes::Probe> probe;
+  std::optional<quantize::Probe> probe;
   /// Whether to fill `Compiled::portable`.
   bool keeps_graph = false;
   /// Whether 3x3 convolutions may use Winograd's method.
@@ -68,8 +68,8 @@ struct Report {
   };
 
   std::string target;
-  std::vector<Kernel> kernels;        // one for each step
-  std::vector<passes::Layer> layers;  // if the precision was lowered
+  std::vector<Kernel> kernels;          // one for each step
+  std::vector<quantize::Layer> layers;  // if the precision was lowered
   size_t distinct_kernels = 0;
   int64_t code_bytes = 0;
   int64_t constant_bytes = 0;

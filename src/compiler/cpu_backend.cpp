@@ -5,7 +5,7 @@
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
 #include "compiler/outline.h"
-#include "passes/hoisting.h"
+#include "lower/hoisting.h"
 #include "runtime/parallel.h"
 #include "runtime/runner.h"
 #include "runtime/streaming.h"
@@ -22,7 +22,7 @@ std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
                                                     const std::vector<Value>& wanted,
                                                     const Target& host, const Options& options) {
   if (wanted.empty()) return std::vector<Array>();
-  const passes::Hoisted hoisted = passes::hoist(graph, wanted, Known::WhenCompiled);
+  const lower::Hoisted hoisted = lower::hoist(graph, wanted, Known::WhenCompiled);
   const runtime::Program program = generate_program(hoisted.graph, host, options, false).program;
   bool has_passed = true;
   std::vector<Array> values =
@@ -46,12 +46,12 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   if (options.keeps_graph) outline.emplace(graph);
   specialize(graph, target, options);
   const auto constants = compute_constants(
-      graph, outline ? outline->plan(graph) : passes::hoistable(graph, Known::WhenCompiled), target,
+      graph, outline ? outline->plan(graph) : lower::hoistable(graph, Known::WhenCompiled), target,
       options);
   const bool owns_constants = constants.has_value();
 
-  const std::vector<Value> hoistable = passes::hoistable(graph, Known::WithWeights);
-  const passes::Hoisted hoisted = passes::hoist(graph, hoistable, Known::WithWeights);
+  const std::vector<Value> hoistable = lower::hoistable(graph, Known::WithWeights);
+  const lower::Hoisted hoisted = lower::hoist(graph, hoistable, Known::WithWeights);
   std::vector<Value> prepared;
   for (const Value result : hoistable) prepared.push_back(graph.add_weight("", result.type()));
   graph.replace_by_sources(hoistable, prepared);
@@ -77,7 +77,7 @@ Relocatable compile_ahead(graph::Graph graph, const Options& options, std::strin
   const Target& target = find_target(options.target);
   optimize(graph, options);
   specialize(graph, target, options);
-  const auto constants = compute_constants(graph, passes::hoistable(graph, Known::WhenCompiled),
+  const auto constants = compute_constants(graph, lower::hoistable(graph, Known::WhenCompiled),
                                            target_for_constants(target), options);
   require(constants.has_value(), "the model's work on its constants fails");
   Scheduled scheduled = schedule_program(graph, target, options, true);

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "graph/copy.h"
-#include "passes/hoisting.h"
+#include "lower/hoisting.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -72,7 +72,7 @@ Outline::Outline(Graph& graph) : outputs_(graph.outputs().size()) {
 
 std::vector<Value> Outline::plan(Graph& graph) {
   const std::vector<Value> weights = graph.remove_outputs_from(outputs_);
-  std::vector<Value> planned = passes::hoistable(graph, Known::WhenCompiled);
+  std::vector<Value> planned = lower::hoistable(graph, Known::WhenCompiled);
   std::unordered_map<Value, Recipe> recoverable;
   for (size_t i = 0; i < planned.size(); ++i) {
     Recipe recipe{.source = i};

@@ -1,12 +1,17 @@
 #include "compiler/backends.h"
 #include "graph/text.h"
 #include "graph/verify.h"
+#include "lower/concatenation.h"
+#include "lower/packing.h"
 #include "passes/passes.h"
+#include "quantize/prequantized.h"
 
 namespace afterglow::compiler {
 namespace {
 
+using namespace lower;
 using namespace passes;
+using namespace quantize;
 using Pipeline = std::vector<std::pair<std::string_view, std::function<void(graph::Graph&)>>>;
 
 void run(const Pipeline& pipeline, graph::Graph& graph, const Options& options) {
@@ -33,7 +38,7 @@ Packer packer_for(const Target& target, const Options& options) {
 
 std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
   std::vector<Layer> layers;
-  const auto lower = [&](graph::Graph& g) {
+  const auto lower_layers = [&](graph::Graph& g) {
     if (options.probe) {
       add_probe(g, *options.probe, options.precision, *options.calibration);
     } else {
@@ -52,7 +57,7 @@ std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
           {"folded", fold_constants},  // per-channel constants have followed the layout
           {"quantized", match_quantized_products},
           {"batch-norms", fold_batch_norms},
-          {"precision", lower},
+          {"precision", lower_layers},
           {"simplified", simplify},
           {"layouts", propagate_layouts},
           {"folded", fold_constants},

@@ -8,7 +8,7 @@ namespace {
 class Recorder final : public runtime::Executable {
  public:
   Recorder(std::shared_ptr<const runtime::Executable> probed, size_t first_reading,
-           passes::Probe probe, std::shared_ptr<passes::Calibration> calibration)
+           quantize::Probe probe, std::shared_ptr<quantize::Calibration> calibration)
       : probed_(std::move(probed)),
         signature_(probed_->signature()),
         probe_(probe),
@@ -34,8 +34,8 @@ class Recorder final : public runtime::Executable {
  private:
   std::shared_ptr<const runtime::Executable> probed_;
   runtime::Signature signature_;
-  passes::Probe probe_;
-  std::shared_ptr<passes::Calibration> calibration_;
+  quantize::Probe probe_;
+  std::shared_ptr<quantize::Calibration> calibration_;
   mutable std::mutex mutex_;
 };
 

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/narrow.h"
+#include "graph/builders.h"
+#include "graph/products.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 

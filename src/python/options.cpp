@@ -11,9 +11,9 @@ namespace afterglow::python {
 namespace {
 
 using compiler::Options;
-using passes::Precision;
-using passes::PrecisionOptions;
-using passes::Probe;
+using quantize::Precision;
+using quantize::PrecisionOptions;
+using quantize::Probe;
 
 void bind_precision(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
@@ -29,10 +29,10 @@ void bind_precision(nb::module_& module) {
       .value("errors", Probe::Errors);
   nb::class_<PrecisionOptions>(module, "PrecisionOptions")
       .def(nb::init<Precision, bool, int64_t, std::vector<std::string>>());
-  nb::class_<passes::Calibration>(module, "Calibration")
+  nb::class_<quantize::Calibration>(module, "Calibration")
       .def(nb::init<>())
-      .def("error", &passes::Calibration::error);
-  module.def("names_layer", passes::names_layer);
+      .def("error", &quantize::Calibration::error);
+  module.def("names_layer", quantize::names_layer);
 }
 
 void bind_targets(nb::module_& module) {

@@ -27,13 +27,13 @@ void bind_report(nb::module_& module) {
       .def_ro("decisions", &Report::Kernel::decisions)
       .def_ro("origins", &Report::Kernel::origins)
       .def_ro("sources", &Report::Kernel::sources);
-  nb::class_<passes::Layer>(module, "LayerReport")
-      .def_ro("name", &passes::Layer::name)
-      .def_ro("precision", &passes::Layer::precision)
-      .def_ro("remark", &passes::Layer::remark)
-      .def_ro("weights", &passes::Layer::weights)
+  nb::class_<quantize::Layer>(module, "LayerReport")
+      .def_ro("name", &quantize::Layer::name)
+      .def_ro("precision", &quantize::Layer::precision)
+      .def_ro("remark", &quantize::Layer::remark)
+      .def_ro("weights", &quantize::Layer::weights)
       .def_prop_ro("fewest_multiply_adds",
-                   [](const passes::Layer& layer) { return layer.multiply_adds.range().low; });
+                   [](const quantize::Layer& layer) { return layer.multiply_adds.range().low; });
   nb::class_<Report>(module, "Report")
       .def_ro("target", &Report::target)
       .def_ro("kernels", &Report::kernels)

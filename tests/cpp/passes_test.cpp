@@ -2,11 +2,14 @@
 
 #include "graph/verify.h"
 #include "interpreter/interpreter.h"
+#include "lower/concatenation.h"
+#include "lower/packing.h"
 #include "support.h"
 
 namespace afterglow::test {
 namespace {
 
+using namespace lower;
 using namespace passes;
 using Pass = std::function<void(graph::Graph&)>;
 

@@ -1,7 +1,7 @@
 // Every form of Winograd's convolution against the interpreter's direct one.
 #include "graph/builders.h"
 #include "interpreter/interpreter.h"
-#include "passes/passes.h"
+#include "lower/packing.h"
 #include "schedule/schedule.h"
 #include "support.h"
 
@@ -49,10 +49,10 @@ TEST(Winograd, MatchesTheDirectMethod) {
     for (const std::string& target : targets()) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
       Graph graph = make();
-      const passes::Packer packer{
+      const lower::Packer packer{
           .panel_width = std::bind_front(schedule::panel_width, host_target(target)),
           .winograd_points = [&](Value, DType, int64_t) { return Ints(points); }};
-      passes::pack_weights(graph, packer, packer);
+      lower::pack_weights(graph, packer, packer);
       if (target == "baseline")
         expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);
       const compiler::Compiled compiled = compiler::compile(std::move(graph), {.target = target});

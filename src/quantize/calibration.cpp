@@ -1,6 +1,6 @@
 // Histograms are by the logarithm of the size, first of the positive values and then of the
 // negative ones. So they need no range to be known beforehand, and those of several calls add up.
-#include "passes/calibration.h"
+#include "quantize/calibration.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 using namespace graph;
 
@@ -185,4 +185,4 @@ std::optional<double> Calibration::error(size_t number) const {
   return errors == 0 ? 0 : std::sqrt(errors / results);
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

@@ -1,10 +1,11 @@
-#include "passes/factors.h"
+#include "lower/dot_operands.h"
 
-#include "passes/narrow.h"
+#include "quantize/conversions.h"
 
-namespace afterglow::passes {
+namespace afterglow::lower {
 
 using namespace graph;
+using namespace quantize;
 
 namespace {
 
@@ -85,4 +86,4 @@ Value with_narrow_factors(Value product, const Packer& packer,
   return multiply({product.operand(0), product.operand(1)});
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

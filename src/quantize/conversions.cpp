@@ -1,8 +1,8 @@
-#include "passes/narrow.h"
+#include "quantize/conversions.h"
 
 #include <algorithm>
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 using namespace graph;
 
@@ -81,37 +81,6 @@ std::optional<Levels> as_levels(Value x) {
   return found;
 }
 
-Value below_views(Value x) {
-  while (is_view(x)) x = x.operand(0);
-  return x;
-}
-
-bool is_widened(Value x) {
-  x = below_views(x);
-  if (!x.is(Op::Convert) || x.dtype() != DType::F32) return false;
-  return is_half(x.operand(0).dtype()) || x.operand(0).dtype() == DType::I8;
-}
-
-Value before_widening(Value x) {
-  if (!is_widened(x)) return {};
-  return is_view(x) ? with_operands(x, {before_widening(x.operand(0))}) : x.operand(0);
-}
-
-bool is_depthwise(Value product) {
-  return product.is(Op::Conv) && product.operand(1).size(1) == 1 &&
-         product.operand(0).size(-1) != 1;
-}
-
-Ints summed_axes(Value product) {
-  const int64_t rank = product.operand(1).rank();
-  return product.is(Op::Conv) ? axis_range(1, rank) : Ints{rank - 2};
-}
-
-Value by_column(Value product, Value of_weight) {
-  if (product.is(Op::MatMul) || of_weight.rank() == 0) return of_weight;
-  return reshape(of_weight, {of_weight.size(0)});
-}
-
 bool can_multiply(Value product, const Levels& x, const Levels& weight) {
   const Ints axes = summed_axes(product);
   const Expr terms = numel(pick(weight.levels.shape(), axes));
@@ -139,4 +108,4 @@ Value multiply(Value product, const Levels& x, const Levels& weight) {
   return scale ? result * scale : result;
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

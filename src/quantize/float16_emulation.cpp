@@ -1,9 +1,10 @@
+#include "quantize/float16_emulation.h"
+
 #include <unordered_set>
 
 #include "graph/builders.h"
-#include "passes/passes.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 using namespace graph;
 
@@ -32,4 +33,4 @@ void round_to_half(Graph& graph, bool saturate, bool spare_biases) {
   });
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

@@ -1,5 +1,5 @@
 // Walks back from each discontinuous function for as long as values can be exact.
-#include "passes/discontinuities.h"
+#include "lower/discontinuities.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,12 +8,13 @@
 
 #include "graph/builders.h"
 #include "interpreter/primitives.h"
-#include "passes/narrow.h"
+#include "quantize/conversions.h"
 
-namespace afterglow::passes {
+namespace afterglow::lower {
 namespace {
 
 using namespace graph;
+using namespace quantize;
 
 /// What lies ahead of a value. Each shows through more operations than the one before.
 enum class Hazard : uint8_t {
@@ -147,4 +148,4 @@ std::unordered_set<Value> ahead_of_discontinuities(const Graph& graph) {
   return found;
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

@@ -1,11 +1,11 @@
-#include "passes/hoisting.h"
+#include "lower/hoisting.h"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "graph/copy.h"
 
-namespace afterglow::passes {
+namespace afterglow::lower {
 
 using namespace graph;
 
@@ -43,4 +43,4 @@ Hoisted hoist(const Graph& graph, const std::vector<Value>& results, Known when)
   return hoisted;
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "passes/calibration.h"
+#include "quantize/calibration.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 enum class Precision : uint8_t {
   Float32,
@@ -48,4 +48,4 @@ std::vector<Layer> lower_precision(graph::Graph& graph, const PrecisionOptions& 
 void add_probe(graph::Graph& graph, Probe probe, const PrecisionOptions& options,
                Calibration& calibration);
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

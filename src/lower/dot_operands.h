@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "passes/passes.h"
+#include "lower/packing.h"
 
-namespace afterglow::passes {
+namespace afterglow::lower {
 
 /// Shaped like the product's own operands.
 struct Factors {
@@ -20,4 +20,4 @@ struct Factors {
 graph::Value with_narrow_factors(graph::Value product, const Packer& packer,
                                  const std::function<graph::Value(const Factors&)>& multiply);
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "passes/narrow.h"
+#include "quantize/conversions.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 /// A fixed way to quantize an activation to u8.
 struct Grid {
@@ -41,4 +41,4 @@ int64_t nibble_group(int64_t depth, int64_t group_size);
 /// A matmul with its weight in 4 bits. Needs there to be such a group.
 graph::Value with_nibbles(graph::Value product, int64_t group_size);
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

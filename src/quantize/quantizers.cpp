@@ -1,8 +1,8 @@
-#include "passes/quantization.h"
+#include "quantize/quantizers.h"
 
 #include <limits>
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 using namespace graph;
 
@@ -160,4 +160,4 @@ Value with_nibbles(Value product, int64_t group_size) {
       product.shape());
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

@@ -1,4 +1,4 @@
-#include "passes/precision.h"
+#include "quantize/layer_precision.h"
 
 #include <fnmatch.h>
 
@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 namespace {
 
 using namespace graph;
@@ -287,4 +287,4 @@ void add_probe(Graph& graph, Probe probe, const PrecisionOptions& options,
   Lowering(graph, options, calibration).probe(probe, calibration);
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

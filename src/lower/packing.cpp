@@ -1,15 +1,17 @@
+#include "lower/packing.h"
+
 #include <utility>
 
 #include "graph/builders.h"
 #include "graph/winograd.h"
-#include "passes/discontinuities.h"
-#include "passes/factors.h"
-#include "passes/narrow.h"
-#include "passes/passes.h"
+#include "lower/discontinuities.h"
+#include "lower/dot_operands.h"
+#include "quantize/conversions.h"
 
-namespace afterglow::passes {
+namespace afterglow::lower {
 
 using namespace graph;
+using namespace quantize;
 
 namespace {
 
@@ -179,4 +181,4 @@ void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_const
   });
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

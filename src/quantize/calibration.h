@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "passes/quantization.h"
+#include "quantize/quantizers.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 /// What extra outputs of a graph measure. Each needs the readings of those before it.
 enum class Probe : uint8_t {
@@ -47,4 +47,4 @@ class Calibration {
   std::vector<std::pair<double, double>> squares_;  // of the errors, and of the results
 };
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

@@ -1,7 +1,8 @@
-#include "graph/builders.h"
-#include "passes/passes.h"
+#include "lower/concatenation.h"
 
-namespace afterglow::passes {
+#include "graph/builders.h"
+
+namespace afterglow::lower {
 
 void split_wide_concatenations(graph::Graph& graph) {
   // A kernel has at most 96 nodes, so 24 parts leave each room for a view and two operators.
@@ -20,4 +21,4 @@ void split_wide_concatenations(graph::Graph& graph) {
   });
 }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

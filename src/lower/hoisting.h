@@ -5,7 +5,7 @@
 
 #include "graph/graph.h"
 
-namespace afterglow::passes {
+namespace afterglow::lower {
 
 /// What is known at `when` and needed later than that, in the order of first use. Large constants
 /// count, so that computing these leaves none of them borrowed.
@@ -21,4 +21,4 @@ struct Hoisted {
 Hoisted hoist(const graph::Graph& graph, const std::vector<graph::Value>& results,
               graph::Known when);
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::lower

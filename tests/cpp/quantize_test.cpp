@@ -5,7 +5,7 @@
 #include "graph/builders.h"
 #include "graph/copy.h"
 #include "interpreter/interpreter.h"
-#include "passes/quantization.h"
+#include "quantize/quantizers.h"
 #include "support.h"
 
 namespace afterglow::test {
@@ -65,13 +65,13 @@ class RandomProduct {
 
   /// With the weight quantized again, as the precision pass does it.
   Value maybe_in_pairs(Value product) {
-    const std::optional<passes::Levels> x = passes::as_levels(product.operand(0));
+    const std::optional<quantize::Levels> x = quantize::as_levels(product.operand(0));
     if (!is_byte(left_) || !x || random_.one_in(2)) return product;
     const Value in_float = with_operands(product, {convert(product.operand(0), DType::F32),
                                                    convert(product.operand(1), DType::F32)});
-    passes::Levels weight = passes::quantize_weight_in_pairs(in_float);
+    quantize::Levels weight = quantize::quantize_weight_in_pairs(in_float);
     weight.scale = {};
-    return passes::multiply(in_float, *x, weight);
+    return quantize::multiply(in_float, *x, weight);
   }
 
   Value linear() {
@@ -82,8 +82,8 @@ class RandomProduct {
     const Value y = matmul(x, weight({depth, columns}));
     const int64_t group = 2 * random_.between(1, 40);
     const bool has_nibbles =
-        left_ == DType::F32 && passes::nibble_group(depth, group) > 0 && random_.one_in(2);
-    return has_nibbles ? passes::with_nibbles(y, group) : maybe_in_pairs(y);
+        left_ == DType::F32 && quantize::nibble_group(depth, group) > 0 && random_.one_in(2);
+    return has_nibbles ? quantize::with_nibbles(y, group) : maybe_in_pairs(y);
   }
 
   Value convolution() {

@@ -5,8 +5,9 @@
 #include <optional>
 
 #include "graph/builders.h"
+#include "graph/products.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 
 /// The most terms for which a sum of products of 8-bit differences is sure to fit i32.
 inline constexpr int64_t kMostIntegerTerms = int64_t{1} << 15;
@@ -33,27 +34,9 @@ struct Levels {
 /// Recognises what `centred` and `decoded` make, also under views. A zero of 0 comes back as null.
 std::optional<Levels> as_levels(graph::Value x);
 
-graph::Value below_views(graph::Value x);
-
-/// Whether `x` is f32 that was converted from 16-bit floats or from i8, also under views.
-bool is_widened(graph::Value x);
-/// If so, those in its shape. Else null.
-graph::Value before_widening(graph::Value x);
-
-inline bool is_product(graph::Value node) {
-  return node.is(graph::Op::MatMul) || node.is(graph::Op::Conv);
-}
-bool is_depthwise(graph::Value product);
-
-/// The axes of a product's weight that it sums over.
-Ints summed_axes(graph::Value product);
-/// Takes a value that broadcasts against the weight and is constant along those axes, and makes it
-/// broadcast against the result.
-graph::Value by_column(graph::Value product, graph::Value of_weight);
-
 /// Whether the operands' zeros and scales are constant along the sum, which must fit i32.
 bool can_multiply(graph::Value product, const Levels& x, const Levels& weight);
 /// The f32 `product` of the values that these stand for, by an exact sum of integers.
 graph::Value multiply(graph::Value product, const Levels& x, const Levels& weight);
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

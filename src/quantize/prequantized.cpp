@@ -1,9 +1,10 @@
+#include "quantize/prequantized.h"
+
 #include <algorithm>
 
-#include "passes/narrow.h"
-#include "passes/passes.h"
+#include "quantize/conversions.h"
 
-namespace afterglow::passes {
+namespace afterglow::quantize {
 namespace {
 
 using namespace graph;
@@ -41,4 +42,4 @@ Value match(Value node) {
 
 void match_quantized_products(Graph& graph) { graph.rewrite(match); }
 
-}  // namespace afterglow::passes
+}  // namespace afterglow::quantize

@@ -1,0 +1,30 @@
+// Lays out the operands of products as kernels read them.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace afterglow::lower {
+
+/// What packing leaves to the target.
+struct Packer {
+  /// How many of a product's columns one panel holds.
+  std::function<int64_t(DType dtype, const Expr& columns)> panel_width;
+  /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method,
+  /// which would read such `weights`.
+  std::function<Ints(graph::Value convolution, DType weights, int64_t interleave)> winograd_points;
+  /// The left operand of the dot product for 8-bit integers: u8, i8, or i16 for either of them.
+  DType byte_dot = DType::I16;
+  /// Whether it also takes u8 if the weights keep to `kExactPairLimit`.
+  bool has_paired_byte_dot = false;
+  bool has_bfloat16_dot = false;
+  bool converts_float16 = true;
+};
+
+/// Replaces every product by the form that kernels read, which takes narrow operands as they are
+/// stored. The packing is made of ordinary nodes: folding does it once for a weight, and a copy
+/// kernel does it for anything else. Products of constants may be for another CPU: the compiler's.
+void pack_weights(graph::Graph& graph, const Packer& for_calls, const Packer& for_constants);
+
+}  // namespace afterglow::lower
