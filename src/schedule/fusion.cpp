@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "schedule/views.h"
+#include "kernels/views.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -12,6 +12,7 @@ namespace {
 using graph::Category;
 using graph::Op;
 using graph::Value;
+using kernels::Group;
 
 /// Bounds the depth of recursion and the code that LLVM sees at once.
 constexpr size_t kMostMembers = 96;
@@ -42,11 +43,11 @@ Need need_of(Value node, size_t position) {
     case Op::Attention: return Need::Vectors;
     case Op::WinogradConv: return position == 1 ? Need::Dense : Need::Vectors;
     case Op::PackedConv:
-      return position == 1 || reads_whole_pixels(node) ? Need::Dense : Need::Strided;
+      return position == 1 || kernels::reads_whole_pixels(node) ? Need::Dense : Need::Strided;
     case Op::PackedMatMul:
     case Op::PackedNibbleMatMul:
       if (position > 0) return Need::Dense;
-      return has_narrow_rows(node) ? Need::Vectors : Need::Strided;
+      return kernels::has_narrow_rows(node) ? Need::Vectors : Need::Strided;
     default: return Need::Elements;
   }
 }
@@ -135,7 +136,7 @@ class Fuser {
     for (const Expr& size : view.shape()) counters.push_back(Expr::counter("i", size));
     Index index = counters;
     for (; is_view(view) && !stored_.contains(view); view = view.operand(0)) {
-      index = operand_index(view, index);
+      index = kernels::operand_index(view, index);
     }
     const Expr offset = flatten(index, view.shape());
     const std::optional<Expr> stride = counters.empty() ? 0 : offset.stride_of(counters.back());
@@ -191,21 +192,6 @@ class Fuser {
 };
 
 }  // namespace
-
-bool has_padding(Value convolution) {
-  const graph::Attributes& a = convolution->attributes;
-  for (size_t axis = 0; axis < a.window.size(); ++axis) {
-    const Expr& size = convolution.operand(0).shape()[axis + 1];
-    if (a.starts[axis] != 0 || !always_lt(window_reach(a, axis), size)) return true;
-  }
-  return false;
-}
-
-bool has_narrow_rows(Value product) { return product.operand(0).dtype() != product.dtype(); }
-
-bool reads_whole_pixels(Value convolution) {
-  return has_padding(convolution) || has_narrow_rows(convolution);
-}
 
 std::vector<Group> fuse(const graph::Graph& graph) { return Fuser().fuse(graph); }
 

@@ -2,75 +2,16 @@
 
 #include <unordered_map>
 
-#include "base/error.h"
-#include "schedule/generators.h"
+#include "schedule/fusion.h"
 
 namespace afterglow::schedule {
-namespace {
-
-using graph::Op;
-
-auto generator_for(graph::Value anchor) {
-  if (!anchor) return emit_pointwise;
-  switch (anchor->op) {
-    case Op::Concat: return emit_concat;
-    case Op::Scatter:
-    case Op::ScatterAdd:
-    case Op::ScatterMul:
-    case Op::ScatterMax:
-    case Op::ScatterMin: return emit_scatter;
-    case Op::SampleSum: return emit_sample_sum;
-    case Op::CumulativeSum:
-    case Op::CumulativeProd:
-    case Op::CumulativeMax: return emit_scan;
-    case Op::ArgSort: return emit_argsort;
-    case Op::ReduceSum:
-    case Op::ReduceProd:
-    case Op::ReduceMax:
-    case Op::ReduceMin: return emit_reduction;
-    case Op::Softmax: return emit_softmax;
-    case Op::Normalize: return emit_normalize;
-    case Op::MaxPool:
-    case Op::SumPool:
-    case Op::DepthwiseConv: return emit_window;
-    case Op::PackedConv: return emit_convolution;
-    case Op::WinogradConv: return emit_winograd;
-    case Op::PackedMatMul:
-    case Op::PackedNibbleMatMul: return emit_matmul;
-    case Op::Attention: return emit_attention;
-    case Op::Conv:
-    case Op::MatMul:
-    case Op::NibbleMatMul: unreachable("weights are packed before scheduling");
-    case Op::Input:
-    case Op::Constant:
-    case Op::Deferred:
-    case Op::Iota:
-    case Op::Map:
-    case Op::Convert:
-    case Op::Reshape:
-    case Op::Transpose:
-    case Op::Broadcast:
-    case Op::Slice:
-    case Op::Pad:
-    case Op::Gather: break;
-  }
-  unreachable("an anchor has a generator");
-}
-
-Step make_step(const Group& group, const Target& target) {
-  Emitter emitter(group, target);
-  generator_for(group.anchor)(emitter);
-  return std::move(emitter).into_step();
-}
-
-}  // namespace
 
 std::vector<Step> make_steps(const graph::Graph& graph, const Target& target) {
   std::vector<Step> steps;
   std::unordered_map<graph::Value, size_t> producer;
-  for (const Group& group : fuse(graph)) {
+  for (const kernels::Group& group : fuse(graph)) {
     producer.emplace(group.root, steps.size());
-    steps.push_back(make_step(group, target));
+    steps.push_back({generate(group, target)});
   }
   for (size_t position = 0; position < graph.outputs().size(); ++position) {
     const graph::Value output = graph.outputs()[position];
@@ -78,7 +19,7 @@ std::vector<Step> make_steps(const graph::Graph& graph, const Target& target) {
     if (const auto claimed = producer.extract(output)) {
       steps[claimed.mapped()].output = position;
     } else {
-      steps.emplace_back(make_step({.root = output}, target)).output = position;
+      steps.push_back({kernels::generate({.root = output}, target), position});
     }
   }
   return steps;

@@ -73,7 +73,7 @@ TEST(Memory, AChainNeedsTwoBuffers) {
 /// Steps whose results have these lengths, in lines of 64 bytes, and read these earlier ones.
 struct Lifetimes {
   void add(int64_t lines, const std::vector<size_t>& reads) {
-    schedule::Step step{.result = graph.add_input("", {DType::U8, {lines * 64}})};
+    schedule::Step step{{.result = graph.add_input("", {DType::U8, {lines * 64}})}};
     for (const size_t read : reads) step.reads.push_back(steps[read].result);
     steps.push_back(std::move(step));
   }

@@ -1,8 +1,8 @@
 // Every form of Winograd's convolution against the interpreter's direct one.
 #include "graph/builders.h"
 #include "interpreter/interpreter.h"
+#include "kernels/kernels.h"
 #include "lower/packing.h"
-#include "schedule/schedule.h"
 #include "support.h"
 
 namespace afterglow::test {
@@ -50,7 +50,7 @@ TEST(Winograd, MatchesTheDirectMethod) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
       Graph graph = make();
       const lower::Packer packer{
-          .panel_width = std::bind_front(schedule::panel_width, host_target(target)),
+          .panel_width = std::bind_front(kernels::panel_width, host_target(target)),
           .winograd_points = [&](Value, DType, int64_t) { return Ints(points); }};
       lower::pack_weights(graph, packer, packer);
       if (target == "baseline")

@@ -4,12 +4,12 @@
 #include <map>
 
 #include "base/format.h"
+#include "kernels/generators.h"
+#include "kernels/iteration.h"
+#include "kernels/sums.h"
 #include "loops/math.h"
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
-#include "schedule/sums.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using graph::Op;
@@ -126,4 +126,4 @@ class WindowKernel {
 
 void emit_window(Emitter& e) { WindowKernel(e).emit(); }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

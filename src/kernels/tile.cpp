@@ -1,14 +1,14 @@
-#include "schedule/tile.h"
+#include "kernels/tile.h"
 
 #include <algorithm>
 
 #include "base/buffer.h"
+#include "kernels/iteration.h"
+#include "kernels/kernels.h"
+#include "kernels/sums.h"
 #include "loops/math.h"
-#include "schedule/iteration.h"
-#include "schedule/schedule.h"
-#include "schedule/sums.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries) {
   // Each row of a convolution has its own pointer, and x86 has few integer registers.
@@ -139,4 +139,4 @@ void Tile::for_each(const std::function<void(int64_t, int64_t, loops::Value)>& v
   }
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

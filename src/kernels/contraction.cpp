@@ -4,19 +4,19 @@
 //
 // Narrow weights are decoded as they are loaded. A tile's narrow rows are first staged: copied into
 // scratch in the type that the tile multiplies, once for all the panels of the group.
-#include "schedule/contraction.h"
+#include "kernels/contraction.h"
 
 #include <algorithm>
 
 #include "base/buffer.h"
 #include "base/format.h"
+#include "kernels/iteration.h"
+#include "kernels/sums.h"
+#include "kernels/tile.h"
+#include "kernels/views.h"
 #include "loops/math.h"
-#include "schedule/iteration.h"
-#include "schedule/sums.h"
-#include "schedule/tile.h"
-#include "schedule/views.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using loops::Value;
@@ -422,4 +422,4 @@ void emit_contraction(Emitter& e, const Contraction& contraction, std::string ki
   e.describe(std::move(kind), kernel.decisions());
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

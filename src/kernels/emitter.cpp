@@ -1,4 +1,4 @@
-#include "schedule/emitter.h"
+#include "kernels/emitter.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "graph/builders.h"
 #include "graph/scatters.h"
+#include "kernels/views.h"
 #include "loops/math.h"
-#include "schedule/views.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 using graph::Op;
 
@@ -57,7 +57,7 @@ Emitter::Emitter(const Group& group, const Target& target)
     : group_(&group),
       builder_(target, group.root.graph().sizes()),
       result_(builder_.parameter(group.root.dtype(), numel(group.root.shape()), false)),
-      step_{.result = group.root, .members = group.members} {
+      generated_{.result = group.root, .members = group.members} {
   for (const graph::Value member : group.members) refuse_empty_axes(member);
 }
 
@@ -72,14 +72,14 @@ void Emitter::refuse_empty_axes(graph::Value node) {
   }
 }
 
-Step Emitter::into_step() && {
-  step_.kernel = std::move(builder_).finish();
-  return std::move(step_);
+Generated Emitter::take_kernel() && {
+  generated_.kernel = std::move(builder_).finish();
+  return std::move(generated_);
 }
 
 void Emitter::describe(std::string kind, std::string decisions) {
-  step_.kind = std::move(kind);
-  step_.decisions = std::move(decisions);
+  generated_.kind = std::move(kind);
+  generated_.decisions = std::move(decisions);
 }
 
 bool Emitter::computes(graph::Value value) const {
@@ -90,7 +90,7 @@ loops::Pointer Emitter::buffer(graph::Value value) {
   const auto [entry, is_new] = buffers_.try_emplace(value);
   if (is_new) {
     entry->second = builder_.parameter(value.dtype(), numel(value.shape()), true);
-    step_.reads.push_back(value);
+    generated_.reads.push_back(value);
   }
   return entry->second;
 }
@@ -228,9 +228,9 @@ void Emitter::check(loops::Value failed, const Mask& mask, Fault fault) {
 }
 
 int Emitter::number_of(Fault fault) {
-  auto known = std::ranges::find(step_.faults, fault.message, &Fault::message);
-  if (known == step_.faults.end()) known = step_.faults.insert(known, std::move(fault));
-  return static_cast<int>(known - step_.faults.begin()) + 1;
+  auto known = std::ranges::find(generated_.faults, fault.message, &Fault::message);
+  if (known == generated_.faults.end()) known = generated_.faults.insert(known, std::move(fault));
+  return static_cast<int>(known - generated_.faults.begin()) + 1;
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 /// Where in its operand a view's element `index` is.
 Index operand_index(graph::Value view, const Index& index);
@@ -14,4 +14,4 @@ Index result_index(graph::Value view, const Index& index);
 /// Where element `index` of a broadcast result is in an operand of `shape`.
 Index broadcast_index(const Index& index, const Shape& shape);
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -6,7 +6,7 @@
 
 #include "loops/builder.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 /// How many rows fit in registers beside each other when each holds `vectors` vectors.
 int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries = 0);
@@ -53,4 +53,4 @@ class Tile {
   std::vector<loops::Variable> sums_;  // [row, vector, copy]
 };
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -1,9 +1,9 @@
 // The kernel generators. Each writes the loops for one family of anchors.
 #pragma once
 
-#include "schedule/emitter.h"
+#include "kernels/emitter.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 /// For a group without an anchor.
 void emit_pointwise(Emitter& e);
@@ -26,4 +26,4 @@ void emit_convolution(Emitter& e);
 void emit_winograd(Emitter& e);
 void emit_attention(Emitter& e);
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

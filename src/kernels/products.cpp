@@ -1,11 +1,11 @@
 // Matmul and convolution as contractions.
 #include "base/format.h"
-#include "schedule/contraction.h"
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
-#include "schedule/views.h"
+#include "kernels/contraction.h"
+#include "kernels/generators.h"
+#include "kernels/iteration.h"
+#include "kernels/views.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 void emit_matmul(Emitter& e) {
   const graph::Value node = e.anchor();
@@ -104,4 +104,4 @@ void emit_convolution(Emitter& e) {
                    fmt::format("{}conv {}", groups == 1 ? "" : "grouped ", fmt::join(window, "x")));
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

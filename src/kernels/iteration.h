@@ -7,7 +7,7 @@
 #include "base/shape.h"
 #include "loops/builder.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 /// Neighbouring positions along one axis, one in each lane.
 struct Lanes {
@@ -50,4 +50,4 @@ void parallel_for_each(loops::Builder& b, const Shape& shape, const Expr& cost,
 void parallel_for_each_vector(loops::Builder& b, const Shape& shape, int width, const Expr& cost,
                               const std::function<void(const Index&, const loops::Mask&)>& body);
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -1,8 +1,8 @@
-#include "schedule/views.h"
+#include "kernels/views.h"
 
 #include "base/error.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using graph::Op;
@@ -51,4 +51,4 @@ Index broadcast_index(const Index& index, const Shape& shape) {
   return result;
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -4,7 +4,7 @@
 #include "base/expr.h"
 #include "base/function.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 /// The most terms that an inner loop adds up in float32, where float64 would halve its speed. For
 /// random terms that loses about 1e-6 of the sum.
@@ -15,4 +15,4 @@ inline DType accumulator_type(Fn fn, DType dtype, const Expr& terms, int64_t mos
   return fn == Fn::Add && dtype == DType::F32 && !always_le(terms, most_terms) ? DType::F64 : dtype;
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

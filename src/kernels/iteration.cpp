@@ -1,8 +1,8 @@
-#include "schedule/iteration.h"
+#include "kernels/iteration.h"
 
 #include <algorithm>
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using loops::Builder;
@@ -127,4 +127,4 @@ void parallel_for_each_vector(Builder& b, const Shape& shape, int width, const E
       });
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

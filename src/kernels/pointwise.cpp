@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
+#include "kernels/generators.h"
+#include "kernels/iteration.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using graph::Op;
@@ -110,4 +110,4 @@ void emit_concat(Emitter& e) {
   e.describe("concat");
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -1,12 +1,12 @@
 // Reductions, and the kernels that reduce a row and then rescale it.
 #include <algorithm>
 
+#include "kernels/generators.h"
+#include "kernels/iteration.h"
+#include "kernels/sums.h"
 #include "loops/math.h"
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
-#include "schedule/sums.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using loops::Builder;
@@ -184,4 +184,4 @@ void emit_normalize(Emitter& e) {
   e.describe("normalize");
 }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

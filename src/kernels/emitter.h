@@ -4,11 +4,10 @@
 
 #include <unordered_map>
 
+#include "kernels/kernels.h"
 #include "loops/builder.h"
-#include "schedule/fusion.h"
-#include "schedule/schedule.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 using loops::Mask;
 
@@ -39,7 +38,7 @@ class Emitter {
   /// Names the kernel and its schedule for `explain`.
   void describe(std::string kind, std::string decisions = {});
 
-  Step into_step() &&;
+  Generated take_kernel() &&;
 
  private:
   struct Known {
@@ -63,11 +62,11 @@ class Emitter {
   const Group* group_;
   loops::Builder builder_;
   loops::Pointer result_;
-  Step step_;
+  Generated generated_;
   std::unordered_map<graph::Value, loops::Pointer> buffers_;
   /// Within one call from a generator, so that all are in scope.
   std::unordered_map<graph::Value, std::vector<Known>> known_;
   loops::Value finished_;
 };
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

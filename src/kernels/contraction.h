@@ -4,9 +4,9 @@
 
 #include <functional>
 
-#include "schedule/emitter.h"
+#include "kernels/emitter.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 
 /// result[batch, row, column] = sum over tap and k of left(batch, row, tap)(k) * weight. The
 /// weights are the anchor's second operand: [batch..., panel, tap, k, column of the panel]. For
@@ -30,4 +30,4 @@ struct Contraction {
 
 void emit_contraction(Emitter& e, const Contraction& contraction, std::string kind);
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

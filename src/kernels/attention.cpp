@@ -8,14 +8,14 @@
 #include <limits>
 
 #include "base/format.h"
+#include "kernels/generators.h"
+#include "kernels/iteration.h"
+#include "kernels/sums.h"
+#include "kernels/tile.h"
+#include "kernels/views.h"
 #include "loops/math.h"
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
-#include "schedule/sums.h"
-#include "schedule/tile.h"
-#include "schedule/views.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using loops::Value;
@@ -297,4 +297,4 @@ class AttentionKernel {
 
 void emit_attention(Emitter& e) { AttentionKernel(e).emit(); }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

@@ -13,12 +13,12 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "schedule/generators.h"
-#include "schedule/iteration.h"
-#include "schedule/schedule.h"
-#include "schedule/tile.h"
+#include "kernels/generators.h"
+#include "kernels/iteration.h"
+#include "kernels/kernels.h"
+#include "kernels/tile.h"
 
-namespace afterglow::schedule {
+namespace afterglow::kernels {
 namespace {
 
 using loops::Value;
@@ -340,4 +340,4 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
 
 void emit_winograd(Emitter& e) { WinogradKernel(e).emit(); }
 
-}  // namespace afterglow::schedule
+}  // namespace afterglow::kernels

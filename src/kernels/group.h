@@ -1,0 +1,32 @@
+// What a kernel is generated for.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace afterglow::kernels {
+
+/// The nodes of one kernel.
+struct Group {
+  /// The value that it stores.
+  graph::Value root;
+  /// The one node, if any, that dictates the loops. What lies between it and the root is its
+  /// epilogue, which runs on each element as it is finished.
+  graph::Value anchor;
+  /// The reshapes and transposes on the way from the anchor to the root.
+  std::vector<graph::Value> views_to_root;
+  /// What it computes, operands first. It reads every other operand from memory.
+  std::vector<graph::Value> members;
+};
+
+/// Whether a convolution's window ever leaves its input.
+bool has_padding(graph::Value convolution);
+
+/// Whether a product's left operand is narrower than its sums.
+bool has_narrow_rows(graph::Value product);
+
+/// Whether a convolution takes its input by a pointer to each pixel.
+bool reads_whole_pixels(graph::Value convolution);
+
+}  // namespace afterglow::kernels
