@@ -1,4 +1,4 @@
-"""Reports the writes to weights that PyTorch's version counters miss. See src/base/digest.h."""
+"""Reports the writes to weights that PyTorch's version counters miss. See src/base/fingerprint.h."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@
 #include "base/machine_code.h"
 #include "base/real.h"
 #include "codegen/arithmetic.h"
-#include "codegen/dot.h"
+#include "codegen/dot_product.h"
 
 namespace afterglow::codegen {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
-#include "compiler/outline.h"
+#include "compiler/portable_graph.h"
 #include "lower/hoisting.h"
 #include "runtime/parallel.h"
 #include "runtime/runner.h"
@@ -42,12 +42,12 @@ std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
 
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   const Target& target = host_target(options.target);
-  std::optional<Outline> outline;
-  if (options.keeps_graph) outline.emplace(graph);
+  std::optional<PortableGraph> portable;
+  if (options.keeps_graph) portable.emplace(graph);
   specialize(graph, target, options);
   const auto constants = compute_constants(
-      graph, outline ? outline->plan(graph) : lower::hoistable(graph, Known::WhenCompiled), target,
-      options);
+      graph, portable ? portable->plan(graph) : lower::hoistable(graph, Known::WhenCompiled),
+      target, options);
   const bool owns_constants = constants.has_value();
 
   const std::vector<Value> hoistable = lower::hoistable(graph, Known::WithWeights);
@@ -59,7 +59,7 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
 
   Compiled compiled =
       load_program(generate_program(graph, target, options, owns_constants), target);
-  if (outline && constants) compiled.portable = std::move(*outline).finish(*constants);
+  if (portable && constants) compiled.portable = std::move(*portable).finish(*constants);
   if (prepared.empty()) return compiled;
   compiled.preparation =
       runtime::load(generate_program(hoisted.graph, target, options, owns_constants).program,

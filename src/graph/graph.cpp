@@ -21,8 +21,8 @@ Expr multiply_adds(Value node) {
   switch (node->op) {
     case Op::MatMul:
     case Op::PackedMatMul:
-    case Op::NibbleMatMul:
-    case Op::PackedNibbleMatMul: return results * node.operand(0).size(-1);
+    case Op::Int4MatMul:
+    case Op::PackedInt4MatMul: return results * node.operand(0).size(-1);
     case Op::Conv: return results * taps * node.operand(1).size(1);
     case Op::DepthwiseConv: return results * taps;
     case Op::PackedConv:

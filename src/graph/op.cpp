@@ -272,26 +272,26 @@ TensorType packed_matmul(Types in, const Attributes& a) {
                  joined(trimmed(b, 0, 3), {b[b.size() - 2] * a.interleave, a.columns}));
 }
 
-TensorType nibble_matmul(Types in, const Attributes& /*unused*/) {
+TensorType int4_matmul(Types in, const Attributes& /*unused*/) {
   require(
       in[0].dtype == DType::F32 && in[1].dtype == DType::U8 && rank(in[1]) == 2 && rank(in[2]) == 3,
-      "needs floats, levels and grids");
+      "needs floats, levels and scales");
   const int64_t groups = in[2].shape[0].value();
   require(in[2] == TensorType{DType::BF16, {groups, 2, in[1].shape[1].value()}} && groups > 0 &&
               in[1].shape[0].value() % groups == 0,
-          "the grids do not fit the levels");
+          "the scales do not fit the levels");
   return product(in[0], {in[1].shape[0] * 2, in[1].shape[1]});
 }
 
-TensorType packed_nibble_matmul(Types in, const Attributes& a) {
-  const auto [levels, grids] = std::tie(in[1].shape, in[2].shape);
-  require(levels.size() == 3 && grids.size() == 4 && levels[0] == grids[0] &&
-              levels[2] == grids[3] && a.interleave == 1,
+TensorType packed_int4_matmul(Types in, const Attributes& a) {
+  const auto [levels, scales] = std::tie(in[1].shape, in[2].shape);
+  require(levels.size() == 3 && scales.size() == 4 && levels[0] == scales[0] &&
+              levels[2] == scales[3] && a.interleave == 1,
           "needs panels");
   require_panels(levels[0], levels[2], a);
-  return nibble_matmul(std::array{in[0], TensorType{in[1].dtype, {levels[1], a.columns}},
-                                  TensorType{in[2].dtype, {grids[1], grids[2], a.columns}}},
-                       a);
+  return int4_matmul(std::array{in[0], TensorType{in[1].dtype, {levels[1], a.columns}},
+                                TensorType{in[2].dtype, {scales[1], scales[2], a.columns}}},
+                     a);
 }
 
 TensorType attention(Types in, const Attributes& /*unused*/) {
@@ -366,8 +366,8 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::WinogradConv, "winograd_conv", Anchor, 2, 2, winograd_conv},
     {Op::MatMul, "matmul", Anchor, 2, 2, matmul},
     {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
-    {Op::NibbleMatMul, "nibble_matmul", Anchor, 3, 3, nibble_matmul},
-    {Op::PackedNibbleMatMul, "packed_nibble_matmul", Anchor, 3, 3, packed_nibble_matmul},
+    {Op::Int4MatMul, "nibble_matmul", Anchor, 3, 3, int4_matmul},
+    {Op::PackedInt4MatMul, "packed_int4_matmul", Anchor, 3, 3, packed_int4_matmul},
     {Op::Attention, "attention", Anchor, 5, 6, attention},
 });
 
@@ -381,7 +381,7 @@ Category category(Op op) { return row(op).category; }
 
 bool is_packed(Op op) {
   return op == Op::DepthwiseConv || op == Op::PackedConv || op == Op::WinogradConv ||
-         op == Op::PackedMatMul || op == Op::PackedNibbleMatMul;
+         op == Op::PackedMatMul || op == Op::PackedInt4MatMul;
 }
 
 std::optional<Op> parse_op(std::string_view name) {

@@ -89,12 +89,12 @@ enum class Op : uint8_t {
   /// in i32, and floats times 16-bit floats or i8 in f32. For a dot instruction, each column of b
   /// holds `interleave` steps of k side by side.
   PackedMatMul,
-  /// (a[m, k], levels[k / 2, n], grids[group of k, 2, n]): a product with 4-bit weights. A byte
-  /// holds two steps of k, the first in its low half. A grid is a bf16 step and the value of level
-  /// 0.
-  NibbleMatMul,
-  /// (a, levels[panel, k / 2, column of the panel], grids[panel, group, 2, column of the panel])
-  PackedNibbleMatMul,
+  /// (a[m, k], levels[k / 2, n], scales[group of k, 2, n]): a product with 4-bit weights. A byte
+  /// holds two steps of k, the first in its low half. Each group has a bf16 scale, and then the
+  /// value of level 0.
+  Int4MatMul,
+  /// (a, levels[panel, k / 2, column of the panel], scales[panel, group, 2, column of the panel])
+  PackedInt4MatMul,
   /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, bias[batch..., s,
   /// l]): softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose
   /// scores are all -inf has the weights `masked`, 0 or NaN. q, k and v may be bf16, and all else

@@ -58,8 +58,8 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::WinogradConv: return convolve(step);
     case Op::MatMul:
     case Op::PackedMatMul:
-    case Op::NibbleMatMul:
-    case Op::PackedNibbleMatMul: return matmul(step);
+    case Op::Int4MatMul:
+    case Op::PackedInt4MatMul: return matmul(step);
     case Op::Attention: return attention(step);
   }
   unreachable("an input is not evaluated");

@@ -30,17 +30,17 @@ Array swap_matrix_axes(const Array& x) {
   return x.transposed(joined(axis_range(0, rank - 2), {rank - 1, rank - 2}));
 }
 
-Array decode_nibbles(const Array& levels, const Array& grids) {
+Array decode_int4(const Array& levels, const Array& scales) {
   const std::vector<int64_t> bytes = levels.values<int64_t>();
-  const std::vector<double> numbers = grids.values<double>();
+  const std::vector<double> numbers = scales.values<double>();
   const int64_t depth = 2 * levels.shape()[0];
   const int64_t columns = levels.shape()[1];
   std::vector<double> weights;
   for (int64_t k = 0; k < depth; ++k) {
-    const double* grid = &numbers[k / (depth / grids.shape()[0]) * 2 * columns];
+    const double* affine = &numbers[k / (depth / scales.shape()[0]) * 2 * columns];
     for (int64_t n = 0; n < columns; ++n) {
       const int64_t level = (bytes[(k / 2 * columns) + n] >> (k % 2 * 4)) & 15;
-      weights.push_back((static_cast<double>(level) * grid[n]) + grid[columns + n]);
+      weights.push_back((static_cast<double>(level) * affine[n]) + affine[columns + n]);
     }
   }
   return Array::from(DType::F32, {depth, columns}, weights);
@@ -53,7 +53,7 @@ Array right_matrix(const Step& step) {
     return unpack(operand, std::ssize(step.shape) - 2, step.shape.back(),
                   step.attributes().interleave);
   };
-  return step.in.size() == 3 ? decode_nibbles(plain(step.in[1]), plain(step.in[2]))
+  return step.in.size() == 3 ? decode_int4(plain(step.in[1]), plain(step.in[2]))
                              : plain(step.in[1]);
 }
 

@@ -29,7 +29,7 @@ struct Operands {
       : sums(product.dtype()),
         weights(product.operand(1).dtype()),
         are_staged(has_narrow_rows(product)),
-        are_nibbles(product.is(graph::Op::PackedNibbleMatMul)),
+        are_int4(product.is(graph::Op::PackedInt4MatMul)),
         step(product->attributes.interleave),
         width(product.operand(1).size(-1).value() / step) {
     left = right = sums;
@@ -42,14 +42,14 @@ struct Operands {
   }
 
   /// How many elements of a panel hold `depth` rows of weights.
-  Expr extent(const Expr& depth) const { return depth * width / (are_nibbles ? 2 : 1); }
+  Expr extent(const Expr& depth) const { return depth * width / (are_int4 ? 2 : 1); }
 
   DType sums;
   DType weights;
   DType left;  // as the tile takes them
   DType right;
   bool are_staged;
-  bool are_nibbles;
+  bool are_int4;
   int64_t step;             // along k, in one step of a tile
   int64_t width;            // of a panel
   int64_t temporaries = 0;  // registers that a step needs besides its operands
@@ -115,7 +115,7 @@ Blocking choose_blocking(const Contraction& c, const Target& target, const Opera
   if (plan.tiles == 1 && c.rows.is_constant() && !has_long_chain) {
     plan.runs_per_slab = c.taps;  // nothing is read twice
   } else if (depth > slab_depth) {
-    const bool must_divide = operands.are_staged || operands.are_nibbles;
+    const bool must_divide = operands.are_staged || operands.are_int4;
     plan.run = must_divide ? dividing_run(depth, slab_depth, std::max<int64_t>(operands.step, 2))
                            : even_share(depth, slab_depth);
     plan.runs_per_tap = ceil_div(c.depth, plan.run);
@@ -170,7 +170,7 @@ class ContractionKernel {
 
   std::string decisions() const {
     const DType given = e_.anchor().operand(0).dtype();
-    const std::string_view weights = operands_.are_nibbles ? "u4" : to_string(operands_.weights);
+    const std::string_view weights = operands_.are_int4 ? "u4" : to_string(operands_.weights);
     const bool is_plain = given == dtype_ && operands_.weights == dtype_;
     return fmt::format("{}tile {}x{}, blocks of {}x{}{}",
                        is_plain ? "" : fmt::format("{} by {}, ", given, weights), plan_.tile_rows,
@@ -342,24 +342,24 @@ class ContractionKernel {
   /// For the steps from row `first` of the panel.
   Tile::Reader weight_reader(const Expr& first, const Expr& tap) {
     const Expr start = operands_.extent(first);
-    if (!operands_.are_nibbles) {
+    if (!operands_.are_int4) {
       const int width = lanes_ * static_cast<int>(operands_.step);
       return [=, this, lane = b_.lane(width, width)](int64_t v, const Expr& step) {
         const Expr at = start + operands_.extent(step * operands_.step) + v * width + lane;
         return b_.convert(b_.load(panel_, at), operands_.right);
       };
     }
-    const loops::Pointer grids = e_.dense(e_.anchor().operand(2));
-    std::vector<Value> grid;  // the steps, and then the values of level 0
+    const loops::Pointer scales = e_.dense(e_.anchor().operand(2));
+    std::vector<Value> affine;  // the scales, and then the values of level 0
     for (int64_t v = 0; v < 2 * vectors_; ++v) {
       const Expr at = (panel_number_ * c_.taps + tap) * 2 * plan_.width + v * lanes_ + lane_;
-      grid.push_back(b_.convert(b_.load(grids, at), dtype_));
+      affine.push_back(b_.convert(b_.load(scales, at), dtype_));
     }
     return [=, this](int64_t v, const Expr& k) {
       const Value pair =
           b_.convert(b_.load(panel_, start + k / 2 * plan_.width + v * lanes_ + lane_), DType::I32);
       const Value level = (k % 2).value() == 0 ? pair & 15 : pair >> 4;
-      return mul_add(b_.convert(level, dtype_), grid[v], grid[vectors_ + v]);
+      return mul_add(b_.convert(level, dtype_), affine[v], affine[vectors_ + v]);
     };
   }
 

@@ -34,11 +34,11 @@ auto generator_for(graph::Value anchor) {
     case Op::PackedConv: return emit_convolution;
     case Op::WinogradConv: return emit_winograd;
     case Op::PackedMatMul:
-    case Op::PackedNibbleMatMul: return emit_matmul;
+    case Op::PackedInt4MatMul: return emit_matmul;
     case Op::Attention: return emit_attention;
     case Op::Conv:
     case Op::MatMul:
-    case Op::NibbleMatMul: unreachable("weights are packed before scheduling");
+    case Op::Int4MatMul: unreachable("weights are packed before scheduling");
     case Op::Input:
     case Op::Constant:
     case Op::Deferred:

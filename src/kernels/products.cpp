@@ -10,8 +10,8 @@ namespace afterglow::kernels {
 void emit_matmul(Emitter& e) {
   const graph::Value node = e.anchor();
   const graph::Value a = node.operand(0);
-  const bool has_nibbles = node.is(graph::Op::PackedNibbleMatMul);
-  const int64_t taps = has_nibbles ? node.operand(2).size(1).value() : 1;
+  const bool is_int4 = node.is(graph::Op::PackedInt4MatMul);
+  const int64_t taps = is_int4 ? node.operand(2).size(1).value() : 1;
   const Expr depth = a.size(-1) / taps;
   const auto left = [&](const Index& batch, const Expr& row, const Expr& tap) {
     return [&e, a, first = tap * depth,
@@ -28,7 +28,7 @@ void emit_matmul(Emitter& e) {
                     .columns = node.size(-1),
                     .taps = taps,
                     .depth = depth,
-                    .unroll = has_nibbles ? 4 : 0,  // a byte is two steps
+                    .unroll = is_int4 ? 4 : 0,  // a byte is two steps
                     .left = left,
                     .result_index = result_index},
                    node.rank() > 2 ? "batched matmul" : "matmul");

@@ -15,9 +15,9 @@ Levels flipped(const Levels& x) {
   const int64_t shift = was_signed ? 128 : -128;
   const Value levels = convert(map(Fn::Xor, {x.levels, was_signed ? -128 : 128}),
                                was_signed ? DType::U8 : DType::I8);
-  const std::optional<Scalar> zero = x.zero ? as_scalar(x.zero) : Scalar(0);
+  const std::optional<Scalar> zero = x.zero_point ? as_scalar(x.zero_point) : Scalar(0);
   return {levels,
-          zero ? scalar(levels.graph(), DType::I32, zero->to_int() + shift) : x.zero + shift};
+          zero ? scalar(levels.graph(), DType::I32, zero->to_int() + shift) : x.zero_point + shift};
 }
 
 /// x (w - z) is x w - z (x 1), and one column of ones serves a whole group.
@@ -32,7 +32,8 @@ Value without_weight_zero(Value product, const Levels& weight) {
     return w.graph().add(product->op, {product.operand(0), convert(levels, DType::I32)},
                          attributes);
   };
-  return times(w) - times(full(w.graph(), {DType::I8, shape}, 1)) * by_column(product, weight.zero);
+  return times(w) -
+         times(full(w.graph(), {DType::I8, shape}, 1)) * by_column(product, weight.zero_point);
 }
 
 /// (x - z) w is x w - z (1 w), if the padding holds z.
@@ -42,21 +43,21 @@ Value of_bytes(Value product, const Packer& packer,
   std::optional<Levels> weight = as_levels(product.operand(1));
   if (!x || !weight || !can_multiply(product, *x, *weight)) return {};
   if (weight->levels.dtype() == DType::U8) weight = flipped(*weight);
-  if (weight->zero) return without_weight_zero(product, *weight);
+  if (weight->zero_point) return without_weight_zero(product, *weight);
   const int64_t limit = product->attributes.pair_limit;
   const bool is_paired = packer.has_paired_byte_dot && 0 < limit && limit <= kExactPairLimit;
   const DType left = is_paired ? DType::U8 : packer.byte_dot;
   if (is_byte(left) && x->levels.dtype() != left) x = flipped(*x);
 
   Factors factors{x->levels, weight->levels, 4 / size_of(left)};
-  if (!x->zero) return multiply(factors);
+  if (!x->zero_point) return multiply(factors);
   if (product.is(Op::Conv)) {
-    const std::optional<Scalar> zero = as_scalar(x->zero);
+    const std::optional<Scalar> zero = as_scalar(x->zero_point);
     if (!zero || zero->rounded_to(x->levels.dtype()).to_int() != zero->to_int()) return {};
     factors.fill = *zero;
   }
   const Value totals = sum(convert(weight->levels, DType::I32), summed_axes(product));
-  return multiply(factors) - x->zero * by_column(product, totals);
+  return multiply(factors) - x->zero_point * by_column(product, totals);
 }
 
 Factors of_floats(Value product, const Packer& packer) {

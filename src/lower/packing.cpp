@@ -63,9 +63,9 @@ Value as_reduction(Value product) {
   return sum(product.operand(0) * swap_axes(product.operand(1), last - 1, last), {last});
 }
 
-Value pack_nibbles(Value node, const Packer& packer) {
+Value pack_int4(Value node, const Packer& packer) {
   const int64_t width = packer.panel_width(node.dtype(), node.size(-1));
-  return node.graph().add(Op::PackedNibbleMatMul,
+  return node.graph().add(Op::PackedInt4MatMul,
                           {node.operand(0), into_panels(node.operand(1), 0, width),
                            into_panels(node.operand(2), 0, width)},
                           {.columns = node.size(-1)});
@@ -169,7 +169,7 @@ void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_const
   const std::unordered_set<Value> exact = ahead_of_discontinuities(graph);
   graph.rewrite([&](Value node) -> Value {
     const Packer& packer = node->known == Known::WhenCompiled ? for_constants : for_calls;
-    if (node.is(Op::NibbleMatMul)) return pack_nibbles(node, packer);
+    if (node.is(Op::Int4MatMul)) return pack_int4(node, packer);
     if (node.is(Op::Attention) && packer.has_bfloat16_dot) return with_narrow_operands(node);
     if (!is_product(node)) return {};
     if (is_depthwise(node)) return pack_depthwise(node);

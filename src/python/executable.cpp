@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "base/digest.h"
+#include "base/fingerprint.h"
 #include "compiler/compiler.h"
 #include "frontend/aten/importer.h"
 #include "python/bindings.h"

@@ -118,7 +118,7 @@ Value Calibration::measure_histogram(size_t number, Value activation) const {
   Graph& graph = activation.graph();
   const Activation& known = activations_.at(number);
   const Value x =
-      known.largest.empty() ? activation : activation / steps_of(graph, {known.channel_factors()});
+      known.largest.empty() ? activation : activation / scales_of(graph, {known.channel_factors()});
   const Value place = log(abs(x)) * (kBinsPerOctave * std::numbers::log2e) + kBinOfOne;
   const Value bin =
       convert(clamp(place, 0, kBins - 1) + select(x < 0, scalar_like(x, kBins), 0), DType::I32);
@@ -151,7 +151,7 @@ void Calibration::record(Probe probe, std::span<const Array> readings) {
   }
 }
 
-std::optional<Grid> Calibration::grid(size_t number) const {
+std::optional<FixedRange> Calibration::range(size_t number) const {
   // Unlike rounding errors, those of clipping all have one sign, and meet the values that matter
   // most.
   constexpr double kWeightOfClipping = 8;
@@ -174,9 +174,9 @@ std::optional<Grid> Calibration::grid(size_t number) const {
         std::tie(least, step, zero) = std::tuple(error, tried, low / tried);
     }
   }
-  Grid grid{activation.channel_factors(), std::llround(zero)};
-  for (double& factor : grid.steps) factor *= step;
-  return grid;
+  FixedRange range{activation.channel_factors(), std::llround(zero)};
+  for (double& factor : range.scales) factor *= step;
+  return range;
 }
 
 std::optional<double> Calibration::error(size_t number) const {

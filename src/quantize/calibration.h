@@ -29,7 +29,7 @@ class Calibration {
 
   bool has_ranges() const { return !activations_.empty() && !activations_[0].histograms.empty(); }
   /// None if the data has shown no range that could be trusted.
-  std::optional<Grid> grid(size_t number) const;
+  std::optional<FixedRange> range(size_t number) const;
   /// The root mean square of a layer's error, relative to that of its result.
   std::optional<double> error(size_t number) const;
 

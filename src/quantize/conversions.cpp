@@ -38,13 +38,13 @@ bool is_constant_along(Value parameter, const Ints& axes) {
 
 Value Levels::centred(DType dtype) const {
   const Value wide = convert(levels, dtype);
-  return zero ? wide - convert(zero, dtype) : wide;
+  return zero_point ? wide - convert(zero_point, dtype) : wide;
 }
 
 Value Levels::decoded() const { return convert(centred(DType::I32), DType::F32) * scale; }
 
 std::optional<Levels> Levels::viewed_as(Value view) const {
-  const std::optional<Value> new_zero = follow(view, zero);
+  const std::optional<Value> new_zero = follow(view, zero_point);
   const std::optional<Value> new_scale = follow(view, scale);
   if (!new_zero || !new_scale) return std::nullopt;
   return Levels{with_operands(view, {levels}), *new_zero, *new_scale};
@@ -72,7 +72,7 @@ std::optional<Levels> as_levels(Value x) {
       if (step.dtype() != DType::F32 &&
           (step.dtype() != DType::I32 || !is_byte(step.operand(0).dtype())))
         return std::nullopt;
-    } else if (Value& part = step.is(Fn::Sub) ? found->zero : found->scale; part) {
+    } else if (Value& part = step.is(Fn::Sub) ? found->zero_point : found->scale; part) {
       return std::nullopt;
     } else if (step.is(Fn::Mul) || !is_zero(step.operand(1))) {
       part = step.operand(1);
@@ -87,8 +87,8 @@ bool can_multiply(Value product, const Levels& x, const Levels& weight) {
   const int64_t rank = x.levels.rank();
   const Ints along_x = axis_range(product.is(Op::Conv) ? 0 : rank - 1, rank);
   return terms.is_constant() && terms.value() <= kMostIntegerTerms &&
-         is_constant_along(x.zero, along_x) && is_constant_along(x.scale, along_x) &&
-         is_constant_along(weight.zero, axes) && is_constant_along(weight.scale, axes);
+         is_constant_along(x.zero_point, along_x) && is_constant_along(x.scale, along_x) &&
+         is_constant_along(weight.zero_point, axes) && is_constant_along(weight.scale, axes);
 }
 
 Value multiply(Value product, const Levels& x, const Levels& weight) {

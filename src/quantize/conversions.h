@@ -19,7 +19,7 @@ inline constexpr int64_t kExactPairLimit = 128;
 /// broadcast, and either may be null.
 struct Levels {
   graph::Value levels;
-  graph::Value zero;
+  graph::Value zero_point;
   graph::Value scale;
   /// For a product's weight, as in its attributes.
   int64_t pair_limit = 0;

@@ -69,7 +69,7 @@ class Lowering {
           activation_numbers_.try_emplace(activation_of(node), activations_.size());
       if (is_new) activations_.push_back({.value = entry->first});
       Activation& activation = activations_[entry->second];
-      if (is_new && has_fixed_ranges()) activation.grid = calibration.grid(entry->second);
+      if (is_new && has_fixed_ranges()) activation.range = calibration.range(entry->second);
       activation.readers.push_back(sites_.size());
       site_numbers_.emplace(node, sites_.size());
       sites_.push_back({node, entry->second, decide(node, activation)});
@@ -127,7 +127,7 @@ class Lowering {
   struct Activation {
     Value value;
     std::vector<size_t> readers;  // among the sites
-    std::optional<Grid> grid;
+    std::optional<FixedRange> range;
     Levels narrow;  // for 16-bit floats, only the `levels`
   };
 
@@ -164,7 +164,7 @@ class Lowering {
     layer.precision = options_.precision;
     if (layer.precision == Precision::Int8 && !has_fixed_ranges()) layer.remark = "dynamic";
     if (layer.precision == Precision::Int4Weights &&
-        nibble_group(product.operand(0).size(-1).value(), options_.group_size) == 0) {
+        int4_group(product.operand(0).size(-1).value(), options_.group_size) == 0) {
       layer.precision = Precision::Int8Weights;
       layer.remark = "its inputs do not divide into groups";
     }
@@ -185,7 +185,7 @@ class Lowering {
     if (!always_le(numel(pick(product.operand(1).shape(), summed_axes(product))),
                    kMostIntegerTerms))
       return "its sums could overflow";
-    return has_fixed_ranges() && !activation.grid ? "calibration showed no range" : "";
+    return has_fixed_ranges() && !activation.range ? "calibration showed no range" : "";
   }
 
   /// Attention follows the layer that reads it. With few queries, as in decoding, rounding the keys
@@ -228,13 +228,13 @@ class Lowering {
     if (std::ranges::none_of(activation.readers, [&](size_t site) { return is_lowered(site); }))
       return;
     if (is_half_precision()) activation.narrow = {to_half(x)};
-    if (activation.grid) activation.narrow = quantize_activation(x, *activation.grid, absorbs);
+    if (activation.range) activation.narrow = quantize_activation(x, *activation.range, absorbs);
   }
 
   Value widened(const Activation& activation) const {
     Levels narrow = activation.narrow;
-    if (!activation.grid) return convert(narrow.levels, DType::F32);
-    narrow.scale = steps_of(graph_, *activation.grid);
+    if (!activation.range) return convert(narrow.levels, DType::F32);
+    narrow.scale = scales_of(graph_, *activation.range);
     return narrow.decoded();
   }
 
@@ -249,13 +249,13 @@ class Lowering {
         return with_operands(product, {convert(input(), DType::F32),
                                        convert(to_half(product.operand(1)), DType::F32)});
       case Precision::Int8:
-        if (!activation.grid) return with_even_weights(product, with_int8_rows);
-        return multiply(product, {input(), activation.narrow.zero},
-                        quantize_weight_in_pairs(product, steps_of(graph_, *activation.grid)));
+        if (!activation.range) return with_even_weights(product, with_int8_rows);
+        return multiply(product, {input(), activation.narrow.zero_point},
+                        quantize_weight_in_pairs(product, scales_of(graph_, *activation.range)));
       case Precision::Int8Weights: return with_even_weights(product, with_int8_weights);
       case Precision::Int4Weights:
         return with_even_weights(
-            product, [&](Value even) { return with_nibbles(even, options_.group_size); });
+            product, [&](Value even) { return with_int4_weights(even, options_.group_size); });
     }
     unreachable();
   }

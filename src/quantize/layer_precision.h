@@ -21,7 +21,7 @@ struct PrecisionOptions {
   Precision precision = Precision::Float32;
   /// Whether values are clipped to float16's range before they are rounded to it.
   bool clips = false;
-  /// How many 4-bit weights share a grid.
+  /// How many 4-bit weights share a scale.
   int64_t group_size = 64;
   /// Patterns for the layers that stay as they are.
   std::vector<std::string> float_layers;

@@ -12,9 +12,9 @@ using namespace graph;
 /// Whether the zero is known to be a level itself. Otherwise integer sums could overflow where the
 /// graph's floats do not.
 bool is_bounded(const Levels& x) {
-  if (!x.zero) return true;
+  if (!x.zero_point) return true;
   const DType dtype = x.levels.dtype();
-  Value zero = x.zero;
+  Value zero = x.zero_point;
   while (zero.dtype() != dtype && (zero.is(Op::Convert) || is_view(zero))) zero = zero.operand(0);
   if (zero.dtype() == dtype) return true;
   return zero.is(Op::Constant) &&
@@ -33,7 +33,7 @@ Value match(Value node) {
     return multiply(node, *x, *weight);
 
   const bool reads_as_is =
-      node.is(Op::MatMul) && weight->levels.dtype() == DType::I8 && !weight->zero;
+      node.is(Op::MatMul) && weight->levels.dtype() == DType::I8 && !weight->zero_point;
   if (!reads_as_is || !can_multiply(node, {node.operand(0)}, *weight)) return {};
   return matmul(node.operand(0), weight->centred(DType::F32)) * weight->scale;
 }

@@ -41,25 +41,25 @@ bool is_capped_relu(Value x) {
   return cap && cap->to_double() >= 0 && is_relu(x.operand(0)) && x.operand(0).shape() == x.shape();
 }
 
-Value encode(Value x, const Grid& grid, bool absorbs) {
+Value encode(Value x, const FixedRange& range, bool absorbs) {
   absorbs = absorbs && !x->operands.empty();
   const bool absorbs_more = absorbs && x.operand(0)->uses == 1;
   if (absorbs_more && x.is(Op::MaxPool))
-    return with_operands(x, {encode(x.operand(0), grid, true)});
-  const Value factor = 1 / steps_of(x.graph(), grid);
-  const Value offset = grid.zero == 0 ? Value() : scalar_like(x, grid.zero);
+    return with_operands(x, {encode(x.operand(0), range, true)});
+  const Value factor = 1 / scales_of(x.graph(), range);
+  const Value offset = range.zero_point == 0 ? Value() : scalar_like(x, range.zero_point);
   if (absorbs_more && is_relu(x))
-    return to_levels(affine(x.operand(0), factor, offset), grid.zero, 255, DType::U8);
+    return to_levels(affine(x.operand(0), factor, offset), range.zero_point, 255, DType::U8);
   if (absorbs_more && is_capped_relu(x)) {
-    const Value cap = x.operand(1) * factor + grid.zero;
-    return to_levels(minimum(affine(x.operand(0).operand(0), factor, offset), cap), grid.zero, 255,
-                     DType::U8);
+    const Value cap = x.operand(1) * factor + range.zero_point;
+    return to_levels(minimum(affine(x.operand(0).operand(0), factor, offset), cap),
+                     range.zero_point, 255, DType::U8);
   }
   if (absorbs) return to_levels(affine(x, factor, offset), 0, 255, DType::U8);
   return to_levels(offset ? x * factor + offset : x * factor, 0, 255, DType::U8);
 }
 
-Value with_input_steps(Value product, Value steps) {
+Value with_input_scales(Value product, Value steps) {
   const Value weight = product.operand(1);
   if (product.is(Op::MatMul)) return weight * insert_axis(steps, 1);
   const Expr& inputs = weight.size(1);
@@ -82,13 +82,13 @@ Levels symmetric(Value weight, Value reach) {
 
 }  // namespace
 
-Value steps_of(Graph& graph, const Grid& grid) {
-  return graph.add_constant(Array::from(DType::F32, {std::ssize(grid.steps)}, grid.steps));
+Value scales_of(Graph& graph, const FixedRange& range) {
+  return graph.add_constant(Array::from(DType::F32, {std::ssize(range.scales)}, range.scales));
 }
 
-Levels quantize_activation(Value x, const Grid& grid, bool absorbs) {
-  return {encode(x, grid, absorbs),
-          grid.zero == 0 ? Value() : scalar(x.graph(), DType::I32, grid.zero)};
+Levels quantize_activation(Value x, const FixedRange& range, bool absorbs) {
+  return {encode(x, range, absorbs),
+          range.zero_point == 0 ? Value() : scalar(x.graph(), DType::I32, range.zero_point)};
 }
 
 Levels quantize_rows(Value x) {
@@ -104,8 +104,8 @@ Levels quantize_weight(Value product) {
   return symmetric(weight, largest(product, weight));
 }
 
-Levels quantize_weight_in_pairs(Value product, Value input_steps) {
-  const Value weight = input_steps ? with_input_steps(product, input_steps) : product.operand(1);
+Levels quantize_weight_in_pairs(Value product, Value input_scales) {
+  const Value weight = input_scales ? with_input_scales(product, input_scales) : product.operand(1);
   const int64_t axis = summed_axes(product).front();
   const Expr pairs = weight.size(axis) / 2;
   Value reach = largest(product, weight);
@@ -131,7 +131,7 @@ Value with_even_weights(Value product, const std::function<Value(Value)>& lower)
          sum(x * swap_axes(centre, last - 1, last), {last});
 }
 
-int64_t nibble_group(int64_t depth, int64_t group_size) {
+int64_t int4_group(int64_t depth, int64_t group_size) {
   const int64_t most = std::min(group_size, depth);
   for (int64_t group = most / 2 * 2; group * 4 >= most; group -= 2) {
     if (depth % group == 0) return group;
@@ -139,13 +139,13 @@ int64_t nibble_group(int64_t depth, int64_t group_size) {
   return 0;
 }
 
-Value with_nibbles(Value product, int64_t group_size) {
+Value with_int4_weights(Value product, int64_t group_size) {
   const Value x = product.operand(0);
   const int64_t depth = x.size(-1).value();
   const Expr& columns = product.size(-1);
-  const int64_t group = nibble_group(depth, group_size);
+  const int64_t group = int4_group(depth, group_size);
 
-  // The levels are chosen for the grid as it is stored.
+  // The levels are chosen for the scale and offset as they are stored.
   const auto stored = [](Value y) { return convert(convert(y, DType::BF16), DType::F32); };
   const Value weight = reshape(product.operand(1), {depth / group, group, columns});
   const Value low = stored(reduce(Op::ReduceMin, weight, {1}));
@@ -155,8 +155,8 @@ Value with_nibbles(Value product, int64_t group_size) {
   const Value bytes = slice(pairs, 1, 0, 1) | map(Fn::Shl, {slice(pairs, 1, 1, 1), 4});
   const Value rows = reshape(x, {numel(trimmed(x.shape(), 0, 1)), depth});
   return reshape(
-      product.graph().add(Op::NibbleMatMul, {rows, remove_axes(bytes, {1}),
-                                             convert(concat({step, low}, 1), DType::BF16)}),
+      product.graph().add(Op::Int4MatMul, {rows, remove_axes(bytes, {1}),
+                                           convert(concat({step, low}, 1), DType::BF16)}),
       product.shape());
 }
 

@@ -8,15 +8,15 @@
 namespace afterglow::quantize {
 
 /// A fixed way to quantize an activation to u8.
-struct Grid {
-  std::vector<double> steps;  // one for each position along the last axis
-  int64_t zero;
+struct FixedRange {
+  std::vector<double> scales;  // one for each position along the last axis
+  int64_t zero_point;
 };
 
-/// Without a scale, since `Grid::steps` varies along the sum. With `absorbs`, nothing else needs
-/// `x`, and the constant scales and shifts that lead up to it merge with the grid's.
-Levels quantize_activation(graph::Value x, const Grid& grid, bool absorbs);
-graph::Value steps_of(graph::Graph& graph, const Grid& grid);
+/// Without a scale, since `FixedRange::scales` varies along the sum. With `absorbs`, nothing else
+/// needs `x`, and the constant scales and shifts that lead up to it merge with the range's.
+Levels quantize_activation(graph::Value x, const FixedRange& range, bool absorbs);
+graph::Value scales_of(graph::Graph& graph, const FixedRange& range);
 
 /// Each row to u8 by its own range, in each call.
 Levels quantize_rows(graph::Value x);
@@ -25,9 +25,9 @@ Levels quantize_rows(graph::Value x);
 Levels quantize_weight(graph::Value product);
 
 /// Likewise, to be multiplied by u8. The steps are a little wider, to keep to `kExactPairLimit`:
-/// for every target, so that all get the same integers. The weight first takes over `input_steps`,
+/// for every target, so that all get the same integers. The weight first takes over `input_scales`,
 /// one for each input channel, unless that is null.
-Levels quantize_weight_in_pairs(graph::Value product, graph::Value input_steps = {});
+Levels quantize_weight_in_pairs(graph::Value product, graph::Value input_scales = {});
 
 /// A matmul as `lower` of one whose weights for each input have mean 0 and equal spread. Training
 /// gives an input that is always huge weights that hardly differ, and without data that is the only
@@ -37,8 +37,8 @@ graph::Value with_even_weights(graph::Value product,
 
 /// The largest even size up to `group_size` that divides `depth`, or 0 if that would be far
 /// smaller.
-int64_t nibble_group(int64_t depth, int64_t group_size);
+int64_t int4_group(int64_t depth, int64_t group_size);
 /// A matmul with its weight in 4 bits. Needs there to be such a group.
-graph::Value with_nibbles(graph::Value product, int64_t group_size);
+graph::Value with_int4_weights(graph::Value product, int64_t group_size);
 
 }  // namespace afterglow::quantize

@@ -45,7 +45,7 @@ Need need_of(Value node, size_t position) {
     case Op::PackedConv:
       return position == 1 || kernels::reads_whole_pixels(node) ? Need::Dense : Need::Strided;
     case Op::PackedMatMul:
-    case Op::PackedNibbleMatMul:
+    case Op::PackedInt4MatMul:
       if (position > 0) return Need::Dense;
       return kernels::has_narrow_rows(node) ? Need::Vectors : Need::Strided;
     default: return Need::Elements;

@@ -81,9 +81,9 @@ class RandomProduct {
         {maybe_symbolic(random_.among<int64_t>({1, 2, 7, 29, depth > 200 ? 13 : 300})), depth});
     const Value y = matmul(x, weight({depth, columns}));
     const int64_t group = 2 * random_.between(1, 40);
-    const bool has_nibbles =
-        left_ == DType::F32 && quantize::nibble_group(depth, group) > 0 && random_.one_in(2);
-    return has_nibbles ? quantize::with_nibbles(y, group) : maybe_in_pairs(y);
+    const bool is_int4 =
+        left_ == DType::F32 && quantize::int4_group(depth, group) > 0 && random_.one_in(2);
+    return is_int4 ? quantize::with_int4_weights(y, group) : maybe_in_pairs(y);
   }
 
   Value convolution() {

@@ -18,7 +18,7 @@ Value Quantized::dequantized_fused() const {
                             scalar_like(x, step * -static_cast<float>(zero_point)));
 }
 
-Tensor Grid::from_levels(Value levels, bool relu) const {
+Tensor Quantizer::from_levels(Value levels, bool relu) const {
   require(scale > 0, "the scale must be positive, not {}", scale);
   const auto [lowest, highest] =
       std::pair(Scalar::lowest(dtype).to_int(), Scalar::highest(dtype).to_int());
@@ -28,12 +28,12 @@ Tensor Grid::from_levels(Value levels, bool relu) const {
   return Quantized(convert(levels, dtype), scale, zero_point).tensor();
 }
 
-Tensor Grid::from_steps(Value steps, bool relu) const {
+Tensor Quantizer::from_steps(Value steps, bool relu) const {
   const DType exact = dtype == DType::I32 ? DType::F64 : steps.dtype();
   return from_levels(convert(map(Fn::Round, {steps}), exact) + zero_point, relu);
 }
 
-Tensor Grid::from_reals(Value reals, bool relu) const {
+Tensor Quantizer::from_reals(Value reals, bool relu) const {
   return from_steps(reals * (1 / static_cast<float>(scale)), relu);
 }
 

@@ -27,7 +27,7 @@ struct Quantized {
 };
 
 /// The levels of a result.
-struct Grid {
+struct Quantizer {
   DType dtype;
   double scale;
   int64_t zero_point;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/digest.h"
+#include "base/fingerprint.h"
 
 namespace afterglow::torchscript {
 

@@ -8,13 +8,13 @@
 namespace afterglow::aten {
 namespace {
 
-/// The result's grid, which operators name in two ways.
-Grid output_grid(const Call& c, DType dtype) {
+/// The result's scale and zero point, which operators name in two ways.
+Quantizer output_quantizer(const Call& c, DType dtype) {
   const std::string prefix = c.has("output_scale") ? "output_" : "";
   return {dtype, c[prefix + "scale"].number(), c[prefix + "zero_point"].integer()};
 }
 
-Grid grid_of(const Quantized& x) { return {x.levels.dtype(), x.scale, x.zero_point}; }
+Quantizer quantizer_of(const Quantized& x) { return {x.levels.dtype(), x.scale, x.zero_point}; }
 
 Tensor quantize(const Call& c) {
   constexpr int64_t kFirstQuantizedType = 12;
@@ -23,7 +23,7 @@ Tensor quantize(const Call& c) {
   require<UnsupportedError>(0 <= which && which < std::ssize(kStored),
                             "that quantized dtype is not supported");
   require(c.self().dtype() == DType::F32, "only float32 can be quantized");
-  return output_grid(c, kStored.at(which)).from_reals(c.self());
+  return output_quantizer(c, kStored.at(which)).from_reals(c.self());
 }
 
 Tensor scaled(const Quantized& x, double factor) {
@@ -38,7 +38,7 @@ Definition add(bool relu) {
   return [relu](const Call& c) {
     require<UnsupportedError>(c[1].is<Tensor>(), "adding a number is not implemented");
     const auto [a, b] = std::pair(Quantized(c[0]), Quantized(c[1]));
-    return output_grid(c, a.levels.dtype())
+    return output_quantizer(c, a.levels.dtype())
         .from_reals(a.dequantized_fused() + b.dequantized_fused(), relu);
   };
 }
@@ -51,40 +51,40 @@ Definition multiply(bool relu) {
       return scaled(Quantized(c[tensor]), c[1 - tensor].number());
     }
     const auto [a, b] = std::pair(Quantized(c[0]), Quantized(c[1]));
-    const Grid grid = output_grid(c, a.levels.dtype());
+    const Quantizer quantizer = output_quantizer(c, a.levels.dtype());
     const float factor = static_cast<float>(a.scale) * static_cast<float>(b.scale) *
-                         (1 / static_cast<float>(grid.scale));
-    return grid.from_steps(convert(a.centred() * b.centred(), DType::F32) * factor, relu);
+                         (1 / static_cast<float>(quantizer.scale));
+    return quantizer.from_steps(convert(a.centred() * b.centred(), DType::F32) * factor, relu);
   };
 }
 
 Definition cat(bool relu) {
   return [relu](const Call& c) {
     require(!c[0].list().empty(), "expected a non-empty list of tensors");
-    Grid grid = grid_of(Quantized(c[0].list()[0]));
-    if (c["scale"]) grid.scale = c["scale"].number();
-    if (c["zero_point"]) grid.zero_point = c["zero_point"].integer();
+    Quantizer quantizer = quantizer_of(Quantized(c[0].list()[0]));
+    if (c["scale"]) quantizer.scale = c["scale"].number();
+    if (c["zero_point"]) quantizer.zero_point = c["zero_point"].integer();
     Argument::List parts;
     for (const Argument& part : c[0].list()) parts.emplace_back(Quantized(part).dequantized());
-    return grid.from_reals(c.run("aten::cat", {{"tensors", parts}, {"dim", c["dim"]}}).value(),
-                           relu);
+    return quantizer.from_reals(c.run("aten::cat", {{"tensors", parts}, {"dim", c["dim"]}}).value(),
+                                relu);
   };
 }
 
 Definition batch_norm(bool relu) {
   return [relu](const Call& c) {
     const Quantized x(c[0]);
-    const Grid grid = output_grid(c, x.levels.dtype());
+    const Quantizer quantizer = output_quantizer(c, x.levels.dtype());
     require(x.levels.rank() >= 2, "expected at least 2 dimensions");
     const Shape shape = replaced(Shape(x.levels.rank(), 1), 1, x.levels.size(1));
     const auto parameter = [&](const char* name) {
       return reshape(convert(c[name].value(), DType::F32), shape);
     };
     const Value gain = parameter("weight") * (1 / sqrt(parameter("var") + c["eps"].number()));
-    const Value slope = gain * (static_cast<float>(x.scale) / static_cast<float>(grid.scale));
-    const Value offset = (parameter("bias") - gain * parameter("mean")) / grid.scale;
-    return grid.from_steps(fused_multiply_add(slope, convert(x.centred(), DType::F32), offset),
-                           relu);
+    const Value slope = gain * (static_cast<float>(x.scale) / static_cast<float>(quantizer.scale));
+    const Value offset = (parameter("bias") - gain * parameter("mean")) / quantizer.scale;
+    return quantizer.from_steps(fused_multiply_add(slope, convert(x.centred(), DType::F32), offset),
+                                relu);
   };
 }
 
@@ -95,15 +95,16 @@ Tensor layer_norm(const Call& c) {
                                                     {"weight", c["weight"]},
                                                     {"bias", c["bias"]},
                                                     {"eps", c["eps"]}});
-  return output_grid(c, x.levels.dtype()).from_reals(reals.value());
+  return output_quantizer(c, x.levels.dtype()).from_reals(reals.value());
 }
 
 Tensor leaky_relu(const Call& c) {
   const Quantized x(c[0]);
   require<UnsupportedError>(!c["inplace"].flag(), "the in-place form is not implemented");
-  const Grid grid = c.has("output_scale") ? output_grid(c, x.levels.dtype()) : grid_of(x);
+  const Quantizer quantizer =
+      c.has("output_scale") ? output_quantizer(c, x.levels.dtype()) : quantizer_of(x);
   const Value reals = x.dequantized_fused();
-  return grid.from_reals(select(reals > 0, reals, reals * c["negative_slope"].number()));
+  return quantizer.from_reals(select(reals > 0, reals, reals * c["negative_slope"].number()));
 }
 
 /// Whether PyTorch would hold `x` channels-last, as it does what a quantized convolution returns.
@@ -121,8 +122,8 @@ Definition average(std::string name) {
     const Value mean = c.run_on(name, convert(x.centred(), DType::F32)).value();
     // Means often lie halfway between two levels, and PyTorch's kernels round those two ways.
     const bool adds_zero_point_first = !name.ends_with("3d") && !is_channels_last(x.levels);
-    return adds_zero_point_first ? grid_of(x).from_levels(mean + x.zero_point)
-                                 : grid_of(x).from_steps(mean);
+    return adds_zero_point_first ? quantizer_of(x).from_levels(mean + x.zero_point)
+                                 : quantizer_of(x).from_steps(mean);
   };
 }
 

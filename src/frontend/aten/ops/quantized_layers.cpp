@@ -27,15 +27,16 @@ class Layer {
 
   /// For sums with their channels last.
   Tensor requantized(const Call& c, Value sums, const Quantized& x, bool relu) const {
-    const Grid grid{x.levels.dtype(), c[2].number(), c[3].integer()};
+    const Quantizer quantizer{x.levels.dtype(), c[2].number(), c[3].integer()};
     const Value unit = scales_ * x.scale;
     Value total = convert(sums, DType::F32);
     if (packed_.back().flag()) {
       total = packed_.at(1) ? total * unit + packed_[1].value() : total * unit;
-      return grid.from_levels(total * (1 / static_cast<float>(grid.scale)) + grid.zero_point, relu);
+      return quantizer.from_levels(
+          total * (1 / static_cast<float>(quantizer.scale)) + quantizer.zero_point, relu);
     }
     if (packed_.at(1)) total = total + packed_[1].value() / unit;
-    return grid.from_steps(total * (unit / grid.scale), relu);
+    return quantizer.from_steps(total * (unit / quantizer.scale), relu);
   }
 
  private:

@@ -1,4 +1,4 @@
-#include "compiler/outline.h"
+#include "compiler/portable_graph.h"
 
 #include <unordered_map>
 #include <unordered_set>
@@ -52,7 +52,7 @@ std::function<Array(const Array&)> inverse_of(Value node) {
 
 }  // namespace
 
-Outline::Outline(Graph& graph) : outputs_(graph.outputs().size()) {
+PortableGraph::PortableGraph(Graph& graph) : outputs_(graph.outputs().size()) {
   const std::unordered_set<Value> stored = worth_storing(graph);
   std::vector<Value> weights;
   const auto stand_in = [&](Graph& copy, Value weight) {
@@ -70,7 +70,7 @@ Outline::Outline(Graph& graph) : outputs_(graph.outputs().size()) {
   for (const Value weight : weights) graph.add_output(weight);
 }
 
-std::vector<Value> Outline::plan(Graph& graph) {
+std::vector<Value> PortableGraph::plan(Graph& graph) {
   const std::vector<Value> weights = graph.remove_outputs_from(outputs_);
   std::vector<Value> planned = lower::hoistable(graph, Known::WhenCompiled);
   std::unordered_map<Value, Recipe> recoverable;
@@ -99,7 +99,7 @@ std::vector<Value> Outline::plan(Graph& graph) {
   return planned;
 }
 
-std::shared_ptr<const Graph> Outline::finish(const std::vector<Array>& values) && {
+std::shared_ptr<const Graph> PortableGraph::finish(const std::vector<Array>& values) && {
   for (const std::shared_ptr<Recipe>& recipe : recipes_) {
     if (const std::optional<size_t> source = recipe->source) recipe->start = values.at(*source);
   }

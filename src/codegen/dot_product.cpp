@@ -1,4 +1,4 @@
-#include "codegen/dot.h"
+#include "codegen/dot_product.h"
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>

@@ -9,12 +9,12 @@
 
 namespace afterglow::compiler {
 
-/// The outline's weights are deferred. Fetching one undoes its packing where that is exact, as it
+/// Its weights are deferred. Fetching one undoes its packing where that is exact, as it
 /// is for all but Winograd's method. The others are stored beside the packed ones.
-class Outline {
+class PortableGraph {
  public:
   /// Copies `graph`, and makes its weights outputs of it, which passes then keep track of.
-  explicit Outline(graph::Graph& graph);
+  explicit PortableGraph(graph::Graph& graph);
 
   /// Takes those outputs away again. Returns the values that `finish` needs: the graph's hoistable
   /// ones, and then any weights that cannot be had from them.

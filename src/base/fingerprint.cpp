@@ -1,4 +1,4 @@
-#include "base/digest.h"
+#include "base/fingerprint.h"
 
 #include <algorithm>
 #include <array>
