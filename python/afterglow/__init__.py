@@ -21,15 +21,15 @@ from afterglow._errors import (
     PrecisionWarning,
     UnsupportedError,
 )
-from afterglow._explain import Explanation, Kernel, Layer, SizeRange
 from afterglow._loading import load
-from afterglow._model import CompiledModel
-from afterglow._profile import KernelTime, Profile
-from afterglow._verification import RouteResult, Verification
+from afterglow._reports.explain import Explanation, Kernel, Layer, SizeRange
+from afterglow._reports.profile import KernelTime, Profile
+from afterglow._reports.verification import RouteResult, Verification
+from afterglow._runtime.model import CompiledModel
 
 if _typing.TYPE_CHECKING:
-    from afterglow._compile import compile
-    from afterglow._verify import verify
+    from afterglow._torch.compile import compile
+    from afterglow._torch.verify.routes import verify
 
 __version__ = _version("torch-afterglow")
 
@@ -58,8 +58,8 @@ __all__ = [
 ]
 
 _NEED_PYTORCH = {
-    "compile": "_compile",
-    "verify": "_verify",
+    "compile": "_torch.compile",
+    "verify": "_torch.verify.routes",
 }
 
 

@@ -11,14 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from afterglow import _core, _trees
-from afterglow._binding import by_name, describe, mismatch
-from afterglow._description import read_description
+from afterglow import _core
 from afterglow._errors import FormatError, InputError
-from afterglow._explain import explain_plan
-from afterglow._files import PathLike
-from afterglow._model import CompiledModel
-from afterglow._plan import Plan, Step
+from afterglow._reports.explain import explain_plan
+from afterglow._runtime import trees
+from afterglow._runtime.binding import by_name, describe, mismatch
+from afterglow._runtime.description import read_description
+from afterglow._runtime.files import PathLike
+from afterglow._runtime.model import CompiledModel
+from afterglow._runtime.plan import Plan, Step
 
 #: NumPy's letters for the dtypes that a model can have. Their names are slow to get.
 _SUPPORTED_CODES = "?bBhilqefd"
@@ -125,8 +126,8 @@ class _Runner:
 @functools.cache
 def _with_pytorch() -> tuple[Callable[[str, object], Any], Callable[[], None]]:
     """An import statement in each call would take as long as a small model."""
-    from afterglow._arguments import readable
-    from afterglow._tracers import refuse_tracers
+    from afterglow._torch.arguments import readable
+    from afterglow._torch.tracers import refuse_tracers
 
     return readable, refuse_tracers
 
@@ -165,11 +166,11 @@ class LoadedModel(CompiledModel):
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _trees.unflatten(self._results, iter(self._plan.run(*self._flatten(args, kwargs))))
+        return trees.unflatten(self._results, iter(self._plan.run(*self._flatten(args, kwargs))))
 
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         given = by_name(self._arguments, self._order, args, kwargs)
-        return [x for k, tree in self._arguments.items() for x in _trees.flatten(tree, given[k], k)]
+        return [x for k, tree in self._arguments.items() for x in trees.flatten(tree, given[k], k)]
 
     def _snapshot(self) -> _core.Model:
         return self._session.snapshot()

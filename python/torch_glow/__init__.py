@@ -5,7 +5,7 @@ _caffe2:: operators. It also selects TorchScript's legacy executor, and restores
 its kin where PyTorch has hidden them.
 """
 
-from afterglow import _uncounted
+from afterglow._torch.weights import uncounted
 from torch_glow import _compat
 from torch_glow._bridge import library_path as library_path
 from torch_glow._graphs import (
@@ -37,4 +37,4 @@ from torch_glow._specs import (
 
 _compat.restore_torchscript_names()
 _compat.select_legacy_executor()
-_uncounted.report_uncounted_writes()
+uncounted.report_uncounted_writes()

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import afterglow
 from afterglow import _core
-from afterglow._trials import error_of
+from afterglow._torch.lower.trials import error_of
 
 ALL_TARGETS = [target.name for target in _core.targets() if target.runs_here]
 #: Those whose float32 code differs.

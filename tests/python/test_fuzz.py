@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from support import TARGETS, assert_same_memory, distance
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from afterglow._options import Options
-from afterglow._partition import partition
-from afterglow._program import from_module
+from afterglow._torch.ir.program import from_module
+from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.partition import partition
 
 SHARDS = 4
 MOST_ELEMENTS = 30_000

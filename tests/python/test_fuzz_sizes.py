@@ -15,7 +15,8 @@ import torch
 from support import operators_run
 
 import afterglow
-from afterglow import _core, _plan
+from afterglow import _core
+from afterglow._runtime import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -53,14 +54,14 @@ def test_the_recipes_reach_the_whole_library():
 
 def plant(monkeypatch, change):
     """`change` gets the arguments and a plan's own function, and returns the results."""
-    original = _plan.Plan.__init__
+    original = plan.Plan.__init__
 
     def init(self, *args):
         original(self, *args)
         run = self.run
         self.run = lambda *arguments: change(arguments, run)
 
-    monkeypatch.setattr(_plan.Plan, "__init__", init)
+    monkeypatch.setattr(plan.Plan, "__init__", init)
 
 
 @pytest.fixture

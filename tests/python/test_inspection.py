@@ -12,7 +12,8 @@ from support import Net
 from torch import nn
 
 import afterglow
-from afterglow import _operators, _progress
+from afterglow._reports import progress
+from afterglow._torch.lower import operators
 
 
 class Model(nn.Module):
@@ -46,13 +47,13 @@ def test_verify_passes_and_changes_nothing(x):
 
 
 PLANT = """
-from afterglow import _operators
-_operators._LIBRARY_NAMES["aten::tanh"] = "aten::atan"
+from afterglow._torch.lower import operators
+operators._LIBRARY_NAMES["aten::tanh"] = "aten::atan"
 """
 
 
 def test_verify_finds_a_planted_fault(x, monkeypatch, tmp_path):
-    monkeypatch.setitem(_operators._LIBRARY_NAMES, "aten::tanh", "aten::atan")
+    monkeypatch.setitem(operators._LIBRARY_NAMES, "aten::tanh", "aten::atan")
     report = afterglow.verify(Model(), (x,), folder=tmp_path)
     assert [route.ok for route in report.routes] == [True, False, False, False]
     assert report.mismatch.op == "aten::tanh"
@@ -104,8 +105,8 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, is_terminal):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0.01)
-    monkeypatch.setattr(_progress, "_SECONDS_PER_UPDATE", 0.01)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "_SECONDS_PER_UPDATE", 0.01)
 
     def slow(x):
         for _ in range(3000 if is_terminal else 20):

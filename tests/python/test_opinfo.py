@@ -20,12 +20,12 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import afterglow
-from afterglow import _nodes
-from afterglow._options import Options
-from afterglow._partition import partition
-from afterglow._program import from_module
-from afterglow._range_ends import resized
-from afterglow._trials import error_of
+from afterglow._torch.ir import nodes
+from afterglow._torch.ir.program import from_module
+from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.partition import partition
+from afterglow._torch.lower.trials import error_of
+from afterglow._torch.verify.range_ends import resized
 
 # Eager rounds to 16 bits between the steps of composite operators, and Afterglow only at the end.
 TOLERANCES = {
@@ -65,7 +65,7 @@ def copy_of(tensor):
 def is_specified(graph, tensors):
     """PyTorch promises neither what `empty` holds nor the order of ties in an unstable sort."""
     for node in graph.graph.nodes:
-        name = _nodes.name_of(node)
+        name = nodes.name_of(node)
         if node.op == "call_function" and ("sort" in name or "topk" in name):
             return node.kwargs.get("stable") or tensors[0].unique().numel() == tensors[0].numel()
     return True

@@ -13,7 +13,8 @@ from support import Net, assert_same, run_python
 from torch import nn
 
 import afterglow
-from afterglow import _dynamo, _weights
+from afterglow._torch import backend as _dynamo
+from afterglow._torch.weights import prepared
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +61,7 @@ def test_the_entry_point_needs_no_import():
         x = torch.randn(5)
         fast = torch.compile(lambda a: a.sin(), backend="afterglow")
         torch.testing.assert_close(fast(x), x.sin())
-        assert "afterglow._dynamo" in sys.modules
+        assert "afterglow._torch.backend" in sys.modules
     """)
 
 
@@ -115,8 +116,8 @@ def test_varying_numbers():
 )
 def test_changed_weights_are_noticed_and_packed_once(change, monkeypatch):
     model, x = cnn().eval(), torch.randn(1, 3, 12, 12)
-    fast, packings, entry = strictly(model), [], _weights._Entry
-    monkeypatch.setattr(_weights, "_Entry", lambda *a: packings.append(1) or entry(*a))
+    fast, packings, entry = strictly(model), [], prepared._Entry
+    monkeypatch.setattr(prepared, "_Entry", lambda *a: packings.append(1) or entry(*a))
     with torch.no_grad():
         for _ in range(2):
             for _ in range(3):
@@ -152,8 +153,8 @@ def test_weights_stay_packed_while_others_are_trained(monkeypatch):
     with torch.inference_mode():
         uncounted = nn.Linear(200, 200)
     model, x = nn.Sequential(nn.Linear(200, 200), uncounted), torch.ones(2, 200)
-    fast, packings, entry = strictly(model), [], _weights._Entry
-    monkeypatch.setattr(_weights, "_Entry", lambda *a: packings.append(1) or entry(*a))
+    fast, packings, entry = strictly(model), [], prepared._Entry
+    monkeypatch.setattr(prepared, "_Entry", lambda *a: packings.append(1) or entry(*a))
     for _ in range(3):
         with torch.no_grad():
             assert_same(fast(x), model(x))
@@ -227,8 +228,8 @@ def test_operators_with_effects_fall_back_alone(grad, monkeypatch):
         return torch.linalg.solve(a, torch.linalg.cholesky(b @ b.T + a) @ torch.linalg.inv(a))
 
     model, a = Net(forward, layer=nn.Linear(70, 70)), torch.eye(70) + 0.01
-    packed, get = [], _weights.PreparedWeights.get
-    monkeypatch.setattr(_weights.PreparedWeights, "get", lambda s, w: packed.extend(w) or get(s, w))
+    packed, get = [], prepared.PreparedWeights.get
+    monkeypatch.setattr(prepared.PreparedWeights, "get", lambda s, w: packed.extend(w) or get(s, w))
     fast = torch.compile(model, backend="afterglow")
 
     def outcome(run):

@@ -7,7 +7,8 @@ from torch import nn
 from torch.export import Dim
 
 import afterglow
-from afterglow import _plan, _range_ends, _verify
+from afterglow._runtime import plan
+from afterglow._torch.verify import range_ends, routes
 
 ROUTES = {"interpreter", "cpu", "cpu, non-contiguous inputs", "saved and loaded"}
 
@@ -24,7 +25,7 @@ def tried(report):
 
 def plant(monkeypatch, change, targets=None):
     """`change` gets the arguments and a plan's own function, and returns the results."""
-    original = _plan.Plan.__init__
+    original = plan.Plan.__init__
 
     def init(self, *args):
         original(self, *args)
@@ -32,7 +33,7 @@ def plant(monkeypatch, change, targets=None):
         if targets is None or targets == ("interpreter" if is_interpreted else "cpu"):
             self.run = lambda *arguments: change(arguments, run)
 
-    monkeypatch.setattr(_plan.Plan, "__init__", init)
+    monkeypatch.setattr(plan.Plan, "__init__", init)
 
 
 @pytest.mark.parametrize("precision", ["int4_weights", "bfloat16", "int8"])
@@ -133,8 +134,8 @@ def test_where_eager_raises_every_route_must():
     ],
 )
 def test_an_end_that_is_too_large_is_stepped_down(limit, value, note, monkeypatch):
-    monkeypatch.setattr(_verify, "_MOST_SECONDS", 1e9)
-    monkeypatch.setattr(_verify, limit, value)
+    monkeypatch.setattr(routes, "_MOST_SECONDS", 1e9)
+    monkeypatch.setattr(routes, limit, value)
     report = verify_lengths(lambda x: x @ x.T)
     assert report.ok
     assert report.notes == (f"n = 40 would take too much {note}",)
@@ -142,5 +143,5 @@ def test_an_end_that_is_too_large_is_stepped_down(limit, value, note, monkeypatc
 
 
 def test_tiles_keep_indices_and_make_no_ties():
-    assert _range_ends.resized(torch.tensor([[4, 0, 2]]), (2, 4)).tolist() == [[4, 0, 2, 4]] * 2
-    assert _range_ends.resized(torch.randn(3), (20,)).unique().numel() == 20
+    assert range_ends.resized(torch.tensor([[4, 0, 2]]), (2, 4)).tolist() == [[4, 0, 2, 4]] * 2
+    assert range_ends.resized(torch.randn(3), (20,)).unique().numel() == 20

@@ -18,7 +18,7 @@ from tabulate import tabulate
 from afterglow import _core
 from afterglow._cli.inputs import Array, UsageError
 from afterglow._cli.sources import Source
-from afterglow._files import replacing
+from afterglow._runtime.files import replacing
 
 
 @dataclass(frozen=True)

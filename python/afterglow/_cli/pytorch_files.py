@@ -13,12 +13,12 @@ from torch.jit._serialization import load as load_script
 from torch.utils import _pytree as pytree
 
 import afterglow
-from afterglow._arguments import Signature, TensorLeaf
-from afterglow._capture import parameters_of
 from afterglow._cli.inputs import Arguments, UsageError, read_arrays
 from afterglow._errors import Error
-from afterglow._trials import error_of, usual_tolerance
-from afterglow._verification import INTERPRETER, slack_against_interpreter
+from afterglow._reports.verification import INTERPRETER, slack_against_interpreter
+from afterglow._torch.arguments import Signature, TensorLeaf
+from afterglow._torch.capture.export import parameters_of
+from afterglow._torch.lower.trials import error_of, usual_tolerance
 
 
 class PyTorchFile:

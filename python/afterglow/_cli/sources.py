@@ -11,10 +11,10 @@ from typing import Any, Protocol
 import numpy
 
 import afterglow
-from afterglow import _trees
 from afterglow._cli.inputs import Arguments, Array, UsageError, read_arrays
 from afterglow._errors import STATE_DICT_ADVICE, Error
 from afterglow._loading import LoadedModel
+from afterglow._runtime import trees
 
 
 class Source(Protocol):
@@ -79,7 +79,7 @@ class SavedFile:
         else:
             arrays = [_made_up(name, *kind) for name, kind in inputs]
         rest = iter(arrays)
-        return (), {k: _trees.unflatten(tree, rest) for k, tree in self.model._arguments.items()}
+        return (), {k: trees.unflatten(tree, rest) for k, tree in self.model._arguments.items()}
 
     def verify(self) -> Any:
         """Eager PyTorch is not in the file, so the interpreter is the reference."""

@@ -1,0 +1,1 @@
+"""What `explain`, `profile` and `verify` return, and progress. Imports no PyTorch."""

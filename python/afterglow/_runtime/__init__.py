@@ -1,0 +1,1 @@
+"""Calls, saves and bundles a compiled model. Imports no PyTorch."""

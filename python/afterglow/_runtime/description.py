@@ -1,0 +1,39 @@
+"""The part of a saved model that only Python reads."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+
+from afterglow import _core
+from afterglow._errors import FormatError
+from afterglow._reports.explain import Accuracy, Layer
+from afterglow._runtime import trees
+
+
+@dataclass(frozen=True)
+class Description:
+    arguments: dict[str, trees.Tree]
+    #: The names of the positional arguments.
+    order: list[str]
+    results: trees.Tree
+    accuracy: Accuracy
+
+
+def read_description(model: _core.Model) -> Description:
+    """Raises FormatError unless it is well formed and fits the graph. Compiles nothing."""
+    try:
+        fields = json.loads(model.description)
+        arguments = sum(map(trees.count_tensors, fields["arguments"].values()))
+        results = trees.count_tensors(fields["results"])
+        if (arguments, results) != (model.argument_count, model.result_count):
+            raise ValueError("they do not fit its graph")
+        layers = tuple(Layer(**layer) for layer in fields["accuracy"]["layers"])
+        return Description(
+            fields["arguments"],
+            [str(name) for name in fields["order"]],
+            fields["results"],
+            replace(Accuracy(**fields["accuracy"]), layers=layers),
+        )
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise FormatError(f"the model's arguments or results are not valid: {error}") from None

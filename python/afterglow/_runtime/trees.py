@@ -1,0 +1,109 @@
+"""How a saved model's arguments and results are nested. Needs no PyTorch.
+
+A tree is JSON: "tensor", {"value": a plain value}, or {"kind": ..., "items": [trees]}, with "keys"
+for a dict, a named tuple or a record, and "class" for the last two.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from afterglow._runtime.binding import FixedLeaf, describe, mismatch
+
+Tree = Any
+TENSOR = "tensor"
+PLAIN = (type(None), bool, int, float, str)
+_MOST_NESTING = 64
+
+
+class Record(collections.OrderedDict[str, Any]):
+    """Stands in for a class, such as a Hugging Face output, whose module has not been imported. Its
+    fields can be had by name, as attributes and by position."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, key: str | int | slice) -> Any:
+        return super().__getitem__(key) if isinstance(key, str) else tuple(self.values())[key]
+
+
+def qualified_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def count_tensors(tree: Tree, depth: int = 0) -> int:
+    """Raises ValueError, TypeError or KeyError unless the tree is well formed."""
+    if depth > _MOST_NESTING:
+        raise ValueError(f"they are nested more than {_MOST_NESTING} deep")
+    if tree == TENSOR or ("value" in tree and isinstance(tree["value"], PLAIN)):
+        return int(tree == TENSOR)
+    kind, items = tree["kind"], tree["items"]
+    if kind not in ("tuple", "list") and not (
+        kind in ("dict", "namedtuple", "record") and len(set(tree["keys"])) == len(items)
+    ):
+        raise ValueError(f"there is a malformed {kind!r}")
+    if kind in ("namedtuple", "record") and not isinstance(tree["class"], str):
+        raise TypeError("a class has no name")
+    return sum(count_tensors(item, depth + 1) for item in items)
+
+
+def flatten(tree: Tree, value: Any, name: str) -> Iterator[Any]:
+    """The tensors of an argument."""
+    if tree == TENSOR:
+        yield value
+    elif "value" in tree:
+        FixedLeaf(name, tree["value"]).check(value)
+    else:
+        keys = tree.get("keys", range(len(tree["items"])))
+        for key, item, part in zip(keys, tree["items"], _parts(tree, value, name), strict=True):
+            yield from flatten(item, part, f"{name}[{key!r}]")
+
+
+def _parts(tree: Tree, value: Any, name: str) -> list[Any]:
+    count = len(tree["items"])
+    if isinstance(value, tuple | list) and tree["kind"] in ("tuple", "list", "namedtuple"):
+        return list(value) if len(value) == count else mismatch(name, f"{count} items", len(value))
+    keys = tree.get("keys")
+    if keys is not None and isinstance(value, Mapping):
+        if set(value) != set(keys):
+            mismatch(name, f"the keys {keys}", list(value))
+        return [value[key] for key in keys]
+    if tree["kind"] == "record" and all(hasattr(value, str(key)) for key in keys):
+        return [getattr(value, key) for key in keys]
+    return mismatch(name, f"a {tree['kind']}", describe(value))
+
+
+def unflatten(tree: Tree, tensors: Iterator[Any]) -> Any:
+    if tree == TENSOR:
+        return next(tensors)
+    if "value" in tree:
+        return tree["value"]
+    kind, items = tree["kind"], [unflatten(item, tensors) for item in tree["items"]]
+    if kind in ("tuple", "list"):
+        return items if kind == "list" else tuple(items)
+    if kind == "namedtuple":
+        return _named_tuple(tree["class"], tuple(tree["keys"]))(*items)
+    fields = dict(zip(tree["keys"], items, strict=True))
+    return fields if kind == "dict" else _record(tree["class"], fields)
+
+
+@functools.lru_cache(maxsize=64)
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple(name.rpartition(".")[2], fields, rename=True)
+
+
+def _record(name: str, fields: dict[str, Any]) -> Any:
+    """A file may name only a class that the program itself has registered with PyTorch."""
+    registered = getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", ())
+    kind = next((kind for kind in registered if qualified_name(kind) == name), None)
+    is_tensors = not any(type(value).__module__ == "numpy" for value in fields.values())
+    if not (dataclasses.is_dataclass(kind) and isinstance(kind, type) and is_tensors):
+        return Record(fields)
+    return kind(**{field.name: None for field in dataclasses.fields(kind)} | fields)

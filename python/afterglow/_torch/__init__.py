@@ -1,0 +1,1 @@
+"""All that needs PyTorch. The modules at this level are the entry points."""

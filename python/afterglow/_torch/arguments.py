@@ -1,0 +1,150 @@
+"""Checks the arguments of a call against those that the model was compiled for."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from afterglow._errors import InputError
+from afterglow._runtime.binding import FixedLeaf, by_name, describe, mismatch
+from afterglow._torch.capture.export import parameters_of
+
+
+def readable(name: str, value: object) -> torch.Tensor:
+    """`value` as a tensor whose memory holds its elements."""
+    if not isinstance(value, torch.Tensor):
+        mismatch(name, "a tensor", describe(value))
+    if not value.is_cpu:
+        mismatch(name, "device cpu", value.device)
+    if value.layout is not torch.strided or value.is_nested:
+        mismatch(name, "a strided tensor", "a nested one" if value.is_nested else value.layout)
+    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        mismatch(name, "a plain tensor", f"the subclass {type(value).__name__}")
+    return value.resolve_neg() if value.is_neg() else value
+
+
+@dataclass(frozen=True)
+class TensorLeaf:
+    name: str
+    dtype: torch.dtype
+    #: None if it varies.
+    shape: torch.Size | None
+
+    def check(self, value: Any) -> torch.Tensor:
+        if (  # the usual case, in as few steps as possible
+            type(value) is torch.Tensor
+            and value.dtype is self.dtype
+            and value.layout is torch.strided
+            and value.is_cpu
+            and not value.is_nested
+            and value.shape == self.shape
+            and not value.is_neg()
+        ):
+            return value
+        tensor = readable(self.name, value)
+        if tensor.dtype is not self.dtype:
+            mismatch(self.name, f"dtype {self.dtype}", tensor.dtype)
+        if self.shape is not None and tensor.shape != self.shape:
+            mismatch(self.name, f"shape {tuple(self.shape)}", tuple(tensor.shape))
+        return tensor
+
+
+@dataclass(frozen=True)
+class IntegerLeaf:
+    """One that `dynamic_shapes` lets vary."""
+
+    name: str
+
+    def check(self, value: object) -> object:
+        if type(value) is not int:
+            mismatch(self.name, "an integer", describe(value))
+        return value
+
+
+def _names(model: object, count: int) -> list[str]:
+    """What the model calls its first `count` positional arguments."""
+    names, rest = [], "args"
+    if isinstance(model, ExportedProgram):
+        signature = model.module_call_graph[0].signature
+        names = list((signature and signature.forward_arg_names) or [])
+    elif callable(model):
+        parameters = parameters_of(model) or []
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), rest)
+    return (names + [f"{rest}[{i}]" for i in range(count)])[:count]
+
+
+def _flatten_like(spec: pytree.TreeSpec, value: object, name: str) -> list[Any]:
+    try:
+        return spec.flatten_up_to(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"argument '{name}': its structure is not the example's: {error}"
+        ) from None
+
+
+class Signature:
+    """The arguments of the example. A call may pass each by position or by name."""
+
+    def __init__(self, model: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._positional = _names(model, len(args))
+        # Positions that the example passed by name.
+        self.order = _names(model, len(args) + len(kwargs))
+        self.specs: dict[str, pytree.TreeSpec] = {}
+        self.leaves: list[TensorLeaf | IntegerLeaf | FixedLeaf] = []
+        for name, argument in [*zip(self._positional, args, strict=True), *kwargs.items()]:
+            paths, self.specs[name] = pytree.tree_flatten_with_path(argument)
+            for path, leaf in paths:
+                self._add_leaf(name + pytree.keystr(path), leaf)
+        self._checks = [leaf.check for leaf in self.leaves]
+        self._check_sizes: Callable[[list[Any]], None] | None = None
+        self._is_flat = not kwargs and all(spec.is_leaf() for spec in self.specs.values())
+
+    def _add_leaf(self, name: str, value: object) -> None:
+        if isinstance(value, torch.Tensor):
+            self.leaves.append(TensorLeaf(name, readable(name, value).dtype, value.shape))
+        else:
+            self.leaves.append(FixedLeaf(name, value))
+
+    def varying(
+        self, positions: Sequence[int], check_sizes: Callable[[list[Any]], None]
+    ) -> Signature:
+        """One that leaves the sizes of these leaves to `check_sizes`, which gets all leaves."""
+        result = copy.copy(self)
+        result.leaves = list(self.leaves)
+        for position in positions:
+            leaf = self.leaves[position]
+            result.leaves[position] = (
+                TensorLeaf(leaf.name, leaf.dtype, None)
+                if isinstance(leaf, TensorLeaf)
+                else IntegerLeaf(leaf.name)
+            )
+        result._checks = [leaf.check for leaf in result.leaves]
+        result._check_sizes = check_sizes
+        return result
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The checked leaves of a call's arguments, in the example's order."""
+        if kwargs or not self._is_flat or len(args) != len(self.leaves):
+            given = by_name(self.specs, self.order, args, kwargs)
+            args = [x for k, spec in self.specs.items() for x in _flatten_like(spec, given[k], k)]
+        leaves = list(map(operator.call, self._checks, args))
+        if self._check_sizes:
+            self._check_sizes(leaves)
+        return leaves
+
+    def unflatten(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Arguments that are passed the way the example's were."""
+        rest = iter(leaves)
+        kwargs = {
+            name: pytree.tree_unflatten([next(rest) for _ in range(spec.num_leaves)], spec)
+            for name, spec in self.specs.items()
+        }
+        return [kwargs.pop(name) for name in self._positional], kwargs

@@ -1,0 +1,1 @@
+"""Traces a model, and works out the sizes for which the trace holds."""

@@ -1,0 +1,192 @@
+"""Turns a model into an exported program."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.export._trace
+from torch.export import ExportedProgram
+from torch.jit._fuser import optimized_execution
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from afterglow._errors import STATE_DICT_ADVICE, Error, InternalError
+from afterglow._torch import _compat
+from afterglow._torch.capture.autocast import uses_autocast, writing_out_autocast
+from afterglow._torch.capture.examples import (
+    Arguments,
+    FixedSizes,
+    dims_except,
+    examples_to_trace,
+    read_dims,
+)
+from afterglow._torch.ir.fx_nodes import TORCH_FOLDER
+
+#: Export changes global state, down to the built-in `max`.
+_EXPORTING = threading.RLock()
+_OUR_FOLDER = str(Path(__file__).parents[2]) + "/"
+
+
+def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
+    """torch.export takes only modules. This one has the function's parameters."""
+
+    # Export cannot follow the call of a scripted module, but only of its compiled method.
+    is_scripted = isinstance(function, torch.jit.ScriptModule)
+    target = function._c._get_method("forward") if is_scripted else function  # type: ignore[attr-defined]
+
+    def forward(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    if (parameters := parameters_of(function)) is not None:
+        itself = inspect.Parameter("__module", inspect.Parameter.POSITIONAL_ONLY)
+        forward.__signature__ = inspect.Signature([itself, *parameters])  # type: ignore[attr-defined]
+    module: torch.nn.Module = type("Function", (torch.nn.Module,), {"forward": forward})()
+    return module
+
+
+def _is_scripted(model: object) -> bool:
+    return isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+
+
+def parameters_of(model: Any) -> list[inspect.Parameter] | None:
+    """Those of a module's `forward` or of a function. None for a built-in function."""
+    function = getattr(model, "forward", model)
+    if _is_scripted(model) and hasattr(function, "schema"):
+        empty = inspect.Parameter.empty
+        return [
+            inspect.Parameter(
+                formal.name.replace(".", "_"),
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=formal.default_value if formal.has_default_value() else empty,
+            )
+            for formal in function.schema.arguments[isinstance(model, torch.nn.Module) :]
+        ]
+    with contextlib.suppress(ValueError):
+        return list(inspect.signature(function).parameters.values())
+    return None
+
+
+class Capturer:
+    """Can trace one model several times."""
+
+    def __init__(self, model: object, arguments: Arguments, dynamic_shapes: Any) -> None:
+        if isinstance(model, Mapping):
+            raise TypeError(f"expected a model, got a dict: {STATE_DICT_ADVICE}")
+        if not callable(model):
+            raise TypeError(
+                "expected an nn.Module, an ExportedProgram or a function, "
+                f"got {type(model).__name__}"
+            )
+        self._module = (
+            model
+            if isinstance(model, torch.nn.Module) and not _is_scripted(model)
+            else _as_module(model)
+        )
+        self._arguments = arguments
+        with _explaining_failure():
+            if hasattr(dynamic_shapes, "dynamic_shapes"):  # a collection that goes by the tensors
+                dynamic_shapes = dynamic_shapes.dynamic_shapes(self._module, *arguments)
+            self.dynamic_shapes = dynamic_shapes
+            self.dims = read_dims(self._module, arguments, dynamic_shapes)
+
+    def run(
+        self,
+        around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        fixed: FixedSizes | None = None,
+    ) -> ExportedProgram:
+        """Each attempt is made inside `around()`. The `fixed` sizes do not vary after all."""
+
+        def export(**options: Any) -> ExportedProgram:
+            examples = examples_to_trace(self._arguments, self.dims, fixed or {})
+            shapes = dims_except(fixed, self.dims, examples) if fixed else self.dynamic_shapes
+            with around():
+                return torch.export.export(
+                    self._module, *examples, dynamic_shapes=shapes, strict=False, **options
+                )
+
+        # TorchScript's optimiser would fuse operators out of the tracer's sight.
+        with (
+            _EXPORTING,
+            _explaining_failure(),
+            torch.no_grad(),
+            optimized_execution(False),
+            _noting_lines(),
+        ):
+            try:
+                return export()
+            except torch._dynamo.exc.UserError:
+                # Conditions on sizes that it cannot prove for the whole range are checked in calls.
+                return export(prefer_deferred_runtime_asserts_over_guards=True)
+
+
+def _has_subclasses(exported: ExportedProgram) -> bool:
+    tensors = (*exported.state_dict.values(), *exported.constants.values())
+    return any(map(is_traceable_wrapper_subclass, tensors))
+
+
+def is_plain(exported: ExportedProgram) -> bool:
+    return not uses_autocast(exported) and not _has_subclasses(exported)
+
+
+def made_plain(exported: ExportedProgram) -> ExportedProgram:
+    """Traces it again if need be. Autocast becomes conversions, and weights such as torchao's
+    become the plain tensors inside them, and operators on those."""
+    if is_plain(exported):
+        return exported
+    with torch.no_grad(), writing_out_autocast(exported) as decompositions:
+        plain: ExportedProgram = exported.run_decompositions(decompositions)
+    return plain
+
+
+@contextlib.contextmanager
+def _noting_lines() -> Iterator[None]:
+    """By itself export notes only the lines of methods that are called `forward`."""
+    from torch.fx.experimental.proxy_tensor import _ModuleStackTracer as Tracer
+
+    def innermost(
+        _original: object, _tracer: object, frames: traceback.StackSummary
+    ) -> traceback.StackSummary:
+        inside = itertools.takewhile(lambda frame: frame.filename != __file__, reversed(frames))
+        others = (TORCH_FOLDER, _OUR_FOLDER, "<")
+        own = (frame for frame in inside if not frame.filename.startswith(others))
+        layers = (frame for frame in reversed(frames) if frame.name == "forward")
+        return traceback.StackSummary.from_list(
+            list(itertools.islice(itertools.chain(own, layers), 1))
+        )
+
+    with _compat.wrapped(Tracer, "_filter_traceback_frames", innermost):
+        yield
+
+
+@contextlib.contextmanager
+def _explaining_failure() -> Iterator[None]:
+    """With one error, in place of the partial graph and the tracebacks that export prints."""
+    try:
+        with (
+            _compat.errors_unlogged(),
+            _compat.wrapped(torch.export._trace, "print", lambda *_, **__: None),
+        ):
+            yield
+    except (InternalError, MemoryError):
+        raise
+    except Exception as error:
+        raise Error(f"torch.export could not capture the model: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    text = str(error).strip()
+    line = text.partition("\n")[0]
+    if "Constraints violated" in text or line.endswith(":"):  # the rest lists them
+        return text
+    if "data-dependent" in text.lower():
+        line += (
+            '. torch.compile(model, backend="afterglow") can run control flow that depends on data'
+        )
+    return line

@@ -1,0 +1,1 @@
+"""Facts about PyTorch's traced graphs and sizes, and the one form that we keep them in."""

@@ -1,0 +1,1 @@
+"""Hands a traced graph to the compiler, and leaves to PyTorch what that cannot take."""

@@ -1,0 +1,129 @@
+"""Runs of one program that start from the same state, and their comparison."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from afterglow._torch.ir.aliases import Aliases
+from afterglow._torch.ir.program import Program
+from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.partition import partition
+
+_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
+_USUAL_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Route:
+    options: Options
+    spreads_inputs: bool = False
+
+    def copy_input(self, value: Any) -> Any:
+        return spread(value) if self.spreads_inputs else _copy(value)
+
+
+def _copy(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+def spread(value: Any) -> Any:
+    """A copy with a gap after each element."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    strides = [2 * stride for stride in torch.empty_like(value).stride()]
+    return value.new_empty_strided(value.shape, strides).copy_(value.detach())
+
+
+def error_of(actual: Any, expected: Any) -> float:
+    if not isinstance(expected, torch.Tensor) or not isinstance(actual, torch.Tensor):
+        return 0.0 if repr(actual) == repr(expected) else math.inf
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return math.inf
+    actual, expected = actual.to_dense(), expected.to_dense()
+    if not (expected.is_floating_point() or expected.is_complex()):
+        return 0.0 if torch.equal(actual, expected) else math.inf
+    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
+    if not differs.any():
+        return 0.0
+    wide = torch.promote_types(expected.dtype, torch.float64)
+    scale = expected.to(wide).abs().nan_to_num(0, 0, 0).max()
+    error = float((actual[differs].to(wide) - expected[differs].to(wide)).abs().max() / scale)
+    return math.inf if math.isnan(error) else error
+
+
+def usual_tolerance(value: Any) -> float:
+    return _TOLERANCES.get(getattr(value, "dtype", torch.float32), _USUAL_TOLERANCE)
+
+
+class Trials:
+    def __init__(
+        self, program: Program, arguments: Sequence[Any], tolerance: float | None, slack: float = 0
+    ) -> None:
+        """Without a tolerance, each result has its dtype's, or `slack` if that is more."""
+        self._slack = slack
+        self._arguments = arguments
+        self._tolerance = tolerance
+        attributes = program.attributes
+        self._state = [attributes[str(node.target)] for node in Aliases(program).state]
+
+    def for_other(self, program: Program, arguments: Sequence[Any]) -> Trials:
+        return Trials(program, arguments, self._tolerance, self._slack)
+
+    def run(self, function: Callable[..., Any], copy: Callable[[Any], Any] = _copy) -> list[Any]:
+        """The results, and then the arguments and the model's state as the call leaves them."""
+        arguments = [copy(value) for value in self._arguments]
+        with self._undone():
+            results = function(*arguments)
+            return [_copy(x) for x in pytree.tree_leaves([results, arguments, self._state])]
+
+    def without_state(self, outcome: list[Any]) -> list[Any]:
+        """Of what `run` has returned."""
+        return outcome[: len(outcome) - len(self._state)]
+
+    def results_for(
+        self, function: Callable[..., list[Any]], arguments: Sequence[Any]
+    ) -> list[Any]:
+        with self._undone():
+            return [_copy(x) for x in function(*map(_copy, arguments))]
+
+    @contextlib.contextmanager
+    def _undone(self) -> Iterator[None]:
+        before = [_copy(tensor) for tensor in self._state]
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            try:
+                yield
+            finally:
+                for tensor, value in zip(self._state, before, strict=True):
+                    tensor.copy_(value)
+
+    def run_program(self, program: Program, route: Route | None) -> list[Any]:
+        """Without a route, in PyTorch."""
+        if route is None:
+            with torch.autocast("cpu", enabled=False):  # the program has its conversions
+                return self.run(program.as_module())
+        return self.run(partition(program, route.options).plan.run, route.copy_input)
+
+    def tolerance_for(self, value: Any) -> float:
+        if self._tolerance is not None:
+            return self._tolerance
+        return max(usual_tolerance(value), self._slack)
+
+    def largest_tolerance(self, values: Sequence[Any]) -> float:
+        return max(map(self.tolerance_for, values), default=0.0)
+
+    def compare(self, actual: Sequence[Any], expected: Sequence[Any]) -> tuple[float, bool]:
+        """The largest error, and whether all are small enough."""
+        if len(actual) != len(expected):
+            return math.inf, False
+        errors = list(map(error_of, actual, expected))
+        allowed = map(self.tolerance_for, expected)
+        return max(errors, default=0.0), all(
+            e <= most for e, most in zip(errors, allowed, strict=True)
+        )

@@ -1,0 +1,1 @@
+"""What is particular to Hugging Face's transformers, which stays optional."""

@@ -1,0 +1,1 @@
+"""`afterglow.verify`."""

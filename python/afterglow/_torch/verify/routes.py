@@ -1,0 +1,347 @@
+"""`afterglow.verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import math
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from afterglow._errors import Blocker, InputError, InternalError, UnsupportedError
+from afterglow._loading import load
+from afterglow._reports.explain import explain_plan
+from afterglow._reports.progress import Progress
+from afterglow._reports.verification import (
+    EAGER,
+    INTERPRETER,
+    TOLERANCES,
+    RouteResult,
+    Verification,
+    slack_against_interpreter,
+)
+from afterglow._runtime.model import CompiledModel
+from afterglow._torch.arguments import Signature
+from afterglow._torch.calibration import read_batches
+from afterglow._torch.capture.branches import trace
+from afterglow._torch.capture.export import made_plain
+from afterglow._torch.compile import Precision, check_tuning, read_example, with_sizes
+from afterglow._torch.ir import fx_nodes
+from afterglow._torch.ir.program import from_export
+from afterglow._torch.ir.symbols import Symbols
+from afterglow._torch.lower.joining import Joined, join
+from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.partition import partition
+from afterglow._torch.lower.precision import Lowered, lower
+from afterglow._torch.lower.trials import Route, Trials
+from afterglow._torch.model import CapturedModel
+from afterglow._torch.verify.blame import first_unlike_eager, first_wrong, write_reproducer
+from afterglow._torch.verify.range_ends import Point, RangeEnds, Size
+
+#: A size stops doubling on the way to its upper end before a tensor has more elements than this,
+_MOST_ELEMENTS = 1 << 24
+#: or once all routes together have taken longer than this.
+_MOST_SECONDS = 2.0
+
+_CAPTURED, _SAVED = "torch.export", "saved and loaded"
+
+#: What `Trials.run` returns, or what it raised.
+_Outcome = list[Any] | Exception
+
+
+def verify(
+    model: Callable[..., Any] | ExportedProgram,
+    example_inputs: Sequence[Any] | torch.Tensor,
+    example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    tolerance: float | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    precision: Precision = "float32",
+    calibration: Iterable[Any] | None = None,
+    float_layers: Sequence[str] = (),
+    max_error: float | None = None,
+    clip: bool = False,
+    group_size: int = 64,
+) -> Verification:
+    """Checks every way of running a model against eager PyTorch.
+
+    Each run starts from the same inputs, buffers and random state, and all three are left as they
+    were. The results are compared, and so is whatever the model writes to. In a lower precision the
+    CPU is also held to the interpreter at that precision, whatever the tolerance.
+
+    Args:
+        model: As for `compile`.
+        example_inputs: The positional arguments of the call to check.
+        example_kwargs: Its keyword arguments.
+        dynamic_shapes: As for `compile`. The ends of each range are checked too, on the example
+            cropped or tiled, and so are those of an exported program.
+        tolerance: The largest error against eager that passes. By default it depends on the dtype
+            and the precision, and is 1e-4 for float32.
+        folder: Where to write a reproducer. By default, a new temporary folder.
+        precision: It and the remaining arguments are as for `compile`.
+    """
+    options = Options(
+        precision=precision,
+        float_layers=float_layers,
+        clip=clip,
+        group_size=group_size,
+        can_be_saved=True,
+    )
+    check_tuning(options, calibration, max_error)
+    args, kwargs = read_example(model, example_inputs, example_kwargs)
+    is_exported = isinstance(model, ExportedProgram)
+    if is_exported and dynamic_shapes is not None:
+        raise ValueError("an ExportedProgram has its own dynamic_shapes: give them to torch.export")
+    signature = Signature(model, args, kwargs)
+    leaves, names = signature.flatten(args, kwargs), [leaf.name for leaf in signature.leaves]
+    with Progress("capturing the model") as progress, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback=True)
+        model = _unguarded(model) if isinstance(model, ExportedProgram) else model
+        plain = made_plain(exported)
+
+        def build(symbols: Symbols, batches: Signature) -> Lowered:
+            data = [] if calibration is None else read_batches(calibration, batches)
+            program = from_export(plain, names, symbols)
+            return lower(program, options, data, leaves, max_error, progress)
+
+        lowered, signature, check = with_sizes(build, constraints, signature, leaves, is_exported)
+        joined = join(lowered.partition, check.conditions if check else (), winograd=True)
+        verifier = _Verifier(model, exported, signature, lowered, joined, tolerance, progress)
+        report = verifier.report(leaves)
+        progress.activity = "looking for the first operator that differs"
+        return verifier.with_blame(report, constraints.fixed_at, folder)
+
+
+def _unguarded(program: ExportedProgram) -> Callable[..., Any]:
+    """Export's checks may exclude a size of 0 or 1 only because tracing never saw one."""
+    module: Any = program.module(check_guards=False)
+    module.validate_inputs = False
+    return module  # type: ignore[no-any-return]
+
+
+def _attempt(run: Callable[..., list[Any]], *arguments: Any) -> _Outcome:
+    try:
+        return run(*arguments)
+    except MemoryError:
+        raise
+    except Exception as error:  # noqa: BLE001 - a model may raise anything for a size
+        return error
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]
+
+
+def _judge(
+    result: RouteResult, trials: Trials, actual: _Outcome, expected: _Outcome
+) -> RouteResult:
+    """Completes a result that so far names only the route, the reference and the sizes."""
+    if isinstance(expected, Exception):
+        if isinstance(actual, Exception) and not isinstance(actual, InternalError):
+            return replace(result, error=0.0, ok=True, remark="it raises, as eager does")
+        return replace(result, remark=f"eager raises {_cause(expected)}")
+    if isinstance(actual, InputError) and result.sizes:
+        return replace(result, error=0.0, ok=True, refused=True, remark=str(actual))
+    if isinstance(actual, Exception):
+        return replace(result, remark=f"it raises {_cause(actual)}")
+    if result.route == _SAVED:  # it has its own copy of the state, which is not compared
+        actual, expected = trials.without_state(actual), trials.without_state(expected)
+    error, ok = trials.compare(actual, expected)
+    return replace(result, error=error, ok=ok, tolerance=trials.largest_tolerance(expected))
+
+
+class _Verifier:
+    """Each route is compiled once, for all sizes, as `compile` would."""
+
+    def __init__(
+        self,
+        eager: Callable[..., Any],
+        exported: ExportedProgram,
+        signature: Signature,
+        lowered: Lowered,
+        joined: Joined,
+        tolerance: float | None,
+        progress: Progress,
+    ) -> None:
+        self._exported = exported
+        self._signature = signature
+        self._lowered = lowered
+        self._progress = progress
+        self._program = lowered.partition.program
+        self._eager = self._by_leaves(eager)
+        options = replace(lowered.options, can_be_saved=False)
+        self._precision = options.precision
+        self._tolerance = TOLERANCES.get(self._precision) if tolerance is None else tolerance
+        self._routes = {
+            "interpreter": Route(replace(options, backend="interpreter")),
+            "cpu": Route(options),
+            "cpu, non-contiguous inputs": Route(options, spreads_inputs=True),
+        }
+        plans = {
+            "cpu": lowered.partition.plan,
+            "interpreter": partition(self._program, self._routes["interpreter"].options).plan,
+        }
+        self._models = {
+            backend: CapturedModel(
+                signature,
+                plan,
+                exported.call_spec.out_spec,
+                explain_plan(backend, plan, 0, lowered.accuracy),
+                joined,
+            )
+            for backend, plan in plans.items()
+        }
+        self._file = io.BytesIO()
+        self._loaded: CompiledModel | None = None
+        with contextlib.suppress(UnsupportedError):
+            self._models["cpu"].save(self._file)
+            self._routes[_SAVED] = Route(options)
+        #: The arguments of the calls that went wrong, by their sizes.
+        self._failures: dict[str, Sequence[Any]] = {}
+
+    def _by_leaves(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*leaves: Any) -> Any:
+            args, kwargs = self._signature.unflatten(leaves)
+            return function(*args, **kwargs)
+
+        return call
+
+    def _model_for(self, name: str) -> CompiledModel:
+        if name != _SAVED:
+            return self._models[self._routes[name].options.backend]
+        if self._loaded is None or self._lowered.partition.state:  # which each call changes
+            self._loaded = load(self._file.getvalue())
+        return self._loaded
+
+    def report(self, example: Sequence[Any]) -> Verification:
+        results, notes = self._check(example, ""), []
+        ends = RangeEnds(self._exported, example, [leaf.name for leaf in self._signature.leaves])
+        for point in ends.low_points():
+            results += self._check_point(ends, point)
+        for size in ends.sizes:
+            highest, note = self._climb(ends, size)
+            results += highest
+            notes += [note] * bool(note)
+        layers = self._lowered.accuracy.layers
+        return Verification(tuple(results), layers=layers, notes=tuple(notes))
+
+    def _climb(self, ends: RangeEnds, size: Size) -> tuple[list[RouteResult], str]:
+        """The results at the upper end. Otherwise those at the first size that fails on the way, or
+        at the last that can be afforded, with a note that says so."""
+        results: list[RouteResult] = []
+        reached, seconds = size.example, 0.0
+        most_elements = max(_MOST_ELEMENTS, 4 * ends.largest_tensor({}))
+
+        def stepped_down(resource: str) -> tuple[list[RouteResult], str]:
+            end = f"{size.name} = {size.high}"
+            return results, f"{end} would take too much {resource}: stepped down to {reached}."
+
+        for value in size.climb():
+            if ends.largest_tensor({size: value}) > most_elements:
+                return stepped_down("memory")
+            if seconds > _MOST_SECONDS:
+                return stepped_down("time")
+            start = time.perf_counter()
+            try:
+                results = self._check_point(ends, {size: value})
+            except MemoryError:
+                return stepped_down("memory")
+            reached, seconds = value, time.perf_counter() - start
+            if not all(result.ok for result in results):
+                break
+        return results, ""
+
+    def _check_point(self, ends: RangeEnds, point: Point) -> list[RouteResult]:
+        sizes = ", ".join(f"{size.name} = {value}" for size, value in point.items())
+        return self._check(ends.arguments(point), sizes)
+
+    def _check(self, arguments: Sequence[Any], sizes: str) -> list[RouteResult]:
+        """Without `sizes`, the arguments are the example."""
+        trials = Trials(self._program, arguments, self._tolerance)
+        expected = _attempt(trials.run, self._eager) if sizes else trials.run(self._eager)
+        # At other sizes the captured graph need not hold, so long as the routes know that.
+        outcomes: dict[str, _Outcome] = {}
+        if not sizes:
+            outcomes[_CAPTURED] = trials.run_program(self._program, None)
+        for name, route in self._routes.items():
+            self._progress.activity = f"checking {name}" + f" at {sizes}" * bool(sizes)
+            function = self._by_leaves(self._model_for(name))
+            outcomes[name] = _attempt(trials.run, function, route.copy_input)
+        results = {
+            name: _judge(RouteResult(name, math.inf, False, sizes=sizes), trials, actual, expected)
+            for name, actual in outcomes.items()
+        }
+        rows = list(results.values())
+        if self._precision != "float32" and not results["interpreter"].remark:
+            slack = slack_against_interpreter(self._precision, results["interpreter"].error)
+            tight = Trials(self._program, arguments, None, slack)
+            for name in self._routes:
+                if name != "interpreter" and not results[name].remark:
+                    row = RouteResult(name, math.inf, False, reference=INTERPRETER, sizes=sizes)
+                    rows.append(_judge(row, tight, outcomes[name], outcomes["interpreter"]))
+        if not all(row.ok for row in rows):
+            self._failures[sizes] = arguments
+        return rows
+
+    def with_blame(
+        self,
+        report: Verification,
+        fixed_at: Callable[[Sequence[Any]], Symbols],
+        folder: str | os.PathLike[str] | None,
+    ) -> Verification:
+        """With the mismatch and the reproducer, if an operator is found."""
+        wrong = [r for r in report.routes if not (r.ok or r.remark) and r.route != _SAVED]
+        if not wrong:
+            return report
+        # A fault of the CPU's own says more than that a precision is too low.
+        failed = next((r for r in wrong if r.reference != EAGER), wrong[0])
+        program, arguments = self._program, self._failures[failed.sizes]
+        trials, route = Trials(program, arguments, self._tolerance), self._routes.get(failed.route)
+        if failed.reference != EAGER:
+            assert route
+            tight = Trials(program, arguments, None, failed.tolerance)
+            node = first_wrong(tight, program, route, self._routes["interpreter"])
+            reason = "the CPU has another result here than the interpreter"
+            return replace(report, mismatch=_blocker(node, reason) if node else None)
+        if failed.sizes:
+            captured = _attempt(trials.run_program, program, None)
+            if isinstance(captured, Exception):
+                return report
+            route = route if trials.compare(captured, trials.run(self._eager))[1] else None
+        if report.layers and route:
+            worst = max(report.layers, key=lambda layer: layer.error or 0)
+            mismatch = Blocker(worst.precision, "it has the largest error", worst.name)
+            return replace(report, mismatch=mismatch)
+
+        if route:
+            node = first_wrong(trials, program, route)
+            reason = f"it is wrong by the route '{failed.route}'"
+        else:
+            node = first_unlike_eager(trials, program, self._eager)
+            reason = "the captured graph has another result here than eager PyTorch"
+        if node is None:
+            return report
+        mismatch = _blocker(node, reason)
+        place = Path(folder or tempfile.mkdtemp(prefix="afterglow-verify-"))
+        fixed = replace(program, symbols=fixed_at(arguments))
+        script = write_reproducer(
+            trials, fixed, node, route or Route(Options()), str(mismatch), place
+        )
+        return replace(report, mismatch=mismatch, reproducer=script)
+
+
+def _blocker(node: torch.fx.Node, reason: str) -> Blocker:
+    return Blocker(
+        fx_nodes.name_of(node), reason, fx_nodes.layer_of(node), fx_nodes.source_of(node)
+    )

@@ -1,0 +1,1 @@
+"""Weights that are read late, or that may change between calls."""

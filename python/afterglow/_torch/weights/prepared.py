@@ -1,0 +1,59 @@
+"""Keeps the packed form of weights that arrive as arguments, for as long as they stay the same."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+
+import torch
+
+from afterglow import _core
+from afterglow._torch.weights.uncounted import report_uncounted_writes
+
+
+@dataclass(frozen=True)
+class _Entry:
+    versions: list[int | None]
+    contents: _core.Fingerprints
+    prepared: _core.Prepared
+    watchers: list[weakref.ref[torch.UntypedStorage]]
+
+
+def _versions_of(weights: list[torch.Tensor]) -> list[int | None]:
+    """None for a tensor that was made in inference mode, which counts no writes."""
+    try:
+        return [None if weight.is_inference() else weight._version for weight in weights]
+    except RuntimeError:  # it was made there, and has been given other data since
+        return [None] * len(weights)
+
+
+class PreparedWeights:
+    """One graph may serve many layers or models, so there is an entry for each set of tensors. It
+    goes when one of their storages does. That bounds the memory by that of the live models, and
+    keeps a successor at the same address from being taken for it. The tensors themselves are not
+    watched, since `swap_tensors` refuses one that has a weak reference."""
+
+    def __init__(self, executable: _core.Executable) -> None:
+        report_uncounted_writes()
+        self._executable = executable
+        self._entries: dict[tuple[int, ...], _Entry] = {}
+
+    def get(self, weights: list[torch.Tensor]) -> _core.Prepared:
+        key, versions = tuple(map(torch.Tensor.data_ptr, weights)), _versions_of(weights)
+        entry = self._entries.get(key)
+        if entry is None or entry.versions != versions or not entry.contents.match(weights):
+            del entry  # so that old and new are never both held
+            self._entries.pop(key, None)
+            owner = weakref.ref(self)
+
+            def forget(_: object) -> None:
+                if alive := owner():
+                    alive._entries.pop(key, None)
+
+            entry = self._entries[key] = _Entry(
+                versions,
+                _core.Fingerprints(weights, [version is not None for version in versions]),
+                self._executable.prepare(weights),
+                [weakref.ref(weight.untyped_storage(), forget) for weight in weights],
+            )
+        return entry.prepared
