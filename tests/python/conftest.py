@@ -1,5 +1,4 @@
 import os
-import sys
 from collections import Counter
 
 import pytest
@@ -50,20 +49,6 @@ def _one_code_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _same_start_for_every_test():
     torch.manual_seed(0)
-
-
-@pytest.fixture(autouse=True)
-def _same_glow_settings_for_every_test():
-    if "torch_glow" not in sys.modules:  # no collected test needs the bridge to libtorch
-        yield
-        return
-    from torch_glow import _compat
-    from torch_glow._bridge import native
-
-    before = native.current_settings()
-    yield
-    native.set_settings(before)
-    _compat.select_legacy_executor()
 
 
 @pytest.fixture(params=TARGETS)

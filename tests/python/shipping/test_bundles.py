@@ -16,7 +16,7 @@ from torch import nn
 
 import afterglow
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 X = torch.randn(2, 3, 18, 15, generator=torch.Generator().manual_seed(0))
 pytestmark = pytest.mark.filterwarnings("ignore::afterglow.PrecisionWarning")
 

@@ -223,7 +223,7 @@ def test_floats_round_as_written_in_a_branch_and_once_the_size_is_fixed():
 
 
 def test_divisions_of_negative_numbers_in_a_file_of_version_2():
-    model = afterglow.load(Path(__file__).parent / "data" / "model_v2_divisions.afterglow")
+    model = afterglow.load(Path(__file__).parents[1] / "data" / "model_v2_divisions.afterglow")
     for size in (1, 2, 7, 12):
         x = torch.randn(size, 2)
         assert_same(model(x), (x.roll(-3, 0), x + -(-100 // size)))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-SOURCES = Path(__file__).parents[2] / "src"
+SOURCES = Path(__file__).parents[3] / "src"
 BRIDGE = "frontend/torchscript"
 FOREIGN = {"llvm": "codegen", "torch": BRIDGE, "ATen": BRIDGE, "c10": BRIDGE}
 LAYER = r"(?:frontend/)?\w+"

@@ -57,7 +57,7 @@ def test_a_cpp_program_runs_a_lowered_module(tmp_path):
             "c++",
             *_build.compile_flags(here),
             "-O0",
-            here / "load_lowered.cpp",
+            here.parent / "glow/load_lowered.cpp",
             "-o",
             tmp_path / "main",
             "-Wl,--no-as-needed",

@@ -23,7 +23,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def test_random_programs():
     command = [sys.executable, fuzz_sizes.__file__, "0", "50"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=1800, env=os.environ | paths
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

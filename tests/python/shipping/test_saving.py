@@ -19,7 +19,7 @@ from torch.export import Dim
 
 import afterglow
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 Pair = collections.namedtuple("Pair", "first second")
 
 

@@ -13,7 +13,7 @@ from torch import nn
 import torch_glow
 from benchmarks import models
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.fixture(params=["CPU", "Interpreter"])
