@@ -1,7 +1,6 @@
 #include "bundle/c_text.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
 #include "base/error.h"
@@ -112,12 +111,10 @@ std::vector<Parameter> parameters_of(const Contents& contents) {
 }
 
 std::string declared(const std::vector<Parameter>& parameters) {
-  constexpr std::array kTypes{"uint8_t", "uint8_t",  "int8_t",   "int16_t", "int32_t",
-                              "int64_t", "uint16_t", "uint16_t", "float",   "double"};
   std::string text;
   for (const auto& [name, type, is_input, remark] : parameters) {
     text += fmt::format(",\n    {}{}* {} /* {}{} */", is_input ? "const " : "",
-                        kTypes.at(static_cast<size_t>(type.dtype)), name, remark, type);
+                        row_of(type.dtype).c_type, name, remark, type);
   }
   return text;
 }

@@ -68,10 +68,7 @@ Tensor deferred_weight(Importer& importer, DType dtype, const Ints& shape, nb::o
 
 void bind_importer(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
-    const auto dtype = static_cast<DType>(i);
-    dtypes.value(std::string(long_name(dtype)).c_str(), dtype);
-  }
+  for (const DTypeRow& row : kDTypes) dtypes.value(std::string(row.long_name).c_str(), row.dtype);
 
   bind_sizes(module);
   nb::class_<Tensor>(module, "Tensor")

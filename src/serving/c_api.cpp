@@ -10,8 +10,13 @@
 
 using namespace afterglow;
 
-static_assert(AFTERGLOW_FLOAT64 == static_cast<int>(DType::F64) &&
-              AFTERGLOW_INT64 == static_cast<int>(DType::I64));
+/// By the numbers of `afterglow_dtype`, which are part of the ABI.
+static constexpr std::array kCDTypes{DType::Bool, DType::U8,  DType::I8,   DType::I16, DType::I32,
+                                     DType::I64,  DType::F16, DType::BF16, DType::F32, DType::F64};
+
+static afterglow_dtype to_c(DType dtype) {
+  return static_cast<afterglow_dtype>(std::ranges::find(kCDTypes, dtype) - kCDTypes.begin());
+}
 
 struct afterglow_model {  // NOLINT(readability-identifier-naming): C's
   afterglow_model(const storage::Source& source, int threads)
@@ -32,8 +37,8 @@ struct afterglow_model {  // NOLINT(readability-identifier-naming): C's
   afterglow_tensor_info describe(std::string name, const TensorType& type) {
     Ints& shape = shapes.emplace_back();
     for (const Expr& size : type.shape) shape.push_back(size.is_constant() ? size.value() : -1);
-    return {names.emplace_back(std::move(name)).c_str(), static_cast<afterglow_dtype>(type.dtype),
-            shape.size(), shape.data()};
+    return {names.emplace_back(std::move(name)).c_str(), to_c(type.dtype), shape.size(),
+            shape.data()};
   }
 
   runtime::Team team;
@@ -102,7 +107,7 @@ class Views {
             "a tensor has the impossible shape {}", shape);
       }
       views_.push_back(
-          {static_cast<DType>(tensor.dtype), static_cast<std::byte*>(tensor.data), shape, strides});
+          {kCDTypes[tensor.dtype], static_cast<std::byte*>(tensor.data), shape, strides});
     }
     return views_;
   }
@@ -137,7 +142,7 @@ afterglow_status load(const auto& open_source, int threads, afterglow_model** mo
 const char* afterglow_last_error() { return last_error.c_str(); }
 
 size_t afterglow_dtype_size(afterglow_dtype dtype) {
-  return static_cast<unsigned>(dtype) <= AFTERGLOW_FLOAT64 ? size_of(static_cast<DType>(dtype)) : 0;
+  return static_cast<unsigned>(dtype) < kCDTypes.size() ? size_of(kCDTypes[dtype]) : 0;
 }
 
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model) {

@@ -20,10 +20,9 @@ DType number_type(const Call& call, const Argument& number) {
 }  // namespace
 
 DType promote_types(DType a, DType b) {
-  if (a > b) std::swap(a, b);
-  if (a == DType::U8 && b == DType::I8) return DType::I16;
-  if (a == DType::F16 && b == DType::BF16) return DType::F32;
-  return b;
+  const auto rank = [](DType dtype) { return std::pair(category_of(dtype), size_of(dtype)); };
+  if (a != b && rank(a) == rank(b)) return is_float(a) ? DType::F32 : DType::I16;  // holds both
+  return rank(a) < rank(b) ? b : a;
 }
 
 bool can_cast(DType from, DType to) { return category_of(from) <= category_of(to); }
