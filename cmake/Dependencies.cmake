@@ -2,9 +2,9 @@ set(AFTERGLOW_OLDEST_LLVM 19)
 set(AFTERGLOW_NEWEST_LLVM 22)
 set(install_hint
     "On Debian or Ubuntu, run\n"
-    "  sudo apt-get install llvm-${AFTERGLOW_NEWEST_LLVM}-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libzstd-dev\n"
+    "  sudo apt-get install llvm-${AFTERGLOW_NEWEST_LLVM}-dev libfmt-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libzstd-dev\n"
     "(any LLVM from ${AFTERGLOW_OLDEST_LLVM} to ${AFTERGLOW_NEWEST_LLVM} will do). With conda, run\n"
-    "  conda install -c conda-forge llvmdev=${AFTERGLOW_NEWEST_LLVM} fmt nlohmann_json zlib zstd")
+    "  conda install -c conda-forge llvmdev=${AFTERGLOW_NEWEST_LLVM} fmt nlohmann_json xxhash zlib zstd")
 
 find_package(Threads REQUIRED)
 
@@ -21,6 +21,11 @@ endif()
 find_path(AFTERGLOW_JSON_INCLUDE nlohmann/json.hpp HINTS $ENV{CONDA_PREFIX}/include)
 if(NOT AFTERGLOW_JSON_INCLUDE)
   message(FATAL_ERROR "Afterglow needs nlohmann/json. " ${install_hint})
+endif()
+
+find_path(AFTERGLOW_XXHASH_INCLUDE xxhash.h HINTS $ENV{CONDA_PREFIX}/include)
+if(NOT AFTERGLOW_XXHASH_INCLUDE)
+  message(FATAL_ERROR "Afterglow needs xxHash. " ${install_hint})
 endif()
 
 # LLVM's package accepts only its exact version, so each is tried in turn, newest first.

@@ -38,6 +38,7 @@ afterglow_layer(bundle USES compiler storage)
 # GCC takes moving a variant for reading its other alternatives.
 target_compile_options(afterglow_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
+target_include_directories(afterglow_base SYSTEM PRIVATE ${AFTERGLOW_XXHASH_INCLUDE})
 target_include_directories(afterglow_compiler SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_include_directories(afterglow_storage SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_link_libraries(afterglow_storage PRIVATE ZLIB::ZLIB)

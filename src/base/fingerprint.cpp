@@ -1,12 +1,10 @@
 #include "base/fingerprint.h"
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
-#include <functional>
-#include <random>
-#include <string_view>
+
+#include "base/hash.h"
 
 namespace afterglow {
 namespace {
@@ -17,39 +15,8 @@ constexpr size_t kMostReadWhole = size_t{32} << 10U;
 
 std::atomic<uint64_t> uncounted_writes = 0;
 
-size_t standard_hash(Bytes bytes) {
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-}
-
-/// Each block goes through NH, the universal hash of UMAC and VMAC. Its one multiplication for 16
-/// bytes keeps up with memory, which the standard hash does not.
-size_t whole_digest(Bytes memory) {
-  using Wide = __uint128_t;
-  using Pair = std::array<uint64_t, 2>;
-  static const auto kKey = [] {
-    std::array<Pair, 256> key{};
-    std::mt19937_64 random(std::random_device{}());
-    for (Pair& pair : key) pair = {random(), random()};
-    return key;
-  }();
-  size_t digest = memory.size();
-  while (memory.size() >= sizeof(Pair)) {
-    const size_t count = std::min(kKey.size(), memory.size() / sizeof(Pair));
-    Wide sum = 0;
-    for (size_t i = 0; i < count; ++i) {
-      Pair words;
-      std::memcpy(words.data(), &memory[i * sizeof(Pair)], sizeof(Pair));
-      sum += Wide{words[0] + kKey[i][0]} * (words[1] + kKey[i][1]);
-    }
-    const std::array<Wide, 2> chained{digest, sum};
-    digest = standard_hash(std::as_bytes(std::span(chained)));
-    memory = memory.subspan(count * sizeof(Pair));
-  }
-  return digest ^ standard_hash(memory);
-}
-
 /// Of cache lines that are spread evenly.
-size_t sampled_digest(Bytes memory) {
+size_t sampled_hash(Bytes memory) {
   constexpr size_t kGaps = 61;  // a prime, so that the samples do not all fall in one column
   constexpr size_t kSampleBytes = 64;
   // Copying first lets the cache misses overlap.
@@ -58,7 +25,7 @@ size_t sampled_digest(Bytes memory) {
     const size_t start = (memory.size() - kSampleBytes) * i / kGaps;
     std::memcpy(&samples[i * kSampleBytes], &memory[start], kSampleBytes);
   }
-  return whole_digest(samples);
+  return hash(samples);
 }
 
 }  // namespace
@@ -68,17 +35,16 @@ void note_uncounted_write() { ++uncounted_writes; }
 Fingerprint::Fingerprint(Bytes memory, size_t rank, bool has_counter)
     : is_always_read_whole_(!has_counter || rank <= 1 || memory.size() <= kMostReadWhole),
       writes_seen_(uncounted_writes),
-      whole_(whole_digest(memory)),
-      sample_(is_always_read_whole_ ? 0 : sampled_digest(memory)) {}
+      whole_(hash(memory)),
+      sample_(is_always_read_whole_ ? 0 : sampled_hash(memory)) {}
 
 bool Fingerprint::matches(Bytes memory) const {
-  if (is_always_read_whole_ || memory.size() <= kMostReadWhole)
-    return whole_digest(memory) == whole_;
-  if (sampled_digest(memory) != sample_) return false;
+  if (is_always_read_whole_ || memory.size() <= kMostReadWhole) return hash(memory) == whole_;
+  if (sampled_hash(memory) != sample_) return false;
   const uint64_t writes = uncounted_writes;
   const std::atomic_ref seen(writes_seen_);
   if (writes == seen) return true;
-  if (whole_digest(memory) != whole_) return false;
+  if (hash(memory) != whole_) return false;
   seen = writes;
   return true;
 }

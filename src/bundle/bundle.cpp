@@ -4,8 +4,8 @@
 #include <cctype>
 #include <map>
 
+#include "base/hash.h"
 #include "bundle/c_text.h"
-#include "codegen/codegen.h"
 #include "graph/copy.h"
 
 namespace afterglow::bundle {
@@ -45,8 +45,7 @@ class WeightWriter {
 
   int64_t add(const Array& tensor) {
     const std::span<const std::byte> bytes(tensor.view().data, byte_size(tensor.type()).value());
-    const auto [entry, is_new] = offsets_.try_emplace(
-        codegen::digest({reinterpret_cast<const char*>(bytes.data()), bytes.size()}), size_);
+    const auto [entry, is_new] = offsets_.try_emplace(digest(bytes), size_);
     if (is_new) {
       write(bytes);
       write(std::vector<std::byte>(aligned(size_) - size_));
@@ -60,7 +59,7 @@ class WeightWriter {
   }
 
   int64_t size() const { return size_; }
-  std::string digest() const { return codegen::digest(fmt::format("{}", offsets_)); }
+  std::string stamp() const { return digest(fmt::format("{}", offsets_)); }
 
  private:
   const storage::Sink* sink_;
@@ -94,7 +93,7 @@ Bundle make_bundle(const storage::Model& model, const std::string& name,
         return object.find("__extendhfsf2") != std::string::npos ||
                object.find("__truncsfhf2") != std::string::npos;
       });
-  contents.stamp = weights.digest();
+  contents.stamp = weights.stamp();
   weights.write(std::as_bytes(std::span(contents.stamp)));
   contents.weight_bytes = weights.size();
   bundle.header = write_header(contents);

@@ -1,6 +1,5 @@
 #include "codegen/codegen.h"
 
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Config/llvm-config.h>
@@ -8,7 +7,6 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
-#include <llvm/Support/BLAKE3.h>
 #include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -135,10 +133,6 @@ MachineCode generate(const loops::Kernel& kernel, const Target& target) {
 std::string generate_object(const loops::Kernel& kernel, const Target& target,
                             const std::string& name) {
   return compile(kernel, target, llvm::CodeGenFileType::ObjectFile, name);
-}
-
-std::string digest(std::string_view bytes) {
-  return llvm::toHex(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(bytes)), true);
 }
 
 std::string assembly(const loops::Kernel& kernel, const Target& target) {

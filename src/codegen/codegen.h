@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "base/machine_code.h"
 #include "loops/ir.h"
@@ -19,8 +18,5 @@ std::string generate_object(const loops::Kernel& kernel, const Target& target,
 
 /// The same code as text, for people and tests.
 std::string assembly(const loops::Kernel& kernel, const Target& target);
-
-/// The BLAKE3 hash in hexadecimal. It is here because LLVM has it.
-std::string digest(std::string_view bytes);
 
 }  // namespace afterglow::codegen

@@ -13,6 +13,7 @@
 #include <optional>
 #include <sstream>
 
+#include "base/hash.h"
 #include "codegen/codegen.h"
 #include "compiler/build_id.h"
 #include "loops/identity.h"
@@ -70,7 +71,7 @@ std::optional<std::vector<MachineCode>> read_entry(const fs::path& path, const s
   contents << std::ifstream(path, std::ios::binary).rdbuf();
   const std::string_view text = contents.view();
   const std::string payload(text.substr(std::min(key.size(), text.size())));
-  if (!text.starts_with(codegen::digest(key + payload))) return std::nullopt;
+  if (!text.starts_with(digest(key + payload))) return std::nullopt;
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);  // it has been used
   return decode(payload);
 }
@@ -80,7 +81,7 @@ void write_entry(const fs::path& path, const std::string& key, const std::string
   std::string temporary = fmt::format("{}.XXXXXX{}", path.string(), kSuffix);
   const int file = mkstemps(temporary.data(), kSuffix.size());  // for its owner alone
   if (file < 0) return;
-  const std::string text = codegen::digest(key + payload) + payload;
+  const std::string text = digest(key + payload) + payload;
   const bool is_whole = write(file, text.data(), text.size()) == std::ssize(text);
   if (close(file) != 0 || !is_whole || std::rename(temporary.c_str(), path.c_str()) != 0) {
     unlink(temporary.c_str());
@@ -118,8 +119,8 @@ std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* cons
     return generate();
 
   std::string subject = fmt::format("{} {}\n", build_id(), target.name);
-  for (const loops::Kernel* kernel : kernels) subject += codegen::digest(loops::identity(*kernel));
-  const std::string key = codegen::digest(subject);
+  for (const loops::Kernel* kernel : kernels) subject += digest(loops::identity(*kernel));
+  const std::string key = digest(subject);
   const fs::path path = folder / fmt::format("{}{}", key, kSuffix);
   if (auto found = read_entry(path, key)) return std::move(*found);
 
