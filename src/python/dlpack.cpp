@@ -1,5 +1,6 @@
 #include "python/dlpack.h"
 
+#include <dlpack/dlpack.h>
 #include <nanobind/ndarray.h>
 
 #include <array>
@@ -9,31 +10,19 @@
 namespace afterglow::python {
 namespace {
 
-using nb::dlpack::dltensor;
-using Code = nb::dlpack::dtype_code;
-
-/// The start of DLPackExchangeAPI, version 1.
-struct ExchangeApi {
-  uint32_t major_version;
-  uint32_t minor_version;
-  const void* previous;
-  std::array<void*, 3> managed_tensor_functions;
-  int (*borrow)(void* object, dltensor* tensor);
-};
-
-const ExchangeApi& find_exchange_api() {
+const DLPackExchangeAPI& find_exchange_api() {
   const nb::object capsule =
       nb::module_::import_("torch").attr("Tensor").attr("__dlpack_c_exchange_api__");
-  const auto* api =
-      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  const auto* api = static_cast<const DLPackExchangeAPI*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (api == nullptr) throw nb::python_error();
-  require(api->major_version == 1 && api->borrow != nullptr,
-          "this PyTorch has DLPack {}, and Afterglow needs version 1", api->major_version);
+  require(api->header.version.major == 1 && api->dltensor_from_py_object_no_sync != nullptr,
+          "this PyTorch has DLPack {}, and Afterglow needs version 1", api->header.version.major);
   return *api;
 }
 
-const ExchangeApi& exchange_api() {
-  static const ExchangeApi& api = find_exchange_api();
+const DLPackExchangeAPI& exchange_api() {
+  static const DLPackExchangeAPI& api = find_exchange_api();
   return api;
 }
 
@@ -44,20 +33,20 @@ nb::object call_method(nb::handle object, PyObject* name) {
   return nb::steal(result);
 }
 
-std::optional<DType> dtype_of(nb::dlpack::dtype type) {
-  using Row = std::pair<DType, Code>;
-  constexpr auto kCodes = std::to_array<Row>({{DType::F32, Code::Float},
-                                              {DType::I64, Code::Int},
-                                              {DType::Bool, Code::Bool},
-                                              {DType::U8, Code::UInt},
-                                              {DType::I8, Code::Int},
-                                              {DType::I16, Code::Int},
-                                              {DType::I32, Code::Int},
-                                              {DType::F16, Code::Float},
-                                              {DType::BF16, Code::Bfloat},
-                                              {DType::F64, Code::Float}});
-  for (const auto& [dtype, code] : kCodes) {
-    if (type.code == static_cast<uint8_t>(code) && type.bits == 8 * size_of(dtype)) return dtype;
+std::optional<DType> dtype_of(uint8_t code, int bits) {
+  using Row = std::pair<DType, DLDataTypeCode>;
+  constexpr auto kCodes = std::to_array<Row>({{DType::F32, kDLFloat},
+                                              {DType::I64, kDLInt},
+                                              {DType::Bool, kDLBool},
+                                              {DType::U8, kDLUInt},
+                                              {DType::I8, kDLInt},
+                                              {DType::I16, kDLInt},
+                                              {DType::I32, kDLInt},
+                                              {DType::F16, kDLFloat},
+                                              {DType::BF16, kDLBfloat},
+                                              {DType::F64, kDLFloat}});
+  for (const auto& [dtype, its_code] : kCodes) {
+    if (code == its_code && bits == 8 * size_of(dtype)) return dtype;
   }
   return std::nullopt;
 }
@@ -82,14 +71,14 @@ void check_storage(nb::handle tensor, const TensorView& view, std::string_view n
 }  // namespace
 
 TensorView view_of(nb::handle tensor, std::string_view name) {
-  dltensor raw;
-  if (exchange_api().borrow(tensor.ptr(), &raw) != 0) {
+  DLTensor raw;
+  if (exchange_api().dltensor_from_py_object_no_sync(tensor.ptr(), &raw) != 0) {
     const std::string reason = nb::str(nb::python_error().value()).c_str();
     fail<InputError>("argument '{}': expected a tensor with readable memory, got one without: {}",
                      name, reason.substr(0, reason.find('\n')));
   }
-  const std::optional<DType> dtype = dtype_of(raw.dtype);
-  if (!dtype || raw.device.device_type != nb::device::cpu::value) {
+  const std::optional<DType> dtype = dtype_of(raw.dtype.code, raw.dtype.bits);
+  if (!dtype || raw.device.device_type != kDLCPU) {
     fail<InputError>("argument '{}': expected a CPU tensor of a supported dtype", name);
   }
   const auto rank = static_cast<size_t>(raw.ndim);
@@ -106,7 +95,8 @@ Array borrow_array(nb::handle array, std::string_view name, bool is_written) {
   nb::ndarray<nb::ro, nb::device::cpu> readable;
   nb::ndarray<nb::device::cpu> writable;
   const bool is_readable = nb::try_cast(array, readable, false);
-  const std::optional<DType> dtype = is_readable ? dtype_of(readable.dtype()) : std::nullopt;
+  const std::optional<DType> dtype =
+      is_readable ? dtype_of(readable.dtype().code, readable.dtype().bits) : std::nullopt;
   if (!dtype)
     fail<InputError>("argument '{}': expected an array of numbers in this machine's byte order",
                      name);
@@ -122,8 +112,9 @@ Array borrow_array(nb::handle array, std::string_view name, bool is_written) {
 }
 
 std::byte* data_of(nb::handle tensor) {
-  dltensor raw;
-  if (exchange_api().borrow(tensor.ptr(), &raw) != 0) throw nb::python_error();
+  DLTensor raw;
+  if (exchange_api().dltensor_from_py_object_no_sync(tensor.ptr(), &raw) != 0)
+    throw nb::python_error();
   return static_cast<std::byte*>(raw.data);
 }
 
