@@ -35,6 +35,8 @@ afterglow_layer(storage USES graph)
 afterglow_layer(serving USES compiler storage)
 afterglow_layer(bundle USES compiler storage)
 
+target_sources(afterglow_platform PRIVATE platform/cpu_features.c)
+
 # GCC takes moving a variant for reading its other alternatives.
 target_compile_options(afterglow_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
@@ -44,11 +46,21 @@ target_include_directories(afterglow_storage SYSTEM PRIVATE ${AFTERGLOW_JSON_INC
 target_link_libraries(afterglow_storage PRIVATE ZLIB::ZLIB)
 target_link_libraries(afterglow PRIVATE ZLIB::ZLIB)
 
-file(READ bundle/types.h bundle_types)
-file(READ bundle/runtime.c bundle_runtime)
-file(READ bundle/float16.c bundle_float16)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bundle/types.h bundle/runtime.c
-             bundle/float16.c)
+# Joins C files into the text that goes into bundles.
+function(afterglow_embed variable)
+  foreach(path ${ARGN})
+    file(READ ${path} part)
+    string(REGEX REPLACE "#include \"[^\n]*\n" "" part "${part}")
+    string(APPEND text "${part}")
+  endforeach()
+  set(${variable} "${text}" PARENT_SCOPE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+endfunction()
+
+afterglow_embed(bundle_types bundle/types.h)
+afterglow_embed(bundle_runtime platform/embedded.h platform/cpu_features.h platform/cpu_features.c
+                bundle/runtime.c)
+afterglow_embed(bundle_float16 bundle/float16.c)
 configure_file(bundle/texts.h.in generated/bundle_texts.h @ONLY)
 target_include_directories(afterglow_bundle PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 

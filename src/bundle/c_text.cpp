@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "bundle_texts.h"
-#include "platform/cpu_features.h"
 
 namespace afterglow::bundle {
 namespace {
@@ -47,10 +46,12 @@ int {name}_run(const void* weights, size_t weight_bytes, void* workspace, size_t
 
 constexpr std::string_view kSource = R"(#include "{name}.h"
 
+#define AFTERGLOW_IN_BUNDLE
 {runtime}
 {float16}
 {programs}
 static const struct program* best_program(void) {{
+  __attribute__((unused)) const uint64_t features = host_features();
 {choices}  return NULL;
 }}
 
@@ -158,18 +159,8 @@ std::string program_text(const std::string& name, const Variant& variant) {
 
 std::string choice_text(const Target& target) {
   std::string condition = "1";
-  if (target.architecture == Architecture::Arm) {
-    for (const std::string_view feature : target.features)
-      condition += " && HAS_" + upper(std::string(feature));
-  } else {
-    const platform::CpuNeeds needs = platform::needs_of(target.features);
-    for (const auto& [leaf, subleaf, masks] : needs.cpuid) {
-      condition += fmt::format(" &&\n      has_cpuid_bits({:#x}, {}, {:#x})", leaf, subleaf,
-                               fmt::join(masks, ", "));
-    }
-    if (needs.saved_registers != 0)
-      condition += fmt::format(" &&\n      system_saves({:#x})", needs.saved_registers);
-  }
+  for (const std::string_view feature : target.features)
+    condition += fmt::format(" &&\n      has_feature(features, \"{}\")", feature);
   return fmt::format("  if ({}) return &{};\n", condition, target.name);
 }
 

@@ -5,20 +5,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#ifdef __aarch64__
-#include <sys/auxv.h>
-#else
-#include <cpuid.h>
-#endif
-
-#ifndef AFTERGLOW_BUNDLE_TYPES
 #include "bundle/types.h"
-#endif
+#include "platform/cpu_features.h"
 
 /* The floating-point mode says how to round, and whether to flush denormals. */
 #ifdef __aarch64__
-
-#define HAS_DOTPROD ((getauxval(AT_HWCAP) & (1UL << 20)) != 0)
 
 static uint64_t float_mode(void) {
   uint64_t mode;
@@ -31,19 +22,6 @@ static void set_float_mode(uint64_t mode) {
 }
 
 #else
-
-__attribute__((unused)) static int has_cpuid_bits(uint32_t leaf, uint32_t subleaf, uint32_t a,
-                                                  uint32_t b, uint32_t c, uint32_t d) {
-  uint32_t found[4];
-  return __get_cpuid_count(leaf, subleaf, &found[0], &found[1], &found[2], &found[3]) &&
-         ((a & ~found[0]) | (b & ~found[1]) | (c & ~found[2]) | (d & ~found[3])) == 0;
-}
-
-__attribute__((unused)) static int system_saves(uint32_t registers) {
-  uint32_t saved;
-  __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-  return (saved & registers) == registers;
-}
 
 /* MXCSR without its six flags. */
 static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3FU; }

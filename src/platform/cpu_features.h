@@ -1,30 +1,17 @@
-// How an x86 CPU tells what it has. This process and every bundle ask it the same questions.
-#pragma once
+/* What this CPU has. The vendor plays no part, whereas libgcc reports no features for one that it
+   does not know. cpuinfo would not do, since a bundle needs nothing but libc. */
+#ifndef AFTERGLOW_PLATFORM_CPU_FEATURES_H
+#define AFTERGLOW_PLATFORM_CPU_FEATURES_H
 
-#include <array>
-#include <cstdint>
-#include <span>
-#include <string_view>
-#include <vector>
+#include <stdint.h> /* NOLINT(modernize-deprecated-headers): this is C */
 
-namespace afterglow::platform {
+#include "platform/embedded.h"
 
-struct CpuidBits {
-  uint32_t leaf;
-  uint32_t subleaf;
-  std::array<uint32_t, 4> masks;  // of EAX, EBX, ECX and EDX
-};
+/* The set of features that both the CPU and the operating system support. Keep the result: in a
+   virtual machine it takes a tenth of a millisecond. */
+AFTERGLOW_EMBEDDED uint64_t host_features(void);
 
-/// The bits that must all be set.
-struct CpuNeeds {
-  std::vector<CpuidBits> cpuid;
-  /// Of XCR0: the registers that the operating system saves. It can be read if `cpuid` holds.
-  uint32_t saved_registers = 0;
-};
+/* Whether the set has the feature that LLVM calls `name`. */
+AFTERGLOW_EMBEDDED int has_feature(uint64_t features, const char* name);
 
-/// The vendor plays no part, whereas libgcc reports no features for one that it does not know.
-CpuNeeds needs_of(std::span<const std::string_view> features);
-
-bool host_meets(const CpuNeeds& needs);
-
-}  // namespace afterglow::platform
+#endif

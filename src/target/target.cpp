@@ -85,12 +85,14 @@ bool Target::has(std::string_view feature) const {
 }
 
 bool Target::runs_here() const {
-  // Asked once, since each CPUID leaves a virtual machine.
   static const std::set<std::string_view> kRunning = [] {
+    const auto is_there = [features = host_features()](std::string_view name) {
+      return has_feature(features, std::string(name).c_str()) != 0;
+    };
     std::set<std::string_view> names;
     for (const Target& target : all_targets()) {
       if (target.architecture == Architecture::X86 &&
-          platform::host_meets(platform::needs_of(target.features)))
+          std::ranges::all_of(target.features, is_there))
         names.insert(target.name);
     }
     if (names.contains("avx512")) names.erase("avx512_on_avx2");
