@@ -1,4 +1,4 @@
-// Conditions on sizes. Whatever states one, the runtime's Signature checks it before a call.
+// Conditions on sizes. Whatever states one, a call checks it as soon as those sizes are known.
 #pragma once
 
 #include <string>
@@ -12,6 +12,8 @@ struct Condition {
   Expr margin;
   /// For messages, such as "n >= 2".
   std::string text;
+  /// Whether PyTorch raises an IndexError where it does not hold.
+  bool is_about_an_index = false;
 };
 
 Condition at_least(const Expr& a, const Expr& b);

@@ -65,6 +65,11 @@ Value reshape(Value x, Shape shape) {
   return x.shape() == shape ? x : x.graph().add(Op::Reshape, {x}, {.shape = std::move(shape)});
 }
 
+Value below_reshapes(Value x) {
+  while (x.is(Op::Reshape)) x = x.operand(0);
+  return x;
+}
+
 Value with_rank(Value x, int64_t rank) {
   require(x.rank() <= rank, "{} has more than {} dimensions", x.type(), rank);
   return reshape(x, joined(Shape(rank - x.rank(), 1), x.shape()));
@@ -138,6 +143,15 @@ static std::vector<Value> as_indices(std::vector<Value> indices) {
 
 Value gather(Value data, const std::vector<Value>& indices) {
   return data.graph().add(Op::Gather, joined({data}, as_indices(indices)));
+}
+
+Value update(Value data, int64_t axis, const Expr& start, Value part, int64_t step) {
+  if (part.size(axis) == 1) step = 1;
+  if (start == 0 && part.type() == data.type() && step == 1) return part;
+  return data.graph().add(Op::Update, {data, part},
+                          {.shape = replaced(data.shape(), axis, part.size(axis)),
+                           .starts = replaced(Index(data.rank()), axis, start),
+                           .steps = replaced(Ints(data.rank(), 1), axis, step)});
 }
 
 Value scatter(Op op, Value data, const std::vector<Value>& indices, Value updates) {

@@ -64,6 +64,8 @@ inline Value log(Value x) { return map(Fn::Log, {x}); }
 inline Value tanh(Value x) { return map(Fn::Tanh, {x}); }
 
 Value reshape(Value x, Shape shape);
+/// The first node down a chain of reshapes, which has the same elements in the same order.
+Value below_reshapes(Value x);
 /// Adds leading axes of size 1.
 Value with_rank(Value x, int64_t rank);
 Value insert_axis(Value x, int64_t axis);
@@ -79,6 +81,8 @@ Value pad(Value x, const Shape& before, const Shape& after, Scalar fill = 0);
 Value concat(std::vector<Value> parts, int64_t axis);
 /// Indexes the leading axes of `data`. The indices broadcast against each other.
 Value gather(Value data, const std::vector<Value>& indices);
+/// `data`, with `part` in place of a slice along one axis.
+Value update(Value data, int64_t axis, const Expr& start, Value part, int64_t step = 1);
 /// Any of the scatters. The indices broadcast against each other, and the updates to fit them.
 Value scatter(Op op, Value data, const std::vector<Value>& indices, Value updates);
 /// Replaces one axis of `data` by the axes of `index`.

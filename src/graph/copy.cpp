@@ -18,11 +18,6 @@ std::unordered_map<Value, Value> paired(const std::vector<Value>& keys,
   return pairs;
 }
 
-void copy_sizes(const Graph& from, Graph& into) {
-  for (const Expr& size : from.sizes()) into.share_sizes(size);
-  for (const Condition& condition : from.conditions()) into.add_condition(condition);
-}
-
 }  // namespace
 
 std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wanted, Graph& into,
@@ -46,7 +41,7 @@ std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wante
   const auto copy = [&](Value node) {
     if (is_replaced(node)) return stand_in(node);
     if (node.is(Op::Constant)) return into.add_constant(node->data);
-    if (node.is(Op::Deferred)) return into.add_deferred(node.type(), node->fetch);
+    if (node.is(Op::Deferred)) return into.add_deferred(node.type(), node->fetch, node->name);
     return into.add(node->op, copies_of(node->operands), node->attributes);
   };
   for (const Value node : nodes) {
@@ -57,17 +52,12 @@ std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wante
   return copies_of(wanted);
 }
 
-std::vector<Value> call(const Graph& callee, Graph& into, const std::vector<Value>& inputs) {
-  const auto given = paired(callee.inputs(), inputs);
-  copy_sizes(callee, into);
-  return copy_nodes(callee, callee.outputs(), into, {},
-                    [&](Value input) { return given.at(input); });
-}
-
 Graph clone(const Graph& graph, const std::function<bool(Value)>& is_cut,
             const std::function<Value(Graph&, Value)>& stand_in) {
   Graph result;
-  copy_sizes(graph, result);
+  for (const Expr& size : graph.sizes()) result.share_sizes(size);
+  for (const Condition& condition : graph.conditions()) result.add_condition(condition);
+  result.set_writes(graph.writes());
   std::vector<Value> inputs;
   for (const Value input : graph.inputs()) {
     const auto add = input->known == Known::WithWeights ? &Graph::add_weight : &Graph::add_input;
@@ -77,8 +67,13 @@ Graph clone(const Graph& graph, const std::function<bool(Value)>& is_cut,
   const auto replace = [&](Value node) {
     return node.is(Op::Input) ? given.at(node) : stand_in(result, node);
   };
-  for (const Value output : copy_nodes(graph, graph.outputs(), result, is_cut, replace))
-    result.add_output(output);
+  std::vector<Value> wanted = graph.outputs();
+  for (const Value node : graph.nodes()) {
+    if (node->is_kept) wanted.push_back(node);
+  }
+  std::vector<Value> copies = copy_nodes(graph, wanted, result, is_cut, replace);
+  copies.resize(graph.outputs().size());
+  for (const Value output : copies) result.add_output(output);
   return result;
 }
 

@@ -15,9 +15,6 @@ std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wante
                               const std::function<bool(Value)>& is_cut,
                               const std::function<Value(Value)>& stand_in);
 
-/// Applies `callee` to values of the graph `into`, which gains its sizes and conditions.
-std::vector<Value> call(const Graph& callee, Graph& into, const std::vector<Value>& inputs);
-
 /// A graph that computes the same. Nodes for which `is_cut` holds become `stand_in(copy, node)`.
 Graph clone(const Graph& graph, const std::function<bool(Value)>& is_cut = {},
             const std::function<Value(Graph&, Value)>& stand_in = {});

@@ -15,6 +15,19 @@ std::string to_string(const Origin& origin) {
   return text;
 }
 
+std::vector<Expr> sizes_in(Value node) {
+  const Attributes& a = node->attributes;
+  return joined(joined(node.shape(), a.shape), joined(a.starts, {a.columns, a.count, a.again}));
+}
+
+Condition if_running(Value loop, Condition condition) {
+  for (; loop; loop = loop->operands.empty() ? Value() : loop.operand(0)) {
+    const Condition is_skipped = at_most(loop->attributes.count, 0);
+    if (!never_holds(is_skipped)) condition.margin = max(condition.margin, is_skipped.margin);
+  }
+  return condition;
+}
+
 Expr multiply_adds(Value node) {
   const Expr results = numel(node.shape());
   const Expr taps = numel(to_shape(node->attributes.window));
@@ -40,6 +53,7 @@ Graph::Graph(Graph&& other) noexcept
       conditions_(std::move(other.conditions_)),
       inputs_(std::move(other.inputs_)),
       outputs_(std::move(other.outputs_)),
+      writes_(std::move(other.writes_)),
       origin_(std::move(other.origin_)) {
   for (const auto& node : nodes_) node->graph = this;
 }
@@ -49,6 +63,14 @@ Expr Graph::add_size(std::string name, Range range) {
   return sizes_.emplace_back(Expr::symbol(std::move(name), range));
 }
 
+std::string Graph::fresh_size_name(std::string_view stem) const {
+  for (size_t number = sizes_.size();; ++number) {
+    std::string name = fmt::format("{}.{}", stem, number);
+    const auto has_it = [&](const Expr& size) { return size.as_symbol()->name == name; };
+    if (std::ranges::none_of(sizes_, has_it)) return name;
+  }
+}
+
 void Graph::share_sizes(const Expr& size) {
   for (const Expr& symbol : size.symbols()) {
     if (std::ranges::count(sizes_, symbol) == 0) sizes_.push_back(symbol);
@@ -56,6 +78,8 @@ void Graph::share_sizes(const Expr& size) {
 }
 
 void Graph::add_condition(Condition condition) {
+  if (always_holds(condition)) return;
+  condition = if_running(open_loop_, std::move(condition));
   const auto is_known = std::ranges::count(conditions_, condition.margin, &Condition::margin) > 0;
   if (is_known || always_holds(condition)) return;
   share_sizes(condition.margin);
@@ -75,6 +99,15 @@ Value Graph::add_weight(std::string name, const TensorType& type) {
   return weight;
 }
 
+Value Graph::replace_input(size_t position, const Shape& shape) {
+  Node* old = inputs_.at(position).node_;
+  const Value input = add(Op::Input, {}, {.dtype = old->type.dtype, .shape = shape});
+  input.node_->name = old->name;
+  input.node_->known = old->known;
+  old->is_kept = false;
+  return inputs_[position] = input;
+}
+
 Value Graph::add_constant(Array data) {
   const Value constant =
       add(Op::Constant, {}, {.dtype = data.dtype(), .shape = to_shape(data.shape())});
@@ -82,10 +115,11 @@ Value Graph::add_constant(Array data) {
   return constant;
 }
 
-Value Graph::add_deferred(const TensorType& type, Fetch fetch) {
+Value Graph::add_deferred(const TensorType& type, Fetch fetch, std::string name) {
   const Value deferred =
       add(Op::Deferred, {}, {.dtype = type.dtype, .shape = to_shape(to_ints(type.shape))});
   deferred.node_->fetch = std::move(fetch);
+  deferred.node_->name = std::move(name);
   return deferred;
 }
 
@@ -105,7 +139,8 @@ Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
   TensorType type = infer_type(op, types, attributes);
   const bool is_static =
       std::ranges::all_of(joined(type.shape, attributes.starts), &Expr::is_constant);
-  Known known = is_static && op != Op::Input ? Known::WhenCompiled : Known::WhenCalled;
+  const bool is_pure = op != Op::Input && category(op) != Category::Control;
+  Known known = is_static && is_pure ? Known::WhenCompiled : Known::WhenCalled;
   for (const Value operand : operands) {
     ++operand.node_->uses;
     known = std::max(known, operand->known);
@@ -116,7 +151,8 @@ Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes) {
                                                .type = std::move(type),
                                                .known = known,
                                                .origin = origin_,
-                                               .graph = this}));
+                                               .graph = this,
+                                               .is_kept = op == Op::Input || has_effect(op)}));
   return Value(nodes_.back().get());
 }
 
@@ -130,6 +166,14 @@ std::vector<Value> Graph::remove_outputs_from(size_t first) {
   for (const Value value : removed) --value.node_->uses;
   outputs_.resize(first);
   return removed;
+}
+
+void Graph::abandon_since(Mark mark) {
+  conditions_.resize(mark.conditions);
+  for (const auto& node : std::span(nodes_).subspan(mark.nodes)) {
+    if (node->op == Op::Bind || node->op == Op::EndLoop) node->is_kept = false;
+    std::erase(sizes_, node->attributes.symbol);
+  }
 }
 
 std::vector<Value> Graph::nodes() const {
@@ -148,7 +192,7 @@ void Graph::erase(Node* node) {
   for (std::vector<Node*> unused{node}; !unused.empty();) {
     Node* next = unused.back();
     unused.pop_back();
-    if (next->op == Op::Input || std::exchange(next->erased, true)) continue;
+    if (next->is_kept || std::exchange(next->erased, true)) continue;
     next->data = {};  // weights are large, and a pass may make several versions of each
     for (Value operand : std::exchange(next->operands, {})) {
       follow_replacement(operand);
@@ -183,7 +227,8 @@ void Graph::wrap(const std::function<Value(Value)>& wrapper) {
 void Graph::replace_by_sources(const std::vector<Value>& nodes, const std::vector<Value>& sources) {
   std::unordered_map<Value, Value> table;
   for (size_t i = 0; i < nodes.size(); ++i) table.emplace(nodes[i], sources.at(i));
-  std::ranges::stable_partition(nodes_, [](const auto& node) { return node->operands.empty(); });
+  std::ranges::stable_partition(
+      nodes_, [](const auto& node) { return category(node->op) == Category::Source; });
   wrap([&](Value node) { return table.contains(node) ? table[node] : node; });
   erase_unused();
 }
@@ -205,6 +250,7 @@ void Graph::rewrite(const Rule& rule) {
       ensure(better.type() == node->type, "a rewrite keeps the type");
       better.node_->uses += std::exchange(node->uses, 0);
       node->replacement = better;
+      node->is_kept = node->op == Op::Input;
       erase(node);
     }
     for (; nodes_.size() > visited; nodes_.pop_back()) pending.push_back(std::move(nodes_.back()));

@@ -1,4 +1,4 @@
-// A typed dataflow graph of tensor primitives, free of side effects.
+// A typed dataflow graph of tensor primitives. No value in it ever changes.
 #pragma once
 
 #include <functional>
@@ -77,7 +77,7 @@ struct Node {
   Attributes attributes;
   TensorType type;
   Known known = Known::WhenCalled;
-  std::string name;  // an input's
+  std::string name;  // an input's, or that of what a deferred constant fetches
   Array data;        // a constant's
   Fetch fetch;       // a deferred one's
   std::shared_ptr<const Origin> origin;
@@ -85,6 +85,7 @@ struct Node {
   Graph* graph;
   /// How many operands and outputs of the graph refer to this node.
   int64_t uses = 0;
+  bool is_kept = false;  // even without uses
   bool erased = false;
   Value replacement;
 };
@@ -107,14 +108,35 @@ inline bool is_small_constant(Value node) { return node.is(Op::Constant) && is_s
 /// The elements of either kind of constant.
 Array contents(Value constant);
 
+/// Every size in a node's type and attributes.
+std::vector<Expr> sizes_in(Value node);
+
 /// How many a product takes by the direct method. 0 for any other node.
 Expr multiply_adds(Value node);
 
 /// Returns a value of the same type to stand in for `node`, or null to leave it alone.
 using Rule = std::function<Value(Value node)>;
 
+/// What a call does to the graph's inputs.
+struct Writes {
+  /// The inputs that the first outputs are the new values of, in the order of their last writes.
+  Ints inputs;
+  /// The inputs that outlive calls, so that even one which is interrupted must leave them whole.
+  Ints state;
+  /// Whether Publish and Reread tell what happens if inputs overlap. If not, that is refused.
+  bool may_overlap = false;
+
+  bool operator==(const Writes&) const = default;
+};
+
 class Graph {
  public:
+  /// How far the graph had been built at some time.
+  struct Mark {
+    size_t nodes;
+    size_t conditions;
+  };
+
   Graph() = default;
   Graph(Graph&& other) noexcept;
   Graph& operator=(Graph&&) = delete;
@@ -124,26 +146,43 @@ class Graph {
 
   /// Declares an integer that is known only at run time, such as a dimension.
   Expr add_size(std::string name, Range range);
+  /// A name that none of its sizes has, such as "count.3".
+  std::string fresh_size_name(std::string_view stem) const;
   /// Declares the symbols in `size` that are new here. Graphs may have symbols in common.
   void share_sizes(const Expr& size);
-  /// Limits the sizes for which the graph holds. Drops what is proved, or is there already.
+  /// Limits the sizes for which the graph holds. Drops what is proved, or is there already. One
+  /// that is stated in an open loop need hold only if that runs.
   void add_condition(Condition condition);
-  void remove_conditions_from(size_t first) { conditions_.resize(first); }
   Value add_input(std::string name, const TensorType& type);
   /// An input that seldom changes, so that work on it alone is worth keeping between calls.
   Value add_weight(std::string name, const TensorType& type);
+  /// Puts an input of another shape in the place of one, whose users must then be given up.
+  Value replace_input(size_t position, const Shape& shape);
   Value add_constant(Array data);
-  Value add_deferred(const TensorType& type, Fetch fetch);
+  Value add_deferred(const TensorType& type, Fetch fetch, std::string name = {});
   /// Checks the operands and infers the type, so that a bad graph fails where it is made.
   Value add(Op op, std::vector<Value> operands, Attributes attributes = {});
   void add_output(Value value);
   /// Their nodes stay until unused ones are next erased.
   std::vector<Value> remove_outputs_from(size_t first);
 
+  void set_writes(Writes writes) { writes_ = std::move(writes); }
+
+  Mark mark() const { return {nodes_.size(), conditions_.size()}; }
+  /// Forgets the conditions, loops and bindings since then. The other nodes stay while they are
+  /// used.
+  void abandon_since(Mark mark);
+
+  /// The loop whose body is being built, or null.
+  Value open_loop() const { return open_loop_; }
+  void set_open_loop(Value loop) { open_loop_ = loop; }
+
   /// New nodes get this origin.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
 
+  const std::shared_ptr<const Origin>& shared_origin() const { return origin_; }
   const Origin& origin() const { return *origin_; }
+  const Writes& writes() const { return writes_; }
   const std::vector<Expr>& sizes() const { return sizes_; }
   const std::vector<Condition>& conditions() const { return conditions_; }
   const std::vector<Value>& inputs() const { return inputs_; }
@@ -160,7 +199,7 @@ class Graph {
   /// Puts each of `sources`, which are inputs or constants, in the place of one of `nodes`.
   void replace_by_sources(const std::vector<Value>& nodes, const std::vector<Value>& sources);
 
-  /// Erases the nodes that no output needs. Inputs stay.
+  /// Erases the nodes that no output needs. Inputs and effects stay.
   void erase_unused();
 
  private:
@@ -172,8 +211,13 @@ class Graph {
   std::vector<Condition> conditions_;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
+  Writes writes_;
+  Value open_loop_;
   std::shared_ptr<const Origin> origin_ = std::make_shared<const Origin>();
 };
+
+/// `condition`, or else that the body of `loop` does not run. The loop may be null.
+Condition if_running(Value loop, Condition condition);
 
 }  // namespace afterglow::graph
 

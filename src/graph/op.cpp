@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "graph/updates.h"
 
 namespace afterglow::graph {
 namespace {
@@ -125,9 +126,16 @@ TensorType gather(Types in, const Attributes& /*unused*/) {
 }
 
 template <Domain kDomain>
-TensorType scatter(Types in, const Attributes& a) {
+TensorType update(Types in, const Attributes& given) {
   require_domain(kDomain, in.first(2));
-  const TensorType addressed = gather(joined<TensorType>({in[0]}, {in.begin() + 2, in.end()}), a);
+  const Types indices = in.subspan(2);
+  const Attributes a = with_defaults(given, in[0].shape, indices.size());
+  require(a.axes.size() == indices.size(), "needs an axis for each index");
+  require_axes(a.axes, in[0]);
+  TensorType addressed = slice(in, a);
+  addressed.shape = pick(addressed.shape, indexed_first(a));
+  if (!indices.empty())
+    addressed = gather(joined<TensorType>({addressed}, {indices.begin(), indices.end()}), a);
   require(in[1] == addressed, "the updates must be {}", addressed);
   return in[0];
 }
@@ -315,6 +323,35 @@ TensorType attention(Types in, const Attributes& /*unused*/) {
   return {in[3].dtype, joined(trimmed(q, 0, 1), {v.back()})};
 }
 
+/// Of the nodes that have no value.
+TensorType token(Types /*unused*/ = {}, const Attributes& /*unused*/ = {}) {
+  return {DType::Bool, {}};
+}
+
+TensorType same_as_first(Types in, const Attributes& /*unused*/) { return in[0]; }
+
+TensorType loop(Types /*unused*/, const Attributes& a) {
+  const Atom* counter = a.symbol.as_symbol();
+  require(counter != nullptr && counter->range.low == 0, "needs a symbol that counts from 0");
+  require(always_le(a.count - 1, counter->range.high) || counter->range.high >= Range::kInfinity,
+          "its symbol cannot count to {}", a.count);
+  require(!counter->extent || always_le(a.count, *counter->extent), "its symbol has another limit");
+  return token();
+}
+
+TensorType end_loop(Types in, const Attributes& /*unused*/) {
+  require(in.size() % 2 == 1, "needs a next value for each carried one");
+  for (size_t i = 1; i < in.size(); i += 2)
+    require(in[i] == in[i + 1], "a carried value of {} cannot become {}", in[i], in[i + 1]);
+  return token();
+}
+
+TensorType bind(Types in, const Attributes& a) {
+  require(in[0] == TensorType{DType::I64, {}} && a.symbol.as_symbol() != nullptr,
+          "needs an i64 of rank 0 and a symbol");
+  return token();
+}
+
 struct Row {
   Op op;
   std::string_view name;
@@ -342,11 +379,12 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::Pad, "pad", Computed, 2, 2, pad},
     {Op::Concat, "concat", Anchor, 1, kMany, concat},
     {Op::Gather, "gather", Computed, 2, kMany, gather},
-    {Op::Scatter, "scatter", Anchor, 3, kMany, scatter<Domain::Any>},
-    {Op::ScatterAdd, "scatter_add", Anchor, 3, kMany, scatter<Domain::Numbers>},
-    {Op::ScatterMul, "scatter_mul", Anchor, 3, kMany, scatter<Domain::Numbers>},
-    {Op::ScatterMax, "scatter_max", Anchor, 3, kMany, scatter<Domain::Numbers>},
-    {Op::ScatterMin, "scatter_min", Anchor, 3, kMany, scatter<Domain::Numbers>},
+    {Op::Update, "update", Computed, 2, 2, update<Domain::Any>},
+    {Op::Scatter, "scatter", Anchor, 3, kMany, update<Domain::Any>},
+    {Op::ScatterAdd, "scatter_add", Anchor, 3, kMany, update<Domain::Numbers>},
+    {Op::ScatterMul, "scatter_mul", Anchor, 3, kMany, update<Domain::Numbers>},
+    {Op::ScatterMax, "scatter_max", Anchor, 3, kMany, update<Domain::Numbers>},
+    {Op::ScatterMin, "scatter_min", Anchor, 3, kMany, update<Domain::Numbers>},
     {Op::SampleSum, "sample_sum", Anchor, 3, 3, sample_sum},
     {Op::ReduceSum, "reduce_sum", Anchor, 1, 1, reduce<Domain::Numbers>},
     {Op::ReduceProd, "reduce_prod", Anchor, 1, 1, reduce<Domain::Numbers>},
@@ -366,9 +404,17 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::WinogradConv, "winograd_conv", Anchor, 2, 2, winograd_conv},
     {Op::MatMul, "matmul", Anchor, 2, 2, matmul},
     {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
-    {Op::Int4MatMul, "nibble_matmul", Anchor, 3, 3, int4_matmul},
+    {Op::Int4MatMul, "int4_matmul", Anchor, 3, 3, int4_matmul},
     {Op::PackedInt4MatMul, "packed_int4_matmul", Anchor, 3, 3, packed_int4_matmul},
     {Op::Attention, "attention", Anchor, 5, 6, attention},
+    {Op::Loop, "loop", Control, 0, 1, loop},
+    {Op::Carried, "carried", Control, 2, 2, same_as_first},
+    {Op::Capture, "capture", Control, 2, 2, same_as_first},
+    {Op::EndLoop, "end_loop", Control, 1, kMany, end_loop},
+    {Op::Result, "result", Control, 2, 2, same_as_first},
+    {Op::Bind, "bind", Control, 1, 2, bind},
+    {Op::Publish, "publish", Control, 1, 1, token},
+    {Op::Reread, "reread", Control, 1, 1, same_as_first},
 });
 
 const Row& row(Op op) { return kTable.at(static_cast<size_t>(op)); }
@@ -383,6 +429,8 @@ bool is_packed(Op op) {
   return op == Op::DepthwiseConv || op == Op::PackedConv || op == Op::WinogradConv ||
          op == Op::PackedMatMul || op == Op::PackedInt4MatMul;
 }
+
+bool has_effect(Op op) { return op == Op::EndLoop || op == Op::Bind || op == Op::Publish; }
 
 std::optional<Op> parse_op(std::string_view name) {
   const auto* found = std::ranges::find(kTable, name, &Row::name);

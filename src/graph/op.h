@@ -39,8 +39,12 @@ enum class Op : uint8_t {
   /// one shape. An index out of range is an error.
   Gather,
 
-  /// (data, updates, i0, ..., ik): data, but with updates[p, r] at [i0[p], ..., ik[p], r]. The last
-  /// of several updates to one place wins, or for the other four all are folded into it.
+  /// (data, part): data, but with `part` in place of the slice that the attributes describe.
+  Update,
+  /// (data, updates, i0, ..., ik): data, but with updates[p, r] at i0[p], ..., ik[p] along `axes`
+  /// and at r along the others. Those positions count within a slice, as for Update. By default it
+  /// is all of the data, and the axes are the first. The last of several updates to one place wins,
+  /// or for the other four all are folded into it.
   Scatter,
   ScatterAdd,
   ScatterMul,
@@ -100,6 +104,27 @@ enum class Op : uint8_t {
   /// scores are all -inf has the weights `masked`, 0 or NaN. q, k and v may be bf16, and all else
   /// f32.
   Attention,
+
+  // A loop's body lies in the same graph: it is the nodes that depend on the Loop. See scopes.h.
+  /// (enclosing loop, if there is one): the body runs `count` times, and `symbol` counts from 0. A
+  /// branch is a loop that runs once or not at all.
+  Loop,
+  /// (first value, loop): a value that each iteration hands to the next.
+  Carried,
+  /// (x, loop): x. What is computed from this stays in the loop, and fails only if that runs.
+  Capture,
+  /// (loop, carried, its next value, ...). The loop ends early if `again` is not positive.
+  EndLoop,
+  /// (carried, end of its loop): the last value.
+  Result,
+  /// (i64 of rank 0, enclosing loop if there is one): from here on, `symbol` has this value.
+  Bind,
+
+  // These matter only in a call whose inputs overlap. Their input is number `axes[0]`.
+  /// (x): the input's memory holds x from here on.
+  Publish,
+  /// (x): what the input's memory holds now, which is x unless it overlaps one that was published.
+  Reread,
 };
 
 /// What a primitive needs besides its operands. Each uses a few fields, and leaves the rest.
@@ -117,6 +142,13 @@ struct Attributes {
   /// If not 0, a product of integers promises that the sum of its weights for inputs 2i and 2i + 1
   /// is never larger than this in size.
   int64_t pair_limit = 0;
+  /// 1 for a product that is part of an algorithm, and no layer whose precision may be lowered.
+  int64_t exact = 0;
+  /// 1 for a gather that is an embedding layer, and so may have its precision lowered.
+  int64_t embeds = 0;
+  Expr symbol = 0;
+  Expr count = 0;
+  Expr again = 1;
 
   bool operator==(const Attributes&) const = default;
 };
@@ -134,6 +166,11 @@ void for_each_attribute(const Visitor& visit) {
   visit("columns", &Attributes::columns);
   visit("interleave", &Attributes::interleave);
   visit("pair_limit", &Attributes::pair_limit);
+  visit("exact", &Attributes::exact);
+  visit("embeds", &Attributes::embeds);
+  visit("symbol", &Attributes::symbol);
+  visit("count", &Attributes::count);
+  visit("again", &Attributes::again);
 }
 
 /// How a primitive relates its elements to its operands', which decides how it fuses.
@@ -142,6 +179,7 @@ enum class Category : uint8_t {
   View,      // each element is one element of the operand
   Computed,  // each element can be computed alone, wherever it is needed
   Anchor,    // needs a loop nest of its own
+  Control,   // computes nothing: it says what runs when, or passes a value on
 };
 
 std::string_view to_string(Op op);
@@ -150,6 +188,9 @@ Category category(Op op);
 
 /// Whether it reads weights in a layout that was chosen for one target.
 bool is_packed(Op op);
+
+/// Whether it counts even if nothing uses it.
+bool has_effect(Op op);
 
 /// The type of the result. Throws Error if the operands or attributes do not fit `op`.
 TensorType infer_type(Op op, std::span<const TensorType> operands, const Attributes& attributes);

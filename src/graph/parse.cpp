@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/real.h"
+#include "graph/scopes.h"
 #include "graph/text.h"
 
 namespace afterglow::graph {
@@ -12,8 +13,8 @@ namespace {
 
 // Far above what real models need, and low enough that the compiler's arithmetic cannot overflow.
 constexpr size_t kMostNodes = 1'000'000;
-constexpr size_t kMostSizes = 256;
-constexpr size_t kMostConditions = 4096;
+constexpr size_t kMostSizes = 4096;
+constexpr size_t kMostConditions = 16'384;
 constexpr size_t kMostAxes = 64;
 constexpr int kMostNesting = 64;
 constexpr size_t kMostTerms = 256;
@@ -130,18 +131,6 @@ class Scanner {
   std::string_view rest_;
 };
 
-/// Empty tensors count as if their other axes were there.
-void check_size(const TensorType& type) {
-  require(type.shape.size() <= kMostAxes, "a rank of {} is over the limit of {}", type.shape.size(),
-          kMostAxes);
-  int64_t bytes = size_of(type.dtype);
-  for (const Expr& size : type.shape) {
-    const int64_t least = std::max<int64_t>(size.range().low, 1);
-    require(least <= kMostBytes / bytes, "{} is over the limit of {} bytes", type, kMostBytes);
-    bytes *= least;
-  }
-}
-
 class Parser {
  public:
   explicit Parser(const Supplement& supplement) : supplement_(&supplement) {}
@@ -161,6 +150,8 @@ class Parser {
       }
     }
     require(returned_, "the graph has no return statement");
+    graph_.set_writes(std::move(writes_));
+    const Scopes checked(graph_);
     return std::move(graph_);
   }
 
@@ -173,15 +164,20 @@ class Parser {
       in_.expect('=');
       require(values_.size() < kMostNodes, "the graph is over the limit of {} nodes", kMostNodes);
       if (supplement_->origin) graph_.set_origin(supplement_->origin());
-      check_size(values_.emplace(name, node(name)).first->second.type());
+      check_limits(values_.emplace(name, node(name)).first->second.type());
     } else if (const std::string_view keyword = in_.word(); keyword == "size") {
       size_declaration();
-    } else if (keyword == "require") {
+    } else if (keyword == "require" || keyword == "require_index") {
       require(graph_.conditions().size() < kMostConditions,
               "the graph is over the limit of {} conditions", kMostConditions);
       Condition condition = at_least(sum(0), 0);
       if (in_.accept(':')) condition.text = in_.rest_of_line();
+      condition.is_about_an_index = keyword == "require_index";
       graph_.add_condition(std::move(condition));
+    } else if (keyword == "writes" || keyword == "state") {
+      (keyword == "writes" ? writes_.inputs : writes_.state) = in_.numbers<int64_t>();
+    } else if (keyword == "may_overlap") {
+      writes_.may_overlap = true;
     } else {
       require(keyword == "return", "unknown statement '{}'", keyword);
       for (const Value output : operands()) graph_.add_output(output);
@@ -192,12 +188,17 @@ class Parser {
   void size_declaration() {
     const std::string name(in_.size_name());
     require(!sizes_.contains(name), "size {} is declared twice", name);
-    require(in_.word() == "in", "expected 'in' after the size's name");
-    const Ints range = in_.numbers<int64_t>();
-    require(range.size() == 2, "a range is [lowest, highest]");
     require(std::isdigit(static_cast<unsigned char>(name[0])) == 0,
             "a size's name starts with a letter");
     require(sizes_.size() < kMostSizes, "the graph is over the limit of {} sizes", kMostSizes);
+    if (in_.accept('<')) {
+      const Expr counter = Expr::counter(name, sum(0));
+      graph_.share_sizes(sizes_.emplace(name, counter).first->second);
+      return;
+    }
+    require(in_.word() == "in", "expected 'in' after the size's name");
+    const Ints range = in_.numbers<int64_t>();
+    require(range.size() == 2, "a range is [lowest, highest]");
     require(-Range::kInfinity <= range[0] && range[1] <= Range::kInfinity, "a range is too wide");
     sizes_.emplace(name, graph_.add_size(name, {range[0], range[1]}));
   }
@@ -271,7 +272,7 @@ class Parser {
     in_.expect(':');
     read(result.dtype);
     read(result.shape);
-    check_size(infer_type(Op::Input, {}, {.dtype = result.dtype, .shape = result.shape}));
+    check_limits(infer_type(Op::Input, {}, {.dtype = result.dtype, .shape = result.shape}));
     return result;
   }
 
@@ -365,6 +366,7 @@ class Parser {
 
   const Supplement* supplement_;
   Graph graph_;
+  Writes writes_;
   Scanner in_{""};
   std::map<std::string, Value, std::less<>> values_;
   std::map<std::string, Expr, std::less<>> sizes_;
@@ -372,6 +374,19 @@ class Parser {
 };
 
 }  // namespace
+
+// Empty tensors count as if their other axes were there.
+void check_limits(const TensorType& type) {
+  require(type.shape.size() <= kMostAxes, "a rank of {} is over the limit of {}", type.shape.size(),
+          kMostAxes);
+  int64_t bytes = size_of(type.dtype);
+  for (const Expr& size : type.shape) {
+    require(!always_lt(size, 0), "size {} is negative", size);
+    const int64_t least = std::max<int64_t>(size.range().low, 1);
+    require(least <= kMostBytes / bytes, "{} is over the limit of {} bytes", type, kMostBytes);
+    bytes *= least;
+  }
+}
 
 Graph parse(std::string_view text, const Supplement& supplement) {
   return Parser(supplement).parse(text);

@@ -22,7 +22,7 @@ class Names {
   const std::string& operator[](Value node) {
     auto [entry, is_new] = names_.try_emplace(node);
     if (!is_new) return entry->second;
-    std::string name = node->name;
+    std::string name = node.is(Op::Input) ? node->name : "";
     std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
     while (name.empty() || !taken_.insert(name).second) name = fmt::to_string(next_number_++);
     return entry->second = "%" + name;
@@ -64,12 +64,20 @@ std::string details(Value node, int64_t most_elements) {
 std::string print(const Graph& graph, int64_t most_elements) {
   std::string text;
   for (const Expr& size : graph.sizes()) {
-    text += fmt::format("size {} in [{}, {}]\n", size, size.range().low, size.range().high);
+    if (const std::optional<Expr>& extent = size.as_symbol()->extent) {
+      text += fmt::format("size {} < {}\n", size, *extent);
+    } else {
+      text += fmt::format("size {} in [{}, {}]\n", size, size.range().low, size.range().high);
+    }
   }
-  for (auto [margin, words] : graph.conditions()) {
+  for (auto [margin, words, is_about_an_index] : graph.conditions()) {
     std::ranges::replace_if(words, [](char c) { return c == '#' || c == '\n'; }, ' ');
-    text += fmt::format("require {} : {}\n", margin, words);
+    text += fmt::format("require{} {} : {}\n", is_about_an_index ? "_index" : "", margin, words);
   }
+  const Writes& writes = graph.writes();
+  if (!writes.inputs.empty()) text += fmt::format("writes {}\n", writes.inputs);
+  if (!writes.state.empty()) text += fmt::format("state {}\n", writes.state);
+  if (writes.may_overlap) text += "may_overlap\n";
   Names names;
   for (const Value node : graph.nodes()) {
     const std::string operands = names.list(node->operands);

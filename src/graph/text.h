@@ -12,6 +12,10 @@
 // 0, and may end in a colon and the words for messages. A size's name has letters, digits, dots and
 // underscores, and may end in a number in brackets. In a size, `/` rounds down, a sign binds to its
 // number as in Python, and `int(mul(float(n), 0.7))` is a formula as in base/real.h.
+//
+// `size t < n` declares a size from 0 to n - 1 that a node binds. `require_index` is for a
+// condition whose failure is an index error. `writes [0]`, `state [0]` and `may_overlap` are the
+// fields of Writes.
 #pragma once
 
 #include <functional>
@@ -37,6 +41,9 @@ struct Supplement {
   /// Of the next input, in place of its name in the text.
   std::function<std::string()> input_name;
 };
+
+/// Throws Error for a type beyond the limits in docs/format.md.
+void check_limits(const TensorType& type);
 
 /// Throws Error with the line and the cause, also for a graph beyond the limits in docs/format.md.
 Graph parse(std::string_view text, const Supplement& supplement = {});

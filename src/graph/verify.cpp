@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "graph/scopes.h"
 
 namespace afterglow::graph {
 
@@ -33,7 +34,7 @@ void verify(const Graph& graph) {
     } catch (const Error& error) {
       unreachable(error.what());
     }
-    for (const Expr& size : joined(node.shape(), node->attributes.starts)) {
+    for (const Expr& size : sizes_in(node)) {
       ensure(!size.mentions(is_undeclared), "every size symbol is declared");
     }
     ensure(!node.is(Op::Constant) || node->data.type() == node.type(), "a constant holds its type");
@@ -42,6 +43,11 @@ void verify(const Graph& graph) {
   }
   std::ranges::for_each(graph.outputs(), use);
   for (const Value node : graph.nodes()) ensure(node->uses == uses[node], "use counts are exact");
+  try {
+    const Scopes checked(graph);
+  } catch (const Error& error) {
+    unreachable(error.what());
+  }
 }
 
 }  // namespace afterglow::graph

@@ -12,14 +12,14 @@ namespace {
 /// Computes the result a chunk at a time, so that large weights need no wide copies.
 /// `compute` gets each operand's chunk, and leaves the results in the first.
 template <typename T, typename Compute>
-Array by_chunks(const Step& step, const Compute& compute) {
+Array by_chunks(const Evaluation& call, const Compute& compute) {
   constexpr int64_t kChunk = 512;
-  const Array result(step.node.dtype(), step.shape);
+  const Array result(call.node.dtype(), call.shape);
   std::vector<Array> operands;
-  operands.reserve(step.in.size());
+  operands.reserve(call.in.size());
   std::vector<TensorView> views;
-  for (const Array& operand : step.in) {
-    views.push_back(operands.emplace_back(operand.broadcast_to(step.shape)).view());
+  for (const Array& operand : call.in) {
+    views.push_back(operands.emplace_back(operand.broadcast_to(call.shape)).view());
   }
   views.push_back(result.view());
 
@@ -135,17 +135,17 @@ int64_t apply(Fn fn, DType dtype, int64_t a, int64_t b, int64_t c) {
   }
 }
 
-Array map(const Step& step) {
-  const Fn fn = step.attributes().fn;
-  const DType dtype = step.in.back().dtype();
+Array map(const Evaluation& call) {
+  const Fn fn = call.attributes().fn;
+  const DType dtype = call.in.back().dtype();
   return in_wide_type(dtype, [&]<typename T>(T) {
-    return by_chunks<T>(step, [&](T a, T b, T c) { return apply(fn, dtype, a, b, c); });
+    return by_chunks<T>(call, [&](T a, T b, T c) { return apply(fn, dtype, a, b, c); });
   });
 }
 
-Array convert(const Step& step) {
-  return in_wide_type(step.in[0].dtype(), [&]<typename T>(T) {
-    return by_chunks<T>(step, [](T value, T /*unused*/, T /*unused*/) { return value; });
+Array convert(const Evaluation& call) {
+  return in_wide_type(call.in[0].dtype(), [&]<typename T>(T) {
+    return by_chunks<T>(call, [](T value, T /*unused*/, T /*unused*/) { return value; });
   });
 }
 

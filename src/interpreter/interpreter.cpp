@@ -3,101 +3,138 @@
 #include <chrono>
 #include <unordered_map>
 
-#include "base/error.h"
 #include "base/interrupt.h"
-#include "graph/scatters.h"
-#include "interpreter/primitives.h"
+#include "graph/scopes.h"
 
 namespace afterglow::interpreter {
+namespace {
 
+using graph::Category;
 using graph::Op;
 using graph::Value;
 
-Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) {
-  check_interrupt();
-  const Step step{node, operands, sizes, sizes(node.shape())};
-  const graph::Attributes& attributes = node->attributes;
-  const bool has_updates = graph::is_scatter(node->op) && operands[1].numel() > 0;  // to refuse
-  if (numel(to_shape(step.shape)) == 0 && !has_updates) return {node.dtype(), step.shape};
-  switch (node->op) {
-    case Op::Input: break;
-    case Op::Constant:
-    case Op::Deferred: return contents(node);
-    case Op::Iota: return iota(step);
-    case Op::Map: return map(step);
-    case Op::Convert: return convert(step);
-    case Op::Reshape: return operands[0].reshaped(step.shape);
-    case Op::Transpose: return operands[0].transposed(attributes.axes);
-    case Op::Broadcast: return operands[0].broadcast_to(step.shape);
-    case Op::Slice:
-      return operands[0].sliced(sizes(attributes.starts), attributes.steps, step.shape);
-    case Op::Pad: return pad(step);
-    case Op::Concat: return concat(step);
-    case Op::Gather: return gather(step);
-    case Op::Scatter:
-    case Op::ScatterAdd:
-    case Op::ScatterMul:
-    case Op::ScatterMax:
-    case Op::ScatterMin: return scatter(step);
-    case Op::SampleSum: return sample_sum(step);
-    case Op::CumulativeSum:
-    case Op::CumulativeProd:
-    case Op::CumulativeMax: return scan(step);
-    case Op::ArgSort: return argsort(step);
-    case Op::ReduceSum:
-    case Op::ReduceProd:
-    case Op::ReduceMax:
-    case Op::ReduceMin: return reduce(step);
-    case Op::Softmax: return softmax(step);
-    case Op::Normalize: return normalize(step);
-    case Op::MaxPool:
-    case Op::SumPool: return pool(step);
-    case Op::Conv:
-    case Op::DepthwiseConv:
-    case Op::PackedConv:
-    case Op::WinogradConv: return convolve(step);
-    case Op::MatMul:
-    case Op::PackedMatMul:
-    case Op::Int4MatMul:
-    case Op::PackedInt4MatMul: return matmul(step);
-    case Op::Attention: return attention(step);
+class Walk {
+ public:
+  Walk(const graph::Graph& graph, std::span<const Array> inputs, Sizes& sizes,
+       const RunOptions& options)
+      : graph_(graph), scopes_(graph), inputs_(inputs), sizes_(sizes), options_(options) {
+    ensure(inputs.size() == graph.inputs().size(), "every input has a value");
+    sizes.values.resize(graph.sizes().size());
+    sizes.symbols = graph.sizes();
+    for (size_t i = 0; i < inputs.size(); ++i)
+      define(graph.inputs()[i], options.follows_overlap ? inputs[i].clone() : inputs[i]);
+    for (const Condition& condition : all_conditions(graph, scopes_))
+      checks_[scopes_.binder_of(condition.margin)].push_back(condition);
+    if (options.seconds.empty()) return;
+    for (const Value node : timed_nodes(graph)) clocks_.emplace(node, clocks_.size());
   }
-  unreachable("an input is not evaluated");
-}
 
-std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs, const Sizes& sizes,
-                       std::span<double> seconds) {
-  using Clock = std::chrono::steady_clock;
+  std::vector<Array> run() && {
+    const std::vector<Value>& order = scopes_.order();
+    for (size_t next = 0; next < order.size();) {
+      const Value node = order[next];
+      if (category(node->op) == Category::Control) {
+        next = scopes_.position_of(control(node)) + 1;
+      } else {
+        if (!node.is(Op::Input)) compute(node);
+        ++next;
+      }
+    }
+    std::vector<Array> outputs;
+    for (const Value output : graph_.outputs()) outputs.push_back(values_.at(output).array);
+    return outputs;
+  }
+
+ private:
   struct Live {
     Array array;
     int64_t uses_left;
   };
-  std::unordered_map<Value, Live> live;
-  const auto take = [&](const std::vector<Value>& values) {
-    std::vector<Array> arrays;
-    for (const Value value : values) {
-      Live& entry = live.at(value);
-      arrays.push_back(entry.array);
-      if (--entry.uses_left == 0) live.erase(value);
-    }
-    return arrays;
-  };
 
-  ensure(inputs.size() == graph.inputs().size(), "every input has a value");
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    live.emplace(graph.inputs()[i], Live{inputs[i], graph.inputs()[i]->uses});
+  void define(Value node, Array value) { values_[node] = {std::move(value), node->uses}; }
+
+  /// A value is freed after its last use, unless a loop might come back for it.
+  Array take(Value user, size_t position) {
+    const Value operand = user.operand(position);
+    Live& live = values_.at(operand);
+    Array array = live.array;
+    if (!scopes_.loop_around(user) && !user.is(Op::EndLoop) && --live.uses_left == 0)
+      values_.erase(operand);
+    return array;
   }
-  for (const Value node : graph.nodes()) {
-    if (node.is(Op::Input)) continue;
+
+  void compute(Value node) {
+    using Clock = std::chrono::steady_clock;
     const Clock::time_point start = Clock::now();
-    Array result = evaluate(node, take(node->operands), sizes);
-    if (!seconds.empty() && !node.is(Op::Constant)) {
-      seconds[0] = std::chrono::duration<double>(Clock::now() - start).count();
-      seconds = seconds.subspan(1);
-    }
-    live.emplace(node, Live{std::move(result), node->uses});
+    std::vector<Array> operands;
+    while (operands.size() < node->operands.size()) operands.push_back(take(node, operands.size()));
+    define(node, evaluate(node, operands, sizes_));
+    if (const auto clock = clocks_.find(node); clock != clocks_.end())
+      options_.seconds[clock->second] +=
+          std::chrono::duration<double>(Clock::now() - start).count();
   }
-  return take(graph.outputs());
+
+  /// Returns the node after which to go on.
+  Value control(Value node) {
+    const graph::Attributes& a = node->attributes;
+    switch (node->op) {
+      case Op::Loop:
+        if (sizes_(a.count) <= 0) return scopes_.end_of(node);
+        bind(node, 0);
+        break;
+      case Op::EndLoop: return end_iteration(node);
+      case Op::Bind: bind(node, take(node, 0).item().to_int()); break;
+      case Op::Publish:
+        if (options_.follows_overlap) copy(take(node, 0).view(), inputs_[a.axes[0]].view());
+        break;
+      case Op::Reread:
+        define(node, options_.follows_overlap ? inputs_[a.axes[0]].clone() : take(node, 0));
+        break;
+      default: define(node, take(node, 0));
+    }
+    return node;
+  }
+
+  Value end_iteration(Value end) {
+    check_interrupt();
+    std::vector<Array> next;
+    for (size_t i = 2; i < end->operands.size(); i += 2) next.push_back(take(end, i));
+    for (size_t i = 0; i < next.size(); ++i) define(end.operand((2 * i) + 1), next[i]);
+    const Value loop = end.operand(0);
+    const int64_t done = sizes_(loop->attributes.symbol) + 1;
+    if (done >= sizes_(loop->attributes.count) || sizes_(end->attributes.again) <= 0) return end;
+    bind(loop, done);
+    return loop;
+  }
+
+  void bind(Value binder, int64_t value) {
+    sizes_.bind(binder->attributes.symbol, value);
+    for (const Condition& condition : checks_[binder]) sizes_.check(condition);
+  }
+
+  const graph::Graph& graph_;
+  graph::Scopes scopes_;
+  std::span<const Array> inputs_;
+  Sizes& sizes_;
+  const RunOptions& options_;
+  std::unordered_map<Value, Live> values_;
+  std::unordered_map<Value, std::vector<Condition>> checks_;  // by their binders
+  std::unordered_map<Value, size_t> clocks_;
+};
+
+}  // namespace
+
+std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs, Sizes& sizes,
+                       const RunOptions& options) {
+  return Walk(graph, inputs, sizes, options).run();
+}
+
+std::vector<Value> timed_nodes(const graph::Graph& graph) {
+  std::vector<Value> nodes = graph.nodes();
+  std::erase_if(nodes, [](Value node) {
+    return category(node->op) == Category::Source || category(node->op) == Category::Control;
+  });
+  return nodes;
 }
 
 }  // namespace afterglow::interpreter

@@ -13,9 +13,22 @@ namespace afterglow::interpreter {
 /// The value of one node. The result may share memory with an operand.
 Array evaluate(graph::Value node, std::span<const Array> operands, const Sizes& sizes = {});
 
-/// The outputs for inputs that already have the graph's types.
-/// `seconds`, if not empty, receives the duration of each node that is not an input or a constant.
-std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
-                       const Sizes& sizes = {}, std::span<double> seconds = {});
+struct RunOptions {
+  /// If not empty, each node's duration is added to it, by the order of `timed_nodes`.
+  std::span<double> seconds;
+  /// Whether the inputs overlap. Publish then writes to them, and Reread reads them again.
+  bool follows_overlap = false;
+};
+
+/// The outputs for inputs that already have the graph's types. It adds the sizes that nodes bind.
+std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs, Sizes& sizes,
+                       const RunOptions& options);
+inline std::vector<Array> run(const graph::Graph& graph, std::span<const Array> inputs,
+                              Sizes sizes = {}) {
+  return run(graph, inputs, sizes, {});
+}
+
+/// Those that compute something.
+std::vector<graph::Value> timed_nodes(const graph::Graph& graph);
 
 }  // namespace afterglow::interpreter

@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "graph/updates.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -12,63 +13,82 @@ void paste(const Array& part, const Array& whole, const Ints& starts) {
 }
 
 /// Where in `data`, in elements, each position of the indices points.
-Ints offsets_of(const Step& step, const TensorView& data, std::span<const Array> indices) {
+Ints offsets_of(const Evaluation& call, const TensorView& data, std::span<const Array> indices) {
   Ints offsets(indices[0].numel());
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     const Ints positions = indices[axis].values<int64_t>();
     for (size_t i = 0; i < offsets.size(); ++i) {
-      check_index(step, positions[i], data.shape[axis]);
+      check_index(call, positions[i], data.shape[axis]);
       offsets[i] += positions[i] * data.strides[axis];
     }
   }
   return offsets;
 }
 
+/// `data` has the indexed axes first.
+Array scattered(const Evaluation& call, const Array& data) {
+  const DType dtype = data.dtype();
+  const Ints offsets = offsets_of(
+      call, {dtype, nullptr, data.shape(), contiguous_strides(data.shape())}, call.in.subspan(2));
+  return in_wide_type(dtype, [&]<typename T>(T) {
+    std::vector<T> values = data.template values<T>();
+    const std::vector<T> updates = call.in[1].template values<T>();
+    for (size_t i = 0; i < updates.size(); ++i) {
+      const size_t each = updates.size() / offsets.size();
+      T& place = values[offsets[i / each] + (i % each)];
+      place = call.node.is(graph::Op::Scatter)
+                  ? updates[i]
+                  : apply(graph::combiner(call.node->op), dtype, place, updates[i]);
+    }
+    return Array::from(dtype, data.shape(), values);
+  });
+}
+
 }  // namespace
 
-void check_index(const Step& step, int64_t index, int64_t size) {
+void check_index(const Evaluation& call, int64_t index, int64_t size) {
   require<IndexError>(0 <= index && index < size,
                       "index out of range for a dimension of size {}: {}", size,
-                      *step.node->origin);
+                      *call.node->origin);
 }
 
-Array iota(const Step& step) {
-  const int64_t start = step.sizes(step.attributes().starts[0]);
-  return step.result(axis_range(start, start + step.shape[0]));
+Array iota(const Evaluation& call) {
+  const int64_t start = call.sizes(call.attributes().starts[0]);
+  return call.result(axis_range(start, start + call.shape[0]));
 }
 
-Array pad(const Step& step) {
-  const Array result = step.in[1].broadcast_to(step.shape).clone();
-  const Ints starts = step.sizes(step.attributes().starts);
+Array pad(const Evaluation& call) {
+  const Array result = call.in[1].broadcast_to(call.shape).clone();
+  const Ints starts = call.sizes(call.attributes().starts);
   for (size_t axis = 0; axis < starts.size(); ++axis) {
-    require(starts[axis] >= 0 && starts[axis] + step.in[0].shape()[axis] <= step.shape[axis],
+    require(starts[axis] >= 0 && starts[axis] + call.in[0].shape()[axis] <= call.shape[axis],
             "the padding of axis {} is negative", axis);
   }
-  paste(step.in[0], result, starts);
+  paste(call.in[0], result, starts);
   return result;
 }
 
-Array concat(const Step& step) {
-  const int64_t axis = step.attributes().axes[0];
-  const Array result(step.node.dtype(), step.shape);
-  Ints starts(step.shape.size());
-  for (const Array& part : step.in) {
+Array concat(const Evaluation& call) {
+  const int64_t axis = call.attributes().axes[0];
+  const Array result(call.node.dtype(), call.shape);
+  Ints starts(call.shape.size());
+  for (const Array& part : call.in) {
     paste(part, result, starts);
     starts[axis] += part.shape()[axis];
   }
   return result;
 }
 
-Array gather(const Step& step) {
-  const Array& data = step.in[0];
-  const std::span<const Array> indices = step.in.subspan(1);
+Array gather(const Evaluation& call) {
+  const Array& data = call.in[0];
+  const std::span<const Array> indices = call.in.subspan(1);
   const TensorView source = data.view();
   const int64_t element = size_of(data.dtype());
 
-  const Array result(data.dtype(), step.shape);
+  const Array result(data.dtype(), call.shape);
   const auto rest = source.shape.subspan(indices.size());
   TensorView to{data.dtype(), result.view().data, rest, result.view().strides.last(rest.size())};
-  for (const int64_t offset : offsets_of(step, source, indices)) {
+  for (const int64_t offset : offsets_of(call, source, indices)) {
     copy({data.dtype(), source.data + (offset * element), rest, source.strides.last(rest.size())},
          to);
     to.data += to.numel() * element;
@@ -76,22 +96,15 @@ Array gather(const Step& step) {
   return result;
 }
 
-Array scatter(const Step& step) {
-  const DType dtype = step.node.dtype();
-  const Ints offsets = offsets_of(
-      step, {dtype, nullptr, step.shape, contiguous_strides(step.shape)}, step.in.subspan(2));
-  return in_wide_type(dtype, [&]<typename T>(T) {
-    std::vector<T> values = step.in[0].template values<T>();
-    const std::vector<T> updates = step.in[1].template values<T>();
-    for (size_t i = 0; i < updates.size(); ++i) {
-      const size_t each = updates.size() / offsets.size();
-      T& place = values[offsets[i / each] + (i % each)];
-      place = step.node.is(graph::Op::Scatter)
-                  ? updates[i]
-                  : apply(graph::combiner(step.node->op), dtype, place, updates[i]);
-    }
-    return step.result(values);
-  });
+Array update(const Evaluation& call) {
+  const graph::Attributes a = window_of(call.node);
+  const Array result = call.in[0].clone();
+  const Array window = result.sliced(call.sizes(a.starts), a.steps, call.sizes(a.shape));
+  const Array changed = window.transposed(indexed_first(a));
+  if (call.in[1].numel() > 0)
+    copy((call.node.is(graph::Op::Update) ? call.in[1] : scattered(call, changed)).view(),
+         changed.view());
+  return result;
 }
 
 Array unpack(Array packed, int64_t panel_axis, int64_t columns, int64_t interleave) {

@@ -8,23 +8,23 @@
 
 namespace afterglow::interpreter {
 
-Array scan(const Step& step) {
-  const DType dtype = step.node.dtype();
+Array scan(const Evaluation& call) {
+  const DType dtype = call.node.dtype();
   return in_wide_type(dtype, [&]<typename T>(T) {
-    std::vector<T> values = step.in[0].template values<T>();
+    std::vector<T> values = call.in[0].template values<T>();
     for (size_t i = 0; i < values.size(); ++i) {
       check_interrupt_at(i);
-      if (i % step.shape.back() != 0)
-        values[i] = apply(graph::combiner(step.node->op), dtype, values[i - 1], values[i]);
+      if (i % call.shape.back() != 0)
+        values[i] = apply(graph::combiner(call.node->op), dtype, values[i - 1], values[i]);
     }
-    return step.result(values);
+    return call.result(values);
   });
 }
 
-Array argsort(const Step& step) {
-  const int64_t length = step.shape.back();
-  return in_wide_type(step.in[0].dtype(), [&]<typename T>(T) {
-    const std::vector<T> keys = step.in[0].template values<T>();
+Array argsort(const Evaluation& call) {
+  const int64_t length = call.shape.back();
+  return in_wide_type(call.in[0].dtype(), [&]<typename T>(T) {
+    const std::vector<T> keys = call.in[0].template values<T>();
     Ints order(keys.size());
     size_t comparisons = 0;
     for (size_t start = 0; start < keys.size(); start += length) {
@@ -36,7 +36,7 @@ Array argsort(const Step& step) {
         return a < b || (std::isnan(b) && !std::isnan(a));
       });
     }
-    return step.result(order);
+    return call.result(order);
   });
 }
 

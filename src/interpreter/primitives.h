@@ -9,7 +9,7 @@
 namespace afterglow::interpreter {
 
 /// One evaluation of a node.
-struct Step {
+struct Evaluation {
   graph::Value node;
   std::span<const Array> in;
   const Sizes& sizes;
@@ -49,33 +49,33 @@ void add_scaled(std::span<T> sums, T factor, const T* row) {
 }
 
 /// Throws IndexError unless `0 <= index < size`.
-void check_index(const Step& step, int64_t index, int64_t size);
+void check_index(const Evaluation& call, int64_t index, int64_t size);
 
 /// Replaces a row by its softmax.
 void softmax_row(std::span<double> row);
 
-Array map(const Step& step);
-Array convert(const Step& step);
+Array map(const Evaluation& call);
+Array convert(const Evaluation& call);
 
-Array iota(const Step& step);
-Array pad(const Step& step);
-Array concat(const Step& step);
-Array gather(const Step& step);
-Array scatter(const Step& step);
-Array sample_sum(const Step& step);
+Array iota(const Evaluation& call);
+Array pad(const Evaluation& call);
+Array concat(const Evaluation& call);
+Array gather(const Evaluation& call);
+Array update(const Evaluation& call);
+Array sample_sum(const Evaluation& call);
 
-Array scan(const Step& step);
-Array argsort(const Step& step);
+Array scan(const Evaluation& call);
+Array argsort(const Evaluation& call);
 
-Array reduce(const Step& step);
-Array softmax(const Step& step);
-Array normalize(const Step& step);
+Array reduce(const Evaluation& call);
+Array softmax(const Evaluation& call);
+Array normalize(const Evaluation& call);
 
-Array pool(const Step& step);
-Array convolve(const Step& step);
+Array pool(const Evaluation& call);
+Array convolve(const Evaluation& call);
 
-Array matmul(const Step& step);
-Array attention(const Step& step);
+Array matmul(const Evaluation& call);
+Array attention(const Evaluation& call);
 
 /// Undoes packing: [..., panel, k..., column] becomes [..., k..., columns].
 Array unpack(Array packed, int64_t panel_axis, int64_t columns, int64_t interleave = 1);

@@ -47,42 +47,42 @@ Array decode_int4(const Array& levels, const Array& scales) {
 }
 
 /// The right operand of any matmul, as [batch..., k, n].
-Array right_matrix(const Step& step) {
+Array right_matrix(const Evaluation& call) {
   const auto plain = [&](const Array& operand) {
-    if (!is_packed(step.node->op)) return operand;
-    return unpack(operand, std::ssize(step.shape) - 2, step.shape.back(),
-                  step.attributes().interleave);
+    if (!is_packed(call.node->op)) return operand;
+    return unpack(operand, std::ssize(call.shape) - 2, call.shape.back(),
+                  call.attributes().interleave);
   };
-  return step.in.size() == 3 ? decode_int4(plain(step.in[1]), plain(step.in[2]))
-                             : plain(step.in[1]);
+  return call.in.size() == 3 ? decode_int4(plain(call.in[1]), plain(call.in[2]))
+                             : plain(call.in[1]);
 }
 
 }  // namespace
 
-Array matmul(const Step& step) {
-  const Ints batch = trimmed(step.shape, 0, 2);
-  const int64_t rows = step.shape.rbegin()[1];
-  const int64_t columns = step.shape.back();
-  const int64_t depth = step.in[0].shape().back();
-  const Array a = step.in[0].broadcast_to(joined(batch, {rows, depth}));
-  const Array b = right_matrix(step);
-  return in_wide_type(step.node.dtype(), [&]<typename T>(T) {
-    return step.result(
+Array matmul(const Evaluation& call) {
+  const Ints batch = trimmed(call.shape, 0, 2);
+  const int64_t rows = call.shape.rbegin()[1];
+  const int64_t columns = call.shape.back();
+  const int64_t depth = call.in[0].shape().back();
+  const Array a = call.in[0].broadcast_to(joined(batch, {rows, depth}));
+  const Array b = right_matrix(call);
+  return in_wide_type(call.node.dtype(), [&]<typename T>(T) {
+    return call.result(
         multiply(a.values<T>(), b.broadcast_to(joined(batch, {depth, columns})), rows));
   });
 }
 
-Array attention(const Step& step) {
-  const int64_t queries = step.shape.rbegin()[1];
-  const int64_t keys = step.in[1].shape().rbegin()[1];
+Array attention(const Evaluation& call) {
+  const int64_t queries = call.shape.rbegin()[1];
+  const int64_t keys = call.in[1].shape().rbegin()[1];
   std::vector<double> scores =
-      multiply(step.in[0].values<double>(), swap_matrix_axes(step.in[1]), queries);
+      multiply(call.in[0].values<double>(), swap_matrix_axes(call.in[1]), queries);
 
-  const double scale = step.in[3].item().to_double();
+  const double scale = call.in[3].item().to_double();
   for (double& score : scores) score *= scale;
-  if (step.in.size() == 6) {
-    const Ints shape = joined(trimmed(step.shape, 0, 1), {keys});
-    const auto bias = swap_matrix_axes(step.in[5]).broadcast_to(shape).values<double>();
+  if (call.in.size() == 6) {
+    const Ints shape = joined(trimmed(call.shape, 0, 1), {keys});
+    const auto bias = swap_matrix_axes(call.in[5]).broadcast_to(shape).values<double>();
     add_scaled<double>(scores, 1, bias.data());
   }
 
@@ -90,12 +90,12 @@ Array attention(const Step& step) {
     check_interrupt();
     const std::span<double> row = std::span(scores).subspan(start, keys);
     if (std::ranges::all_of(row, [](double score) { return std::isinf(score) && score < 0; })) {
-      std::ranges::fill(row, step.in[4].item().to_double());
+      std::ranges::fill(row, call.in[4].item().to_double());
     } else {
       softmax_row(row);
     }
   }
-  return step.result(multiply(scores, step.in[2], queries));
+  return call.result(multiply(scores, call.in[2], queries));
 }
 
 }  // namespace afterglow::interpreter

@@ -9,35 +9,35 @@ namespace afterglow::interpreter {
 namespace {
 
 template <typename Transform>
-Array transform_rows(const Step& step, const Transform& transform) {
-  std::vector<double> values = step.in[0].values<double>();
-  const size_t length = step.shape.back();
+Array transform_rows(const Evaluation& call, const Transform& transform) {
+  std::vector<double> values = call.in[0].values<double>();
+  const size_t length = call.shape.back();
   for (size_t start = 0; start < values.size(); start += length) {
     check_interrupt();
     transform(std::span(values).subspan(start, length));
   }
-  return step.result(values);
+  return call.result(values);
 }
 
 double total(std::span<const double> row) { return std::accumulate(row.begin(), row.end(), 0.0); }
 
 }  // namespace
 
-Array reduce(const Step& step) {
-  const Ints& axes = step.attributes().axes;
-  Ints kept = axis_range(0, step.node.rank());
+Array reduce(const Evaluation& call) {
+  const Ints& axes = call.attributes().axes;
+  Ints kept = axis_range(0, call.node.rank());
   std::erase_if(kept, [&](int64_t axis) { return std::ranges::count(axes, axis) != 0; });
-  const Fn fn = graph::combiner(step.node->op);
-  const DType dtype = step.node.dtype();
+  const Fn fn = graph::combiner(call.node->op);
+  const DType dtype = call.node.dtype();
   return in_wide_type(dtype, [&]<typename T>(T) {
-    const std::vector<T> values = step.in[0].transposed(joined(kept, axes)).template values<T>();
-    std::vector<T> results(numel(to_shape(step.shape)).value(), identity<T>(fn, dtype));
+    const std::vector<T> values = call.in[0].transposed(joined(kept, axes)).template values<T>();
+    std::vector<T> results(numel(to_shape(call.shape)).value(), identity<T>(fn, dtype));
     const size_t length = values.size() / results.size();
     for (size_t i = 0; i < values.size(); ++i) {
       check_interrupt_at(i);
       results[i / length] = apply(fn, dtype, results[i / length], values[i]);
     }
-    return step.result(results);
+    return call.result(results);
   });
 }
 
@@ -48,11 +48,11 @@ void softmax_row(std::span<double> row) {
   for (double& value : row) value /= sum;
 }
 
-Array softmax(const Step& step) { return transform_rows(step, softmax_row); }
+Array softmax(const Evaluation& call) { return transform_rows(call, softmax_row); }
 
-Array normalize(const Step& step) {
-  const double epsilon = step.in[1].item().to_double();
-  return transform_rows(step, [&](std::span<double> row) {
+Array normalize(const Evaluation& call) {
+  const double epsilon = call.in[1].item().to_double();
+  return transform_rows(call, [&](std::span<double> row) {
     const auto length = static_cast<double>(row.size());
     const double mean = total(row) / length;
     for (double& value : row) value -= mean;

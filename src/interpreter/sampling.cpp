@@ -17,17 +17,17 @@ std::array<std::pair<int64_t, double>, 2> neighbours(double position, int64_t si
 
 }  // namespace
 
-Array sample_sum(const Step& step) {
-  const Ints& shape = step.in[0].shape();
+Array sample_sum(const Evaluation& call) {
+  const Ints& shape = call.in[0].shape();
   const auto [height, width, channels] = std::tuple(shape[1], shape[2], shape[3]);
-  const std::vector<double> pixels = step.in[0].values<double>();
-  const Ints plans = step.in[1].values<int64_t>();
-  const std::vector<double> lattices = step.in[2].values<double>();
-  std::vector<double> sums(step.shape[0] * channels);
-  for (int64_t bin = 0; bin < step.shape[0]; ++bin) {
+  const std::vector<double> pixels = call.in[0].values<double>();
+  const Ints plans = call.in[1].values<int64_t>();
+  const std::vector<double> lattices = call.in[2].values<double>();
+  std::vector<double> sums(call.shape[0] * channels);
+  for (int64_t bin = 0; bin < call.shape[0]; ++bin) {
     const std::span plan = std::span(plans).subspan(3 * bin, 3);
     const std::span lattice = std::span(lattices).subspan(6 * bin, 6);
-    check_index(step, plan[0], shape[0]);
+    check_index(call, plan[0], shape[0]);
     for (int64_t i = 0; i < plan[1] && !pixels.empty(); ++i) {
       check_interrupt();
       for (int64_t j = 0; j < plan[2]; ++j) {
@@ -48,7 +48,7 @@ Array sample_sum(const Step& step) {
       }
     }
   }
-  return step.result(sums);
+  return call.result(sums);
 }
 
 }  // namespace afterglow::interpreter

@@ -14,13 +14,13 @@ int64_t product(const Ints& sizes) { return numel(to_shape(sizes)).value(); }
 /// Calls `visit(output pixel, tap, input pixel)`, all row-major, for each tap inside the input. The
 /// others are skipped, or visit the pixel `outside`.
 template <typename Visit>
-void for_each_tap(const Step& step, const Visit& visit, std::optional<int64_t> outside = {}) {
-  const graph::Attributes& a = step.attributes();
-  const Ints input = trimmed(step.in[0].shape(), 1, 1);
-  const Ints output = trimmed(step.shape, 1, 1);
-  const Ints padding = step.sizes(a.starts);
+void for_each_tap(const Evaluation& call, const Visit& visit, std::optional<int64_t> outside = {}) {
+  const graph::Attributes& a = call.attributes();
+  const Ints input = trimmed(call.in[0].shape(), 1, 1);
+  const Ints output = trimmed(call.shape, 1, 1);
+  const Ints padding = call.sizes(a.starts);
   const int64_t taps = product(a.window);
-  const int64_t pixels = step.shape[0] * product(output);
+  const int64_t pixels = call.shape[0] * product(output);
   for (int64_t pixel = 0; pixel < pixels; ++pixel) {
     check_interrupt();
     for (int64_t tap = 0; tap < taps; ++tap) {
@@ -65,58 +65,58 @@ Array recover_taps(const Array& u) {
 }
 
 /// Any convolution's weight as [group, tap, input channel, output channel].
-Array grouped_weight(const Step& step) {
-  const Array& w = step.in[1];
-  const int64_t taps = product(step.attributes().window);
-  if (step.node.is(Op::DepthwiseConv)) {
+Array grouped_weight(const Evaluation& call) {
+  const Array& w = call.in[1];
+  const int64_t taps = product(call.attributes().window);
+  if (call.node.is(Op::DepthwiseConv)) {
     return w.reshaped({taps, w.shape().back(), 1, 1}).transposed({1, 0, 2, 3});
   }
-  if (step.node.is(Op::WinogradConv)) {
-    const Array filters = recover_taps(recover_taps(unpack(w, 0, step.shape.back())));
-    return filters.reshaped({1, w.shape()[3], step.shape.back(), taps}).transposed({0, 3, 1, 2});
+  if (call.node.is(Op::WinogradConv)) {
+    const Array filters = recover_taps(recover_taps(unpack(w, 0, call.shape.back())));
+    return filters.reshaped({1, w.shape()[3], call.shape.back(), taps}).transposed({0, 3, 1, 2});
   }
-  if (step.node.is(Op::PackedConv)) {
-    const int64_t columns = step.attributes().columns.value();
-    const Array plain = unpack(w, 1, columns, step.attributes().interleave);
+  if (call.node.is(Op::PackedConv)) {
+    const int64_t columns = call.attributes().columns.value();
+    const Array plain = unpack(w, 1, columns, call.attributes().interleave);
     return plain.reshaped({w.shape()[0], taps, plain.shape().rbegin()[1], columns});
   }
-  const int64_t groups = step.in[0].shape().back() / w.shape()[1];
+  const int64_t groups = call.in[0].shape().back() / w.shape()[1];
   return w.reshaped({groups, w.shape()[0] / groups, w.shape()[1], taps}).transposed({0, 3, 2, 1});
 }
 
 }  // namespace
 
-Array pool(const Step& step) {
-  const Fn fn = graph::combiner(step.node->op);
-  const DType dtype = step.node.dtype();
-  const int64_t channels = step.shape.back();
+Array pool(const Evaluation& call) {
+  const Fn fn = graph::combiner(call.node->op);
+  const DType dtype = call.node.dtype();
+  const int64_t channels = call.shape.back();
   return in_wide_type(dtype, [&]<typename T>(T) {
-    const std::vector<T> x = step.in[0].template values<T>();
-    std::vector<T> y(product(step.shape), identity<T>(fn, dtype));
-    for_each_tap(step, [&](int64_t pixel, int64_t /*tap*/, int64_t source) {
+    const std::vector<T> x = call.in[0].template values<T>();
+    std::vector<T> y(product(call.shape), identity<T>(fn, dtype));
+    for_each_tap(call, [&](int64_t pixel, int64_t /*tap*/, int64_t source) {
       for (int64_t c = 0; c < channels; ++c) {
         T& folded = y[(pixel * channels) + c];
         folded = apply(fn, dtype, folded, x[(source * channels) + c]);
       }
     });
-    return step.result(y);
+    return call.result(y);
   });
 }
 
-Array convolve(const Step& step) {
-  const Array weight = grouped_weight(step);
+Array convolve(const Evaluation& call) {
+  const Array weight = grouped_weight(call);
   const int64_t groups = weight.shape()[0];
   const int64_t taps = weight.shape()[1];
   const int64_t inputs = weight.shape()[2];
   const int64_t outputs = weight.shape()[3];
-  return in_wide_type(step.node.dtype(), [&]<typename T>(T) {
-    std::vector<T> x = step.in[0].template values<T>();
+  return in_wide_type(call.node.dtype(), [&]<typename T>(T) {
+    std::vector<T> x = call.in[0].template values<T>();
     const std::vector<T> w = weight.values<T>();
-    std::vector<T> y(product(step.shape));
+    std::vector<T> y(product(call.shape));
     std::optional<int64_t> filled;
-    if (step.in.size() == 3) {
+    if (call.in.size() == 3) {
       filled = std::ssize(x) / (groups * inputs);
-      x.insert(x.end(), groups * inputs, step.in[2].template values<T>()[0]);
+      x.insert(x.end(), groups * inputs, call.in[2].template values<T>()[0]);
     }
     const auto add_tap = [&](int64_t pixel, int64_t tap, int64_t source) {
       for (int64_t group = 0; group < groups; ++group) {
@@ -128,8 +128,8 @@ Array convolve(const Step& step) {
         }
       }
     };
-    for_each_tap(step, add_tap, filled);
-    return step.result(y);
+    for_each_tap(call, add_tap, filled);
+    return call.result(y);
   });
 }
 

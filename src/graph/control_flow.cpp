@@ -1,0 +1,77 @@
+#include "graph/control_flow.h"
+
+#include <algorithm>
+
+#include "graph/builders.h"
+
+namespace afterglow::graph {
+namespace {
+
+std::vector<Value> in_open_loop(const Graph& graph, std::vector<Value> operands) {
+  if (graph.open_loop()) operands.push_back(graph.open_loop());
+  return operands;
+}
+
+Expr bound(Value number, const Expr& symbol) {
+  Graph& graph = number.graph();
+  graph.share_sizes(symbol);
+  graph.add(Op::Bind, in_open_loop(graph, {convert(reshape(number, {}), DType::I64)}),
+            {.symbol = symbol});
+  return symbol;
+}
+
+}  // namespace
+
+Expr bind_size(Value number, std::string_view name, Range range) {
+  return bound(number, Expr::symbol(number.graph().fresh_size_name(name), range));
+}
+
+Expr bind_count(Value number, std::string_view name, const Expr& most) {
+  if (most == 0) return 0;
+  return bound(number, Expr::counter(number.graph().fresh_size_name(name), most + 1));
+}
+
+LoopBuilder::LoopBuilder(Graph& graph, const Expr& count) : outer_(graph.open_loop()) {
+  const Expr counter = Expr::counter(graph.fresh_size_name("step"), count);
+  graph.share_sizes(count);
+  graph.share_sizes(counter);
+  loop_ = graph.add(Op::Loop, in_open_loop(graph, {}), {.symbol = counter, .count = count});
+  graph.set_open_loop(loop_);
+}
+
+LoopBuilder::~LoopBuilder() {
+  if (loop_.graph().open_loop() == loop_) loop_.graph().set_open_loop(outer_);
+}
+
+// Weights stay outside, so that they are packed ahead of the call.
+Value LoopBuilder::capture(Value x) const {
+  return x->known == Known::WhenCalled ? x.graph().add(Op::Capture, {x, loop_}) : x;
+}
+
+Value LoopBuilder::carry(Value first) {
+  return next_.emplace_back(carried_.emplace_back(first.graph().add(Op::Carried, {first, loop_})));
+}
+
+void LoopBuilder::set_next(Value carried, Value next) {
+  next_.at(std::ranges::find(carried_, carried) - carried_.begin()) = next;
+}
+
+void LoopBuilder::collect(Value part, const Expr& position) {
+  const Value all =
+      carry(full(part.graph(), {part.dtype(), joined({loop_->attributes.count}, part.shape())}, 0));
+  set_next(all, update(all, 0, position, insert_axis(part, 0)));
+}
+
+std::vector<Value> LoopBuilder::finish(const Expr& again) {
+  Graph& graph = loop_.graph();
+  std::vector<Value> operands{loop_};
+  for (size_t i = 0; i < carried_.size(); ++i)
+    operands.insert(operands.end(), {carried_[i], next_[i]});
+  const Value end = graph.add(Op::EndLoop, std::move(operands), {.again = again});
+  graph.set_open_loop(outer_);
+  std::vector<Value> results;
+  for (const Value carried : carried_) results.push_back(graph.add(Op::Result, {carried, end}));
+  return results;
+}
+
+}  // namespace afterglow::graph
