@@ -135,9 +135,10 @@ std::unordered_set<Value> ahead_of_discontinuities(const Graph& graph) {
     if (node.is(Fn::Add) && is_bias(node.operand(1))) {
       if (const Value x = below_views(node.operand(0)); is_product(x)) layers.insert(x);
     }
-    const Hazard ahead = hazards[node];
+    // What lies ahead in the next iteration has not been seen yet, so a loop's end fears the worst.
+    const Hazard ahead = node.is(Op::EndLoop) ? Hazard::Step : hazards[node];
     if (ahead != Hazard::None) found.insert(node);
-    if (seamless_uses[node] == node->uses) continue;
+    if (seamless_uses[node] == node->uses && !node.is(Op::EndLoop)) continue;
     const bool passes_on = !layers.contains(node) && shows_through(node, ahead);
     for (size_t position = 0; position < node->operands.size(); ++position) {
       if (!is_float(node.operand(position).dtype())) continue;

@@ -33,7 +33,8 @@ std::string key_of(Value node) {
 void eliminate_common_subexpressions(graph::Graph& graph) {
   std::unordered_map<std::string, std::vector<Value>> seen;
   graph.rewrite([&](Value node) -> Value {
-    if (node.is(Op::Input) || node.is(Op::Deferred)) return {};
+    const bool is_unique = category(node->op) == graph::Category::Control && !node.is(Op::Capture);
+    if (is_unique || node.is(Op::Input) || node.is(Op::Deferred)) return {};
     std::vector<Value>& alike = seen[key_of(node)];
     for (const Value earlier : alike) {
       if (!earlier->erased && earlier->attributes == node->attributes) return earlier;

@@ -35,7 +35,8 @@ bool widens_matrix(Value node) {
 
 Value fold(Value node) {
   if (category(node->op) == graph::Category::Source || node.is(Op::Broadcast)) return {};
-  if (!is_static(node) || !std::ranges::all_of(node->operands, is_known)) return {};
+  if (node->known != graph::Known::WhenCompiled || !std::ranges::all_of(node->operands, is_known))
+    return {};
   if (widens_matrix(node) || is_large(node) || std::ranges::any_of(node->operands, is_large))
     return {};
   std::vector<Array> operands(node->operands.size());

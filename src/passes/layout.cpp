@@ -93,7 +93,7 @@ Value sink_through_reshape(Value node) {
 }  // namespace
 
 void propagate_layouts(Graph& graph) {
-  apply_rules(graph, {merge_views, sink_through_axiswise, sink_through_reshape});
+  apply_rules(graph, {merge_views, sink_through_axiswise, sink_through_reshape, simplify_update});
 }
 
 }  // namespace afterglow::passes

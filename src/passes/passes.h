@@ -15,8 +15,8 @@ void eliminate_common_subexpressions(graph::Graph& graph);
 /// memory, and so does a node that fails: its error belongs to the call.
 void fold_constants(graph::Graph& graph);
 
-/// Merges chains of views, and removes work that cannot change a bit of the result. Afterwards no
-/// primitive reads or makes a tensor that is known to be empty.
+/// Merges chains of views and of updates, and removes work that cannot change a bit of the result.
+/// Afterwards no primitive reads or makes a tensor that is known to be empty.
 void simplify(graph::Graph& graph);
 
 /// Finds attention that a model spells out, so that its scores are never stored. Needs a simplified
@@ -27,9 +27,15 @@ void match_attention(graph::Graph& graph);
 /// everything between them works channels-last.
 void propagate_layouts(graph::Graph& graph);
 
+/// Lets a convolution or a pool do the padding that comes before it. Needs layouts propagated.
+void fold_padding(graph::Graph& graph);
+
 /// Moves a constant per-channel scale and shift, which is what an inference batch norm is, into the
 /// weight and bias of the convolution or matmul before it. Needs layouts propagated.
 void fold_batch_norms(graph::Graph& graph);
+
+/// Removes Publish and Reread, so that the graph holds only for inputs that do not overlap.
+void assume_no_overlap(graph::Graph& graph);
 
 /// Whether the first half of the outputs provably has the values of the second, but for the signs
 /// of zeros. False means "could not tell".

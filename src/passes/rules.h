@@ -22,4 +22,7 @@ inline void apply_rules(graph::Graph& graph,
 /// of size 1 into a reshape.
 graph::Value merge_views(graph::Value node);
 
+/// Makes an update of a view one of the tensor below it, which can then happen in place.
+graph::Value simplify_update(graph::Value node);
+
 }  // namespace afterglow::passes

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/updates.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -12,7 +13,8 @@ namespace {
 bool is_empty(Value value) { return numel(value.shape()) == 0; }
 
 Value replace_empty_result(Value node) {
-  if (!is_empty(node) || category(node->op) == Category::Source) return {};
+  const Category kind = category(node->op);
+  if (!is_empty(node) || kind == Category::Source || kind == Category::Control) return {};
   if (std::ranges::all_of(node.shape(), &Expr::is_constant)) {
     return node.graph().add_constant(Array(node.dtype(), to_ints(node.shape())));
   }
@@ -20,7 +22,9 @@ Value replace_empty_result(Value node) {
 }
 
 Value skip_empty_operands(Value node) {
-  if (is_empty(node) || std::ranges::none_of(node->operands, is_empty)) return {};
+  if (is_empty(node) || category(node->op) == Category::Control ||
+      std::ranges::none_of(node->operands, is_empty))
+    return {};
   const auto filled = [&](Scalar value) { return full(node.graph(), node.type(), value); };
   switch (node->op) {
     case Op::Concat: {
@@ -30,6 +34,7 @@ Value skip_empty_operands(Value node) {
     }
     case Op::Pad: return broadcast(node.operand(1), node.shape());
     case Op::Gather: return {};  // every index is out of range, which the call reports
+    case Op::Update:
     case Op::Scatter:
     case Op::ScatterAdd:
     case Op::ScatterMul:
@@ -100,13 +105,7 @@ Value merge_views(Value node) {
   }
   if (node.is(Op::Slice)) {
     if (!x.is(Op::Slice)) return {};
-    Attributes merged = outer;
-    for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      const int64_t step = x->attributes.steps[axis];
-      merged.starts[axis] = x->attributes.starts[axis] + outer.starts[axis] * step;
-      merged.steps[axis] = outer.steps[axis] * step;
-    }
-    return node.graph().add(Op::Slice, {x.operand(0)}, std::move(merged));
+    return node.graph().add(Op::Slice, {x.operand(0)}, nested_slice(x->attributes, outer));
   }
   if (x.type() == node.type()) return x;
   return x.is(node->op) ? with_operands(node, {x.operand(0)}) : Value();
@@ -115,7 +114,7 @@ Value merge_views(Value node) {
 void simplify(Graph& graph) {
   apply_rules(graph, {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
                       transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
-                      remove_trivial_reduction});
+                      remove_trivial_reduction, simplify_update});
 }
 
 }  // namespace afterglow::passes
