@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "graph/builders.h"
-#include "graph/scatters.h"
+#include "graph/updates.h"
 #include "kernels/views.h"
 #include "loops/math.h"
 
@@ -41,11 +41,15 @@ static bool quantizes(graph::Value node) {
          bounds(x.operand(0), Fn::Min) && bounds(x.operand(0).operand(0), Fn::Max);
 }
 
-/// How many leading axes of its first operand a node indexes by data.
-static int64_t indexed_axes(graph::Value node) {
-  if (node.is(Op::Gather)) return std::ssize(node->operands) - 1;
-  if (graph::is_scatter(node->op)) return std::ssize(node->operands) - 2;
-  return node.is(Op::SampleSum) ? 1 : 0;
+/// The sizes of the axes that a node indexes by data.
+static Shape indexed_sizes(graph::Value node) {
+  if (graph::is_scatter(node->op)) {
+    const graph::Attributes window = window_of(node);
+    return pick(window.shape, window.axes);
+  }
+  if (node.is(Op::Gather))
+    return pick(node.operand(0).shape(), axis_range(0, std::ssize(node->operands) - 1));
+  return node.is(Op::SampleSum) ? Shape{node.operand(0).size(0)} : Shape();
 }
 
 static Fault out_of_range(graph::Value node, const Expr& size) {
@@ -56,15 +60,14 @@ static Fault out_of_range(graph::Value node, const Expr& size) {
 Emitter::Emitter(const Group& group, const Target& target)
     : group_(&group),
       builder_(target, group.root.graph().sizes()),
-      result_(builder_.parameter(group.root.dtype(), numel(group.root.shape()), false)),
-      generated_{.result = group.root, .members = group.members} {
+      result_(builder_.parameter(group.root.dtype(), numel(group.result().shape()), false)),
+      generated_{.result = group.result(), .members = group.members} {
   for (const graph::Value member : group.members) refuse_empty_axes(member);
 }
 
 // An empty axis has no position to go on with. Testing that once costs the loops nothing.
 void Emitter::refuse_empty_axes(graph::Value node) {
-  for (int64_t axis = 0; axis < indexed_axes(node); ++axis) {
-    const Expr& size = node.operand(0).size(axis);
+  for (const Expr& size : indexed_sizes(node)) {
     if (always_lt(0, size)) continue;
     const graph::Value moved = graph::is_scatter(node->op) ? node.operand(1) : node;
     builder_.check_first((builder_.index(size) <= 0) & (0 < builder_.index(numel(moved.shape()))),
@@ -114,7 +117,9 @@ void Emitter::finish(const Index& index, loops::Value value, const Mask& mask) {
 
 void Emitter::finish_root(const Index& index, const Mask& mask) {
   const graph::Value root = group_->root;
-  builder_.store(result_, flatten(index, root.shape()), element(root, index, mask), mask);
+  const Index place = group_->whole ? index_in_whole(group_->slice, index) : index;
+  builder_.store(result_, flatten(place, group_->result().shape()), element(root, index, mask),
+                 mask);
 }
 
 void Emitter::finish_root_rows(const Index& first) {

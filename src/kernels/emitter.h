@@ -22,11 +22,14 @@ class Emitter {
   /// Computes or loads one element of `value`: a vector of them, if the index mentions a lane.
   loops::Value element(graph::Value value, const Index& index, const Mask& mask = {});
   /// `wanted` as a position below `size`. If it is not, the call fails, and meanwhile it is 0. For
-  /// an axis that `indexed_axes` lists, so that position 0 exists.
+  /// an axis that `indexed_sizes` lists, so that position 0 exists.
   Expr checked_index(graph::Value node, loops::Value wanted, const Expr& size,
                      const Mask& mask = {});
   /// The memory of an operand that fusion has made dense.
   loops::Pointer dense(graph::Value value);
+
+  /// For a generator that updates its result in place. It has no epilogue then.
+  const loops::Pointer& result() const { return result_; }
 
   /// Takes one finished element of the anchor through the epilogue, and stores it.
   void finish(const Index& index, loops::Value value, const Mask& mask = {});

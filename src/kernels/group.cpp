@@ -1,8 +1,25 @@
 #include "kernels/group.h"
 
+#include <ranges>
+#include <unordered_set>
+
 namespace afterglow::kernels {
 
+using graph::Op;
 using graph::Value;
+
+bool reads_in_step(const Group& group, Value value) {
+  if (group.anchor || group.whole) return false;
+  std::unordered_set<Value> elsewhere;  // the values that are wanted at some other position
+  for (const Value node : group.members | std::views::reverse) {
+    const bool keeps_order = node.is(Op::Map) || node.is(Op::Convert) || node.is(Op::Reshape);
+    for (const Value operand : node->operands) {
+      if (!keeps_order || elsewhere.contains(node) || numel(operand.shape()) != numel(node.shape()))
+        elsewhere.insert(operand);
+    }
+  }
+  return !elsewhere.contains(value);
+}
 
 bool has_padding(Value convolution) {
   const graph::Attributes& a = convolution->attributes;

@@ -18,7 +18,20 @@ struct Group {
   std::vector<graph::Value> views_to_root;
   /// What it computes, operands first. It reads every other operand from memory.
   std::vector<graph::Value> members;
+
+  /// If not null, the root is stored as this `slice` of an Update or a Concat.
+  graph::Value whole;
+  graph::Attributes slice;
+  /// The operands of a Concat anchor that other kernels store so.
+  Ints placed_parts;
+
+  /// The value whose buffer it writes to.
+  graph::Value result() const { return whole ? whole : root; }
 };
+
+/// Whether the kernel reads `value` only at the position that it is about to store, so that it may
+/// store over it.
+bool reads_in_step(const Group& group, graph::Value value);
 
 /// Whether a convolution's window ever leaves its input.
 bool has_padding(graph::Value convolution);

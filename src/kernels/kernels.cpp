@@ -50,7 +50,16 @@ auto generator_for(graph::Value anchor) {
     case Op::Broadcast:
     case Op::Slice:
     case Op::Pad:
-    case Op::Gather: break;
+    case Op::Gather:
+    case Op::Update:
+    case Op::Loop:
+    case Op::Carried:
+    case Op::Capture:
+    case Op::EndLoop:
+    case Op::Result:
+    case Op::Bind:
+    case Op::Publish:
+    case Op::Reread: break;
   }
   unreachable("an anchor has a generator");
 }

@@ -13,7 +13,8 @@ namespace afterglow::kernels {
 
 struct Generated {
   loops::Kernel kernel;
-  /// The kernel's first buffer holds `result`, and the others `reads`.
+  /// The kernel's first buffer holds `result`, and the others `reads`. For an update, the first
+  /// must hold the old data when the kernel starts.
   graph::Value result;
   std::vector<graph::Value> reads;
   std::vector<Fault> faults;

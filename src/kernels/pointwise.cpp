@@ -11,6 +11,10 @@ using graph::Op;
 /// Whether walking axes `first` and up as one keeps every access consecutive or constant.
 bool can_merge_from(const Group& group, int64_t first) {
   const Shape& shape = group.root.shape();
+  if (group.whole &&
+      (trimmed(shape, first + 1, 0) != trimmed(group.whole.shape(), first + 1, 0) ||
+       std::ranges::count(trimmed(group.slice.steps, first, 0), 1) != std::ssize(shape) - first))
+    return false;
   return std::ranges::all_of(group.members, [&](graph::Value node) {
     if (node.is(Op::Reshape)) return true;
     if (!node.is(Op::Map) && !node.is(Op::Convert)) return false;
@@ -46,7 +50,8 @@ int64_t last_long_axis(const Shape& shape) {
 bool interleaves_planes(const Group& group, int lanes) {
   constexpr int kMostPlanes = 4;
   const graph::Value root = group.root;
-  if (root.rank() < 2 || !root.size(-1).is_constant() || estimate(root.size(-2)) < lanes)
+  if (group.whole || root.rank() < 2 || !root.size(-1).is_constant() ||
+      estimate(root.size(-2)) < lanes)
     return false;
   const int64_t planes = root.size(-1).value();
   return planes > 1 && planes <= std::min(kMostPlanes, lanes - 1) &&
@@ -90,7 +95,9 @@ void emit_pointwise(Emitter& e) {
   const auto has = [&](Op op) {
     return std::ranges::any_of(group.members, [&](graph::Value node) { return node.is(op); });
   };
-  if (has(Op::Gather)) {
+  if (group.whole) {
+    e.describe(std::string(to_string(group.whole->op)));
+  } else if (has(Op::Gather)) {
     e.describe("gather");
   } else {
     e.describe(has(Op::Map) || has(Op::Convert) ? "elementwise" : "copy");
@@ -100,11 +107,15 @@ void emit_pointwise(Emitter& e) {
 void emit_concat(Emitter& e) {
   const int64_t axis = e.anchor()->attributes.axes[0];
   Expr start;
-  for (const graph::Value part : e.anchor()->operands) {
-    for_each_element(
-        e, part.shape(), last_long_axis(part.shape()), [&](const Index& index, const Mask& mask) {
-          e.finish(replaced(index, axis, start + index[axis]), e.element(part, index, mask), mask);
-        });
+  for (int64_t i = 0; i < std::ssize(e.anchor()->operands); ++i) {
+    const graph::Value part = e.anchor().operand(i);
+    if (std::ranges::count(e.group().placed_parts, i) == 0) {
+      for_each_element(e, part.shape(), last_long_axis(part.shape()),
+                       [&](const Index& index, const Mask& mask) {
+                         e.finish(replaced(index, axis, start + index[axis]),
+                                  e.element(part, index, mask), mask);
+                       });
+    }
     start += part.size(axis);
   }
   e.describe("concat");

@@ -1,6 +1,7 @@
 #include "kernels/views.h"
 
 #include "base/error.h"
+#include "graph/updates.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -26,13 +27,7 @@ Index operand_index(graph::Value view, const Index& index) {
     case Op::Reshape: return reshape_index(index, view.shape(), view.operand(0).shape());
     case Op::Transpose: return pick(index, inverse_permutation(attributes.axes));
     case Op::Broadcast: return broadcast_index(index, view.operand(0).shape());
-    case Op::Slice: {
-      Index result = attributes.starts;
-      for (size_t axis = 0; axis < index.size(); ++axis) {
-        result[axis] += index[axis] * attributes.steps[axis];
-      }
-      return result;
-    }
+    case Op::Slice: return index_in_whole(attributes, index);
     default: unreachable("only a view maps indices");
   }
 }

@@ -1,10 +1,14 @@
 #include "schedule/fusion.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/builders.h"
+#include "graph/updates.h"
 #include "kernels/views.h"
+#include "schedule/overwriting.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -97,21 +101,51 @@ bool keeps_vectors(const std::vector<Value>& path) {
   });
 }
 
+/// Whether a kernel that stores `node` would probably take in an anchor.
+bool ends_an_epilogue(Value node, int depth = 0) {
+  constexpr int kMostDepth = 16;
+  if (node->uses > 1 || depth == kMostDepth || graph::is_update(node)) return false;
+  if (category(node->op) == Category::Anchor) return true;
+  const bool passes_on = node.is(Op::Map) || node.is(Op::Convert) || keeps_vectors({node});
+  return passes_on && std::ranges::any_of(node->operands, [&](Value operand) {
+           return numel(operand.shape()) == numel(node.shape()) &&
+                  ends_an_epilogue(operand, depth + 1);
+         });
+}
+
 class Fuser {
  public:
-  std::vector<Group> fuse(const graph::Graph& graph) && {
-    std::vector<Value> nodes = graph.nodes();
-    stored_.insert(graph.outputs().begin(), graph.outputs().end());
-    for (const Value node : nodes) store_awkward_operands(node);
+  Fuser(const graph::Graph& graph, const graph::Scopes& scopes)
+      : scopes_(scopes), overwriting_(graph, scopes) {
+    const size_t written = graph.writes().inputs.size();
+    for (const Value output : std::span(graph.outputs()).first(written)) store_elements_of(output);
+    stored_.insert(graph.outputs().begin() + static_cast<int64_t>(written), graph.outputs().end());
+  }
+
+  std::vector<Group> fuse() && {
+    for (const Value node : scopes_.order()) store_whole_operands(node);
+    for (const Value node : scopes_.order()) store_awkward_operands(node);
     // Users first, so that every use of a node is known when its turn comes.
-    std::ranges::reverse(nodes);
-    for (const Value node : nodes) place(node);
+    for (const Value node : scopes_.order() | std::views::reverse) place(node);
     for (Group& group : groups_) std::ranges::reverse(group.members);
     std::ranges::reverse(groups_);
     return std::move(groups_);
   }
 
  private:
+  void store_elements_of(Value x) { stored_.insert(below_reshapes(x)); }
+
+  /// Those that are taken as buffers: by control nodes, by updates and by their backups.
+  void store_whole_operands(Value node) {
+    if (category(node->op) == Category::Control) {
+      for (const Value operand : node->operands) store_elements_of(operand);
+    } else if (graph::is_update(node)) {
+      store_elements_of(node.operand(0));
+      if (!overwriting_.changes_an_input(node)) return;
+      for (const Value index : trimmed(node->operands, 2, 0)) store_elements_of(index);
+    }
+  }
+
   void store_awkward_operands(Value node) {
     for (size_t position = 0; position < node->operands.size(); ++position) {
       const Value operand = node.operand(position);
@@ -144,26 +178,39 @@ class Fuser {
   }
 
   bool can_inline(Value node, const std::vector<Use>& uses) const {
-    if (stored_.contains(node)) return false;
+    if (stored_.contains(node) || graph::is_update(node)) return false;
     if (node.is(Op::Iota)) return true;
+    const auto runs_too_late = [&](const Use& use) {
+      return scopes_.position_of(groups_[use.group].result()) >= overwriting_.deadline_of(node);
+    };
+    if (std::ranges::any_of(uses, runs_too_late)) return false;
     const auto has_room = [&](const Use& use) {
       return groups_[use.group].members.size() < kMostMembers;
     };
     if (is_repeated(node)) return std::ranges::all_of(uses, has_room);
     // Anything else is computed once: never again for a second use.
     if (uses.size() != 1 || uses[0].needs_memory || !has_room(uses[0])) return false;
+    if (scopes_.loop_around(node) != scopes_.loop_around(groups_[uses[0].group].result()))
+      return false;
     if (category(node->op) != Category::Anchor) return true;
     return !groups_[uses[0].group].anchor && keeps_vectors(uses[0].path);
   }
 
   void place(Value node) {
-    if (category(node->op) == Category::Source || numel(node.shape()) == 0) return;
+    const Category kind = category(node->op);
+    if (kind == Category::Source || kind == Category::Control || numel(node.shape()) == 0) return;
     std::vector<Use> uses = std::move(uses_[node]);
     uses_.erase(node);
     if (uses.empty() && !stored_.contains(node)) return;
+    if (node.is(Op::Update)) {
+      store_as_slice(node.operand(1), node, window_of(node));
+      return;
+    }
     if (!can_inline(node, uses)) {
+      const Ints placed = node.is(Op::Concat) ? place_parts(node) : Ints();
+      if (!placed.empty() && placed.size() == node->operands.size()) return;
       uses = {Use{.group = groups_.size(), .needs_memory = false}};
-      groups_.push_back({.root = node});
+      groups_.push_back({.root = node, .placed_parts = placed});
     }
     for (const Use& use : uses) {
       Group& group = groups_[use.group];
@@ -176,16 +223,42 @@ class Fuser {
     }
   }
 
+  void store_as_slice(Value part, Value whole, graph::Attributes slice) {
+    uses_[part].push_back({.group = groups_.size(), .needs_memory = false});
+    groups_.push_back({.root = part, .whole = whole, .slice = std::move(slice)});
+  }
+
+  /// A product or a window writes straight into its part of a concatenation.
+  Ints place_parts(Value concat) {
+    const int64_t axis = concat->attributes.axes[0];
+    Ints placed;
+    Index starts(concat.rank());
+    for (int64_t i = 0; i < std::ssize(concat->operands); ++i) {
+      const Value part = concat.operand(i);
+      if (ends_an_epilogue(part)) {
+        store_as_slice(part, concat, graph::with_defaults({.starts = starts}, part.shape(), 0));
+        placed.push_back(i);
+      }
+      starts[axis] += part.size(axis);
+    }
+    return placed;
+  }
+
   void pass_to_operands(Value node, Use use) {
+    const Group& group = groups_[use.group];
     if (!node.is(Op::Map) && !node.is(Op::Convert)) use.path.push_back(node);
     const bool inherited = use.needs_memory && is_repeated(node);
-    for (size_t position = 0; position < node->operands.size(); ++position) {
+    for (size_t position = graph::is_update(node) ? 1 : 0; position < node->operands.size();
+         ++position) {
+      if (node == group.root && std::ranges::count(group.placed_parts, position) > 0) continue;
       use.needs_memory = inherited || need_of(node, position) >= Need::Memory;
       std::vector<Use>& known = uses_[node.operand(position)];
       if (std::ranges::count(known, use) == 0) known.push_back(use);
     }
   }
 
+  const graph::Scopes& scopes_;
+  Overwriting overwriting_;
   std::unordered_set<Value> stored_;  // whatever their uses
   std::unordered_map<Value, std::vector<Use>> uses_;
   std::vector<Group> groups_;
@@ -193,6 +266,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const graph::Graph& graph) { return Fuser().fuse(graph); }
+std::vector<Group> fuse(const graph::Graph& graph, const graph::Scopes& scopes) {
+  return Fuser(graph, scopes).fuse();
+}
 
 }  // namespace afterglow::schedule

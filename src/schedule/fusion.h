@@ -4,11 +4,13 @@
 
 #include <vector>
 
+#include "graph/scopes.h"
 #include "kernels/group.h"
 
 namespace afterglow::schedule {
 
-/// The groups in an order in which they can run. Needs a simplified graph with packed weights.
-std::vector<kernels::Group> fuse(const graph::Graph& graph);
+/// The groups in the order in which their results run. Needs a simplified graph with packed
+/// weights.
+std::vector<kernels::Group> fuse(const graph::Graph& graph, const graph::Scopes& scopes);
 
 }  // namespace afterglow::schedule

@@ -9,29 +9,12 @@ namespace afterglow::schedule {
 namespace {
 
 struct Block {
-  graph::Value value;
+  size_t number;
   Expr bytes;
   size_t first_step;
   size_t last_step;
   int64_t offset = 0;
 };
-
-std::vector<Block> lifetimes(std::span<const Step> steps) {
-  std::vector<Block> blocks;
-  std::unordered_map<graph::Value, size_t> position;
-  for (size_t now = 0; now < steps.size(); ++now) {
-    for (const graph::Value read : steps[now].reads) {
-      if (const auto found = position.find(read); found != position.end()) {
-        blocks[found->second].last_step = now;
-      }
-    }
-    if (steps[now].output) continue;
-    const graph::Value result = steps[now].result;
-    position.emplace(result, blocks.size());
-    blocks.push_back({result, round_up(byte_size(result.type()), kAlignment), now, now});
-  }
-  return blocks;
-}
 
 /// Ranges of addresses, from start to end. Those that touch are merged.
 using Ranges = std::map<int64_t, int64_t>;
@@ -96,7 +79,7 @@ void place_fixed(std::span<Block> blocks, size_t steps, MemoryPlan& plan) {
       block.offset = end;
     }
     occupancy.add(block);
-    plan.offsets.emplace(block.value, block.offset);
+    plan.offsets[block.number] = block.offset;
     plan.arena_bytes = max(plan.arena_bytes, block.offset + block.bytes);
   }
 }
@@ -118,18 +101,23 @@ void place_symbolic(std::span<const Block> blocks, MemoryPlan& plan) {
       plan.arena_bytes += block.bytes;
     }
     slot->last_step = block.last_step;
-    plan.offsets.emplace(block.value, slot->offset);
+    plan.offsets[block.number] = slot->offset;
   }
 }
 
 }  // namespace
 
-MemoryPlan plan_memory(std::span<const Step> steps) {
-  std::vector<Block> blocks = lifetimes(steps);
+MemoryPlan plan_memory(std::span<const Lifetime> buffers) {
+  std::vector<Block> blocks;
+  size_t steps = 0;
+  for (const auto& [bytes, first_step, last_step] : buffers) {
+    blocks.push_back({blocks.size(), round_up(bytes, kAlignment), first_step, last_step});
+    steps = std::max(steps, last_step + 1);
+  }
   const auto symbolic =
       std::ranges::stable_partition(blocks, [](const Block& b) { return b.bytes.is_constant(); });
-  MemoryPlan plan;
-  place_fixed({blocks.begin(), symbolic.begin()}, steps.size(), plan);
+  MemoryPlan plan{.offsets = std::vector<Expr>(buffers.size())};
+  place_fixed({blocks.begin(), symbolic.begin()}, steps, plan);
   place_symbolic(symbolic, plan);
   return plan;
 }

@@ -1,20 +1,26 @@
-// The static memory plan: where in one arena each intermediate value lives.
+// The static memory plan: where in one arena each temporary buffer lies.
 #pragma once
 
 #include <span>
-#include <unordered_map>
+#include <vector>
 
-#include "schedule/schedule.h"
+#include "base/expr.h"
 
 namespace afterglow::schedule {
 
+struct Lifetime {
+  Expr bytes;
+  size_t first_step;
+  size_t last_step;
+};
+
 struct MemoryPlan {
-  std::unordered_map<graph::Value, Expr> offsets;  // in bytes, each a multiple of kAlignment
+  std::vector<Expr> offsets;  // in bytes, each a multiple of kAlignment
   Expr arena_bytes;
 };
 
-/// Places the result of every step that is not an output. Values that are never alive at the same
-/// time share memory, and no step's result overlaps anything that it reads.
-MemoryPlan plan_memory(std::span<const Step> steps);
+/// Buffers that are never alive in the same step share memory. They are in the order of their first
+/// steps.
+MemoryPlan plan_memory(std::span<const Lifetime> buffers);
 
 }  // namespace afterglow::schedule

@@ -1,20 +1,28 @@
-// From a graph to kernels for one target.
+// From a graph to a program for one target: fusion, placement, and then the plan of memory.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "kernels/kernels.h"
+#include "runtime/program.h"
 
 namespace afterglow::schedule {
 
-struct Step : kernels::Generated {
-  /// Which output of the graph the first buffer is, if any. A step that reads its own result is a
-  /// copy for an output that is an input, a constant or an earlier output.
-  std::optional<size_t> output;
+struct Scheduled {
+  struct Kernel : kernels::Generated {
+    /// How often a call has run it, once that is over.
+    Expr runs;
+  };
+
+  /// Without its code and its constants' elements. Each launch has the kernel of its own number.
+  runtime::Program program;
+  std::vector<Kernel> kernels;
+  std::vector<graph::Value> constants;
 };
 
-/// The steps in running order. Needs a simplified graph with packed weights.
-std::vector<Step> make_steps(const graph::Graph& graph, const Target& target);
+/// Needs a simplified graph with packed weights.
+Scheduled make_schedule(const graph::Graph& graph, const Target& target);
+
+runtime::Signature signature_of(const graph::Graph& graph);
 
 }  // namespace afterglow::schedule
