@@ -1,6 +1,7 @@
 // The interface of a back end's result.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "runtime/signature.h"
@@ -8,16 +9,21 @@
 
 namespace afterglow::runtime {
 
+class Journal;
+
 struct Call {
-  /// With any strides.
+  /// With any strides. Those that the signature says so of are written to.
   std::span<const TensorView> inputs;
-  /// Room for each output, row-major, that overlaps nothing else.
+  /// Room for each output, in its order, that overlaps nothing else. Null for one that is not
+  /// wanted, and for one whose shape comes from the data.
   std::span<std::byte* const> outputs;
+  /// Gives room for such an output, or null. The calling thread asks, at the end.
+  std::function<std::byte*(size_t output, const Ints& shape)> allocate;
   Team team;
-  /// If not empty, receives each step's duration.
-  std::span<double> step_seconds;
-  /// The values of the signature's `given_sizes`.
-  std::span<const int64_t> given_sizes;
+  /// If not empty, each launch's duration is added to it.
+  std::span<double> launch_seconds;
+  /// If set, it logs the writes, and the caller commits them.
+  Journal* journal = nullptr;
 };
 
 /// Immutable, so any number of threads may run it at once.
@@ -29,8 +35,10 @@ class Executable {
   virtual ~Executable() = default;
 
   virtual const Signature& signature() const = 0;
-  /// Checks the inputs against the signature first.
-  virtual void run(const Call& call) const = 0;
+  /// `sizes` are what the signature has bound for the inputs, and gain those that come from the
+  /// data. A call that throws leaves the inputs as they were, unless it was interrupted: then only
+  /// the state.
+  virtual void run(const Call& call, Sizes& sizes) const = 0;
 };
 
 }  // namespace afterglow::runtime

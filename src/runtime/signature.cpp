@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
+#include <utility>
 
 namespace afterglow::runtime {
 namespace {
@@ -23,6 +25,13 @@ void check_all_but_sizes(const Parameter& parameter, const TensorView& argument)
   require<InputError>(argument.data != nullptr || std::ranges::count(argument.shape, 0) > 0,
                       "argument '{}': expected a tensor with data, got one without storage",
                       parameter.name);
+  for (size_t axis = 0; parameter.is_written && axis < argument.shape.size(); ++axis) {
+    require<InputError>(
+        argument.strides[axis] != 0 || argument.shape[axis] <= 1 || argument.numel() == 0,
+        "argument '{}': expected elements of their own, because the model writes to "
+        "them, got an expanded tensor",
+        parameter.name);
+  }
 }
 
 /// A dimension that is `factor * size + constant`.
@@ -50,76 +59,101 @@ bool allows(const Expr& size, int64_t value) {
   return size.range().low <= value && value <= size.range().high;
 }
 
-std::string describe_range(const Expr& size) {
-  const auto [low, high] = size.range();
-  return high >= Range::kInfinity ? fmt::format("{} at least {}", size, low)
-                                  : fmt::format("{} from {} to {}", size, low, high);
-}
-
-/// Of the symbols in `sizes`, such as "batch = 2, length = 5".
-std::string describe_values(const Shape& sizes, const Sizes& bound) {
-  std::vector<std::string> parts;
-  for (const Expr& symbol : bound.symbols) {
-    if (std::ranges::any_of(sizes, [&](const Expr& size) { return size.mentions(symbol); }))
-      parts.push_back(fmt::format("{} = {}", symbol, bound(symbol)));
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-}  // namespace
-
-std::vector<Expr> Signature::given_sizes() const {
-  std::vector<Expr> given = sizes;
-  std::erase_if(given, [&](const Expr& size) { return find_witness(size, inputs).has_value(); });
-  return given;
-}
-
-Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int64_t> given) const {
+/// `refuse` gets a function that throws the reason. Making the message takes microseconds.
+std::optional<Sizes> match(const Signature& signature, std::span<const TensorView> arguments,
+                           std::span<const int64_t> given, const auto& refuse) {
+  const std::vector<Parameter>& inputs = signature.inputs;
   require<InputError>(arguments.size() == inputs.size(), "expected {} tensor arguments, got {}",
                       inputs.size(), arguments.size());
   for (size_t i = 0; i < inputs.size(); ++i) check_all_but_sizes(inputs[i], arguments[i]);
-  Sizes bound{.symbols = sizes};
-  for (const Expr& size : sizes) {
-    if (const std::optional<Witness> witness = find_witness(size, inputs)) {
-      const auto [input, axis, factor] = *witness;
-      const int64_t constant = inputs[input].type.shape[axis].constant_term();
-      if (!allows(size,
-                  bound.values.emplace_back((arguments[input].shape[axis] - constant) / factor))) {
-        wrong_shape(inputs[input], arguments[input], " with " + describe_range(size));
-      }
-    } else {
-      require(!given.empty(), "size {} is not a dimension of any input", size);
-      if (!allows(size, bound.values.emplace_back(given[0]))) {
-        fail<InputError>("expected {}, got {}", describe_range(size), given[0]);
-      }
-      given = given.subspan(1);
+  Sizes bound{.symbols = signature.sizes};
+  bound.values.reserve(signature.sizes.size());
+  for (const Expr& size : signature.sizes) {
+    if (const std::optional<Witness> at = find_witness(size, inputs)) {
+      const int64_t constant = inputs[at->input].type.shape[at->axis].constant_term();
+      bound.values.push_back((arguments[at->input].shape[at->axis] - constant) / at->factor);
+      if (allows(size, bound.values.back())) continue;
+      return refuse([&] {
+        wrong_shape(inputs[at->input], arguments[at->input], " with " + describe_range(size));
+      });
     }
+    if (std::ranges::count(signature.inner_sizes, size.as_symbol(), &Expr::as_symbol) > 0) {
+      bound.values.push_back(0);
+      continue;
+    }
+    require(!given.empty(), "size {} is not a dimension of any input", size);
+    if (!allows(size, bound.values.emplace_back(given[0])))
+      return refuse(
+          [&] { fail<InputError>("expected {}, got {}", describe_range(size), given[0]); });
+    given = given.subspan(1);
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto fits = [&](const Expr& expected, int64_t size) { return bound(expected) == size; };
     if (std::ranges::equal(inputs[i].type.shape, arguments[i].shape, fits)) continue;
-    const std::string values = describe_values(inputs[i].type.shape, bound);
-    wrong_shape(inputs[i], arguments[i], values.empty() ? "" : " with " + values);
+    return refuse([&] {
+      const std::string values = bound.describe(inputs[i].type.shape);
+      wrong_shape(inputs[i], arguments[i], values.empty() ? "" : " with " + values);
+    });
   }
-  for (const auto& [margin, text] : conditions) {
-    if (bound(margin) >= 0) continue;
-    fail<InputError>("the model was captured for sizes with {}, but got {}", text,
-                     describe_values({margin}, bound));
+  for (const Condition& condition : signature.conditions) {
+    if (bound(condition.margin) >= 0) continue;
+    return refuse([&] {
+      fail<InputError>("the model was captured for sizes with {}, but got {}", condition.text,
+                       bound.describe({condition.margin}));
+    });
   }
   return bound;
 }
 
-void Signature::require_unshared(std::span<const TensorView> arguments, size_t written) const {
-  const std::span<std::byte> ours = arguments[written].extent();
-  for (size_t other = 0; other < arguments.size(); ++other) {
-    const std::span<std::byte> theirs = arguments[other].extent();
-    require<InputError>(
-        other == written || std::max(ours.data(), theirs.data()) >=
-                                std::min(ours.data() + ours.size(), theirs.data() + theirs.size()),
-        "argument '{}': expected memory of its own, because the model writes to it, "
-        "got memory shared with '{}'",
-        inputs[written].name, inputs[other].name);
+}  // namespace
+
+Ints Parameter::strides_for(std::span<const int64_t> shape) const {
+  Ints strides(shape.size());
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0;) {
+    const size_t axis = order.empty() ? i : order[i];
+    strides[axis] = std::exchange(stride, stride * std::max<int64_t>(shape[axis], 1));
   }
+  return strides;
+}
+
+bool Parameter::is_dense(const TensorView& tensor) const {
+  if (order.empty()) return tensor.is_contiguous();
+  int64_t stride = 1;
+  for (const int64_t axis : order | std::views::reverse) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return tensor.numel() == 0;
+    stride *= tensor.shape[axis];
+  }
+  return true;
+}
+
+bool Signature::is_inner(const Expr& size) const {
+  return std::ranges::any_of(inner_sizes, [&](const Expr& inner) { return size.mentions(inner); });
+}
+
+bool Signature::comes_from_data(const TensorType& type) const {
+  return std::ranges::any_of(type.shape, [this](const Expr& size) { return is_inner(size); });
+}
+
+std::vector<Expr> Signature::given_sizes() const {
+  std::vector<Expr> given = sizes;
+  std::erase_if(given,
+                [&](const Expr& size) { return is_inner(size) || find_witness(size, inputs); });
+  return given;
+}
+
+Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int64_t> given) const {
+  const auto refuse = [](const auto& explain) {
+    explain();
+    return std::optional<Sizes>();
+  };
+  return match(*this, arguments, given, refuse).value();
+}
+
+std::optional<Sizes> Signature::try_bind(std::span<const TensorView> arguments,
+                                         std::span<const int64_t> given) const {
+  return match(*this, arguments, given,
+               [](const auto& /*unused*/) { return std::optional<Sizes>(); });
 }
 
 }  // namespace afterglow::runtime

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 namespace afterglow::runtime {
 namespace {
@@ -78,7 +79,35 @@ SizeLimits::Allowed without(const Expr& symbol, std::vector<Range> failures) {
   return allowed;
 }
 
+void allow(SizeLimits::Allowed& allowed, int64_t value) {
+  std::vector<Range> holes = std::exchange(allowed.holes, {});
+  if (value < allowed.range.low)
+    holes.insert(holes.begin(), {value, std::exchange(allowed.range.low, value) - 1});
+  for (const auto [low, high] : holes) {
+    if (low < value) allowed.holes.push_back({low, std::min(high, value - 1)});
+    if (high > value) allowed.holes.push_back({std::max(low, value + 1), high});
+  }
+}
+
 }  // namespace
+
+SizeLimits limits_of(std::span<const Signature> variants) {
+  const Signature& first = variants.front();
+  SizeLimits limits = limits_of(first);
+  for (const Signature& other : variants.subspan(1)) {
+    for (size_t input = 0; input < first.inputs.size(); ++input) {
+      const Shape& varying = first.inputs[input].type.shape;
+      const Shape& fixed = other.inputs[input].type.shape;
+      for (size_t axis = 0; axis < varying.size(); ++axis) {
+        const auto allowed =
+            std::ranges::find(limits.sizes, to_string(varying[axis]), &SizeLimits::Allowed::name);
+        if (allowed != limits.sizes.end() && fixed[axis].is_constant())
+          allow(*allowed, fixed[axis].value());
+      }
+    }
+  }
+  return limits;
+}
 
 SizeLimits limits_of(const Signature& signature) {
   std::vector<std::vector<Range>> failures(signature.sizes.size());
@@ -100,10 +129,12 @@ SizeLimits limits_of(const Signature& signature) {
     const Expr& size = signature.sizes[i];
     const Range range = limits.sizes.emplace_back(without(size, std::move(failures[i]))).range;
     within.push_back(range.low < range.high ? narrowed(size, range) : size);
+    if (signature.is_inner(size)) limits.sizes.pop_back();
   }
-  for (const auto& [margin, text] : others) {
-    if (int budget = 40; !holds_in_every_case(margin.substitute(signature.sizes, within), budget))
-      limits.conditions.push_back(text);
+  for (const Condition& other : others) {
+    if (int budget = 40;
+        !holds_in_every_case(other.margin.substitute(signature.sizes, within), budget))
+      limits.conditions.push_back(other.text);
   }
   return limits;
 }

@@ -24,4 +24,7 @@ struct SizeLimits {
 
 SizeLimits limits_of(const Signature& signature);
 
+/// In terms of the first variant's sizes. Each other one adds the values that it has fixed.
+SizeLimits limits_of(std::span<const Signature> variants);
+
 }  // namespace afterglow::runtime

@@ -7,48 +7,64 @@
 #include "runtime/region.h"
 
 namespace afterglow::runtime {
+namespace {
+
+class OneKernel final : public Region {
+ public:
+  explicit OneKernel(const kernel_call& call) : call_(call) {}
+
+ private:
+  bool next(kernel_call& call) override {
+    call = call_;
+    return !std::exchange(is_done_, true);
+  }
+
+  kernel_call call_;
+  bool is_done_ = false;
+};
+
+}  // namespace
 
 bool run_streaming(const Program& program, const std::function<Array(size_t)>& fetch,
                    std::span<std::byte* const> outputs, Team team) {
-  std::vector<const Step*> last_reader(program.signature.inputs.size());
-  for (const Step& step : program.steps) {
-    for (const auto& [space, position] : step.buffers) {
-      if (space == Location::Space::Input) last_reader[position.value()] = &step;
-    }
+  std::vector<size_t> last_launch(program.buffers.size());
+  for (const Instruction& instruction : program.instructions) {
+    const auto& launch = std::get<Launch>(instruction);
+    for (const size_t buffer : launch.buffers) last_launch[buffer] = launch.number;
   }
 
   const platform::LoadedCode code(program.kernels);
-  const int64_t scratch_bytes = aligned(program.scratch_bytes.value());
+  const int64_t scratch_bytes = aligned(program.arenas[0].scratch_bytes.value());
   const Buffer scratch = allocate(scratch_bytes * team.size);
-  const Buffer arena = allocate(program.arena_bytes.value());
-  std::map<int64_t, Array> inputs;
-  const auto address = [&](const Location& location) -> void* {
-    const int64_t position = location.position.value();
+  const Buffer arena = allocate(program.arenas[0].bytes.value());
+  std::map<size_t, Array> inputs;  // by buffer
+  const auto address = [&](size_t buffer) -> void* {
+    const Location& location = program.buffers[buffer];
     switch (location.space) {
-      case Location::Space::Output: return outputs[position];
-      case Location::Space::Constant: return program.constants[position].view().data;
-      case Location::Space::Arena: return arena.get() + position;
+      case Location::Space::Output: return outputs[location.index];
+      case Location::Space::Constant: return program.constants[location.index].view().data;
+      case Location::Space::Arena: return arena.get() + location.offset.value();
       case Location::Space::Input: break;
     }
-    if (!inputs.contains(position)) {
-      const Array input = fetch(position);
-      inputs.emplace(position, input.view().is_contiguous() ? input : input.clone());
+    if (!inputs.contains(buffer)) {
+      const Array input = fetch(location.index);
+      inputs.emplace(buffer, input.view().is_contiguous() ? input : input.clone());
     }
-    return inputs.at(position).view().data;
+    return inputs.at(buffer).view().data;
   };
 
-  Region region;
-  for (const Step& step : program.steps) {
-    std::vector<void*> buffers(step.buffers.size());
-    std::ranges::transform(step.buffers, buffers.begin(), address);
-    const Launch launch{code[step.kernel], buffers.data(),
-                        std::max<int64_t>(step.tasks.value(), 1)};
-    const Region::Job job{.launches = {&launch, 1},
-                          .scratch = scratch.get(),
-                          .scratch_bytes = scratch_bytes,
-                          .team = launch.tasks > 1 ? team : Team{}};
-    if (region.run(job)) return false;
-    std::erase_if(inputs, [&](const auto& entry) { return last_reader[entry.first] == &step; });
+  for (const Instruction& instruction : program.instructions) {
+    const auto& launch = std::get<Launch>(instruction);
+    std::vector<void*> buffers(launch.buffers.size());
+    std::ranges::transform(launch.buffers, buffers.begin(), address);
+    OneKernel region({.kernel = code[launch.kernel],
+                      .buffers = buffers.data(),
+                      .tasks = std::max<int64_t>(launch.tasks.value(), 1),
+                      .scratch = reinterpret_cast<char*>(scratch.get()),
+                      .scratch_bytes = scratch_bytes});
+    if (region.run(team) != 0) return false;
+    std::erase_if(inputs,
+                  [&](const auto& entry) { return last_launch[entry.first] == launch.number; });
   }
   return true;
 }
