@@ -8,20 +8,10 @@ namespace afterglow::quantize {
 
 using namespace graph;
 
-void round_to_half(Graph& graph, bool saturate, bool spare_biases) {
+void round_to_half(Graph& graph, const std::vector<Value>& operands, bool saturate) {
   constexpr double kLargestHalf = 65504;
-  // Rounding comes after what a model's operator produced, not inside it. An operator's nodes share
-  // one origin, so its results are the values that are used under another.
   std::unordered_set<Value> crossing(graph.outputs().begin(), graph.outputs().end());
-  for (const Value node : graph.nodes()) {
-    for (const Value operand : node->operands) {
-      const bool is_bias =
-          operand.rank() == 1 && category(operand->op) == Category::Source &&
-          (node->origin->op == "aten::linear" || node->origin->op == "aten::addmm");
-      if (spare_biases && is_bias) continue;
-      if (operand->origin != node->origin || operand.is(Op::Input)) crossing.insert(operand);
-    }
-  }
+  crossing.insert(operands.begin(), operands.end());
   const auto rounded = [&](Value x) {
     if (saturate) x = clamp(x, -kLargestHalf, kLargestHalf);
     return convert(convert(x, DType::F16), DType::F32);

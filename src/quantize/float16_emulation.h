@@ -5,9 +5,8 @@
 
 namespace afterglow::quantize {
 
-/// Rounds float32 inputs, weights and each operator's results to float16. `saturate` clips them to
-/// its range first, and `spare_biases` leaves linear layers' biases alone. Unlike the other passes,
-/// this changes values. Needs the graph as imported.
-void round_to_half(graph::Graph& graph, bool saturate, bool spare_biases);
+/// Rounds the float32 outputs, and those `operands` of the model's operators that are no views.
+/// `saturate` clips them to float16's range first.
+void round_to_half(graph::Graph& graph, const std::vector<graph::Value>& operands, bool saturate);
 
 }  // namespace afterglow::quantize

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "graph/scopes.h"
 
 namespace afterglow::quantize {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 using namespace graph;
 
 bool is_layer(Value node) {
-  if (!is_product(node) || node.dtype() != DType::F32) return false;
+  if (!is_product(node) || node.dtype() != DType::F32 || node->attributes.exact != 0) return false;
   const Value weight = node.operand(1);
   return node.operand(0)->known == Known::WhenCalled && weight->known != Known::WhenCalled &&
          (node.is(Op::Conv) || numel(trimmed(weight.shape(), 0, 2)) == 1);
@@ -63,16 +64,24 @@ class Lowering {
  public:
   Lowering(Graph& graph, const PrecisionOptions& options, const Calibration& calibration)
       : graph_(graph), options_(options), calibration_(calibration) {
+    const Scopes scopes(graph);
+    size_t measured_activations = 0;
+    size_t measured_sites = 0;
     for (const Value node : graph.nodes()) {
       if (!is_layer(node)) continue;
       const auto [entry, is_new] =
           activation_numbers_.try_emplace(activation_of(node), activations_.size());
-      if (is_new) activations_.push_back({.value = entry->first});
+      if (is_new)
+        activations_.push_back(
+            {.value = entry->first, .is_measured = !scopes.loop_around(entry->first)});
       Activation& activation = activations_[entry->second];
-      if (is_new && has_fixed_ranges()) activation.range = calibration.range(entry->second);
+      if (is_new && is_calibrated(activation))
+        activation.range = calibration.range(measured_activations++);
       activation.readers.push_back(sites_.size());
       site_numbers_.emplace(node, sites_.size());
-      sites_.push_back({node, entry->second, decide(node, activation)});
+      Site& site = sites_.emplace_back(
+          Site{node, entry->second, decide(node, activation), !scopes.loop_around(node)});
+      if (site.is_measured) site.layer.error = calibration.error(measured_sites++);
     }
   }
 
@@ -104,28 +113,32 @@ class Lowering {
   }
 
   void probe(Probe probe, Calibration& calibration) {
-    for (size_t i = 0; i < activations_.size(); ++i) {
-      Activation& activation = activations_[i];
+    size_t number = 0;
+    for (Activation& activation : activations_) {
+      if (!activation.is_measured) continue;
       const std::string& reader = sites_[activation.readers[0]].layer.name;
       switch (probe) {
         case Probe::Channels:
-          graph_.add_output(calibration.measure_channels(i, activation.value, reader));
+          graph_.add_output(calibration.measure_channels(number++, activation.value, reader));
           break;
         case Probe::Histograms:
-          graph_.add_output(calibration.measure_histogram(i, activation.value));
+          graph_.add_output(calibration.measure_histogram(number++, activation.value));
           break;
         case Probe::Errors: narrow(activation, activation.value, false); break;
       }
     }
     if (probe != Probe::Errors) return;
-    for (const Site& site : sites_)
-      graph_.add_output(Calibration::measure_error(lowered(site), site.product));
+    for (const Site& site : sites_) {
+      if (site.is_measured)
+        graph_.add_output(Calibration::measure_error(lowered(site), site.product));
+    }
     graph_.erase_unused();
   }
 
  private:
   struct Activation {
     Value value;
+    bool is_measured;             // what is inside a loop cannot be an output
     std::vector<size_t> readers;  // among the sites
     std::optional<FixedRange> range;
     Levels narrow;  // for 16-bit floats, only the `levels`
@@ -135,13 +148,15 @@ class Lowering {
     Value product;
     size_t activation;
     Layer layer;
+    bool is_measured;
   };
 
   bool is_half_precision() const {
     return options_.precision == Precision::BFloat16 || options_.precision == Precision::Float16;
   }
-  bool has_fixed_ranges() const {
-    return options_.precision == Precision::Int8 && calibration_.has_ranges();
+  bool is_calibrated(const Activation& activation) const {
+    return options_.precision == Precision::Int8 && calibration_.has_ranges() &&
+           activation.is_measured;
   }
   bool is_lowered(size_t site) const { return sites_[site].layer.precision != Precision::Float32; }
 
@@ -156,13 +171,15 @@ class Lowering {
   }
 
   Layer decide(Value product, const Activation& activation) const {
-    Layer layer{.name = name_of(*product->origin),
-                .multiply_adds = multiply_adds(product),
-                .weights = numel(product.operand(1).shape()).value()};
+    Layer layer{
+        .name = name_of(*product->origin),
+        .multiply_adds = multiply_adds(product),
+        .weights = numel(product.operand(1).shape()).value(),
+        .suits_winograd = !is_depthwise(product) && product->attributes.window == Ints{3, 3}};
     layer.remark = reason_to_stay(product, layer.name, activation);
     if (!layer.remark.empty()) return layer;
     layer.precision = options_.precision;
-    if (layer.precision == Precision::Int8 && !has_fixed_ranges()) layer.remark = "dynamic";
+    if (layer.precision == Precision::Int8 && !is_calibrated(activation)) layer.remark = "dynamic";
     if (layer.precision == Precision::Int4Weights &&
         int4_group(product.operand(0).size(-1).value(), options_.group_size) == 0) {
       layer.precision = Precision::Int8Weights;
@@ -180,12 +197,13 @@ class Lowering {
     if (product.is(Op::Conv)) {
       // As in squeeze-and-excite: little work, and each error scales a whole channel.
       if (numel(trimmed(product.operand(0).shape(), 1, 1)) == 1) return "has one pixel";
-      if (!has_fixed_ranges()) return "needs calibration";
+      if (!activation.is_measured) return "is in a loop";
+      if (!is_calibrated(activation)) return std::string(kNeedsCalibration);
     }
     if (!always_le(numel(pick(product.operand(1).shape(), summed_axes(product))),
                    kMostIntegerTerms))
       return "its sums could overflow";
-    return has_fixed_ranges() && !activation.range ? "calibration showed no range" : "";
+    return is_calibrated(activation) && !activation.range ? "calibration showed no range" : "";
   }
 
   /// Attention follows the layer that reads it. With few queries, as in decoding, rounding the keys
@@ -204,7 +222,7 @@ class Lowering {
 
   bool looks_up_weights(Value node) const {
     return node.is(Op::Gather) && node.dtype() == DType::F32 && node->known == Known::WhenCalled &&
-           node.operand(0)->known != Known::WhenCalled && node->origin->op == "aten::embedding" &&
+           node.operand(0)->known != Known::WhenCalled && node->attributes.embeds != 0 &&
            !is_kept(name_of(*node->origin));
   }
 
@@ -212,7 +230,7 @@ class Lowering {
   /// transformer's residual stream gathers errors from layer to layer, and stays in float32.
   bool replaces_float(const Activation& activation) const {
     const Category kind = category(activation.value->op);
-    return kind != Category::Source && kind != Category::View &&
+    return (kind == Category::Computed || kind == Category::Anchor) &&
            std::ranges::all_of(activation.readers, [&](size_t site) {
              return is_lowered(site) && sites_[site].product.is(Op::Conv);
            });
@@ -270,6 +288,18 @@ class Lowering {
 };
 
 }  // namespace
+
+std::string_view to_string(Precision precision) {
+  switch (precision) {
+    case Precision::Float32: return "float32";
+    case Precision::BFloat16: return "bfloat16";
+    case Precision::Float16: return "float16";
+    case Precision::Int8: return "int8";
+    case Precision::Int8Weights: return "int8_weights";
+    case Precision::Int4Weights: return "int4_weights";
+  }
+  unreachable();
+}
 
 bool names_layer(const std::string& pattern, const std::string& layer) {
   return layer == pattern || layer.starts_with(pattern + ".") ||

@@ -37,9 +37,16 @@ struct Layer {
   std::string remark;
   Expr multiply_adds;
   int64_t weights = 0;
+  bool suits_winograd = false;
+  /// What it alone adds, if the calibration has measured that.
+  std::optional<double> error;
 };
 
-/// Returns every layer, in the order in which a Calibration counts them. Unlike the other passes,
+inline constexpr std::string_view kNeedsCalibration = "needs calibration";
+
+std::string_view to_string(Precision precision);
+
+/// Returns every layer. Unlike the other passes,
 /// this changes values. Needs batch norms folded.
 std::vector<Layer> lower_precision(graph::Graph& graph, const PrecisionOptions& options,
                                    const Calibration& calibration);

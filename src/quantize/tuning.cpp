@@ -1,0 +1,235 @@
+#include "quantize/tuning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace afterglow::quantize {
+namespace {
+
+using Results = std::map<size_t, Array>;
+
+constexpr size_t kMostMeasuredBatches = 8;
+constexpr double kAlarmingError = 0.5;
+
+bool is_lowered(const Layer& layer) { return layer.precision != Precision::Float32; }
+
+/// Of one result over all batches. For integers, the share that differs.
+class ResultError {
+ public:
+  void add(const Array& actual, const Array& exact) {
+    is_float_ = is_float(exact.dtype());
+    if (actual.shape() != exact.shape()) {
+      errors_ = INFINITY;
+      return;
+    }
+    const std::vector<double> ours = actual.values<double>();
+    const std::vector<double> theirs = exact.values<double>();
+    for (size_t i = 0; i < theirs.size(); ++i) {
+      if (!std::isfinite(theirs[i])) continue;
+      const double difference = ours[i] - theirs[i];
+      errors_ += is_float_ ? difference * difference : static_cast<double>(difference != 0);
+      scale_ += is_float_ ? theirs[i] * theirs[i] : 1;
+    }
+  }
+
+  double value() const {
+    if (errors_ == 0) return 0;
+    if (std::isnan(errors_)) return INFINITY;
+    return is_float_ ? std::sqrt(errors_ / scale_) : errors_ / scale_;
+  }
+
+ private:
+  bool is_float_ = true;
+  double errors_ = 0;
+  double scale_ = 0;
+};
+
+void check_patterns(const std::vector<std::string>& patterns, const std::vector<Layer>& layers) {
+  constexpr size_t kMostShown = 8;
+  std::vector<std::string> names;
+  for (const Layer& layer : layers) names.push_back(layer.name);
+  for (const std::string& pattern : patterns) {
+    require<InputError>(std::ranges::any_of(names, std::bind_front(names_layer, pattern)),
+                        "float_layers: '{}' names no convolution or linear layer; they are: {}{}",
+                        pattern,
+                        fmt::join(std::span(names).first(std::min(names.size(), kMostShown)), ", "),
+                        names.size() > kMostShown ? ", ..." : "");
+  }
+}
+
+class Tuner {
+ public:
+  Tuner(const PrecisionOptions& precision, const Tuning& tuning)
+      : asked_{precision}, tuning_(tuning) {}
+
+  Tuned run() {
+    if (asked_.precision.precision == Precision::Int8 && tuning_.calibration_batches > 0) {
+      calibrate(Probe::Channels, 1);
+      calibrate(Probe::Histograms, 2);
+    }
+    measure_layers();
+    Tuned first = attempt({});
+    check_patterns(asked_.precision.float_layers, first.candidate.layers);
+    return is_within_budget(first) ? std::move(first) : meet_budget(std::move(first));
+  }
+
+ private:
+  Candidate probed(Probe probe) const {
+    Trial trial = asked_;
+    trial.probe = probe;
+    return tuning_.compile(trial);
+  }
+
+  void calibrate(Probe probe, int pass) const {
+    const Candidate candidate = probed(probe);
+    for (size_t batch = 0; batch < tuning_.calibration_batches; ++batch) {
+      tuning_.show_progress(fmt::format("calibrating, pass {} of 2, batch {} of {}", pass,
+                                        batch + 1, tuning_.calibration_batches));
+      try {
+        candidate.run(batch);
+      } catch (const Error& error) {
+        fail<InputError>("calibration batch {}: {}", batch, error.what());
+      }
+    }
+  }
+
+  void measure_layers() {
+    if (tuning_.batches == 0) return;
+    tuning_.show_progress("measuring each layer's error");
+    const Candidate candidate = probed(Probe::Errors);
+    const size_t step = (tuning_.batches + kMostMeasuredBatches - 1) / kMostMeasuredBatches;
+    for (size_t batch = 0; batch < tuning_.batches; batch += step)
+      references_.emplace(batch, candidate.run(batch));
+  }
+
+  std::optional<double> error_of(const Candidate& candidate) const {
+    std::map<size_t, ResultError> errors;
+    for (const auto& [batch, exact] : references_) {
+      for (const auto& [key, result] : candidate.run(batch)) errors[key].add(result, exact.at(key));
+    }
+    std::optional<double> worst;
+    for (const auto& [key, error] : errors) worst = std::max(worst.value_or(0), error.value());
+    return worst;
+  }
+
+  Tuned attempt(std::span<const std::string> kept) const {
+    tuning_.show_progress(
+        kept.empty() ? "compiling"
+                     : fmt::format("compiling with {} more layers in float32", kept.size()));
+    Trial trial = asked_;
+    std::ranges::copy(kept, std::back_inserter(trial.precision.float_layers));
+    Tuned tuned{tuning_.compile(trial), trial};
+    tuned.error = error_of(tuned.candidate);
+    for (Layer& layer : tuned.candidate.layers) {
+      if (layer.error && std::isnan(*layer.error)) layer.error = INFINITY;
+      if (!is_lowered(layer)) layer.error = 0;
+    }
+    advise(tuned);
+    return tuned;
+  }
+
+  void advise(Tuned& tuned) const {
+    const Precision precision = asked_.precision.precision;
+    const Target& target = *tuning_.target;
+    tuned.notes = speed_warnings(tuned.candidate.layers, precision, target, tuning_.winograd);
+    if (const double error = tuned.error.value_or(0); error > kAlarmingError) {
+      const bool overflows = std::isinf(error) && precision == Precision::Float16;
+      tuned.notes.push_back(fmt::format(
+          "in {} the outputs are off by {:.0f}%; {}", to_string(precision), 100 * error,
+          overflows ? R"(values overflow float16: pass clip=True, or use precision="bfloat16")"
+                    : "pass max_error=, or name the worst layers of explain() in float_layers="));
+    }
+    tuned.warnings = tuned.notes.size();
+    if (precision == Precision::Int8 && !is_byte(target.byte_dot))
+      tuned.notes.push_back(
+          fmt::format("this CPU ({}) has no VNNI, so int8 gains less than 2 times", target.name));
+  }
+
+  bool is_within_budget(const Tuned& tuned) const {
+    return !tuning_.max_error || tuned.error.value_or(0) <= *tuning_.max_error;
+  }
+
+  /// Bisects for the fewest layers, the least accurate first, that have to stay in float32.
+  Tuned meet_budget(Tuned first) const {
+    std::vector<Layer> lowered = std::exchange(first.candidate, {}).layers;
+    std::erase_if(lowered, std::not_fn(is_lowered));
+    std::ranges::stable_sort(lowered, std::greater(),
+                             [](const Layer& layer) { return layer.error.value_or(0); });
+    std::vector<std::string> ranked;
+    for (const Layer& layer : lowered) {
+      if (std::ranges::count(ranked, layer.name) == 0) ranked.push_back(layer.name);
+    }
+    std::optional<Tuned> best;
+    for (size_t too_few = 0, enough = ranked.size(); too_few + 1 < enough;) {
+      const size_t middle = (too_few + enough) / 2;
+      Tuned tuned = attempt(std::span(ranked).first(middle));
+      (is_within_budget(tuned) ? enough : too_few) = middle;
+      if (enough == middle) best = std::move(tuned);
+    }
+    if (best) return std::move(*best);
+    Tuned plain = attempt(joined(ranked, {"*"}));
+    plain.notes.insert(
+        plain.notes.begin() + static_cast<int64_t>(plain.warnings++),
+        fmt::format("max_error={} leaves every layer in float32", tuning_.max_error.value_or(0)));
+    return plain;
+  }
+
+  Trial asked_;
+  const Tuning& tuning_;
+  std::map<size_t, Results> references_;  // in float32, by batch
+};
+
+}  // namespace
+
+std::shared_ptr<Calibration> Trial::calibration_of(size_t graph) const {
+  return {calibrations, &(*calibrations)[graph]};
+}
+
+Tuned tune(const PrecisionOptions& precision, const Tuning& tuning) {
+  return Tuner(precision, tuning).run();
+}
+
+std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precision precision,
+                                        const Target& target, bool winograd) {
+  // Up to this many uses of each weight in a call, fetching the weights takes most of the time.
+  constexpr double kMemoryBoundReuse = 16;
+  // ResNet-18 has 92% of its work in 3x3 convolutions, and with AVX2 int8 gains it nothing.
+  constexpr double kBreakEvenShare = 0.8;
+  double work = 0;
+  double work_in_3x3 = 0;
+  double weights = 0;
+  for (const Layer& layer : layers) {
+    if (!is_lowered(layer)) continue;
+    const auto least = static_cast<double>(layer.multiply_adds.range().low);
+    work += least;
+    work_in_3x3 += layer.suits_winograd ? least : 0;
+    weights += static_cast<double>(layer.weights);
+  }
+
+  std::vector<std::string> warnings;
+  if (const auto waiting = std::ranges::count(layers, kNeedsCalibration, &Layer::remark);
+      waiting > 0) {
+    warnings.push_back(
+        fmt::format("{} convolutions stay in float32, because int8 needs data for their ranges: "
+                    "pass calibration= with "
+                    "some batches of real inputs",
+                    waiting));
+  }
+  const auto no_faster = [&](std::string_view reason) {
+    warnings.push_back(
+        fmt::format("{} saves memory, but will not be faster than float32 here: this CPU ({}) {}",
+                    to_string(precision), target.name, reason));
+  };
+  const bool is_quicker =
+      precision == Precision::Int8 || (precision == Precision::BFloat16 && target.has_bfloat16_dot);
+  if (!is_quicker && work > kMemoryBoundReuse * weights)
+    no_faster("multiplies it as float32, and this model is bound by arithmetic");
+  if (precision == Precision::Int8 && !is_byte(target.byte_dot) && winograd &&
+      work_in_3x3 > kBreakEvenShare * work)
+    no_faster("has no VNNI, and float32 has Winograd's method for this model's 3x3 convolutions");
+  return warnings;
+}
+
+}  // namespace afterglow::quantize
