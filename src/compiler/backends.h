@@ -11,6 +11,13 @@ namespace afterglow::compiler {
 Compiled compile_for_cpu(graph::Graph graph, const Options& options);
 Compiled compile_for_interpreter(graph::Graph graph, const Options& options);
 
+/// With the options' orders of axes.
+runtime::Signature ordered_signature(const graph::Graph& graph, const Options& options);
+
+/// Makes one call of a graph. If it `follows_overlap`, it writes to the inputs where that says so.
+void interpret(const graph::Graph& graph, const runtime::Signature& signature,
+               const runtime::Call& call, Sizes& sizes, bool follows_overlap);
+
 /// Runs the passes that suit every target. Returns the layers if it lowers their precision.
 std::vector<quantize::Layer> optimize(graph::Graph& graph, const Options& options);
 /// Runs those that then make the graph ready for scheduling.
@@ -21,23 +28,22 @@ inline const Target& target_for_constants(const Target& target) {
   return host_target(target.runs_here() ? target.name : "");
 }
 
-/// A program that lacks only its machine code.
-struct Scheduled {
-  std::vector<schedule::Step> steps;
-  std::vector<const loops::Kernel*> kernels;  // the distinct ones
+struct Assembled {
   runtime::Program program;
+  std::vector<loops::Kernel> kernels;  // the distinct ones
+  Report report;
 };
 
-/// Small constants are copied, and large ones too unless the graph owns them.
-Scheduled schedule_program(const graph::Graph& graph, const Target& target, const Options& options,
-                           bool owns_large_constants);
+/// A program that lacks only its machine code. Small constants are copied, and large ones too
+/// unless the graph owns them.
+Assembled assemble(const graph::Graph& graph, const Target& target, const Options& options,
+                   bool owns_large_constants);
 /// The same with its code, for a target that runs here.
-Scheduled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
+Assembled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
                            bool owns_large_constants);
-Compiled load_program(Scheduled scheduled, const Target& target);
 
 /// Makes room for tensors in one block, has `fill` write them, and shares the block if it can.
-std::vector<Array> fill_block(const std::vector<TensorType>& types,
+std::vector<Array> fill_block(const std::vector<runtime::Parameter>& tensors,
                               const std::function<void(std::span<std::byte* const>)>& fill);
 
 /// Gives the outputs from `first_reading` on to the calibration, and the caller the others.

@@ -106,12 +106,12 @@ void trim(const fs::path& folder, int64_t most_bytes) try {
 
 }  // namespace
 
-std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
+std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel> kernels,
                                              const Target& target, const Options& options) {
   const auto generate = [&] {
     std::vector<MachineCode> code(kernels.size());
     runtime::parallel_for(options.team, code.size(),
-                          [&](size_t i) { code[i] = codegen::generate(*kernels[i], target); });
+                          [&](size_t i) { code[i] = codegen::generate(kernels[i], target); });
     return code;
   };
   const fs::path& folder = options.cache_folder;
@@ -119,7 +119,7 @@ std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* cons
     return generate();
 
   std::string subject = fmt::format("{} {}\n", build_id(), target.name);
-  for (const loops::Kernel* kernel : kernels) subject += digest(loops::identity(*kernel));
+  for (const loops::Kernel& kernel : kernels) subject += digest(loops::identity(kernel));
   const std::string key = digest(subject);
   const fs::path path = folder / fmt::format("{}{}", key, kSuffix);
   if (auto found = read_entry(path, key)) return std::move(*found);

@@ -15,7 +15,7 @@ namespace afterglow::compiler {
 /// and put there. The key is all that the code generator is given: the kernels' identities, which
 /// follow from the graph but not from its weights, the target, and this build of the compiler.
 /// Nothing that is wrong with the folder or with an entry is an error: the code is generated again.
-std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel* const> kernels,
+std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel> kernels,
                                              const Target& target, const Options& options);
 
 }  // namespace afterglow::compiler

@@ -8,12 +8,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <set>
 
 #include "compiler/backends.h"
+#include "compiler/overlap.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
-#include "quantize/float16_emulation.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -64,45 +63,30 @@ Options Options::from_environment(Backend backend) {
   return options;
 }
 
-runtime::Signature signature_of(const graph::Graph& graph) {
-  runtime::Signature signature{.sizes = graph.sizes(), .conditions = graph.conditions()};
-  for (const graph::Value input : graph.inputs())
-    signature.inputs.push_back({input->name, input.type()});
-  for (const graph::Value output : graph.outputs()) signature.outputs.push_back(output.type());
-
-  std::set<Expr, decltype([](const Expr& a, const Expr& b) { return structural_order(a, b) < 0; })>
-      known;
-  for (const Condition& condition : signature.conditions) known.insert(condition.margin);
-  const auto add = [&](const Condition& condition) {
-    if (!known.insert(condition.margin).second || always_holds(condition)) return;
-    signature.conditions.push_back(
-        {condition.margin, condition.text + " (or else the inputs are too small)"});
-  };
-  for (const graph::Value node : graph.nodes()) {
-    for (int64_t axis = 0; axis < node.rank(); ++axis) {
-      if (node.size(axis).range().low < 0) add(at_least(node.size(axis), 0));
-      if (node.is(graph::Op::Slice))
-        add(slice_fits(node->attributes, axis, node.operand(0).size(axis)));
-    }
-  }
+runtime::Signature ordered_signature(const graph::Graph& graph, const Options& options) {
+  runtime::Signature signature = schedule::signature_of(graph);
+  for (size_t i = 0; i < options.orders.inputs.size(); ++i)
+    signature.inputs.at(i).order = options.orders.inputs[i];
+  for (size_t i = 0; i < options.orders.outputs.size(); ++i)
+    signature.outputs.at(i).order = options.orders.outputs[i];
   return signature;
 }
 
-Compiled compile(graph::Graph graph, const Options& options) {
+Compiled compile(graph::Graph graph, Options options) {
   passes::eliminate_dead_code(graph);
-  if (const HalfRounding& half = options.half_rounding; half.enabled) {
-    quantize::round_to_half(graph, half.saturates, half.spares_biases);
-  }
   graph::verify(graph);
-  const size_t outputs = graph.outputs().size();
+  const size_t results = graph.outputs().size() - graph.writes().inputs.size();
   const bool is_interpreted = options.backend == Backend::Interpreter;
   std::vector<quantize::Layer> layers;
   if (!is_interpreted || options.precision.precision != quantize::Precision::Float32)
     layers = optimize(graph, options);
+  const Overlaps overlaps(graph);
+  options.keeps_graph = options.keeps_graph || overlaps.need_the_graph();
   Compiled compiled =
       (is_interpreted ? compile_for_interpreter : compile_for_cpu)(std::move(graph), options);
   compiled.report.layers = std::move(layers);
-  compiled.executable = with_readings_recorded(std::move(compiled.executable), outputs, options);
+  compiled.executable = overlaps.guard(std::move(compiled.executable), compiled.portable);
+  compiled.executable = with_readings_recorded(std::move(compiled.executable), results, options);
   return compiled;
 }
 

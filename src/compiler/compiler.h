@@ -9,7 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/weight_pool.h"
 #include "graph/graph.h"
+#include "lower/boundary.h"
 #include "quantize/layer_precision.h"
 #include "runtime/executable.h"
 #include "runtime/program.h"
@@ -21,18 +23,11 @@ enum class Backend : uint8_t {
   Interpreter,  // evaluated plainly; in float32, as it was imported
 };
 
-/// Rounding of float32 values to float16 between operators.
-struct HalfRounding {
-  bool enabled = false;
-  bool saturates = false;
-  bool spares_biases = false;
-};
-
 struct Options {
   Backend backend = Backend::Cpu;
   /// Empty means the fastest that this CPU runs.
   std::string target;
-  HalfRounding half_rounding;
+  lower::MemoryOrders orders;
   quantize::PrecisionOptions precision;
   /// What probes have measured on this graph. May be null.
   std::shared_ptr<quantize::Calibration> calibration;
@@ -40,6 +35,8 @@ struct Options {
   std::optional<quantize::Probe> probe;
   /// Whether to fill `Compiled::portable`.
   bool keeps_graph = false;
+  /// Shared by the graphs of one model. May be null.
+  std::shared_ptr<WeightPool> weights;
   /// Whether 3x3 convolutions may use Winograd's method.
   bool winograd = true;
   /// Where machine code is kept between processes. Empty means nowhere.
@@ -64,15 +61,16 @@ struct Report {
     std::string decisions;
     std::vector<graph::Origin> origins;  // in order, without repeats
     std::vector<size_t> sources;         // the kernels whose results it reads
-    Expr multiply_adds;                  // that the direct method takes
+    Expr multiply_adds;                  // that the direct method takes, in all its runs
   };
 
   std::string target;
-  std::vector<Kernel> kernels;          // one for each step
+  std::vector<Kernel> kernels;          // one for each launch
   std::vector<quantize::Layer> layers;  // if the precision was lowered
   size_t distinct_kernels = 0;
   int64_t code_bytes = 0;
   int64_t constant_bytes = 0;
+  int64_t shared_bytes = 0;  // of those, what an earlier graph has put into the pool
   Expr arena_bytes;
 };
 
@@ -89,10 +87,8 @@ struct Compiled {
   std::shared_ptr<const graph::Graph> portable;
 };
 
-runtime::Signature signature_of(const graph::Graph& graph);
-
 /// The result has its own copy of the constants, so the graph's may be borrowed.
-Compiled compile(graph::Graph graph, const Options& options);
+Compiled compile(graph::Graph graph, Options options);
 
 /// A program for the system's linker. It has no `kernels` of its own.
 struct Relocatable {

@@ -16,11 +16,10 @@ namespace {
 using graph::Known;
 using graph::Value;
 
-/// Replaces `wanted` by constants and returns their values, or nothing if a check fails. That is
-/// then left for the call to report.
-std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
-                                                    const std::vector<Value>& wanted,
-                                                    const Target& host, const Options& options) {
+/// Nothing if a check fails. That is then left for the call to report.
+std::optional<std::vector<Array>> compute(const graph::Graph& graph,
+                                          const std::vector<Value>& wanted, const Target& host,
+                                          const Options& options) {
   if (wanted.empty()) return std::vector<Array>();
   const lower::Hoisted hoisted = lower::hoist(graph, wanted, Known::WhenCompiled);
   const runtime::Program program = generate_program(hoisted.graph, host, options, false).program;
@@ -31,11 +30,55 @@ std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
             program, [&](size_t input) { return contents(hoisted.sources[input]); }, places,
             options.team);
       });
-  if (!has_passed) return std::nullopt;
-  std::vector<Value> constants;
-  for (const Array& value : values) constants.push_back(graph.add_constant(value));
-  graph.replace_by_sources(wanted, constants);
-  return values;
+  return has_passed ? std::optional(std::move(values)) : std::nullopt;
+}
+
+struct Constants {
+  std::vector<Array> values;
+  int64_t shared_bytes = 0;
+};
+
+/// Computes only what the pool lacks, and adds it there.
+std::optional<Constants> through_pool(const graph::Graph& graph, const std::vector<Value>& wanted,
+                                      const Target& host, const Options& options) {
+  auto& pool = options.weights->arrays;
+  Recipes recipes;
+  Constants constants;
+  std::vector<Value> missing;
+  for (const Value value : wanted) {
+    if (pool.contains(recipes.of(value))) {
+      constants.shared_bytes += byte_size(value.type()).value();
+    } else {
+      missing.push_back(value);
+    }
+  }
+  const auto computed = compute(graph, missing, host, options);
+  if (!computed) return std::nullopt;
+  for (size_t i = 0; i < missing.size(); ++i) pool.emplace(recipes.of(missing[i]), (*computed)[i]);
+  for (const Value value : wanted) constants.values.push_back(pool.at(recipes.of(value)));
+  return constants;
+}
+
+/// Replaces `wanted` by constants.
+std::optional<Constants> compute_constants(graph::Graph& graph, const std::vector<Value>& wanted,
+                                           const Target& host, const Options& options) {
+  std::optional<Constants> constants;
+  if (options.weights) {
+    constants = through_pool(graph, wanted, host, options);
+  } else if (auto values = compute(graph, wanted, host, options)) {
+    constants = {std::move(*values)};
+  }
+  if (!constants) return std::nullopt;
+  std::vector<Value> nodes;
+  for (const Array& value : constants->values) nodes.push_back(graph.add_constant(value));
+  graph.replace_by_sources(wanted, nodes);
+  return constants;
+}
+
+/// The graph takes and returns transposes of what the caller has.
+void take_as_called(runtime::Parameter& lowered, const runtime::Parameter& called) {
+  lowered.type = called.type;
+  lowered.order = called.order;
 }
 
 }  // namespace
@@ -43,7 +86,8 @@ std::optional<std::vector<Array>> compute_constants(graph::Graph& graph,
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   const Target& target = host_target(options.target);
   std::optional<PortableGraph> portable;
-  if (options.keeps_graph) portable.emplace(graph);
+  const runtime::Signature called = ordered_signature(graph, options);
+  if (options.keeps_graph) portable.emplace(graph, options.weights != nullptr);
   specialize(graph, target, options);
   const auto constants = compute_constants(
       graph, portable ? portable->plan(graph) : lower::hoistable(graph, Known::WhenCompiled),
@@ -57,17 +101,25 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   graph.replace_by_sources(hoistable, prepared);
   if (options.inspect_final) options.inspect_final(graph);
 
-  Compiled compiled =
-      load_program(generate_program(graph, target, options, owns_constants), target);
-  if (portable && constants) compiled.portable = std::move(*portable).finish(*constants);
+  Assembled main = generate_program(graph, target, options, owns_constants);
+  runtime::Signature& signature = main.program.signature;
+  for (size_t i = 0; i < called.inputs.size(); ++i)
+    take_as_called(signature.inputs[i], called.inputs[i]);
+  signature.outputs = called.outputs;
+  Compiled compiled{runtime::load(std::move(main.program)), std::move(main.report)};
+  if (constants) compiled.report.shared_bytes = constants->shared_bytes;
+  if (portable && constants) compiled.portable = std::move(*portable).finish(constants->values);
   if (prepared.empty()) return compiled;
-  compiled.preparation =
-      runtime::load(generate_program(hoisted.graph, target, options, owns_constants).program,
-                    /*keeps_workspaces=*/false);
+
+  runtime::Program preparation =
+      generate_program(hoisted.graph, target, options, owns_constants).program;
   for (const Value source : hoisted.sources) {
-    compiled.prepared_from.push_back(std::ranges::find(graph.inputs(), source) -
-                                     graph.inputs().begin());
+    const size_t input = std::ranges::find(graph.inputs(), source) - graph.inputs().begin();
+    take_as_called(preparation.signature.inputs[compiled.prepared_from.size()],
+                   called.inputs[input]);
+    compiled.prepared_from.push_back(input);
   }
+  compiled.preparation = runtime::load(std::move(preparation), /*keeps_workspaces=*/false);
   for (const Value value : prepared)
     compiled.report.constant_bytes += byte_size(value.type()).value();
   return compiled;
@@ -80,13 +132,13 @@ Relocatable compile_ahead(graph::Graph graph, const Options& options, std::strin
   const auto constants = compute_constants(graph, lower::hoistable(graph, Known::WhenCompiled),
                                            target_for_constants(target), options);
   require(constants.has_value(), "the model's work on its constants fails");
-  Scheduled scheduled = schedule_program(graph, target, options, true);
-  std::vector<std::string> objects(scheduled.kernels.size());
+  Assembled assembled = assemble(graph, target, options, true);
+  std::vector<std::string> objects(assembled.kernels.size());
   runtime::parallel_for(options.team, objects.size(), [&](size_t i) {
     objects[i] =
-        codegen::generate_object(*scheduled.kernels[i], target, fmt::format("{}{}", prefix, i));
+        codegen::generate_object(assembled.kernels[i], target, fmt::format("{}{}", prefix, i));
   });
-  return {std::move(scheduled.program), std::move(objects)};
+  return {std::move(assembled.program), std::move(objects)};
 }
 
 }  // namespace afterglow::compiler

@@ -42,12 +42,14 @@ double measure_peak(const std::string& target_name, runtime::Team team) {
   const int64_t tasks = int64_t{32} * team.size;
   const loops::Kernel kernel = multiply_add_loop(target, tasks);
   const auto executable = runtime::load({.kernels = {codegen::generate(kernel, target)},
-                                         .steps = {{.kernel = 0, .tasks = tasks}},
-                                         .scratch_bytes = kernel.scratch_bytes});
+                                         .arenas = {{.scratch_bytes = kernel.scratch_bytes}},
+                                         .buffers = {{runtime::Location::Space::Arena}},
+                                         .instructions = {runtime::Launch{0, 0, {0}, tasks}}});
+  Sizes none;
   std::chrono::duration<double> best = std::chrono::hours(1);
   for (int i = 0; i < kTries; ++i) {
     const Clock::time_point start = Clock::now();
-    executable->run({.team = team});
+    executable->run({.team = team}, none);
     best = std::min<std::chrono::duration<double>>(best, Clock::now() - start);
   }
   return static_cast<double>(tasks * kSteps * kChains * target.lanes()) / best.count();

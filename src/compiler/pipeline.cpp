@@ -55,6 +55,7 @@ std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
           {"attention", match_attention},
           {"layouts", propagate_layouts},
           {"folded", fold_constants},  // per-channel constants have followed the layout
+          {"padding", fold_padding},
           {"quantized", match_quantized_products},
           {"batch-norms", fold_batch_norms},
           {"precision", lower_layers},
@@ -73,6 +74,8 @@ void specialize(graph::Graph& graph, const Target& target, const Options& option
   };
   run(
       {
+          {"apart", assume_no_overlap},
+          {"boundary", [&](graph::Graph& g) { transpose_boundary(g, options.orders); }},
           {"packed", pack},
           {"layouts", propagate_layouts},  // packing pads some inputs
           {"simplified", simplify},

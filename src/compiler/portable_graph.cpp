@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/weight_pool.h"
 #include "graph/copy.h"
 #include "lower/hoisting.h"
 
@@ -52,18 +53,19 @@ std::function<Array(const Array&)> inverse_of(Value node) {
 
 }  // namespace
 
-PortableGraph::PortableGraph(Graph& graph) : outputs_(graph.outputs().size()) {
+PortableGraph::PortableGraph(Graph& graph, bool names_weights) : outputs_(graph.outputs().size()) {
   const std::unordered_set<Value> stored = worth_storing(graph);
   std::vector<Value> weights;
+  Recipes names;
   const auto stand_in = [&](Graph& copy, Value weight) {
     if (is_small_constant(weight)) return copy.add_constant(weight->data.clone());
     weights.push_back(weight);
-    return copy.add_deferred(weight.type(),
-                             [recipe = recipes_.emplace_back(std::make_shared<Recipe>())] {
-                               Array result = recipe->start;
-                               for (const Change& change : recipe->changes) result = change(result);
-                               return result;
-                             });
+    const auto unpack = [unpacking = unpackings_.emplace_back(std::make_shared<Unpacking>())] {
+      Array result = unpacking->start;
+      for (const Change& change : unpacking->changes) result = change(result);
+      return result;
+    };
+    return copy.add_deferred(weight.type(), unpack, names_weights ? names.of(weight) : "");
   };
   graph_ = std::make_shared<const Graph>(
       clone(graph, [&](Value node) { return stored.contains(node); }, stand_in));
@@ -73,13 +75,16 @@ PortableGraph::PortableGraph(Graph& graph) : outputs_(graph.outputs().size()) {
 std::vector<Value> PortableGraph::plan(Graph& graph) {
   const std::vector<Value> weights = graph.remove_outputs_from(outputs_);
   std::vector<Value> planned = lower::hoistable(graph, Known::WhenCompiled);
-  std::unordered_map<Value, Recipe> recoverable;
+  std::unordered_map<Value, Unpacking> recoverable;
   for (size_t i = 0; i < planned.size(); ++i) {
-    Recipe recipe{.source = i};
+    // Packing pads, reshapes and transposes. Walking down from a packed weight therefore gathers
+    // the changes that undo it: for transpose(reshape(pad(w))), a transpose, a reshape and a slice
+    // give w.
+    Unpacking unpacking{.source = i};
     for (Value node = planned[i];; node = node.operand(0)) {
-      recoverable.try_emplace(node, recipe);
+      recoverable.try_emplace(node, unpacking);
       if (!rearranges(node) && !node.is(Op::Pad)) break;
-      recipe.changes.push_back(inverse_of(node));
+      unpacking.changes.push_back(inverse_of(node));
     }
   }
 
@@ -89,19 +94,20 @@ std::vector<Value> PortableGraph::plan(Graph& graph) {
     for (; rearranges(base); base = base.operand(0))
       views.emplace_back(std::bind_front(apply_view, base->op, base->attributes));
     if (is_small_constant(base)) {
-      recoverable.try_emplace(base, Recipe{.start = base->data.clone()});
-    } else if (recoverable.try_emplace(base, Recipe{.source = planned.size()}).second) {
+      recoverable.try_emplace(base, Unpacking{.start = base->data.clone()});
+    } else if (recoverable.try_emplace(base, Unpacking{.source = planned.size()}).second) {
       planned.push_back(base);
     }
-    Recipe& recipe = *recipes_[i] = recoverable.at(base);
-    recipe.changes.insert(recipe.changes.end(), views.rbegin(), views.rend());
+    Unpacking& unpacking = *unpackings_[i] = recoverable.at(base);
+    unpacking.changes.insert(unpacking.changes.end(), views.rbegin(), views.rend());
   }
   return planned;
 }
 
 std::shared_ptr<const Graph> PortableGraph::finish(const std::vector<Array>& values) && {
-  for (const std::shared_ptr<Recipe>& recipe : recipes_) {
-    if (const std::optional<size_t> source = recipe->source) recipe->start = values.at(*source);
+  for (const std::shared_ptr<Unpacking>& unpacking : unpackings_) {
+    if (const std::optional<size_t> source = unpacking->source)
+      unpacking->start = values.at(*source);
   }
   return std::move(graph_);
 }

@@ -14,7 +14,8 @@ namespace afterglow::compiler {
 class PortableGraph {
  public:
   /// Copies `graph`, and makes its weights outputs of it, which passes then keep track of.
-  explicit PortableGraph(graph::Graph& graph);
+  /// If `names_weights`, those that are equal in two graphs get the same name.
+  PortableGraph(graph::Graph& graph, bool names_weights);
 
   /// Takes those outputs away again. Returns the values that `finish` needs: the graph's hoistable
   /// ones, and then any weights that cannot be had from them.
@@ -25,14 +26,14 @@ class PortableGraph {
  private:
   using Change = std::function<Array(const Array&)>;
 
-  struct Recipe {
+  struct Unpacking {
     std::optional<size_t> source;  // of `start`, among the planned values
     Array start;
     std::vector<Change> changes;
   };
 
   size_t outputs_;
-  std::vector<std::shared_ptr<Recipe>> recipes_;
+  std::vector<std::shared_ptr<Unpacking>> unpackings_;
   std::shared_ptr<const graph::Graph> graph_;
 };
 

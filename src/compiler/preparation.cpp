@@ -31,8 +31,10 @@ Buffer shared(Buffer block, int64_t bytes) {
 
 }  // namespace
 
-std::vector<Array> fill_block(const std::vector<TensorType>& types,
+std::vector<Array> fill_block(const std::vector<runtime::Parameter>& tensors,
                               const std::function<void(std::span<std::byte* const>)>& fill) {
+  std::vector<TensorType> types;
+  for (const runtime::Parameter& tensor : tensors) types.push_back(tensor.type);
   Ints offsets{0};
   for (const TensorType& type : types)
     offsets.push_back(offsets.back() + aligned(byte_size(type).value()));
@@ -61,7 +63,8 @@ std::vector<Array> fill_block(const std::vector<TensorType>& types,
 std::vector<Array> prepare(const runtime::Executable& preparation,
                            std::span<const TensorView> weights, runtime::Team team) {
   return fill_block(preparation.signature().outputs, [&](std::span<std::byte* const> places) {
-    preparation.run({.inputs = weights, .outputs = places, .team = team});
+    Sizes sizes = preparation.signature().bind(weights);
+    preparation.run({.inputs = weights, .outputs = places, .team = team}, sizes);
   });
 }
 

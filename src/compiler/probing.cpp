@@ -18,15 +18,17 @@ class Recorder final : public runtime::Executable {
 
   const runtime::Signature& signature() const override { return signature_; }
 
-  void run(const runtime::Call& call) const override {
+  void run(const runtime::Call& call, Sizes& sizes) const override {
     std::vector<Array> readings;
     std::vector<std::byte*> outputs(call.outputs.begin(), call.outputs.end());
-    for (const TensorType& type : trimmed(probed_->signature().outputs, std::ssize(outputs), 0)) {
-      outputs.push_back(readings.emplace_back(type.dtype, to_ints(type.shape)).view().data);
+    for (const runtime::Parameter& reading :
+         trimmed(probed_->signature().outputs, std::ssize(outputs), 0)) {
+      outputs.push_back(
+          readings.emplace_back(reading.type.dtype, to_ints(reading.type.shape)).view().data);
     }
     runtime::Call longer = call;
     longer.outputs = outputs;
-    probed_->run(longer);
+    probed_->run(longer, sizes);
     const std::scoped_lock lock(mutex_);
     calibration_->record(probe_, readings);
   }
