@@ -42,6 +42,34 @@ bool Argument::has_quantized() const {
   return is<Tensor>() && tensor().quantization() != nullptr;
 }
 
+bool Argument::has_complex() const {
+  if (is<List>()) return std::ranges::any_of(list(), &Argument::has_complex);
+  return is<Tensor>() ? tensor().is_complex() : is<std::complex<double>>() || is<ComplexType>();
+}
+
+Argument Argument::real_part() const { return part(true); }
+Argument Argument::imaginary_part() const { return part(false); }
+
+Argument Argument::part(bool is_real) const {
+  if (!has_complex()) return *this;
+  if (is<Tensor>()) return is_real ? tensor().real() : tensor().imaginary();
+  if (const auto* dtype = std::get_if<ComplexType>(&held_)) return dtype->part;
+  if (const auto* number = std::get_if<std::complex<double>>(&held_))
+    return is_real ? number->real() : number->imag();
+  List parts;
+  for (const Argument& item : list()) parts.push_back(item.part(is_real));
+  return parts;
+}
+
+void Argument::for_each_tensor(const std::function<void(const Tensor&)>& visit) const {
+  if (is<List>()) {
+    for (const Argument& item : list()) item.for_each_tensor(visit);
+  } else if (is<Tensor>()) {
+    visit(tensor().real());
+    if (tensor().is_complex()) visit(tensor().imaginary());
+  }
+}
+
 bool Argument::flag() const { return *this && scalar().to_double() != 0; }
 
 Expr Argument::size() const { return get<Expr>("an integer"); }

@@ -1,6 +1,8 @@
 // What an ATen operator takes or returns.
 #pragma once
 
+#include <complex>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -11,11 +13,17 @@
 
 namespace afterglow::aten {
 
-/// None, a bool, an integer, a float, a string, a dtype, a tensor or a list. A device is its name.
+struct ComplexType {
+  DType part;
+};
+
+/// None, a number, a string, a dtype, a tensor, a list or a function. A device is its name.
 /// Each accessor throws UnsupportedError for another kind, which means an overload that we lack.
 class Argument {
  public:
   using List = std::vector<Argument>;
+  /// A branch or a loop's body. Each call imports it anew.
+  using Function = std::function<List(const List&)>;
 
   Argument() = default;
   template <std::same_as<bool> Bool>
@@ -32,6 +40,11 @@ class Argument {
   /// A new tensor.
   Argument(graph::Value value) : held_(Tensor(value)) {}
   Argument(List items) : held_(std::move(items)) {}
+  template <std::same_as<std::complex<double>> Complex>
+  Argument(Complex number) : held_(number) {}
+  Argument(ComplexType dtype) : held_(dtype) {}
+  template <std::same_as<Function> Callable>
+  Argument(Callable function) : held_(std::move(function)) {}
 
   template <typename T>
   bool is() const {
@@ -42,6 +55,14 @@ class Argument {
 
   /// Whether it is a quantized tensor, or a list with one.
   bool has_quantized() const;
+
+  /// Whether it is a complex tensor, number or dtype, or a list with one.
+  bool has_complex() const;
+  /// Of each of those. Anything else stays as it is.
+  Argument real_part() const;
+  Argument imaginary_part() const;
+  /// Calls `visit` with each real tensor in it.
+  void for_each_tensor(const std::function<void(const Tensor&)>& visit) const;
 
   /// None counts as false.
   bool flag() const;
@@ -59,6 +80,7 @@ class Argument {
   const Tensor& tensor() const { return get<Tensor>("a tensor"); }
   graph::Value value() const { return tensor().value(); }
   const List& list() const { return get<List>("a list"); }
+  const Function& function() const { return get<Function>("a function"); }
 
   /// A lone integer counts as a list of one, and None as an empty list.
   Shape sizes() const;
@@ -71,9 +93,12 @@ class Argument {
     if (!is<T>()) wrong_kind(kind);
     return std::get<T>(held_);
   }
+  Argument part(bool is_real) const;
   [[noreturn]] static void wrong_kind(const char* expected);
 
-  std::variant<std::monostate, bool, Expr, double, Real, std::string, DType, Tensor, List> held_;
+  std::variant<std::monostate, bool, Expr, double, Real, std::string, DType, Tensor, List,
+               std::complex<double>, ComplexType, Function>
+      held_;
 };
 
 /// The dtype with this number in PyTorch's ScalarType, if it is one of ours, and the reverse.

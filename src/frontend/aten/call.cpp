@@ -5,11 +5,8 @@
 
 namespace afterglow::aten {
 
-Call::Call(Graph& graph, DType default_float, std::span<const NamedArgument> arguments)
-    : graph_(&graph),
-      default_float_(default_float),
-      arguments_(arguments),
-      read_(arguments.size()) {}
+Call::Call(Graph& graph, const Dialect& dialect, std::span<const NamedArgument> arguments)
+    : graph_(&graph), dialect_(&dialect), arguments_(arguments), read_(arguments.size()) {}
 
 const Argument& Call::operator[](std::string_view name) const {
   const auto found = std::ranges::find(arguments_, name, &NamedArgument::name);
@@ -32,15 +29,23 @@ void Call::ignore(std::initializer_list<std::string_view> names) const {
 }
 
 Argument Call::run(std::string_view name, const std::vector<NamedArgument>& arguments) const {
-  const Call inner(*graph_, default_float_, arguments);
+  const Call inner(*graph_, *dialect_, arguments);
   return Library::instance().entries().at(std::string(name)).definition(inner);
 }
 
 Argument Call::run_on(std::string_view name, const Argument& self) const {
-  std::vector<NamedArgument> arguments(arguments_.begin(), arguments_.end());
+  std::vector<NamedArgument> arguments = all_arguments();
   arguments.at(0).value = self;
-  read_.assign(read_.size(), true);
   return run(name, arguments);
+}
+
+std::vector<NamedArgument> Call::all_arguments() const {
+  read_.assign(read_.size(), true);
+  return {arguments_.begin(), arguments_.end()};
+}
+
+bool Call::has_complex() const {
+  return std::ranges::any_of(arguments_, &Argument::has_complex, &NamedArgument::value);
 }
 
 bool Call::has_quantized() const {
@@ -66,7 +71,8 @@ const Library& Library::instance() {
           define_products,      aten::define_quantized, define_quantized_layers,
           define_recurrent,     define_reductions,      define_resampling,
           define_scattering,    define_strided_views,   define_views,
-          define_grid_sampling}) {
+          define_grid_sampling, aten::define_complex,   define_control_flow,
+          define_selection,     define_spectra,         define_suppression}) {
       define_family(library);
     }
     return library;
@@ -95,6 +101,11 @@ void Library::define_quantized(std::string_view names, const Definition& definit
   for (Entry* entry : entries_named(names)) {
     ensure(!std::exchange(entry->for_quantized, definition), "no operator is defined twice");
   }
+}
+
+void Library::define_complex(std::string_view names, const Definition& definition) {
+  for (Entry* entry : entries_named(names))
+    ensure(!std::exchange(entry->for_complex, definition), "no operator is defined twice");
 }
 
 }  // namespace afterglow::aten

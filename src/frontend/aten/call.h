@@ -19,10 +19,11 @@ using namespace graph;  // definitions are compositions of its builders
 /// makes the call unsupported, and never silently wrong.
 class Call {
  public:
-  Call(Graph& graph, DType default_float, std::span<const NamedArgument> arguments);
+  Call(Graph& graph, const Dialect& dialect, std::span<const NamedArgument> arguments);
 
   Graph& graph() const { return *graph_; }
-  DType default_float() const { return default_float_; }
+  DType default_float() const { return dialect_->default_float; }
+  const Dialect& dialect() const { return *dialect_; }
 
   /// None if this overload has no such argument.
   const Argument& operator[](std::string_view name) const;
@@ -38,12 +39,16 @@ class Call {
   /// Likewise to this call's own arguments, with another in the first place.
   Argument run_on(std::string_view name, const Argument& self) const;
 
+  /// For a definition that passes them on.
+  std::vector<NamedArgument> all_arguments() const;
+
   bool has_quantized() const;
+  bool has_complex() const;
   void require_all_read() const;
 
  private:
   Graph* graph_;
-  DType default_float_;
+  const Dialect* dialect_;
   std::span<const NamedArgument> arguments_;
   mutable std::vector<bool> read_;
 };
@@ -53,10 +58,11 @@ using Definition = std::function<Argument(const Call&)>;
 
 class Library {
  public:
-  enum class Kind : uint8_t { Computes, Views };
+  enum class Kind : uint8_t { Computes, Views, Traced };
   struct Entry {
     Definition definition;
     Definition for_quantized;  // used when any argument is quantized
+    Definition for_complex;    // likewise
     Kind kind = Kind::Computes;
   };
 
@@ -69,7 +75,13 @@ class Library {
     define(names, definition, Kind::Views);
   }
 
+  /// For those that only a traced graph can have, as `Dialect::is_traced` says.
+  void define_traced(std::string_view names, const Definition& definition) {
+    define(names, definition, Kind::Traced);
+  }
+
   void define_quantized(std::string_view names, const Definition& definition);
+  void define_complex(std::string_view names, const Definition& definition);
 
   const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
 
@@ -83,6 +95,8 @@ class Library {
 void define_activations(Library& library);
 void define_arithmetic(Library& library);
 void define_attention(Library& library);
+void define_complex(Library& library);
+void define_control_flow(Library& library);
 void define_convolutions(Library& library);
 void define_creation(Library& library);
 void define_dequantization(Library& library);
@@ -103,7 +117,10 @@ void define_recurrent(Library& library);
 void define_reductions(Library& library);
 void define_resampling(Library& library);
 void define_scattering(Library& library);
+void define_selection(Library& library);
+void define_spectra(Library& library);
 void define_strided_views(Library& library);
+void define_suppression(Library& library);
 void define_views(Library& library);
 
 }  // namespace afterglow::aten

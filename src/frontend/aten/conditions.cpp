@@ -1,6 +1,7 @@
 #include "frontend/aten/conditions.h"
 
 #include "graph/builders.h"
+#include "graph/control_flow.h"
 
 namespace afterglow::aten {
 
@@ -23,6 +24,12 @@ Shape rounded_for(Shape shape, const Shape& other) {
 }
 
 }  // namespace
+
+void require_data(Value holds, std::string_view problem) {
+  const Value failures = sum(convert(~holds, DType::I64), axis_range(0, holds.rank()));
+  require_sizes(holds.graph(), at_most(bind_size(failures, "failures", {.low = 0}), 0), "{}",
+                problem);
+}
 
 Value conformed(Value x, const Shape& shape) {
   require(x.rank() == std::ssize(shape), "expected shape {}, got {}", shape, x.shape());

@@ -14,9 +14,14 @@ void require_sizes(graph::Graph& graph, const Condition& condition,
   if (always_holds(condition)) return;
   const std::string problem = fmt::format(message, std::forward<Args>(args)...);
   require<E>(!never_holds(condition), "{}", problem);
-  graph.add_condition({condition.margin, fmt::format("{} (or else {}: {})", condition.text,
-                                                     graph.origin().op, for_people(problem))});
+  graph.add_condition(
+      {condition.margin,
+       fmt::format("{} (or else {}: {})", condition.text, graph.origin().op, for_people(problem)),
+       std::same_as<E, IndexError>});
 }
+
+/// The call fails with `problem` unless all of the bools are true.
+void require_data(graph::Value holds, std::string_view problem);
 
 /// `x`, with its sizes spelled as in `shape`. They must have the same values.
 graph::Value conformed(graph::Value x, const Shape& shape);

@@ -5,7 +5,6 @@
 
 #include "frontend/aten/call.h"
 #include "frontend/aten/promotion.h"
-#include "graph/copy.h"
 
 namespace afterglow::aten {
 namespace {
@@ -47,7 +46,7 @@ void require_valid_sizes(Graph& graph, const Argument& result) {
   }
 }
 
-void write_result(const Tensor& target, Value result) {
+void write_part(const Tensor& target, Value result) {
   const TensorType type = target.value().type();
   require(can_cast(result.dtype(), type.dtype),
           "result type {} can't be cast to the output type {}", long_name(result.dtype()),
@@ -57,20 +56,40 @@ void write_result(const Tensor& target, Value result) {
   target.write(convert(result, type.dtype));
 }
 
-Argument dispatch(std::string_view name, const Call& call, bool has_out) {
+void write_result(const Tensor& target, const Tensor& result) {
+  require(target.is_complex() || !result.is_complex(),
+          "a complex result can't be cast to a real output");
+  // Both parts are read first, since the result may be made of views of the target.
+  const Value real = result.value();
+  if (target.is_complex())
+    write_part(target.imaginary(), result.is_complex() ? result.imaginary().value()
+                                                       : full(real.graph(), real.type(), 0));
+  write_part(target, real);
+}
+
+const Definition& definition_for(const Library::Entry& entry, const Call& call) {
+  const bool is_quantized = call.has_quantized();
+  const bool is_complex = call.has_complex();
+  const Definition& special = is_quantized ? entry.for_quantized : entry.for_complex;
+  const Definition& definition = is_quantized || is_complex ? special : entry.definition;
+  const std::string_view kind = is_quantized ? "quantized" : "complex";
+  require<UnsupportedError>(static_cast<bool>(definition), "it is not implemented for {} tensors",
+                            is_quantized || is_complex ? kind : "plain");
+  return definition;
+}
+
+Argument dispatch(std::string_view name, const Call& call, const Dialect& dialect, bool has_out) {
   const auto& entries = Library::instance().entries();
   auto entry = entries.find(name);
   const bool in_place = entry == entries.end();
   if (in_place) entry = entries.find(out_of_place_name(name));
-  require<UnsupportedError>(entry != entries.end(), "the operator is not implemented");
+  require<UnsupportedError>(is_defined(name, dialect), "the operator is not implemented");
 
   check_placement(call);
   const bool is_quantized = call.has_quantized();
-  const Definition& definition =
-      is_quantized ? entry->second.for_quantized : entry->second.definition;
-  require<UnsupportedError>(static_cast<bool>(definition), "it is not implemented for {} tensors",
-                            is_quantized ? "quantized" : "plain");
-  Argument result = definition(call);
+  Argument result = definition_for(entry->second, call)(call);
+  require<UnsupportedError>(!dialect.is_traced || !result.has_quantized(),
+                            "quantized tensors are compiled only by torch_glow");
   const Argument& target = in_place ? call[0] : call["out"];
   call.require_all_read();
   require_valid_sizes(call.graph(), result);
@@ -84,7 +103,7 @@ Argument dispatch(std::string_view name, const Call& call, bool has_out) {
       require<UnsupportedError>(in_place || target.value().shape() == result.value().shape(),
                                 "it resizes its out= argument");
       require<UnsupportedError>(in_place || !is_quantized, "its out= argument is quantized");
-      write_result(target.tensor(), result.value());
+      write_result(target.tensor(), result.tensor());
     }
   }
   return target;
@@ -93,26 +112,25 @@ Argument dispatch(std::string_view name, const Call& call, bool has_out) {
 }  // namespace
 
 Tensor Importer::input(std::string name, const TensorType& type) {
-  return inputs_.emplace_back(graph_.add_input(std::move(name), type));
+  return inputs_.add(graph_.add_input(std::move(name), type));
+}
+
+Tensor Importer::state(std::string name, const TensorType& type) {
+  const Tensor tensor = input(std::move(name), type);
+  inputs_.mark_last_as_state();
+  return tensor;
 }
 
 Tensor Importer::changing_weight(std::string name, const TensorType& type) {
-  return inputs_.emplace_back(graph_.add_weight(std::move(name), type));
+  return inputs_.add(graph_.add_weight(std::move(name), type));
 }
 
 Tensor Importer::weight(Array data) { return Tensor::weight(graph_.add_constant(std::move(data))); }
 
-Tensor Importer::deferred_weight(const TensorType& type, Fetch fetch) {
-  return is_small(type) ? weight(fetch())
-                        : Tensor::weight(graph_.add_deferred(type, std::move(fetch)));
-}
-
-std::vector<Tensor> Importer::call(const Graph& callee, std::span<const Tensor> arguments) {
-  std::vector<Value> inputs;
-  for (const Tensor& argument : arguments)
-    inputs.push_back(conformed(argument.value(), callee.inputs().at(inputs.size()).shape()));
-  const std::vector<Value> outputs = graph::call(callee, graph_, inputs);
-  return {outputs.begin(), outputs.end()};
+Tensor Importer::deferred_weight(const TensorType& type, Fetch fetch, std::string name) {
+  return is_small(type)
+             ? weight(fetch())
+             : Tensor::weight(graph_.add_deferred(type, std::move(fetch), std::move(name)));
 }
 
 Argument Importer::call(std::string_view name, std::span<const NamedArgument> arguments,
@@ -121,10 +139,17 @@ Argument Importer::call(std::string_view name, std::span<const NamedArgument> ar
   const auto shared = std::make_shared<const Origin>(std::move(origin));
   graph_.set_origin(shared);
   for (const NamedArgument& argument : arguments) share_sizes(graph_, argument.value);
+  const auto for_each_tensor = [&](void (Inputs::*visit)(const Tensor&)) {
+    for (const NamedArgument& argument : arguments)
+      argument.value.for_each_tensor(std::bind_front(visit, &inputs_));
+  };
+  if (dialect_.is_traced) for_each_tensor(&Inputs::prepare);
   try {
     // An earlier argument of that name is a forward pass's result, given to its backward.
     const bool has_out = !arguments.empty() && arguments.back().name == "out";
-    return dispatch(name, Call(graph_, default_float_, arguments), has_out);
+    Argument result = dispatch(name, Call(graph_, dialect_, arguments), dialect_, has_out);
+    for_each_tensor(&Inputs::note_writes);
+    return result;
   } catch (const UnsupportedError&) {
     throw;  // front ends collect these, and add the origin themselves
   } catch (const IndexError& error) {
@@ -134,38 +159,38 @@ Argument Importer::call(std::string_view name, std::span<const NamedArgument> ar
   }
 }
 
-Imported Importer::finish(std::span<const Tensor> results) && {
-  Epilogue epilogue;
-  const auto add_output = [&](const Tensor& tensor) {
-    const Quantization* quantization = tensor.quantization();
-    epilogue.quantizations.push_back(quantization == nullptr ? Quantization() : *quantization);
-    graph_.add_output(tensor.value());
-    return graph_.outputs().size() - 1;
-  };
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    require<UnsupportedError>(inputs_[i].is_base(), "argument '{}' is reshaped in place",
-                              graph_.inputs()[i]->name);
-    if (inputs_[i].value() != graph_.inputs()[i])
-      epilogue.write_backs.push_back({i, add_output(inputs_[i])});
-  }
-  for (const Tensor& result : results) {
-    const auto is_result = std::bind_front(&Tensor::is, result);
-    const size_t input = std::ranges::find_if(inputs_, is_result) - inputs_.begin();
-    const size_t first = std::ranges::find_if(results, is_result) - results.begin();
-    if (input < inputs_.size()) {
-      epilogue.results.push_back({true, input});
-    } else if (first < epilogue.results.size()) {
-      epilogue.results.push_back(epilogue.results[first]);
+Imported Importer::finish(std::span<const Tensor> tensors) && {
+  std::vector<Imported::Result> results;
+  std::vector<Quantization> quantizations;
+  std::vector<Value> outputs;
+  for (const Tensor& tensor : tensors) {
+    const size_t first =
+        std::ranges::find_if(tensors, std::bind_front(&Tensor::is, tensor)) - tensors.begin();
+    if (const std::optional<size_t> input = inputs_.position_of(tensor)) {
+      results.push_back({true, *input});
+    } else if (first < results.size()) {
+      results.push_back(results[first]);
     } else {
-      epilogue.results.push_back({false, add_output(result)});
+      if (dialect_.is_traced) inputs_.prepare(tensor);
+      results.push_back({false, outputs.size()});
+      outputs.push_back(tensor.value());
+      quantizations.push_back(tensor.quantization() == nullptr ? Quantization()
+                                                               : *tensor.quantization());
     }
   }
-  return {std::move(graph_), std::move(epilogue)};
+  inputs_.finish(graph_, dialect_.is_traced);
+  for (const Value output : outputs) graph_.add_output(output);
+  return {std::move(graph_), std::move(results), std::move(quantizations)};
 }
 
-bool is_defined(std::string_view name) {
+bool is_defined(std::string_view name, const Dialect& dialect) {
   const auto& entries = Library::instance().entries();
-  return entries.contains(name) || entries.contains(out_of_place_name(name));
+  auto found = entries.find(name);
+  if (found == entries.end()) found = entries.find(out_of_place_name(name));
+  if (found == entries.end()) return false;
+  const Library::Entry& entry = found->second;
+  return dialect.is_traced ||
+         (entry.kind != Library::Kind::Traced && (entry.definition || entry.for_quantized));
 }
 
 std::vector<std::string> operator_names() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frontend/aten/argument.h"
+#include "frontend/aten/inputs.h"
 
 namespace afterglow::aten {
 
@@ -16,47 +17,47 @@ struct NamedArgument {
   Argument value;
 };
 
-/// How a front end turns the graph's outputs into the program's effects and results.
-struct Epilogue {
-  struct WriteBack {
-    size_t input;
-    size_t output;  // to copy into that input
-  };
-  struct Result {
-    bool is_input;  // the caller's own tensor, as opposed to an output
-    size_t position;
-  };
-
-  std::vector<WriteBack> write_backs;
-  std::vector<Result> results;
-  std::vector<Quantization> quantizations;  // of each output; empty for a plain one
+/// What differs between front ends.
+struct Dialect {
+  /// What torch.get_default_dtype() returns.
+  DType default_float = DType::F32;
+  /// A graph that PyTorch has traced may have control flow, sizes from data, complex numbers and
+  /// inputs that overlap. A TorchScript graph has none of those here, but may have quantized
+  /// tensors.
+  bool is_traced = false;
 };
 
 struct Imported {
+  struct Result {
+    bool is_input;    // the caller's own tensor, as opposed to an output
+    size_t position;  // not counting the outputs that are written to inputs
+  };
+
   graph::Graph graph;
-  Epilogue epilogue;
+  std::vector<Result> results;
+  std::vector<Quantization> quantizations;  // of each such output; empty for a plain one
 };
 
 class Importer {
  public:
-  /// `default_float` is what torch.get_default_dtype() returns.
-  explicit Importer(DType default_float = DType::F32) : default_float_(default_float) {}
+  explicit Importer(Dialect dialect = {}) : dialect_(dialect) {}
 
   Tensor input(std::string name, const TensorType& type);
+  /// An input that the model keeps from call to call.
+  Tensor state(std::string name, const TensorType& type);
   /// An input that seldom changes.
   Tensor changing_weight(std::string name, const TensorType& type);
   Tensor weight(Array data);
-  Tensor deferred_weight(const TensorType& type, graph::Fetch fetch);
+  Tensor deferred_weight(const TensorType& type, graph::Fetch fetch, std::string name);
 
   /// What the calls so far ask of the sizes. The symbols of any size that is passed in become the
   /// graph's.
   const std::vector<Condition>& conditions() const { return graph_.conditions(); }
   void add_condition(Condition condition) { graph_.add_condition(std::move(condition)); }
   /// For a front end that abandons some calls.
-  void remove_conditions_from(size_t first) { graph_.remove_conditions_from(first); }
+  graph::Graph::Mark mark() const { return graph_.mark(); }
+  void abandon_since(graph::Graph::Mark mark) { graph_.abandon_since(mark); }
 
-  /// Applies a graph that was imported earlier, with the same symbols.
-  std::vector<Tensor> call(const graph::Graph& callee, std::span<const Tensor> arguments);
   /// Applies the operator with this schema name, such as "aten::add_", to all of its schema's
   /// arguments in order. Several results come as a list, with None for any that is not computed.
   /// Throws UnsupportedError if we cannot compile this call, and Error if PyTorch would refuse it
@@ -65,16 +66,16 @@ class Importer {
                 graph::Origin origin = {});
 
   /// Ends the import. Tensors from this importer must not be used afterwards.
-  Imported finish(std::span<const Tensor> results) &&;
+  Imported finish(std::span<const Tensor> tensors) &&;
 
  private:
   graph::Graph graph_;
-  DType default_float_;
-  std::vector<Tensor> inputs_;
+  Dialect dialect_;
+  Inputs inputs_;
 };
 
 /// Whether any call of the operator with this schema name can be supported.
-bool is_defined(std::string_view name);
+bool is_defined(std::string_view name, const Dialect& dialect = {});
 
 /// The schema names of all operators, without their in-place forms.
 std::vector<std::string> operator_names();

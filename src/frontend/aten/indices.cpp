@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/control_flow.h"
+
 namespace afterglow::aten {
 
 Value index_tensor(const Argument& argument) {
@@ -33,6 +35,29 @@ void require_positions(Value x, const Ints& axes, const std::vector<Value>& indi
   Condition is_safe = at_least(numel(pick(x.shape(), axes)), 1);
   for (const Value index : indices) is_safe = is_safe | same(numel(index.shape()), 0);
   require_sizes<IndexError>(x.graph(), is_safe, "an index is out of range for an empty dimension");
+}
+
+Value true_positions(Value marks) {
+  Graph& graph = marks.graph();
+  const Expr& length = marks.size(0);
+  const Value ones = convert(marks, DType::I64);
+  // Place 0 takes the others.
+  const Value places = along_axis(Op::CumulativeSum, ones, 0) * ones;
+  const Value listed = scatter(Op::Scatter, full(graph, {DType::I64, {length + 1}}, 0), {places},
+                               iota(graph, length));
+  return slice(listed, 0, 1, bind_count(sum(ones, {0}), "count", length));
+}
+
+std::vector<Value> nonzero_coordinates(Value x) {
+  Value rest = true_positions(reshape(convert(x, DType::Bool), {numel(x.shape())}));
+  std::vector<Value> along(std::max<int64_t>(x.rank(), 1));
+  for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
+    const Value size = size_value(x.graph(), DType::I64, max(x.size(axis), 1));
+    const Value outer = rest / size;
+    along[axis] = std::exchange(rest, outer) - outer * size;
+  }
+  along[0] = rest;
+  return along;
 }
 
 AdvancedIndex::AdvancedIndex(Value x, const Argument::List& given) {

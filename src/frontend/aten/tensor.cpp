@@ -40,7 +40,7 @@ struct Tensor::State {
       require<UnsupportedError>(static_cast<bool>(write),
                                 "it writes to a view whose elements may overlap");
       parent->set(write(parent->get(), next));
-      parent_value = parent->value;
+      parent_value = {};  // to be read again, so that no copy of the view outlives the write
     } else {
       require<UnsupportedError>(!is_weight, "it writes to a parameter or buffer of the model");
       writes_seen = ++*family_writes;
@@ -72,6 +72,29 @@ const Quantization* Tensor::quantization() const {
   return known ? &*known : nullptr;
 }
 
+Tensor Tensor::complex(const Tensor& real, const Tensor& imaginary) {
+  Tensor both = real;
+  both.imaginary_slot_ = imaginary.slot_;
+  return both;
+}
+
+Tensor Tensor::real() const {
+  Tensor part = *this;
+  part.imaginary_slot_ = nullptr;
+  return part;
+}
+
+Tensor Tensor::imaginary() const {
+  ensure(is_complex(), "the tensor is complex");
+  Tensor part = real();
+  part.slot_ = imaginary_slot_;
+  return part;
+}
+
+void Tensor::refresh(Value value) const { (*slot_)->base().value = value; }
+
+const void* Tensor::memory() const { return &(*slot_)->base(); }
+
 bool Tensor::is_base() const { return (*slot_)->parent == nullptr; }
 
 Value Tensor::value() const { return (*slot_)->get(); }
@@ -100,6 +123,7 @@ void Tensor::become(const Tensor& other) const {
   require<UnsupportedError>(!is_base() || !(*slot_)->is_weight,
                             "it reshapes a parameter or buffer in place");
   *slot_ = *other.slot_;
+  if (is_complex()) *imaginary_slot_ = *other.imaginary().slot_;
 }
 
 }  // namespace afterglow::aten

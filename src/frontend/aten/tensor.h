@@ -49,6 +49,17 @@ class Tensor {
   /// Null if it is not quantized.
   const Quantization* quantization() const;
 
+  /// A complex tensor is two real ones of its shape. Everything else here is about the real part.
+  static Tensor complex(const Tensor& real, const Tensor& imaginary);
+  bool is_complex() const { return imaginary_slot_ != nullptr; }
+  Tensor real() const;
+  Tensor imaginary() const;
+
+  /// Gives a base the value that its memory holds now, which is no write.
+  void refresh(graph::Value value) const;
+  /// Stands for the memory that it is a view of, for as long as that lives.
+  const void* memory() const;
+
   /// False for a view, and so for a base after `become`.
   bool is_base() const;
   bool is(const Tensor& other) const { return slot_ == other.slot_; }
@@ -59,6 +70,7 @@ class Tensor {
   explicit Tensor(std::shared_ptr<State> state);
 
   std::shared_ptr<std::shared_ptr<State>> slot_;
+  std::shared_ptr<std::shared_ptr<State>> imaginary_slot_;
 };
 
 }  // namespace afterglow::aten

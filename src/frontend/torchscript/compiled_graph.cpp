@@ -2,6 +2,8 @@
 
 #include <ATen/Parallel.h>
 
+#include "quantize/float16_emulation.h"
+
 namespace afterglow::torchscript {
 
 compiler::Backend parse_backend(const std::string& name) {
@@ -13,12 +15,17 @@ compiler::Backend parse_backend(const std::string& name) {
 
 CompiledGraph::CompiledGraph(ImportedGraph source, const CompileMode& mode,
                              const Settings& settings)
-    : epilogue_(std::move(source.imported.epilogue)),
+    : results_(std::move(source.imported.results)),
       outputs_(std::move(source.outputs)),
       reshapes_(std::move(source.reshapes)),
       diagnostics_(std::make_unique<Diagnostics>(settings)) {
   auto options = compiler::Options::from_environment(parse_backend(mode.backend));
-  options.half_rounding = mode.half_rounding;
+  if (const HalfRounding& half = mode.half_rounding; half.enabled) {
+    quantize::round_to_half(
+        source.imported.graph,
+        half.spares_biases ? source.operands : joined(source.operands, source.biases),
+        half.saturates);
+  }
   diagnostics_->before_compiling(source.imported.graph, options);
   compiled_ = compiler::compile(std::move(source.imported.graph), options);
 }
@@ -34,10 +41,10 @@ Tensors CompiledGraph::execute(const Tensors& inputs, std::span<double> kernel_s
   Tensors plain;
   std::vector<TensorView> views;
   for (const at::Tensor& input : inputs) {
-    views.push_back(view_of(input.is_neg() ? plain.emplace_back(input.resolve_neg()) : input));
+    views.push_back(view_of(plain.emplace_back(input.is_neg() ? input.resolve_neg() : input)));
   }
-  for (const auto& write : epilogue_.write_backs)
-    compiled_.executable->signature().require_unshared(views, write.input);
+  const runtime::Signature& signature = compiled_.executable->signature();
+  Sizes sizes = signature.bind(views);
   Tensors outputs;
   std::vector<std::byte*> places;
   for (const TensorSpec& output : outputs_) {
@@ -46,15 +53,20 @@ Tensors CompiledGraph::execute(const Tensors& inputs, std::span<double> kernel_s
   compiled_.executable->run({.inputs = views,
                              .outputs = places,
                              .team = {&pytorch_threads, at::get_num_threads()},
-                             .step_seconds = kernel_seconds});
+                             .launch_seconds = kernel_seconds},
+                            sizes);
 
-  for (const auto& [input, output] : epilogue_.write_backs) inputs[input].copy_(outputs[output]);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!signature.inputs[i].is_written) continue;
+    if (inputs[i].is_neg()) inputs[i].copy_(plain[i]);
+    if (!inputs[i].is_inference()) inputs[i].unsafeGetTensorImpl()->bump_version();
+  }
   for (InputReshape reshape : reshapes_) {  // a copy, as running consumes the arguments
     reshape.arguments[0] = inputs[reshape.input];
     reshape.operation(reshape.arguments);
   }
   Tensors results;
-  for (const auto& [is_input, position] : epilogue_.results) {
+  for (const auto& [is_input, position] : results_) {
     results.push_back(is_input ? inputs[position] : outputs[position]);
   }
   return results;

@@ -7,9 +7,16 @@
 
 namespace afterglow::torchscript {
 
+/// Rounding of float32 values to float16 between operators.
+struct HalfRounding {
+  bool enabled = false;
+  bool saturates = false;
+  bool spares_biases = false;
+};
+
 struct CompileMode {
   std::string backend;
-  compiler::HalfRounding half_rounding;
+  HalfRounding half_rounding;
 };
 
 /// The back end that torch_glow calls "CPU" or "Interpreter". Throws Error for any other name.
@@ -31,7 +38,7 @@ class CompiledGraph {
  private:
   Tensors execute(const Tensors& inputs, std::span<double> kernel_seconds) const;
 
-  aten::Epilogue epilogue_;
+  std::vector<aten::Imported::Result> results_;
   std::vector<TensorSpec> outputs_;
   std::vector<InputReshape> reshapes_;
   std::unique_ptr<Diagnostics> diagnostics_;

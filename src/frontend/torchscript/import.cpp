@@ -72,7 +72,7 @@ struct BlockedNode : UnsupportedError {
 
 GraphImport::GraphImport(Watch* watch)
     : watch_(watch),
-      importer_(TensorSpec{c10::get_default_dtype_as_scalartype()}.stored_type().dtype) {}
+      importer_({TensorSpec{c10::get_default_dtype_as_scalartype()}.stored_type().dtype}) {}
 
 IValue GraphImport::input(const std::string& name, const TensorSpec& spec) {
   const aten::Tensor tensor = importer_.input(name, spec.stored_type());
@@ -102,12 +102,13 @@ ImportedGraph GraphImport::finish(const std::vector<at::Tensor>& results) {
   tensors.reserve(results.size());
   for (const at::Tensor& result : results) tensors.push_back(to_tensor(result));
   ImportedGraph done{.imported = std::move(importer_).finish(tensors),
-                     .reshapes = std::move(reshapes_)};
-  const aten::Imported& imported = done.imported;
-  for (size_t i = 0; i < imported.graph.outputs().size(); ++i) {
+                     .reshapes = std::move(reshapes_),
+                     .biases = std::move(biases_),
+                     .operands = std::move(operands_)};
+  const graph::Graph& graph = done.imported.graph;
+  for (const graph::Value output : trimmed(graph.outputs(), std::ssize(graph.writes().inputs), 0))
     done.outputs.push_back(
-        TensorSpec::of(imported.graph.outputs()[i].type(), &imported.epilogue.quantizations[i]));
-  }
+        TensorSpec::of(output.type(), &done.imported.quantizations[done.outputs.size()]));
   return done;
 }
 
@@ -146,9 +147,8 @@ GraphImport::Values GraphImport::run_node(jit::Node* node, Values inputs) {
       const std::vector<aten::NamedArgument> arguments{{"self", to_argument(inputs[0])},
                                                        {"chunks", Expr(node->i(c10::attr::chunks))},
                                                        {"dim", Expr(node->i(c10::attr::dim))}};
-      Values parts = from_argument(importer_.call("aten::chunk", arguments, origin_of(node)))
-                         .toListRef()
-                         .vec();
+      Values parts =
+          from_argument(apply("aten::chunk", arguments, origin_of(node))).toListRef().vec();
       require<UnsupportedError>(parts.size() == node->outputs().size(),
                                 "it gives fewer chunks than were asked for");
       return parts;
@@ -281,7 +281,7 @@ std::vector<IValue> GraphImport::call(const c10::FunctionSchema& schema, const V
     arguments.push_back({schema.arguments()[i].name(),
                          to_argument(is_number ? inputs[i].toTensor().item() : inputs[i])});
   }
-  const aten::Argument result = importer_.call(schema.name(), arguments, std::move(origin));
+  const aten::Argument result = apply(schema.name(), arguments, std::move(origin));
 
   if (schema.returns().size() != 1) {
     Values results;
@@ -301,6 +301,19 @@ std::vector<IValue> GraphImport::call(const c10::FunctionSchema& schema, const V
     return {inputs[i]};
   }
   return {from_argument(result)};
+}
+
+aten::Argument GraphImport::apply(std::string_view name,
+                                  std::span<const aten::NamedArgument> arguments,
+                                  graph::Origin origin) {
+  const bool is_linear = name == "aten::linear" || name == "aten::addmm";
+  for (const aten::NamedArgument& argument : arguments) {
+    argument.value.for_each_tensor([&](const aten::Tensor& tensor) {
+      const graph::Value x = tensor.value();
+      (is_linear && x.rank() == 1 && x->operands.empty() ? biases_ : operands_).push_back(x);
+    });
+  }
+  return importer_.call(name, arguments, std::move(origin));
 }
 
 bool GraphImport::has_stand_in(const IValue& value) const {

@@ -25,6 +25,9 @@ struct ImportedGraph {
   aten::Imported imported;
   std::vector<TensorSpec> outputs;  // of the imported graph
   std::vector<InputReshape> reshapes;
+  /// What its operators have taken: the biases of linear layers, and all else.
+  std::vector<graph::Value> biases;
+  std::vector<graph::Value> operands;
 };
 
 class GraphImport {
@@ -62,6 +65,8 @@ class GraphImport {
   void reshape_input(jit::Node* node, size_t input, const Values& arguments);
   c10::IValue get_attribute(const jit::Node* node, const c10::IValue& owner);
 
+  aten::Argument apply(std::string_view name, std::span<const aten::NamedArgument> arguments,
+                       graph::Origin origin);
   bool has_stand_in(const c10::IValue& value) const;
   aten::Tensor to_tensor(const at::Tensor& tensor);
   aten::Argument to_argument(const c10::IValue& value);
@@ -74,6 +79,8 @@ class GraphImport {
   std::unordered_map<const c10::TensorImpl*, Known> known_;
   Tensors inputs_;
   std::vector<InputReshape> reshapes_;
+  std::vector<graph::Value> biases_;
+  std::vector<graph::Value> operands_;
 };
 
 }  // namespace afterglow::torchscript

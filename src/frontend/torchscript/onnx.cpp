@@ -71,7 +71,7 @@ std::string onnx_model_text(const graph::Graph& graph) {
   for (const Value node : graph.nodes()) {
     const std::string name = fmt::format("v{}", names.size());
     names.emplace(node, name);
-    if (node->operands.empty() && !node.is(graph::Op::Iota)) {
+    if (category(node->op) == graph::Category::Source) {
       text += node.is(graph::Op::Input) ? value_info("input", name, node.type())
                                         : initializer(name, node->data);
       continue;

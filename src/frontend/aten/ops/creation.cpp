@@ -121,7 +121,7 @@ void define_creation(Library& library) {
   });
   library.define("clone lift_fresh_copy", [](const Call& c) { return c.self(); });
   library.define("to type_as", to);
-  library.define("_to_copy", [](const Call& c) {
+  library.define("_to_copy prims::convert_element_type", [](const Call& c) {
     return convert(c.self(), c["dtype"].dtype_or(c.self().dtype()));
   });
 

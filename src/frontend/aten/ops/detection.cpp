@@ -1,4 +1,4 @@
-// Caffe2's operators for object detection.
+// Regions of interest, as torchvision and Caffe2 have them.
 #include <cmath>
 #include <numbers>
 
@@ -63,15 +63,16 @@ Frame frame_of(const Call& c, const Regions& rois, bool rotated) {
 Value roi_align(const Call& c, bool rotated) {
   // Bounds the time that a wild box can take. A bin this large dwarfs any feature map.
   constexpr int kMostSamples = 4096;
-  const std::string& order = c["order"].text();
+  const std::string order = c.has("order") ? c["order"].text() : "NCHW";
   require(order == "NCHW" || order == "NHWC", "order must be NCHW or NHWC, not {}", order);
   require(c.self().rank() == 4, "the features must have 4 dimensions");
   const Value features = floating(order == "NCHW" ? channels_last(c.self(), 2) : c.self());
   const DType dtype = features.dtype();
   const Regions rois(c["rois"].value(), dtype, rotated ? 5 : 4);
   const Frame f = frame_of(c, rois, rotated);
-  const auto [rows, columns, ratio] =
-      std::tuple(c["pooled_h"].integer(), c["pooled_w"].integer(), c["sampling_ratio"].integer());
+  const int64_t rows = c[c.has("order") ? "pooled_h" : "pooled_height"].integer();
+  const int64_t columns = c[c.has("order") ? "pooled_w" : "pooled_width"].integer();
+  const int64_t ratio = c["sampling_ratio"].integer();
   require(rows > 0 && columns > 0, "the pooled size must be positive");
 
   // From here on, values are [region, bin].
@@ -183,6 +184,8 @@ void define_detection(Library& library) {
     return gather(c.self(), {indices});
   });
   library.define("_caffe2::RoIAlign", [](const Call& c) { return roi_align(c, false); });
+  library.define_traced("torchvision::roi_align",
+                        [](const Call& c) { return roi_align(c, false); });
   library.define("_caffe2::RoIAlignRotated", [](const Call& c) { return roi_align(c, true); });
   library.define("_caffe2::BBoxTransform", bbox_transform);
 }

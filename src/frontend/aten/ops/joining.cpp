@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "frontend/aten/dims.h"
+#include "frontend/aten/indices.h"
 #include "frontend/aten/promotion.h"
 #include "frontend/aten/views.h"
+#include "graph/control_flow.h"
 
 namespace afterglow::aten {
 namespace {
@@ -54,10 +56,37 @@ Value repeat(Value x, const Shape& times) {
   return x;
 }
 
+/// Each position as often as `counts` says.
+Value repeated_positions(const Call& c, Value counts) {
+  require<UnsupportedError>(c.dialect().is_traced, "the shape of its result depends on the data");
+  require_data(counts >= 0, "a number of repeats is negative");
+  Expr total = bind_size(sum(counts, {0}), "total", {.low = 0});
+  if (const Argument& stated = c["output_size"]) {
+    require_sizes(c.graph(), same(total, stated.size()),
+                  "output_size is not the sum of the repeats");
+    total = stated.size();
+  }
+  // A position is the number of runs that have ended.
+  const Value ends =
+      scatter(Op::ScatterAdd, full(c.graph(), {DType::I64, {total + 1}}, 0),
+              {along_axis(Op::CumulativeSum, counts, 0)}, scalar(c.graph(), DType::I64, 1));
+  return along_axis(Op::CumulativeSum, slice(ends, 0, 0, total), 0);
+}
+
 Value repeat_interleave(const Call& c) {
+  if (!c.has("self"))
+    return convert(repeated_positions(c, index_tensor(c["repeats"])), c["repeats"].value().dtype());
   const Value x = c["dim"] ? at_least_1d(c.self()) : reshape(c.self(), {numel(c.self().shape())});
+  const int64_t axis = c["dim"] ? wrap_dim(c["dim"], x) : 0;
+  if (c["repeats"].is<Tensor>()) {
+    const Value counts = at_least_1d(index_tensor(c["repeats"]));
+    const Shape each{x.size(axis)};
+    return take(x, axis,
+                repeated_positions(c, counts.shape() == Shape{1} ? broadcast(counts, each)
+                                                                 : conformed(counts, each)));
+  }
   c.ignore({"output_size"});
-  return repeated(x, c["dim"] ? wrap_dim(c["dim"], x) : 0, c["repeats"].size(), true);
+  return repeated(x, axis, c["repeats"].size(), true);
 }
 
 Value flip(const Call& c) {

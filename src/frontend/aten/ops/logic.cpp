@@ -83,7 +83,11 @@ void define_logic(Library& library) {
   library.define("isneginf", classify([](Value x) { return equal(x, -kInfinity); }, false));
   library.define("isfinite", classify([](Value x) { return abs(x) < kInfinity; }, true));
 
-  library.define("where", where);
+  library.define("where", [](const Call& c) -> Argument {
+    if (c.has("self")) return where(c);
+    require<UnsupportedError>(c.dialect().is_traced, "the shape of its result depends on the data");
+    return c.run("aten::nonzero_numpy", {{"self", c[0]}});
+  });
   library.define("masked_fill", masked_fill);
   library.define("tril", triangle(true));
   library.define("triu", triangle(false));

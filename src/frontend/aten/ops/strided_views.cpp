@@ -53,16 +53,23 @@ Tensor unfold(const Call& c) {
   return c[0].tensor().view(read, nullptr);
 }
 
-/// as_strided of a vector that is the whole storage. Only a front end knows what that is.
-Tensor strided_view(const Call& c) {
+/// Only a front end knows how the input lies in its storage. If it fills that, the extra argument
+/// `memory_order` lists its axes from the outermost.
+Tensor strided_view(const Call& c, const Tensor& whole) {
+  require<UnsupportedError>(c.has("memory_order"),
+                            "its input is the caller's tensor, or only a part of a storage");
+  const Argument ordered = c.run("aten::permute", {{"self", whole}, {"dims", c["memory_order"]}});
+  const Argument storage = c.run(
+      "aten::view", {{"self", ordered}, {"size", Argument::List{numel(whole.value().shape())}}});
   const Shape shape = c["size"].sizes();
   const Shape strides = c["stride"].sizes();
-  Value positions = size_value(c.graph(), DType::I64, c["storage_offset"].size());
+  Value positions =
+      size_value(c.graph(), DType::I64, c["storage_offset"] ? c["storage_offset"].size() : 0);
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     positions = positions + coordinates(c.graph(), shape, axis) *
                                 size_value(c.graph(), DType::I64, strides.at(axis));
   }
-  return c[0].tensor().view(
+  return storage.tensor().view(
       [=](Value x) { return gather(x, {positions}); },
       [=](Value x, Value part) { return scatter(Op::Scatter, x, {positions}, part); });
 }
@@ -81,7 +88,13 @@ void define_strided_views(Library& library) {
     return diagonal.write(c.self(), conformed(c["src"].value(), joined(others, {diagonal.length})));
   });
   library.define("unfold", unfold);
-  library.define("afterglow::strided_view", strided_view);
+  library.define_traced("as_strided", [](const Call& c) { return strided_view(c, c[0].tensor()); });
+  library.define_traced("as_strided_scatter", [](const Call& c) {
+    const Tensor whole(c.self());
+    const Tensor part = strided_view(c, whole);
+    part.write(broadcast(convert(c["src"].value(), c.self().dtype()), part.value().shape()));
+    return whole;
+  });
 }
 
 }  // namespace afterglow::aten

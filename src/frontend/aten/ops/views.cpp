@@ -5,6 +5,7 @@
 
 #include "frontend/aten/dims.h"
 #include "frontend/aten/indices.h"
+#include "graph/control_flow.h"
 
 namespace afterglow::aten {
 namespace {
@@ -20,11 +21,15 @@ Tensor permuted_view(const Tensor& x, const Ints& permutation) {
       [=](Value, Value part) { return transpose(part, inverse_permutation(permutation)); });
 }
 
+Value positions_of(Graph& graph, const Span& span) {
+  return iota(graph, span.length) * size_value(graph, DType::I64, span.step) +
+         size_value(graph, DType::I64, span.start);
+}
+
 Value sliced(Value x, const Span& span) {
   const auto& [axis, start, length, step] = span;
   if (step.is_constant()) return slice(x, axis, start, length, step.value());
-  const auto value = [&](const Expr& size) { return size_value(x.graph(), DType::I64, size); };
-  return take(x, axis, iota(x.graph(), length) * value(step) + value(start));
+  return take(x, axis, positions_of(x.graph(), span));
 }
 
 Tensor sliced_view(const Tensor& x, const Span& span) {
@@ -145,13 +150,16 @@ Tensor narrow(const Call& c) {
   const int64_t axis = sliced_axis(c);
   const Expr size = c.self().size(axis);
   const Expr length = c["length"].size();
-  if (c["start"].is<Tensor>()) {
+  const bool is_from_data = c["start"].is<Tensor>();
+  if (is_from_data && !c.dialect().is_traced) {
     const Value first = wrapped(reshape(index_tensor(c["start"]), {}), size);
     return c[0].tensor().view_or_copy(take(c.self(), axis, first + iota(c.graph(), length)));
   }
-  const Expr start = from_start(c["start"].size(), size);
+  const Expr given =
+      is_from_data ? bind_size(index_tensor(c["start"]), "start", {}) : c["start"].size();
+  const Expr start = from_start(given, size);
   require_sizes<IndexError>(c.graph(), at_least(start, 0) & at_most(start, size),
-                            "start {} is out of range", c["start"].size());
+                            "start {} is out of range", given);
   require_sizes(c.graph(), at_most(start + length, size),
                 "start ({}) + length ({}) exceeds dimension size ({})", start, length, size);
   return sliced_view(c[0].tensor(), {axis, start, length});
@@ -239,25 +247,14 @@ Span select_span(const Call& c) {
 
 Value with_slice(Value whole, const Span& span, Value part) {
   const auto& [axis, start, length, step] = span;
-  const Expr& size = whole.size(axis);
   require(part.dtype() == whole.dtype(), "expected a part of dtype {}, got {}",
           long_name(whole.dtype()), long_name(part.dtype()));
   part = conformed(part, replaced(whole.shape(), axis, length));
   if (length == 0) return whole;
-  if (step == 1 || length == 1) {
-    const Expr first = length == 1 ? start : min(start, size);  // an empty span may lie beyond
-    const Expr end = first + length;
-    return concat({slice(whole, axis, 0, first), part, slice(whole, axis, end, size - end)}, axis);
-  }
-  const Shape none(whole.rank());
-  if (!always_lt(0, length)) part = pad(part, none, replaced(none, axis, 1));  // a row to read
-  const Value offset = iota(whole.graph(), size, -start);
-  const Value count = size_value(whole.graph(), DType::I64, length);
-  const Value stride = size_value(whole.graph(), DType::I64, step);
-  const Value nearest = maximum(minimum(offset / stride, count - 1), 0);
-  const Value is_part = equal(nearest * stride, offset) & (nearest < count);
-  return select(reshape(is_part, replaced(Shape(whole.rank(), 1), axis, size)),
-                take(part, axis, nearest), whole);
+  if (step.is_constant()) return update(whole, axis, start, part, step.value());
+  const Value changed = scatter(Op::Scatter, move_axis(whole, axis, 0),
+                                {positions_of(whole.graph(), span)}, move_axis(part, axis, 0));
+  return move_axis(changed, 0, axis);
 }
 
 void define_views(Library& library) {
@@ -275,10 +272,11 @@ void define_views(Library& library) {
     const Shape traced = c["size"].sizes();
     const std::string& source = c.graph().origin().source;
     for (int64_t axis = 0; axis < std::min(c.self().rank(), std::ssize(traced)); ++axis) {
-      const auto [margin, text] = same(c.self().size(axis), traced[axis]);
-      if (never_holds({margin})) continue;  // which is reported below
-      c.graph().add_condition({margin, fmt::format("{} (the model relies on a shape at {})", text,
-                                                   source.substr(source.rfind('/') + 1))});
+      const Condition fits = same(c.self().size(axis), traced[axis]);
+      if (never_holds(fits)) continue;  // which is reported below
+      c.graph().add_condition(
+          {fits.margin, fmt::format("{} (the model relies on a shape at {})", fits.text,
+                                    source.substr(source.rfind('/') + 1))});
     }
     return c[0].tensor().view(
         [traced](Value parent) { return conformed(parent, traced); },
