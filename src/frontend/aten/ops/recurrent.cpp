@@ -1,45 +1,89 @@
-// LSTM, unrolled over time.
+// LSTM, GRU and RNN. Each layer is a loop over time, whose products with the input are done ahead.
 #include <optional>
 
 #include "frontend/aten/promotion.h"
+#include "graph/control_flow.h"
 
 namespace afterglow::aten {
 namespace {
 
-struct State {
-  Value hidden;
-  Value cell;
-};
+enum class Cell : uint8_t { Lstm, Gru, Tanh, Relu };
+
+/// The hidden state, and for an LSTM then the cell's. Each is [1, batch, feature].
+using State = std::vector<Value>;
 
 Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 Value times_transposed(Value x, Value weight) { return matmul(x, swap_axes(weight, 0, 1)); }
 
-/// One layer in one direction, over x[time, batch, feature]. `weights` are the input's and the
-/// hidden state's, then perhaps their biases, then perhaps a projection. `is_live`[time, batch, 1]
-/// is null, or says which steps lie within their sequence.
-Value sweep(Value x, std::span<const Value> weights, bool backward, Value is_live, State& state) {
-  Value from_input = times_transposed(x, weights[0]);
-  if (weights.size() >= 4) from_input = from_input + (weights[2] + weights[3]);
-  const int64_t steps = x.size(0).value();
-  const Expr width = state.cell.size(-1);
-  std::vector<Value> outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t time = backward ? steps - 1 - i : i;
-    const Value gates = times_transposed(state.hidden, weights[1]) + slice(from_input, 0, time, 1);
-    require(gates.size(2) == width * 4, "the weights do not fit a state of size {}", width);
-    const auto gate = [&](int number) { return slice(gates, 2, width * number, width); };
-    Value cell = sigmoid(gate(1)) * state.cell + sigmoid(gate(0)) * tanh(gate(2));
-    Value hidden = sigmoid(gate(3)) * tanh(cell);
-    if (weights.size() % 2 == 1) hidden = times_transposed(hidden, weights.back());
-    if (is_live) {
-      cell = select(slice(is_live, 0, time, 1), cell, state.cell);
-      hidden = select(slice(is_live, 0, time, 1), hidden, state.hidden);
+/// One layer in one direction.
+class Layer {
+ public:
+  /// `weights` are the input's and the hidden state's, then perhaps their biases, then perhaps a
+  /// projection.
+  Layer(Cell cell, std::span<const Value> weights) : cell_(cell), weights_(weights) {}
+
+  /// Over x[time, batch, feature]. `is_live`[time, batch, 1] is null, or says which steps lie
+  /// within their sequence.
+  Value sweep(Value x, bool backward, Value is_live, State& state) const {
+    const Expr& steps = x.size(0);
+    Value from_input = times_transposed(x, weights_[0]);
+    // A GRU's reset gate scales the hidden state's bias, so that one cannot be added ahead.
+    if (has_biases())
+      from_input = from_input + (cell_ == Cell::Gru ? weights_[2] : weights_[2] + weights_[3]);
+
+    LoopBuilder loop(x.graph(), steps);
+    const Expr time = backward ? steps - 1 - loop.counter() : loop.counter();
+    for (Value& part : state) part = loop.carry(conformed(part, {1, x.size(1), part.size(2)}));
+    State next = step(slice(from_input, 0, time, 1), state);
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (is_live) next[i] = select(slice(is_live, 0, time, 1), next[i], state[i]);
+      loop.set_next(state[i], next[i]);
     }
-    state = {hidden, cell};
-    outputs[time] = state.hidden;
+    loop.collect(remove_axes(next[0], {0}), time);
+    const std::vector<Value> last = loop.finish();
+    state = trimmed(last, 0, 1);
+    return last.back();
   }
-  return concat(std::move(outputs), 0);
-}
+
+ private:
+  bool has_biases() const { return weights_.size() >= 4; }
+
+  State step(Value from_input, const State& state) const {
+    const Expr width = state.back().size(2);
+    const Value from_hidden = times_transposed(state[0], weights_[1]);
+    const auto gate = [&](Value gates, int number) {
+      return slice(gates, 2, width * number, width);
+    };
+    const auto require_gates = [&](int count) {
+      require(from_hidden.size(2) == width * count, "the weights do not fit a state of size {}",
+              width);
+    };
+    switch (cell_) {
+      case Cell::Lstm: {
+        require_gates(4);
+        const Value sums = from_hidden + from_input;
+        const Value cell =
+            sigmoid(gate(sums, 1)) * state[1] + sigmoid(gate(sums, 0)) * tanh(gate(sums, 2));
+        const Value hidden = sigmoid(gate(sums, 3)) * tanh(cell);
+        return {weights_.size() % 2 == 1 ? times_transposed(hidden, weights_.back()) : hidden,
+                cell};
+      }
+      case Cell::Gru: {
+        require_gates(3);
+        const Value own = has_biases() ? from_hidden + weights_[3] : from_hidden;
+        const Value reset = sigmoid(gate(from_input, 0) + gate(own, 0));
+        const Value fresh = tanh(gate(from_input, 2) + reset * gate(own, 2));
+        return {(state[0] - fresh) * sigmoid(gate(from_input, 1) + gate(own, 1)) + fresh};
+      }
+      case Cell::Tanh: return {tanh(from_hidden + from_input)};
+      case Cell::Relu: return {maximum(from_hidden + from_input, 0)};
+    }
+    unreachable();
+  }
+
+  Cell cell_;
+  std::span<const Value> weights_;
+};
 
 /// Where the steps of a packed sequence lie in its rows.
 struct Packing {
@@ -62,20 +106,21 @@ struct Packing {
   Value rows;     // counted from 1, with 0 for a step that is not live
 };
 
-Argument::List lstm(const Call& c) {
+Argument::List recurrent(const Call& c, Cell cell) {
   const bool drops = c["dropout"].number() != 0;
   require<UnsupportedError>(!c["train"].flag() || !drops, "dropout is random in training mode");
   c.ignore({"has_biases"});  // the number of weights tells
   const bool batch_first = c["batch_first"].flag();
   const int64_t directions = c["bidirectional"].flag() ? 2 : 1;
   const int64_t sweeps = c["num_layers"].integer() * directions;
-  const std::vector<Value> initial = c["hx"].values();
+  const std::vector<Value> initial = cell == Cell::Lstm ? c["hx"].values() : State{c["hx"].value()};
   std::vector<Value> weights = c["params"].values();
   for (Value& weight : weights) weight = floating(weight);
   const bool is_packed = c.has("batch_sizes");
-  require(c.self().rank() == (is_packed ? 2 : 3) && initial.size() == 2 && initial[0].rank() == 3 &&
-              initial[1].rank() == 3,
-          "expected an input and two states of 3 dimensions");
+  require(c.self().rank() == (is_packed ? 2 : 3) &&
+              initial.size() == (cell == Cell::Lstm ? 2 : 1) && initial.front().rank() == 3 &&
+              initial.back().rank() == 3,
+          "expected an input and states of 3 dimensions");
   require(sweeps > 0 && std::ssize(weights) >= 2 * sweeps && std::ssize(weights) % sweeps == 0,
           "{} weights do not fit {} layers and directions", weights.size(), sweeps);
   const size_t each = weights.size() / sweeps;
@@ -87,24 +132,25 @@ Argument::List lstm(const Call& c) {
     x = packing.emplace(c["batch_sizes"].value(), initial[0].size(1), x.size(0)).unpack(x);
     is_live = insert_axis(packing->is_live, 2);
   }
-  require(x.size(0) != 0, "the sequence is empty");
-  std::vector<Value> hiddens;
-  std::vector<Value> cells;
+  require_sizes(c.graph(), at_least(x.size(0), 1), "the sequence is empty");
+  std::vector<std::vector<Value>> finals(initial.size());
   for (int64_t first = 0; first < sweeps; first += directions) {
     std::vector<Value> outputs;
     for (int64_t i = first; i < first + directions; ++i) {
-      State state{floating(slice(initial[0], 0, i, 1)), floating(slice(initial[1], 0, i, 1))};
-      outputs.push_back(
-          sweep(x, std::span(weights).subspan(i * each, each), i != first, is_live, state));
-      hiddens.push_back(state.hidden);
-      cells.push_back(state.cell);
+      State state;
+      for (const Value all : initial) state.push_back(floating(slice(all, 0, i, 1)));
+      outputs.push_back(Layer(cell, std::span(weights).subspan(i * each, each))
+                            .sweep(x, i != first, is_live, state));
+      for (size_t part = 0; part < state.size(); ++part) finals[part].push_back(state[part]);
     }
     x = concat(std::move(outputs), 2);
   }
   if (packing) x = packing->pack(x);
   const DType dtype = c.self().dtype();
-  return {convert(batch_first ? swap_axes(x, 0, 1) : x, dtype), convert(concat(hiddens, 0), dtype),
-          convert(concat(cells, 0), dtype)};
+  Argument::List results{convert(batch_first ? swap_axes(x, 0, 1) : x, dtype)};
+  for (const std::vector<Value>& parts : finals)
+    results.emplace_back(convert(concat(parts, 0), dtype));
+  return results;
 }
 
 /// What torch.compile makes of one layer in one direction.
@@ -119,17 +165,22 @@ Argument::List onednn_layer(const Call& c) {
     weights.push_back(floating(c[i].value()));
   const Value hidden = c["hx_"].value();
   State state{with_rank(floating(hidden), 3), with_rank(floating(c["cx_"].value()), 3)};
-  const Value y = sweep(floating(c.self()), weights, c["reverse"].flag(), {}, state);
+  const Value y =
+      Layer(Cell::Lstm, weights).sweep(floating(c.self()), c["reverse"].flag(), {}, state);
   const auto like_given = [&](Value v) {
     return convert(reshape(v, hidden.shape()), hidden.dtype());
   };
-  return {convert(y, c.self().dtype()), like_given(state.hidden), like_given(state.cell), {}};
+  return {convert(y, c.self().dtype()), like_given(state[0]), like_given(state[1]), {}};
 }
 
 }  // namespace
 
 void define_recurrent(Library& library) {
-  library.define("lstm", lstm);
+  for (const auto& [name, cell] : {std::pair("lstm", Cell::Lstm),
+                                   {"gru", Cell::Gru},
+                                   {"rnn_tanh", Cell::Tanh},
+                                   {"rnn_relu", Cell::Relu}})
+    library.define(name, [cell](const Call& c) { return recurrent(c, cell); });
   library.define("mkldnn_rnn_layer", onednn_layer);
 }
 
