@@ -30,6 +30,9 @@ inline Checksum checksum(std::span<const std::byte> bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
+/// Tensors start at multiples of this, so that a mapped file can be read where it lies.
+inline constexpr int64_t kSectionAlignment = 64;
+
 /// Puts a header through all of the reader's checks, as if its tensors followed in a file of
 /// `file_bytes`. Throws Error with the cause.
 void check_header(std::string_view text, int64_t file_bytes);

@@ -13,16 +13,30 @@ namespace afterglow::storage {
 
 inline constexpr uint32_t kFormatVersion = 3;
 
-struct Model {
-  /// Takes the arguments and then the state. Returns the new value of each input that is `written`,
-  /// and then the results.
-  std::shared_ptr<const graph::Graph> graph;
-  std::vector<size_t> written;
-  /// Tensors that the model keeps from call to call.
-  std::vector<Array> state;
-  bool winograd = true;
+struct Function {
+  std::string name;
+  /// A call runs the first whose conditions its sizes meet. Each takes the arguments and then the
+  /// `state`. After what it writes to those, it returns the results and then what is `replaced`.
+  std::vector<std::shared_ptr<const graph::Graph>> variants;
+  /// Numbers of slots.
+  Ints state;
+  /// The slots that get another tensor, which may have another shape.
+  Ints replaced;
   /// For Python: how arguments and results are nested, and so on.
   std::string description;
+};
+
+/// A tensor that the model keeps from call to call.
+struct Slot {
+  std::string name;
+  Array value;
+};
+
+/// Deferred constants of one name are one weight, which is stored and packed once.
+struct Model {
+  std::vector<Function> functions;
+  std::vector<Slot> state;
+  bool winograd = true;
 };
 
 using Sink = std::function<void(std::span<const std::byte>)>;

@@ -3,12 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstring>
+#include <set>
 
 #include "base/error.h"
 #include "graph/text.h"
 #include "storage/layout.h"
 #include "storage/model.h"
+#include "storage/upgrade.h"
 
 namespace afterglow::storage {
 namespace {
@@ -24,8 +25,13 @@ struct Section {
   int64_t offset;
   int64_t bytes;
   std::string name;
+  int64_t padding = 0;  // the zeros before it
 
   void read(const Source& source, void* into) const {
+    std::vector<std::byte> zeros(padding);
+    if (padding > 0) source.read(offset - padding, zeros);
+    require<FormatError>(zeros == std::vector<std::byte>(padding), "the file is damaged before {}",
+                         name);
     const std::span contents(static_cast<std::byte*>(into), bytes);
     Checksum stated = 0;
     source.read(offset, contents);
@@ -69,6 +75,38 @@ void check_nesting(std::string_view text) {
   }
 }
 
+/// The dtypes and ranks of some tensors, which do not depend on any size.
+std::vector<std::pair<DType, int64_t>> kinds_of(std::span<const Value> values) {
+  std::vector<std::pair<DType, int64_t>> kinds;
+  for (const Value value : values) kinds.emplace_back(value.dtype(), value.rank());
+  return kinds;
+}
+
+void check_function(const Function& function, const std::vector<Slot>& slots) {
+  require(!function.variants.empty(), "function '{}' has no graph", function.name);
+  const auto results_of = [](const graph::Graph& graph) {
+    return std::span(graph.outputs()).subspan(graph.writes().inputs.size());
+  };
+  const graph::Graph& first = *function.variants[0];
+  for (const auto& other : function.variants) {
+    require(kinds_of(other->inputs()) == kinds_of(first.inputs()) &&
+                kinds_of(results_of(*other)) == kinds_of(results_of(first)),
+            "the graphs of function '{}' take or return different tensors", function.name);
+  }
+  const auto end_in = [&](std::span<const Value> values, const Ints& numbers) {
+    const auto fits = [&](Value value, int64_t slot) {
+      return value.dtype() == slots[slot].value.dtype() &&
+             value.rank() == std::ssize(slots[slot].value.shape());
+    };
+    return numbers.size() <= values.size() &&
+           std::ranges::equal(values.last(numbers.size()), numbers, fits);
+  };
+  const auto is_taken = [&](int64_t slot) { return std::ranges::count(function.state, slot) > 0; };
+  require(end_in(first.inputs(), function.state) && end_in(results_of(first), function.replaced) &&
+              std::ranges::all_of(function.replaced, is_taken),
+          "function '{}' does not fit the state", function.name);
+}
+
 class Reader {
  public:
   /// If the source has only a size, tensors cannot be fetched.
@@ -76,46 +114,89 @@ class Reader {
 
   Model read() && {
     check_magic(source_);
-    Model model = interpret(read_header(read_preamble()));
-    for (const graph::Fetch& fetch : state_) model.state.push_back(fetch());
-    return model;
+    const Preamble preamble = read_preamble();
+    return interpret(read_header(preamble), preamble.version);
   }
 
   void rehearse(std::string_view header) && {
     check_header_size(header.size());
     next_section(sizeof(Preamble), "its preamble");
     next_section(std::ssize(header), "its header");
-    interpret(header);
+    interpret(header, kFormatVersion);
   }
 
  private:
-  /// All but the state.
-  Model interpret(std::string_view text) {
+  Model interpret(std::string_view text, uint32_t version) {
     check_nesting(text);
-    const json header = json::parse(text);
-    Model model{.graph = read_graph(header),
-                .winograd = header.at("winograd").get<bool>(),
-                .description = header.at("description").get<std::string>()};
-    const std::vector<Value>& inputs = model.graph->inputs();
-    for (const json& number : header.at("written")) {
-      const size_t input = position(number, inputs.size());
-      const size_t output = model.written.size();
-      require(output < model.graph->outputs().size() &&
-                  model.graph->outputs()[output].type() == inputs[input].type(),
-              "no output fits the input that it is written to");
-      model.written.push_back(input);
+    const json header = upgraded(json::parse(text), version);
+    read_table(header);
+    for (const json& origin : header.at("origins")) {
+      origins_.push_back(std::make_shared<const graph::Origin>(
+          graph::Origin{origin.at(0), origin.at(1), origin.at(2)}));
     }
-    for (size_t i = inputs.size() - position(header.at("state"), inputs.size() + 1);
-         i < inputs.size(); ++i) {
-      state_.push_back(next_tensor(inputs[i].type()));
+    Model model{.winograd = header.at("winograd").get<bool>()};
+    for (const json& slot : header.at("state")) model.state.push_back(read_slot(slot));
+    std::set<std::string> names;
+    for (const json& function : header.at("functions")) {
+      model.functions.push_back(read_function(function, model.state));
+      require(names.insert(model.functions.back().name).second, "two functions have one name");
     }
-    require<FormatError>(next_ == source_.size, "the file is damaged: {} bytes follow the model",
-                         source_.size - next_);
+    require(!names.empty(), "it has no function");
     return model;
   }
 
+  void read_table(const json& header) {
+    const auto alignment = header.at("alignment").get<int64_t>();
+    require(alignment == 1 || alignment == kSectionAlignment,
+            "its tensors have an unknown alignment");
+    const int64_t first = round_up(next_, alignment).value();
+    for (const json& row : header.at("sections")) {
+      const int64_t padding = round_up(next_, alignment).value() - next_;
+      next_ += padding;
+      require(row.at(0) == next_ - first && row.at(1).is_number_integer() && row.at(1) >= 0 &&
+                  row.at(1) <= Range::kInfinity,
+              "its table of tensors is not in order");
+      sections_.push_back(next_section(row.at(1), fmt::format("tensor {}", sections_.size())));
+      sections_.back().padding = padding;
+    }
+    require<FormatError>(next_ == source_.size, "the file is damaged: {} bytes follow the model",
+                         source_.size - next_);
+  }
+
+  Slot read_slot(const json& slot) const {
+    const std::optional<DType> dtype = parse_dtype(slot.at("dtype").get<std::string>());
+    if (!dtype) fail("a tensor of its state has an unknown dtype");
+    const auto shape = slot.at("shape").get<Ints>();
+    graph::check_limits({*dtype, to_shape(shape)});
+    const graph::Fetch fetch = tensor_at(slot.at("tensor"), {*dtype, to_shape(shape)});
+    return {slot.at("name"),
+            source_.read
+                ? fetch()
+                : Array::scalar(*dtype, 0).reshaped(Ints(shape.size(), 1)).broadcast_to(shape)};
+  }
+
+  Function read_function(const json& fields, const std::vector<Slot>& slots) const {
+    const auto numbers_of = [&](const char* key) {
+      Ints numbers;
+      for (const json& number : fields.at(key))
+        numbers.push_back(static_cast<int64_t>(position(number, slots.size())));
+      require(std::set(numbers.begin(), numbers.end()).size() == numbers.size(),
+              "a slot is listed twice");
+      return numbers;
+    };
+    Function function{fields.at("name"),
+                      {},
+                      numbers_of("state"),
+                      numbers_of("replaced"),
+                      fields.at("description")};
+    for (const json& variant : fields.at("variants"))
+      function.variants.push_back(read_graph(variant));
+    check_function(function, slots);
+    return function;
+  }
+
   static size_t position(const json& number, size_t count) {
-    require(number.is_number_unsigned() && number.get<size_t>() < count,
+    require(number.is_number_integer() && number >= 0 && number < count,
             "a position is out of range");
     return number.get<size_t>();
   }
@@ -128,9 +209,9 @@ class Reader {
     return {std::exchange(next_, next_ + bytes + kChecksumBytes), bytes, std::move(name)};
   }
 
-  graph::Fetch next_tensor(const TensorType& type) {
-    const Section section =
-        next_section(byte_size(type).value(), fmt::format("tensor {} ({})", tensors_++, type));
+  graph::Fetch tensor_at(const json& number, const TensorType& type) const {
+    const Section& section = sections_[position(number, sections_.size())];
+    require(byte_size(type) == section.bytes, "{} does not hold {}", section.name, type);
     return [section, source = source_, dtype = type.dtype, shape = to_ints(type.shape)] {
       Array tensor(dtype, shape);
       section.read(source, tensor.view().data);
@@ -160,29 +241,26 @@ class Reader {
     return text;
   }
 
-  std::shared_ptr<const graph::Graph> read_graph(const json& header) {
-    std::vector<std::shared_ptr<const graph::Origin>> origins;
-    for (const json& origin : header.at("origins")) {
-      origins.push_back(std::make_shared<const graph::Origin>(
-          graph::Origin{origin.at(0), origin.at(1), origin.at(2)}));
-    }
+  std::shared_ptr<const graph::Graph> read_graph(const json& variant) const {
     size_t nodes = 0;
     size_t inputs = 0;
+    size_t tensors = 0;
+    const auto constant = [&](graph::Graph& graph, const TensorType& type) {
+      const json& number = variant.at("tensors").at(tensors++);
+      graph::Fetch fetch = tensor_at(number, type);
+      if (graph::is_small(type) && source_.read) return graph.add_constant(fetch());
+      return graph.add_deferred(type, std::move(fetch),
+                                fmt::format("tensor {}", number.get<size_t>()));
+    };
     const graph::Supplement supplement{
-        .constant =
-            [&](graph::Graph& graph, const TensorType& type) {
-              graph::Fetch fetch = next_tensor(type);
-              return graph::is_small(type) && source_.read
-                         ? graph.add_constant(fetch())
-                         : graph.add_deferred(type, std::move(fetch));
-            },
+        .constant = constant,
         .origin =
             [&] {
-              return origins[position(header.at("node_origins").at(nodes++), origins.size())];
+              return origins_[position(variant.at("node_origins").at(nodes++), origins_.size())];
             },
-        .input_name = [&] { return header.at("input_names").at(inputs++).get<std::string>(); }};
+        .input_name = [&] { return variant.at("input_names").at(inputs++).get<std::string>(); }};
     auto graph = std::make_shared<const graph::Graph>(
-        graph::parse(header.at("graph").get_ref<const std::string&>(), supplement));
+        graph::parse(variant.at("graph").get_ref<const std::string&>(), supplement));
     for (const Value node : graph->nodes()) check_node(node);
     return graph;
   }
@@ -201,8 +279,8 @@ class Reader {
 
   const Source& source_;
   int64_t next_ = 0;
-  int64_t tensors_ = 0;
-  std::vector<graph::Fetch> state_;
+  std::vector<Section> sections_;
+  std::vector<std::shared_ptr<const graph::Origin>> origins_;
 };
 
 }  // namespace

@@ -21,63 +21,100 @@ std::string without_folders(const std::string& source) {
   return source.substr(source.find_last_of("/\\") + 1);
 }
 
-std::string header_of(const Model& model) {
-  json origins = json::array();
-  json node_origins = json::array();
-  std::map<json, size_t> numbers;
-  for (const Value node : model.graph->nodes()) {
-    ensure(!is_packed(node->op), "a saved graph suits every target");
-    const json origin =
-        json::array({node->origin->op, node->origin->layer, without_folders(node->origin->source)});
-    const auto [entry, is_new] = numbers.try_emplace(origin, numbers.size());
-    if (is_new) origins.push_back(origin);
-    node_origins.push_back(entry->second);
+/// What a file holds beyond its preamble, before any weight is fetched.
+class Contents {
+ public:
+  struct Section {
+    int64_t offset;  // from the first
+    int64_t bytes;
+    graph::Fetch fetch;
+  };
+
+  explicit Contents(const Model& model) {
+    json functions = json::array();
+    for (const Function& function : model.functions) {
+      json variants = json::array();
+      for (const auto& graph : function.variants) variants.push_back(add_graph(*graph));
+      functions.push_back({{"name", function.name},
+                           {"variants", variants},
+                           {"state", function.state},
+                           {"replaced", function.replaced},
+                           {"description", function.description}});
+    }
+    json state = json::array();
+    for (const Slot& slot : model.state) {
+      state.push_back({{"name", slot.name},
+                       {"dtype", to_string(slot.value.dtype())},
+                       {"shape", slot.value.shape()},
+                       {"tensor", add_section(slot.value.type(), [&slot] { return slot.value; })}});
+    }
+    json table = json::array();
+    for (const Section& section : sections_) table.push_back({section.offset, section.bytes});
+    const json header = {{"functions", functions}, {"state", state},
+                         {"origins", origins_},    {"alignment", kSectionAlignment},
+                         {"sections", table},      {"winograd", model.winograd}};
+    header_ = header.dump(-1, ' ', true, json::error_handler_t::replace);
   }
-  json names = json::array();
-  for (const Value input : model.graph->inputs()) names.push_back(input->name);
-  const json header = {{"graph", graph::print(*model.graph, kMostElementsInText)},
-                       {"input_names", names},
-                       {"origins", origins},
-                       {"node_origins", node_origins},
-                       {"written", model.written},
-                       {"state", model.state.size()},
-                       {"winograd", model.winograd},
-                       {"description", model.description}};
-  return header.dump(-1, ' ', true, json::error_handler_t::replace);
-}
 
-void write_checked(std::span<const std::byte> bytes, const Sink& sink) {
-  const Checksum sum = checksum(bytes);
-  if (!bytes.empty()) sink(bytes);
-  sink(std::as_bytes(std::span(&sum, 1)));
-}
+  const std::string& header() const { return header_; }
+  const std::vector<Section>& sections() const { return sections_; }
 
-void write_tensor(const Array& tensor, const Sink& sink) {
-  const Array dense = tensor.view().is_contiguous() ? tensor : tensor.clone();
-  write_checked({dense.view().data, static_cast<size_t>(byte_size(dense.type()).value())}, sink);
-}
+  int64_t header_end() const {
+    return int64_t{sizeof(Preamble) + (2 * sizeof(Checksum))} + std::ssize(header_);
+  }
+  int64_t first_section() const { return round_up(header_end(), kSectionAlignment).value(); }
+  int64_t file_bytes() const { return sections_.empty() ? header_end() : first_section() + end_; }
 
-/// The constants that have a section of their own.
-std::vector<Value> stored_constants(const graph::Graph& graph) {
-  std::vector<Value> nodes = graph.nodes();
-  std::erase_if(nodes, [](Value node) {
-    return !is_constant(node) ||
-           (node.is(graph::Op::Constant) && node->data.numel() <= kMostElementsInText);
-  });
-  return nodes;
-}
+ private:
+  json add_graph(const graph::Graph& graph) {
+    json node_origins = json::array();
+    json tensors = json::array();
+    for (const Value node : graph.nodes()) {
+      ensure(!is_packed(node->op), "a saved graph suits every target");
+      node_origins.push_back(add_origin(*node->origin));
+      const bool is_in_text =
+          node.is(graph::Op::Constant) && node->data.numel() <= kMostElementsInText;
+      if (is_constant(node) && !is_in_text) tensors.push_back(add_weight(node));
+    }
+    json names = json::array();
+    for (const Value input : graph.inputs()) names.push_back(input->name);
+    return {{"graph", graph::print(graph, kMostElementsInText)},
+            {"input_names", names},
+            {"node_origins", node_origins},
+            {"tensors", tensors}};
+  }
+
+  size_t add_origin(const graph::Origin& origin) {
+    const json triple = json::array({origin.op, origin.layer, without_folders(origin.source)});
+    const auto [entry, is_new] = origin_numbers_.try_emplace(triple, origin_numbers_.size());
+    if (is_new) origins_.push_back(triple);
+    return entry->second;
+  }
+
+  size_t add_weight(Value node) {
+    const auto [entry, is_new] = named_.try_emplace(node->name, sections_.size());
+    if (!is_new && !node->name.empty()) return entry->second;
+    return add_section(node.type(), [node] { return contents(node); });
+  }
+
+  size_t add_section(const TensorType& type, graph::Fetch fetch) {
+    const Section& section = sections_.emplace_back(Section{
+        round_up(end_, kSectionAlignment).value(), byte_size(type).value(), std::move(fetch)});
+    end_ = section.offset + section.bytes + int64_t{sizeof(Checksum)};
+    return sections_.size() - 1;
+  }
+
+  json origins_ = json::array();
+  std::map<json, size_t> origin_numbers_;
+  std::map<std::string, size_t> named_;
+  std::vector<Section> sections_;
+  int64_t end_ = 0;
+  std::string header_;
+};
 
 /// The reader itself decides, so that the two cannot disagree about a limit.
-void require_readable(const Model& model, const std::string& header) try {
-  int64_t bytes = 0;
-  const auto add_section = [&](const Expr& size) {
-    bytes += size.value() + int64_t{sizeof(Checksum)};
-  };
-  add_section(sizeof(Preamble));
-  add_section(std::ssize(header));
-  for (const Value node : stored_constants(*model.graph)) add_section(byte_size(node.type()));
-  for (const Array& tensor : model.state) add_section(byte_size(tensor.type()));
-  check_header(header, bytes);
+void require_readable(const Contents& contents) try {
+  check_header(contents.header(), contents.file_bytes());
 } catch (const Error& error) {
   fail<UnsupportedError>("the model cannot be saved, because it could not be loaded: {}",
                          error.what());
@@ -86,14 +123,29 @@ void require_readable(const Model& model, const std::string& header) try {
 }  // namespace
 
 void write_model(const Model& model, const Sink& sink) {
-  const std::string header = header_of(model);
-  require_readable(model, header);
-  Preamble preamble{.version = kFormatVersion, .header_bytes = header.size()};
+  const Contents contents(model);
+  require_readable(contents);
+  int64_t written = 0;
+  const auto write = [&](std::span<const std::byte> bytes) {
+    if (!bytes.empty()) sink(bytes);
+    written += std::ssize(bytes);
+  };
+  const auto write_checked = [&](std::span<const std::byte> bytes) {
+    const Checksum sum = checksum(bytes);
+    write(bytes);
+    write(std::as_bytes(std::span(&sum, 1)));
+  };
+
+  Preamble preamble{.version = kFormatVersion, .header_bytes = contents.header().size()};
   kMagic.copy(preamble.magic.data(), kMagic.size());
-  write_checked(std::as_bytes(std::span(&preamble, 1)), sink);
-  write_checked(std::as_bytes(std::span(header)), sink);
-  for (const Value node : stored_constants(*model.graph)) write_tensor(contents(node), sink);
-  for (const Array& tensor : model.state) write_tensor(tensor, sink);
+  write_checked(std::as_bytes(std::span(&preamble, 1)));
+  write_checked(std::as_bytes(std::span(contents.header())));
+  for (const Contents::Section& section : contents.sections()) {
+    write(std::vector<std::byte>(contents.first_section() + section.offset - written));
+    const Array tensor = section.fetch();
+    const Array dense = tensor.view().is_contiguous() ? tensor : tensor.clone();
+    write_checked(dense.view().extent());
+  }
 }
 
 }  // namespace afterglow::storage
