@@ -52,6 +52,8 @@ typedef struct afterglow_tensor_info {
 } afterglow_tensor_info;
 
 typedef struct afterglow_model afterglow_model;
+/* The buffers that a model keeps from call to call. */
+typedef struct afterglow_state afterglow_state;
 
 /* Why this thread's last failed call did. Valid until its next call. */
 const char* afterglow_last_error(void);
@@ -67,6 +69,14 @@ afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threa
 /* Accepts null. */
 void afterglow_free(afterglow_model* model);
 
+/* A model may have several functions, which share its weights and its state. As it is loaded, it
+   stands for the first. */
+size_t afterglow_function_count(const afterglow_model* model);
+/* Null if there is no such function. */
+const char* afterglow_function_name(const afterglow_model* model, size_t position);
+/* The same model, but standing for this function, or null. Valid for as long as the model is. */
+const afterglow_model* afterglow_function(const afterglow_model* model, const char* name);
+
 /* Nested arguments and results count tensor by tensor, in order. */
 size_t afterglow_input_count(const afterglow_model* model);
 size_t afterglow_output_count(const afterglow_model* model);
@@ -74,16 +84,39 @@ size_t afterglow_output_count(const afterglow_model* model);
 const afterglow_tensor_info* afterglow_input(const afterglow_model* model, size_t position);
 const afterglow_tensor_info* afterglow_output(const afterglow_model* model, size_t position);
 
-/* Writes the sizes that an output has for these inputs. `shape` has room for its rank. */
+/* Writes the sizes that an output has for these inputs. `shape` has room for its rank. It is an
+   error if they come from the data: afterglow_call serves for that. */
 afterglow_status afterglow_output_shape(const afterglow_model* model,
                                         const afterglow_tensor* inputs, size_t input_count,
                                         size_t position, int64_t* shape);
 
 /* Fills the outputs, which must overlap nothing else. It writes to an input only if the model does.
-   Any number of threads may run one model at once. */
+   Any number of threads may run one model at once, but they take turns at its state. A call that
+   fails changes neither that nor the inputs. */
 afterglow_status afterglow_run(const afterglow_model* model, const afterglow_tensor* inputs,
                                size_t input_count, const afterglow_tensor* outputs,
                                size_t output_count);
+
+/* Returns row-major room for the output at `position`, whose description has this call's sizes and
+   lasts only meanwhile. Null ends the call with AFTERGLOW_MEMORY_ERROR, unless the output is empty.
+ */
+typedef void* (*afterglow_allocator)(void* context, size_t position,
+                                     const afterglow_tensor_info* output);
+
+/* Like afterglow_run, but on any state, and also for outputs whose sizes come from the data. It
+   calls `allocate` once for each output, in no fixed order and on this thread. A null `state` is
+   the model's. */
+afterglow_status afterglow_call(const afterglow_model* model, afterglow_state* state,
+                                const afterglow_tensor* inputs, size_t input_count,
+                                afterglow_allocator allocate, void* context);
+
+/* A state as it was saved. Calls on different states do not wait for each other. */
+afterglow_status afterglow_state_create(const afterglow_model* model, afterglow_state** state);
+afterglow_status afterglow_state_copy(const afterglow_state* original, afterglow_state** state);
+/* Back to as it was saved. */
+afterglow_status afterglow_state_reset(afterglow_state* state);
+/* Accepts null. A state may outlive its model. */
+void afterglow_state_free(afterglow_state* state);
 
 #ifdef __cplusplus
 }

@@ -56,36 +56,99 @@ class Tensor {
   std::vector<unsigned char> bytes_;
 };
 
+namespace detail {
+
+inline void check(afterglow_status status) {
+  if (status != AFTERGLOW_OK) throw Exception(status);
+}
+
+}  // namespace detail
+
+/// The buffers of one sequence. `Model::new_state` makes one.
+class State {
+ public:
+  State(const State& other) {
+    afterglow_state* copy = nullptr;
+    detail::check(afterglow_state_copy(other.get(), &copy));
+    state_.reset(copy);
+  }
+  State(State&&) = default;
+  State& operator=(State other) noexcept {
+    state_.swap(other.state_);
+    return *this;
+  }
+  ~State() = default;
+
+  void reset() { detail::check(afterglow_state_reset(state_.get())); }
+
+  afterglow_state* get() { return state_.get(); }
+  const afterglow_state* get() const { return state_.get(); }
+
+ private:
+  friend class Model;
+  explicit State(afterglow_state* state) { state_.reset(state); }
+
+  std::unique_ptr<afterglow_state, void (*)(afterglow_state*)> state_{nullptr,
+                                                                      afterglow_state_free};
+};
+
 class Model {
  public:
   explicit Model(const std::string& path, int threads = 0) {
     afterglow_model* loaded = nullptr;
-    check(afterglow_load(path.c_str(), threads, &loaded));
+    detail::check(afterglow_load(path.c_str(), threads, &loaded));
     model_.reset(loaded, afterglow_free);
+  }
+
+  std::vector<std::string> functions() const {
+    std::vector<std::string> names;
+    while (const char* name = afterglow_function_name(get(), names.size()))
+      names.emplace_back(name);
+    return names;
+  }
+
+  /// The same model, but standing for another of its functions.
+  Model function(const std::string& name) const {
+    Model other = *this;
+    other.model_ = {model_, afterglow_function(get(), name.c_str())};
+    if (!other.model_) throw std::out_of_range("the model has no function '" + name + "'");
+    return other;
   }
 
   std::vector<afterglow_tensor_info> inputs() const { return listed(afterglow_input); }
   std::vector<afterglow_tensor_info> outputs() const { return listed(afterglow_output); }
 
+  State new_state() const {
+    afterglow_state* state = nullptr;
+    detail::check(afterglow_state_create(get(), &state));
+    return State(state);
+  }
+
   std::vector<Tensor> run(const std::vector<afterglow_tensor>& inputs) const {
-    std::vector<Tensor> results;
-    for (const afterglow_tensor_info& output : outputs()) {
-      std::vector<int64_t> shape(output.rank);
-      check(afterglow_output_shape(get(), inputs.data(), inputs.size(), results.size(),
-                                   shape.data()));
-      results.emplace_back(output.dtype, std::move(shape));
-    }
-    std::vector<afterglow_tensor> views;
-    for (Tensor& result : results) views.push_back(result.view());
-    check(afterglow_run(get(), inputs.data(), inputs.size(), views.data(), views.size()));
-    return results;
+    return call(inputs, nullptr);
+  }
+  std::vector<Tensor> run(const std::vector<afterglow_tensor>& inputs, State& state) const {
+    return call(inputs, state.get());
   }
 
   const afterglow_model* get() const { return model_.get(); }
 
  private:
-  static void check(afterglow_status status) {
-    if (status != AFTERGLOW_OK) throw Exception(status);
+  std::vector<Tensor> call(const std::vector<afterglow_tensor>& inputs,
+                           afterglow_state* state) const {
+    const auto allocate = [](void* context, size_t position,
+                             const afterglow_tensor_info* output) -> void* {
+      Tensor& result = (*static_cast<std::vector<Tensor>*>(context))[position];
+      try {
+        result = Tensor(output->dtype, {output->shape, output->shape + output->rank});
+      } catch (const std::exception&) {
+        return nullptr;
+      }
+      return result.data<void>();
+    };
+    std::vector<Tensor> results(afterglow_output_count(get()), Tensor(AFTERGLOW_BOOL, {0}));
+    detail::check(afterglow_call(get(), state, inputs.data(), inputs.size(), allocate, &results));
+    return results;
   }
 
   std::vector<afterglow_tensor_info> listed(decltype(afterglow_input) at) const {
@@ -94,7 +157,7 @@ class Model {
     return infos;
   }
 
-  std::shared_ptr<afterglow_model> model_;
+  std::shared_ptr<const afterglow_model> model_;
 };
 
 }  // namespace v1

@@ -7,20 +7,32 @@
 #include "base/hash.h"
 #include "bundle/c_text.h"
 #include "graph/copy.h"
+#include "schedule/schedule.h"
 
 namespace afterglow::bundle {
 namespace {
 
-void check(const storage::Model& model, const std::string& name) {
+void check(const storage::Function& function, const std::string& name) {
   const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   require(!name.empty() && std::isalpha(static_cast<unsigned char>(name[0])) != 0 &&
               std::ranges::all_of(name, is_word),
           "a bundle's name must be a C identifier that starts with a letter, not '{}'", name);
+  const graph::Graph& graph = *function.variants[0];
+  const runtime::Signature signature = schedule::signature_of(graph);
   require<UnsupportedError>(
-      model.graph->sizes().empty(),
+      signature.sizes.size() == signature.inner_sizes.size(),
       "a bundle's memory has a fixed size: compile the model without dynamic shapes");
-  require<UnsupportedError>(model.written.empty(),
+  require<UnsupportedError>(graph.writes().inputs.empty() && function.state.empty(),
                             "a bundle cannot hold a model that writes to its inputs or buffers");
+}
+
+void require_fixed_memory(const runtime::Program& program) {
+  const auto varies = [&](const runtime::Parameter& output) {
+    return program.signature.comes_from_data(output.type);
+  };
+  require<UnsupportedError>(
+      program.arenas.size() == 1 && std::ranges::none_of(program.signature.outputs, varies),
+      "a bundle's memory has a fixed size, but this model's depends on its data");
 }
 
 std::vector<const Target*> fastest_first(const std::vector<std::string>& names) {
@@ -69,18 +81,18 @@ class WeightWriter {
 
 }  // namespace
 
-Bundle make_bundle(const storage::Model& model, const std::string& name,
+Bundle make_bundle(const storage::Function& function, const std::string& name,
                    const std::vector<std::string>& targets, compiler::Options options,
                    const storage::Sink& sink) {
-  check(model, name);
-  options.winograd = options.winograd && model.winograd;
+  check(function, name);
   Bundle bundle{};
   Contents contents{.name = name};
   WeightWriter weights(sink);
   for (const Target* target : fastest_first(targets)) {
     options.target = target->name;
-    auto [program, objects] =
-        compiler::compile_ahead(graph::clone(*model.graph), options, kernel_prefix(name, *target));
+    auto [program, objects] = compiler::compile_ahead(graph::clone(*function.variants[0]), options,
+                                                      kernel_prefix(name, *target));
+    require_fixed_memory(program);
     Ints offsets;
     for (const Array& constant : std::exchange(program.constants, {}))
       offsets.push_back(weights.add(constant));

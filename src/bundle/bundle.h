@@ -19,7 +19,7 @@ struct Bundle {
 
 /// Has code and weights for each of `targets`, which are of one architecture. The weights go to
 /// `sink`, one target's at a time. Throws UnsupportedError for a model that a bundle cannot hold.
-Bundle make_bundle(const storage::Model& model, const std::string& name,
+Bundle make_bundle(const storage::Function& function, const std::string& name,
                    const std::vector<std::string>& targets, compiler::Options options,
                    const storage::Sink& sink);
 

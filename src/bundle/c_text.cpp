@@ -4,13 +4,13 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "bundle/program_text.h"
 #include "bundle_texts.h"
 
 namespace afterglow::bundle {
 namespace {
 
 using fmt::arg;
-using runtime::Location;
 
 constexpr std::string_view kHeader =
     R"(/* The model "{name}", compiled by Afterglow for {targets}. */
@@ -80,7 +80,10 @@ int {name}_run(const void* weights, size_t weight_bytes, void* workspace, size_t
       memcmp((const char*)weights + weight_bytes - strlen(stamp), stamp, strlen(stamp)) != 0) {{
     return AFTERGLOW_BUNDLE_WRONG_WEIGHTS;
   }}
-  return run(program, weights, workspace, threads, tensors);
+  int64_t sizes[{sizes}] = {{0}};
+  void* buffers[{buffers}];
+  struct call call = {{program, tensors, (char*)weights, NULL, sizes, buffers, 0, 0}};
+  return run(&call, workspace, threads);
 }}
 )";
 
@@ -99,15 +102,15 @@ struct Parameter {
 std::vector<Parameter> parameters_of(const Contents& contents) {
   const runtime::Signature& signature = contents.variants[0].program.signature;
   std::vector<Parameter> parameters;
-  for (auto [name, type] : signature.inputs) {
+  for (const runtime::Parameter& input : signature.inputs) {
+    std::string name = input.name;
     // The name comes from a file, and must not be able to end its comment.
     std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-    parameters.push_back({fmt::format("input{}", parameters.size()), type, true, name + ": "});
-  }
-  for (const TensorType& type : signature.outputs) {
     parameters.push_back(
-        {fmt::format("output{}", parameters.size() - signature.inputs.size()), type, false});
+        {fmt::format("input{}", parameters.size()), input.type, true, name + ": "});
   }
+  for (const runtime::Parameter& output : signature.outputs)
+    parameters.push_back({output.name, output.type, false});
   return parameters;
 }
 
@@ -118,43 +121,6 @@ std::string declared(const std::vector<Parameter>& parameters) {
                         row_of(type.dtype).c_type, name, remark, type);
   }
   return text;
-}
-
-std::string location_text(const Variant& variant, const Location& location) {
-  const int64_t at = location.position.value();
-  switch (location.space) {
-    case Location::Space::Input: return fmt::format("{{TENSOR, {}}}", at);
-    case Location::Space::Output:
-      return fmt::format("{{TENSOR, {}}}", std::ssize(variant.program.signature.inputs) + at);
-    case Location::Space::Constant:
-      return fmt::format("{{WEIGHTS, {}}}", variant.weight_offsets[at]);
-    case Location::Space::Arena: return fmt::format("{{ARENA, {}}}", at);
-  }
-  unreachable();
-}
-
-/// Each table has a last row of zeros, since C has no empty arrays.
-std::string program_text(const std::string& name, const Variant& variant) {
-  const runtime::Program& program = variant.program;
-  const std::string prefix = kernel_prefix(name, *variant.target);
-  std::string text;
-  for (size_t i = 0; i < variant.kernels; ++i)
-    text += fmt::format("kernel_function {}{};\n", prefix, i);
-  std::string steps;
-  std::vector<std::string> locations;
-  for (const runtime::Step& step : program.steps) {
-    steps += fmt::format("    {{{}{}, {}, {}, {}}},\n", prefix, step.kernel, max(step.tasks, 1),
-                         locations.size(), step.buffers.size());
-    for (const Location& location : step.buffers)
-      locations.push_back(location_text(variant, location) + ", ");
-  }
-  return text + fmt::format(
-                    "static const struct step {0}_steps[] = {{\n{1}    {{0}}}};\n"
-                    "static const struct location {0}_locations[] = {{{2}{{0}}}};\n"
-                    "static const struct program {0} = {{\"{0}\", {0}_steps, {3}, {0}_locations, "
-                    "{4}, {5}}};\n",
-                    variant.target->name, steps, fmt::join(locations, ""), program.steps.size(),
-                    aligned(program.arena_bytes.value()), aligned(program.scratch_bytes.value()));
 }
 
 std::string choice_text(const Target& target) {
@@ -175,12 +141,10 @@ std::string write_header(const Contents& contents) {
   int64_t shared_bytes = 0;
   int64_t thread_bytes = 0;
   for (const Variant& variant : contents.variants) {
-    const runtime::Program& program = variant.program;
-    const int64_t counters = std::ssize(program.steps) * kAlignment;
+    const runtime::Arena& arena = variant.program.arenas[0];
     targets.push_back(variant.target->name);
-    shared_bytes =
-        std::max(shared_bytes, kAlignment + aligned(program.arena_bytes.value()) + counters);
-    thread_bytes = std::max(thread_bytes, aligned(program.scratch_bytes.value()) + counters);
+    shared_bytes = std::max(shared_bytes, kAlignment + aligned(arena.bytes.value()));
+    thread_bytes = std::max(thread_bytes, aligned(arena.scratch_bytes.value()));
   }
   const std::vector<Parameter> parameters = parameters_of(contents);
   std::string sizes;
@@ -198,8 +162,13 @@ std::string write_header(const Contents& contents) {
 std::string write_source(const Contents& contents) {
   std::string programs;
   std::string choices;
+  size_t buffers = 1;  // C has no empty arrays
   for (const Variant& variant : contents.variants) {
-    programs += program_text(contents.name, variant);
+    programs += program_text(variant, kernel_prefix(contents.name, *variant.target));
+    for (const runtime::Instruction& instruction : variant.program.instructions) {
+      if (const auto* launch = std::get_if<runtime::Launch>(&instruction))
+        buffers = std::max(buffers, launch->buffers.size());
+    }
     choices += choice_text(*variant.target);
   }
   const std::vector<Parameter> parameters = parameters_of(contents);
@@ -213,7 +182,9 @@ std::string write_source(const Contents& contents) {
                      arg("runtime", kRuntimeText), arg("programs", programs),
                      arg("float16", contents.calls_float16_conversions ? kFloat16Text : ""),
                      arg("choices", choices), arg("parameters", declared(parameters)),
-                     arg("stamp", contents.stamp), arg("tensors", tensors), arg("nulls", nulls));
+                     arg("stamp", contents.stamp), arg("tensors", tensors), arg("nulls", nulls),
+                     arg("buffers", buffers),
+                     arg("sizes", contents.variants[0].program.signature.sizes.size() + 1));
 }
 
 }  // namespace afterglow::bundle

@@ -4,18 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/program.h"
-#include "target/target.h"
+#include "bundle/program_text.h"
 
 namespace afterglow::bundle {
-
-/// One target's part of a bundle.
-struct Variant {
-  const Target* target;
-  runtime::Program program;  // without its constants
-  size_t kernels;
-  Ints weight_offsets;  // of those constants
-};
 
 struct Contents {
   std::string name;

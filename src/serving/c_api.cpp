@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "afterglow/afterglow.h"
-#include "serving/session.h"
+#include "serving/module.h"
 
 using namespace afterglow;
 
@@ -18,36 +18,63 @@ static afterglow_dtype to_c(DType dtype) {
   return static_cast<afterglow_dtype>(std::ranges::find(kCDTypes, dtype) - kCDTypes.begin());
 }
 
-struct afterglow_model {  // NOLINT(readability-identifier-naming): C's
-  afterglow_model(const storage::Source& source, int threads)
-      : team{&runtime::own_threads(), threads > 0 ? threads : runtime::default_thread_count()},
-        session(storage::read_model(source), options()) {
-    for (const auto& [name, type] : session.signature().inputs)
-      inputs.push_back(describe(name, type));
-    for (const TensorType& type : session.signature().outputs)
-      outputs.push_back(describe(fmt::format("output{}", outputs.size()), type));
+// NOLINTBEGIN(readability-identifier-naming): C's
+
+struct afterglow_state {
+  serving::State state;
+};
+
+struct afterglow_model {
+  /// What the handles of one model's functions share. It is freed through that of the first.
+  struct Loaded {
+    Loaded(const storage::Source& source, runtime::Team team)
+        : team(team),
+          module(compile(storage::read_model(source), team)),
+          state(module.initial_state) {}
+
+    static serving::Module compile(const storage::Model& model, runtime::Team team) {
+      auto options = compiler::Options::from_environment(compiler::Backend::Cpu);
+      options.team = team;
+      return serving::compile_module(model, std::move(options));
+    }
+
+    runtime::Team team;
+    serving::Module module;
+    serving::State state;
+    std::vector<std::unique_ptr<afterglow_model>> handles;
+  };
+
+  afterglow_model(Loaded& loaded, const serving::Function& function)
+      : loaded(&loaded), function(&function) {
+    for (size_t i = 0; i < function.argument_count(); ++i)
+      inputs.push_back(describe(&runtime::Signature::inputs, i));
+    for (size_t i = 0; i < function.result_count(); ++i)
+      outputs.push_back(describe(&runtime::Signature::outputs, i));
   }
 
-  compiler::Options options() const {
-    auto result = compiler::Options::from_environment(compiler::Backend::Cpu);
-    result.team = team;
-    return result;
-  }
-
-  afterglow_tensor_info describe(std::string name, const TensorType& type) {
+  afterglow_tensor_info describe(std::vector<runtime::Parameter> runtime::Signature::* side,
+                                 size_t position) {
+    const runtime::Parameter& first = (function->signature().*side)[position];
     Ints& shape = shapes.emplace_back();
-    for (const Expr& size : type.shape) shape.push_back(size.is_constant() ? size.value() : -1);
-    return {names.emplace_back(std::move(name)).c_str(), to_c(type.dtype), shape.size(),
-            shape.data()};
+    for (const Expr& size : first.type.shape) {
+      const auto agrees = [&](const compiler::Compiled& variant) {
+        return (variant.executable->signature().*side)[position].type.shape[shape.size()] == size;
+      };
+      shape.push_back(size.is_constant() && std::ranges::all_of(function->variants, agrees)
+                          ? size.value()
+                          : -1);
+    }
+    return {first.name.c_str(), to_c(first.type.dtype), shape.size(), shape.data()};
   }
 
-  runtime::Team team;
-  serving::Session session;
-  std::deque<std::string> names;
+  Loaded* loaded;
+  const serving::Function* function;
   std::deque<Ints> shapes;
   std::vector<afterglow_tensor_info> inputs;
   std::vector<afterglow_tensor_info> outputs;
 };
+
+// NOLINTEND(readability-identifier-naming)
 
 namespace {
 
@@ -117,23 +144,60 @@ class Views {
   std::vector<Ints> strides_;
 };
 
-void check_output(const TensorView& given, const TensorType& type, const Sizes& sizes,
-                  size_t position) {
-  const auto fits = [&](const Expr& expected, int64_t size) { return sizes(expected) == size; };
-  if (given.dtype != type.dtype || !std::ranges::equal(type.shape, given.shape, fits)) {
-    fail<InputError>("output {}: expected {} {}, got {} {}", position, long_name(type.dtype),
-                     sizes(type.shape), long_name(given.dtype), given.shape);
+/// A call that has its turn at the state.
+struct Begun {
+  Begun(const afterglow_model* model, afterglow_state* given, std::span<const TensorView> arguments)
+      : state(state_for(model, given)),
+        turn(model->function->state.empty() ? Turn() : Turn(state.turns())),
+        invocation(*model->function, &state, arguments) {}
+
+  static serving::State& state_for(const afterglow_model* model, afterglow_state* given) {
+    require_pointer(model, "the model");
+    if (given == nullptr) return model->loaded->state;
+    require<InputError>(given->state.initial() == model->loaded->module.initial_state,
+                        "the state belongs to another model");
+    return given->state;
   }
+
+  Ints known_shape(size_t output) const {
+    std::optional<Ints> shape = invocation.shape_of(output);
+    if (!shape)
+      fail<InputError>("the shape of output {} comes from the data: use afterglow_call", output);
+    return std::move(*shape);
+  }
+
+  using Turn = std::unique_lock<serving::Turns>;
+  serving::State& state;
+  Turn turn;
+  serving::Invocation invocation;
+};
+
+void check_output(const TensorView& given, DType dtype, const Ints& shape, size_t position) {
+  require<InputError>(given.dtype == dtype && std::ranges::equal(shape, given.shape),
+                      "output {}: expected {} {}, got {} {}", position, long_name(dtype), shape,
+                      long_name(given.dtype), given.shape);
   require_pointer(given.data, "an output's data", given.numel());
 }
 
-afterglow_status load(const auto& open_source, int threads, afterglow_model** model) {
+/// For the functions that return a new object through a pointer.
+template <typename T>
+afterglow_status make(T** place, const auto& make_it) {
   return guarded([&] {
-    require_pointer(static_cast<void*>(model), "the place for the model");
-    *model = nullptr;
+    require_pointer(static_cast<void*>(place), "the place for the result");
+    *place = nullptr;
+    *place = make_it();
+  });
+}
+
+afterglow_status load(const auto& open_source, int threads, afterglow_model** model) {
+  return make(model, [&] {
     require<InputError>(threads >= 0, "the number of threads is negative");
-    *model = new afterglow_model(
-        open_source(), threads);  // NOLINT(bugprone-unhandled-exception-at-new): it is guarded
+    const runtime::Team team{&runtime::own_threads(),
+                             threads > 0 ? threads : runtime::default_thread_count()};
+    auto loaded = std::make_unique<afterglow_model::Loaded>(open_source(), team);
+    for (const serving::Function& function : loaded->module.functions)
+      loaded->handles.push_back(std::make_unique<afterglow_model>(*loaded, function));
+    return loaded.release()->handles.front().get();
   });
 }
 
@@ -165,7 +229,25 @@ afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threa
   return load(open_bytes, threads, model);
 }
 
-void afterglow_free(afterglow_model* model) { delete model; }
+void afterglow_free(afterglow_model* model) {
+  if (model != nullptr) delete model->loaded;
+}
+
+size_t afterglow_function_count(const afterglow_model* model) {
+  return model == nullptr ? 0 : model->loaded->handles.size();
+}
+
+const char* afterglow_function_name(const afterglow_model* model, size_t position) {
+  if (position >= afterglow_function_count(model)) return nullptr;
+  return model->loaded->module.functions[position].name.c_str();
+}
+
+const afterglow_model* afterglow_function(const afterglow_model* model, const char* name) {
+  for (size_t i = 0; name != nullptr && i < afterglow_function_count(model); ++i) {
+    if (model->loaded->module.functions[i].name == name) return model->loaded->handles[i].get();
+  }
+  return nullptr;
+}
 
 size_t afterglow_input_count(const afterglow_model* model) {
   return model == nullptr ? 0 : model->inputs.size();
@@ -188,12 +270,11 @@ afterglow_status afterglow_output_shape(const afterglow_model* model,
                                         size_t position, int64_t* shape) {
   return guarded([&] {
     require_pointer(model, "the model");
-    const runtime::Signature& signature = model->session.signature();
-    require<InputError>(position < signature.outputs.size(), "there is no output {}", position);
-    require_pointer(shape, "the place for the shape", signature.outputs[position].shape.size());
+    require<InputError>(position < model->outputs.size(), "there is no output {}", position);
+    require_pointer(shape, "the place for the shape", model->outputs[position].rank);
     Views views;
-    std::ranges::copy(
-        signature.bind(views.of(inputs, input_count))(signature.outputs[position].shape), shape);
+    std::ranges::copy(Begun(model, nullptr, views.of(inputs, input_count)).known_shape(position),
+                      shape);
   });
 }
 
@@ -204,17 +285,66 @@ afterglow_status afterglow_run(const afterglow_model* model, const afterglow_ten
     thread_local Views input_views;
     thread_local Views output_views;
     thread_local std::vector<std::byte*> places;
-    require_pointer(model, "the model");
-    const runtime::Signature& signature = model->session.signature();
-    const std::span<const TensorView> arguments = input_views.of(inputs, input_count);
-    const Sizes sizes = signature.bind(arguments);
-    require<InputError>(output_count == signature.outputs.size(), "expected {} outputs, got {}",
-                        signature.outputs.size(), output_count);
+    Begun call(model, nullptr, input_views.of(inputs, input_count));
+    const std::span<const runtime::Parameter> results = call.invocation.results();
+    require<InputError>(output_count == results.size(), "expected {} outputs, got {}",
+                        results.size(), output_count);
     places.clear();
     for (const TensorView& output : output_views.of(outputs, output_count)) {
-      check_output(output, signature.outputs[places.size()], sizes, places.size());
+      const size_t position = places.size();
+      check_output(output, results[position].type.dtype, call.known_shape(position), position);
       places.push_back(output.data);
     }
-    model->session.run({.inputs = arguments, .outputs = places, .team = model->team});
+    call.invocation.run({.outputs = places, .team = model->loaded->team});
   });
 }
+
+afterglow_status afterglow_call(const afterglow_model* model, afterglow_state* state,
+                                const afterglow_tensor* inputs, size_t input_count,
+                                afterglow_allocator allocate, void* context) {
+  return guarded([&] {
+    require<InputError>(allocate != nullptr, "the allocator is null");
+    Views views;
+    Begun call(model, state, views.of(inputs, input_count));
+    const auto room_for = [&](size_t position, const Ints& shape) {
+      afterglow_tensor_info output = model->outputs[position];
+      output.shape = shape.data();
+      void* room = allocate(context, position, &output);
+      if (room == nullptr && std::ranges::count(shape, 0) == 0) throw std::bad_alloc();
+      return static_cast<std::byte*>(room);
+    };
+    std::vector<std::byte*> places;
+    while (places.size() < model->outputs.size()) {
+      const std::optional<Ints> shape = call.invocation.shape_of(places.size());
+      places.push_back(shape ? room_for(places.size(), *shape) : nullptr);
+    }
+    call.invocation.run({.outputs = places, .allocate = room_for, .team = model->loaded->team});
+  });
+}
+
+// NOLINTBEGIN(bugprone-unhandled-exception-at-new): `make` is guarded
+
+afterglow_status afterglow_state_create(const afterglow_model* model, afterglow_state** state) {
+  return make(state, [&] {
+    require_pointer(model, "the model");
+    return new afterglow_state{serving::State(model->loaded->module.initial_state)};
+  });
+}
+
+afterglow_status afterglow_state_copy(const afterglow_state* original, afterglow_state** state) {
+  return make(state, [&] {
+    require_pointer(original, "the state");
+    return new afterglow_state(*original);
+  });
+}
+
+// NOLINTEND(bugprone-unhandled-exception-at-new)
+
+afterglow_status afterglow_state_reset(afterglow_state* state) {
+  return guarded([&] {
+    require_pointer(state, "the state");
+    state->state.reset();
+  });
+}
+
+void afterglow_state_free(afterglow_state* state) { delete state; }

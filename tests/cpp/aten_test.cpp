@@ -19,14 +19,16 @@ class Aten : public testing::Test {
 
   std::vector<Array> outputs(const std::vector<Tensor>& results) {
     const aten::Imported imported = std::move(importer).finish(results);
-    epilogue = imported.epilogue;
+    writes = imported.graph.writes();
+    places = imported.results;
     return interpreter::run(imported.graph,
                             std::array{Array::from<double>(DType::F32, {2, 2}, {1, 2, 3, 4})});
   }
 
   aten::Importer importer;
   Tensor x = importer.input("x", {DType::F32, {2, 2}});
-  aten::Epilogue epilogue;
+  graph::Writes writes;
+  std::vector<aten::Imported::Result> places;
 };
 
 TEST_F(Aten, AWriteThroughAViewReachesTheInputAndItsOtherViews) {
@@ -37,10 +39,10 @@ TEST_F(Aten, AWriteThroughAViewReachesTheInputAndItsOtherViews) {
   call("aten::mul_", {{"self", column}, {"other", 10.0}});
 
   const std::vector<Array> values = outputs({row, x});
-  ASSERT_EQ(epilogue.write_backs.size(), 1);
-  EXPECT_THAT(values[epilogue.write_backs[0].output].values<double>(), ElementsAre(1, 20, 3, 40));
-  EXPECT_THAT(values[epilogue.results[0].position].values<double>(), ElementsAre(1, 20));
-  EXPECT_TRUE(epilogue.results[1].is_input);
+  ASSERT_EQ(writes.inputs, Ints{0});
+  EXPECT_THAT(values[0].values<double>(), ElementsAre(1, 20, 3, 40));
+  EXPECT_THAT(values[1 + places[0].position].values<double>(), ElementsAre(1, 20));
+  EXPECT_TRUE(places[1].is_input);
 }
 
 TEST_F(Aten, AWriteThatMayOrMayNotBeSharedIsRefused) {

@@ -4,14 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <map>
+
+#include "runtime/cursor.h"
 
 namespace afterglow::test {
 namespace {
 
 using runtime::Location;
 
-compiler::Scheduled generate(graph::Graph& graph, const compiler::Options& options) {
+compiler::Assembled generate(graph::Graph& graph, const compiler::Options& options) {
   const Target& target = host_target(options.target);
   compiler::optimize(graph, options);
   compiler::specialize(graph, target, options);
@@ -25,16 +26,13 @@ Array fenced_copy(const Array& original, Fence fence) {
 }
 
 /// One task at a time, as threads may take them, and at least one as in the runtime.
-void launch(KernelFunction kernel, const runtime::Step& step, const std::vector<void*>& buffers,
+void launch(KernelFunction kernel, const runtime::Launch& step, const std::vector<void*>& buffers,
             const Sizes& sizes, const Array& scratch) {
   std::fill_n(scratch.view().data, sizeof(ScratchHeader), std::byte{0});
   for (int64_t task = 0; task < std::max<int64_t>(sizes(step.tasks), 1); ++task) {
     const int32_t check =
         kernel(buffers.data(), sizes.values.data(), task, task + 1, scratch.view().data);
-    if (check == 0) continue;
-    const Fault& fault = step.faults.at(check - 1);
-    if (fault.is_index_error) throw IndexError(fault.message);
-    throw Error(fault.message);
+    if (check != 0) raise_fault(step, check);
   }
 }
 
@@ -57,49 +55,72 @@ Array fenced(DType dtype, const Ints& shape, Fence fence) {
 
 FencedProgram::FencedProgram(graph::Graph graph, const compiler::Options& options)
     : graph_(std::move(graph)),
-      scheduled_(generate(graph_, options)),
-      code_(scheduled_.program.kernels) {}
+      assembled_(generate(graph_, options)),
+      code_(assembled_.program.kernels) {}
 
-std::vector<Array> FencedProgram::run(const std::vector<Array>& inputs, Fence fence) const {
-  const runtime::Program& program = scheduled_.program;
+std::vector<Array> written_of(const runtime::Signature& signature,
+                              const std::vector<Array>& inputs) {
+  std::vector<Array> written;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs[i].is_written) written.push_back(inputs[i]);
+  }
+  return written;
+}
+
+std::vector<Array> FencedProgram::run(const std::vector<Array>& inputs, Fence fence,
+                                      int64_t most_steps) const {
+  const runtime::Program& program = assembled_.program;
   std::vector<TensorView> views(inputs.size());
   std::ranges::transform(inputs, views.begin(), &Array::view);
-  const Sizes sizes = signature().bind(views);
+  Sizes sizes = signature().bind(views);
 
-  std::map<std::pair<Location::Space, int64_t>, Array> memory;
-  for (int64_t i = 0; i < std::ssize(inputs); ++i)
-    memory[{Location::Space::Input, i}] = fenced_copy(inputs[i], fence);
-  for (int64_t i = 0; i < std::ssize(program.constants); ++i)
-    memory[{Location::Space::Constant, i}] = fenced_copy(program.constants[i], fence);
-  std::vector<Array> outputs;
-  for (const TensorType& type : signature().outputs) {
-    const int64_t position = std::ssize(outputs);
-    memory[{Location::Space::Output, position}] =
-        outputs.emplace_back(fenced(type.dtype, sizes(type.shape), fence));
-  }
-
-  // By value, because empty ones share their offsets with others.
-  std::unordered_map<graph::Value, Array> arena;
-  for (size_t number = 0; number < program.steps.size(); ++number) {
-    const runtime::Step& step = program.steps[number];
-    const schedule::Step& planned = scheduled_.steps[number];
-    std::vector<void*> buffers;
-    for (const graph::Value value : joined({planned.result}, planned.reads)) {
-      const auto& [space, position] = step.buffers[buffers.size()];
-      if (space == Location::Space::Arena && buffers.empty()) {
-        const int64_t end = sizes(position + byte_size(value.type()));
-        ensure(sizes(position) >= 0 && end <= sizes(program.arena_bytes), "it lies in the arena");
-        arena.emplace(value, fenced(value.dtype(), sizes(value.shape()), fence));
-      }
-      const Array& buffer =
-          space == Location::Space::Arena ? arena.at(value) : memory.at({space, position.value()});
-      buffers.push_back(buffer.view().data);
+  std::vector<Array> copies;
+  for (const Array& input : inputs) copies.push_back(fenced_copy(input, fence));
+  std::vector<Array> memory(program.buffers.size());
+  std::vector<std::byte*> addresses(memory.size());
+  // A buffer whose size comes from the data is made again when that has changed.
+  const auto provide = [&](size_t buffer) {
+    const Location& at = program.buffers[buffer];
+    const Ints bytes{sizes(at.bytes)};
+    if (at.space == Location::Space::Input) {
+      memory[buffer] = copies[at.index];
+    } else if (at.space == Location::Space::Constant) {
+      memory[buffer] = fenced_copy(program.constants[at.index], fence);
+    } else if (memory[buffer].shape() != bytes) {
+      ensure(at.space != Location::Space::Arena || bytes[0] == 0 ||
+                 (sizes(at.offset) >= 0 &&
+                  sizes(at.offset + at.bytes) <= sizes(program.arenas[at.index].bytes)),
+             "it lies in its arena");
+      memory[buffer] = fenced(DType::U8, bytes, fence);
     }
-    const int64_t scratch_bytes = sizes(planned.kernel.scratch_bytes);
-    ensure(scratch_bytes <= sizes(program.scratch_bytes), "there is scratch for every kernel");
-    launch(code_[step.kernel], step, buffers, sizes, fenced(DType::U8, {scratch_bytes}, fence));
+    return addresses[buffer] = memory[buffer].view().data;
+  };
+  for (size_t buffer = 0; buffer < memory.size(); ++buffer) {
+    if (program.buffers[buffer].space != Location::Space::Arena) provide(buffer);
   }
-  return outputs;
+
+  runtime::Cursor cursor(program, sizes);
+  while (const runtime::Instruction* instruction = cursor.step(addresses)) {
+    require(--most_steps >= 0, "the program takes too long");
+    const auto* step = std::get_if<runtime::Launch>(instruction);
+    if (step == nullptr) continue;
+    std::vector<void*> buffers(step->buffers.size());
+    std::ranges::transform(step->buffers, buffers.begin(), provide);
+    const int64_t scratch_bytes = sizes(assembled_.kernels[step->kernel].scratch_bytes);
+    ensure(scratch_bytes <= sizes(program.arenas[step->scratch_arena].scratch_bytes),
+           "there is scratch for every kernel");
+    launch(code_[step->kernel], *step, buffers, sizes, fenced(DType::U8, {scratch_bytes}, fence));
+  }
+
+  std::vector<Array> results = written_of(signature(), copies);
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const TensorType& type = signature().outputs[i].type;
+    const Ints shape = sizes(type.shape);
+    results.push_back(
+        Array({type.dtype, provide(program.outputs[i]), shape, contiguous_strides(shape)}, nullptr)
+            .clone());
+  }
+  return results;
 }
 
 }  // namespace afterglow::test

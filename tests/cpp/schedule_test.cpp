@@ -18,17 +18,20 @@ struct Scheduled {
       : graph(graph::parse(text)) {
     compiler::optimize(graph, {});
     compiler::specialize(graph, target, {});
-    steps = schedule::make_steps(graph, target);
+    schedule::Scheduled scheduled = schedule::make_schedule(graph, target);
+    steps = std::move(scheduled.kernels);
+    program = std::move(scheduled.program);
   }
 
   std::vector<std::string> kinds() const {
     std::vector<std::string> result(steps.size());
-    std::ranges::transform(steps, result.begin(), &schedule::Step::kind);
+    std::ranges::transform(steps, result.begin(), &kernels::Generated::kind);
     return result;
   }
 
   graph::Graph graph;
-  std::vector<schedule::Step> steps;
+  std::vector<schedule::Scheduled::Kernel> steps;
+  runtime::Program program;
 };
 
 constexpr const char* kDenseLayer = R"(
@@ -67,51 +70,30 @@ TEST(Fusion, AVeryLongChainIsCut) {
 
 TEST(Memory, AChainNeedsTwoBuffers) {
   const Scheduled scheduled(chain(9, "softmax"));
-  EXPECT_EQ(schedule::plan_memory(scheduled.steps).arena_bytes, Expr(2) * 4 * 1000 * 4);
+  EXPECT_EQ(scheduled.program.arenas[0].bytes, Expr(2) * 4 * 1000 * 4);
 }
 
-/// Steps whose results have these lengths, in lines of 64 bytes, and read these earlier ones.
-struct Lifetimes {
-  void add(int64_t lines, const std::vector<size_t>& reads) {
-    schedule::Step step{{.result = graph.add_input("", {DType::U8, {lines * 64}})}};
-    for (const size_t read : reads) step.reads.push_back(steps[read].result);
-    steps.push_back(std::move(step));
-  }
-
-  graph::Graph graph;
-  std::vector<schedule::Step> steps;
-};
-
-TEST(Memory, ValuesThatAreAliveTogetherLieApart) {
+TEST(Memory, BuffersThatAreAliveTogetherLieApart) {
   Random random(0);
-  Lifetimes model;
-  model.add(1, {});
-  std::vector<size_t> last_read{0};
-  for (int64_t now = 1; now < 150; ++now) {
-    const size_t read = random.between(random.one_in(3) ? 0 : now - 1, now - 1);
-    model.add(random.between(1, 9), {read});
-    last_read[read] = last_read.emplace_back(now);
-  }
-  const schedule::MemoryPlan plan = schedule::plan_memory(model.steps);
-  const auto start = [&](size_t i) { return plan.offsets.at(model.steps[i].result).value(); };
-  const auto end = [&](size_t i) { return start(i) + model.steps[i].result.size(0).value(); };
-  for (size_t i = 0; i < last_read.size(); ++i) {
-    for (size_t j = i + 1; j <= last_read[i]; ++j)
+  std::vector<schedule::Lifetime> lives;
+  for (size_t now = 0; now < 150; ++now)
+    lives.push_back(
+        {random.between(1, 9) * 64, now, now + random.between(1, random.one_in(3) ? 100 : 1)});
+  const schedule::MemoryPlan plan = schedule::plan_memory(lives);
+  const auto start = [&](size_t i) { return plan.offsets[i].value(); };
+  const auto end = [&](size_t i) { return start(i) + lives[i].bytes.value(); };
+  for (size_t i = 0; i < lives.size(); ++i) {
+    for (size_t j = i + 1; j <= lives[i].last_step && j < lives.size(); ++j)
       EXPECT_TRUE(end(i) <= start(j) || end(j) <= start(i)) << i << " and " << j;
   }
 }
 
 // Cubic planning would take hours.
-TEST(Memory, ManyValuesMayBeAliveAtOnce) {
-  constexpr size_t kValues = 10'000;
-  Lifetimes model;
-  std::vector<size_t> all;
-  while (all.size() < kValues) {
-    all.push_back(all.size());
-    model.add(1, {});
-  }
-  model.add(1, all);
-  EXPECT_EQ(schedule::plan_memory(model.steps).arena_bytes, Expr(kValues + 1) * 64);
+TEST(Memory, ManyBuffersMayBeAliveAtOnce) {
+  constexpr size_t kBuffers = 10'000;
+  std::vector<schedule::Lifetime> lives;
+  while (lives.size() < kBuffers) lives.push_back({64, lives.size(), kBuffers});
+  EXPECT_EQ(schedule::plan_memory(lives).arena_bytes, Expr(kBuffers) * 64);
 }
 
 TEST(Compiler, IdenticalKernelsAreCompiledOnce) {

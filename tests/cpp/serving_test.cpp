@@ -24,8 +24,9 @@ storage::Model model_of(const std::string& text) {
   const auto constant = [](graph::Graph& graph, const TensorType& type) {
     return graph.add_constant(Random(1).array(type.dtype, to_ints(type.shape)));
   };
-  return {.graph =
-              std::make_shared<const graph::Graph>(graph::parse(text, {.constant = constant}))};
+  return {.functions = {{"forward",
+                         {std::make_shared<const graph::Graph>(
+                             graph::parse(text, {.constant = constant}))}}}};
 }
 
 std::shared_ptr<afterglow_model> load(const storage::Model& stored) {
@@ -115,12 +116,14 @@ TEST(Threads, RacingCallsGiveTheAnswersOfSerialOnes) {
 
 TEST(Threads, CallsTakeTurnsAtState) {
   storage::Model counter = model_of(R"(
+    writes [0]
+    state [0]
     %count = input : i64[]
     %one = constant [1] : i64[]
     %next = add %count, %one
     return %next, %next)");
-  counter.written = {0};
-  counter.state = {Array::scalar(DType::I64, 0)};
+  counter.functions[0].state = {0};
+  counter.state = {{"count", Array::scalar(DType::I64, 0)}};
   const auto model = load(counter);
   Ints seen(32);
   in_32_threads([&](int i) {

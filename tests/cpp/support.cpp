@@ -74,14 +74,23 @@ std::vector<Array> run(const runtime::Executable& executable, const std::vector<
         copies.emplace_back(is_dense ? fenced(input.dtype(), input.shape()) : input).view());
     if (is_dense) copy(input.view(), views.back());
   }
-  const Sizes sizes = executable.signature().bind(views);
-  std::vector<Array> outputs;
+  const runtime::Signature& signature = executable.signature();
+  Sizes sizes = signature.bind(views);
+  std::vector<Array> outputs(signature.outputs.size());
+  const auto allocate = [&](size_t output, const Ints& shape) {
+    return (outputs[output] = fenced(signature.outputs[output].type.dtype, shape)).view().data;
+  };
   std::vector<std::byte*> places;
-  for (const TensorType& type : executable.signature().outputs) {
-    places.push_back(outputs.emplace_back(fenced(type.dtype, sizes(type.shape))).view().data);
-  }
-  executable.run({.inputs = views, .outputs = places, .team = {&runtime::own_threads(), threads}});
-  return outputs;
+  for (const runtime::Parameter& output : signature.outputs)
+    places.push_back(signature.comes_from_data(output.type)
+                         ? nullptr
+                         : allocate(places.size(), sizes(output.type.shape)));
+  executable.run({.inputs = views,
+                  .outputs = places,
+                  .allocate = allocate,
+                  .team = {&runtime::own_threads(), threads}},
+                 sizes);
+  return joined(written_of(signature, copies), outputs);
 }
 
 void expect_close(const std::vector<Array>& actual, const std::vector<Array>& expected) {

@@ -22,6 +22,7 @@ std::vector<Array> random_inputs(const graph::Graph& graph, const Ints& size_val
 compiler::Compiled compile(const std::string& text, const std::string& target = "");
 
 /// Each input and output ends at an unreadable page, because sanitizers cannot see into kernels.
+/// The results begin with the inputs that were written to.
 std::vector<Array> run(const runtime::Executable& executable, const std::vector<Array>& inputs,
                        int threads = 2);
 

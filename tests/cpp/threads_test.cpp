@@ -95,9 +95,11 @@ TEST(Threads, WorkersFlushDenormalsIfTheCallerDoes) {
   OneWorker worker;
   for (const unsigned mode : {_MM_FLUSH_ZERO_ON, _MM_FLUSH_ZERO_OFF}) {
     _MM_SET_FLUSH_ZERO_MODE(mode);
+    Sizes none;
     model->run({.inputs = std::array{x.view()},
                 .outputs = std::array{y.view().data},
-                .team = {&worker, 2}});
+                .team = {&worker, 2}},
+               none);
     _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
     EXPECT_EQ(std::ranges::count(y.values<double>(), 0), mode == _MM_FLUSH_ZERO_ON ? kCount : 0);
   }

@@ -1,0 +1,124 @@
+#include "serving/module.h"
+
+#include <algorithm>
+
+#include "graph/copy.h"
+
+namespace afterglow::serving {
+namespace {
+
+void require_self_contained(const runtime::Signature& signature) {
+  require<UnsupportedError>(signature.given_sizes().empty(),
+                            "it has a size that is not a polynomial in its inputs' dimensions");
+}
+
+}  // namespace
+
+bool Function::may_write_to(size_t input) const {
+  return std::ranges::any_of(variants, [&](const compiler::Compiled& variant) {
+    return variant.executable->signature().inputs.at(input).is_written;
+  });
+}
+
+runtime::SizeLimits Function::limits() const {
+  std::vector<runtime::Signature> signatures;
+  for (const compiler::Compiled& variant : variants)
+    signatures.push_back(variant.executable->signature());
+  return runtime::limits_of(signatures);
+}
+
+storage::Model Module::with_state(std::vector<storage::Slot> state) const {
+  storage::Model model{.state = std::move(state), .winograd = winograd};
+  for (const Function& function : functions) {
+    storage::Function& stored = model.functions.emplace_back(storage::Function{
+        function.name, {}, function.state, function.replaced, function.description});
+    for (const compiler::Compiled& variant : function.variants) {
+      require_self_contained(variant.executable->signature());
+      require<UnsupportedError>(variant.portable != nullptr,
+                                "the model cannot be saved, because its work on constants fails");
+      stored.variants.push_back(variant.portable);
+    }
+  }
+  return model;
+}
+
+Module compile_module(const storage::Model& model, compiler::Options options) {
+  options.winograd = options.winograd && model.winograd;
+  options.keeps_graph = true;
+  if (model.functions.size() > 1 || model.functions.at(0).variants.size() > 1)
+    options.weights = std::make_shared<compiler::WeightPool>();
+  Module module{.initial_state = std::make_shared<const InitialState>(model.state),
+                .winograd = model.winograd};
+  for (const storage::Function& stored : model.functions) {
+    Function& function = module.functions.emplace_back(
+        Function{stored.name, {}, stored.state, stored.replaced, stored.description});
+    for (const auto& graph : stored.variants) {
+      function.variants.push_back(compiler::compile(graph::clone(*graph), options));
+      require_self_contained(function.variants.back().executable->signature());
+    }
+  }
+  return module;
+}
+
+Invocation::Invocation(const Function& function, State* state,
+                       std::span<const TensorView> arguments, std::span<const int64_t> given_sizes)
+    : function_(&function), state_(function.state.empty() ? nullptr : state), inputs_(arguments) {
+  if (state_ != nullptr) {
+    require<InputError>(arguments.size() == function.argument_count(),
+                        "expected {} tensor arguments, got {}", function.argument_count(),
+                        arguments.size());
+    const std::span<const Array> tensors = state_->tensors();
+    with_state_.assign(arguments.begin(), arguments.end());
+    for (const int64_t slot : function.state) with_state_.push_back(tensors[slot].view());
+    inputs_ = with_state_;
+  }
+  for (; function.variants.size() > 1 && variant_ < function.variants.size(); ++variant_) {
+    if (std::optional<Sizes> sizes = signature().try_bind(inputs_, given_sizes)) {
+      sizes_ = std::move(*sizes);
+      return;
+    }
+  }
+  variant_ = 0;  // whose reasons are those of the example
+  sizes_ = signature().bind(inputs_, given_sizes);
+}
+
+std::span<const runtime::Parameter> Invocation::results() const {
+  const std::span outputs(signature().outputs);
+  return state_ != nullptr ? outputs.first(function_->result_count()) : outputs;
+}
+
+std::optional<Ints> Invocation::shape_of(size_t result) const {
+  const TensorType& type = signature().outputs.at(result).type;
+  return signature().comes_from_data(type) ? std::nullopt : std::optional(sizes_(type.shape));
+}
+
+void Invocation::run(runtime::Call call) {
+  call.inputs = inputs_;
+  if (state_ == nullptr) {
+    variant().executable->run(call, sizes_);
+    return;
+  }
+  const size_t first = function_->result_count();
+  std::vector<Array> replacements(function_->replaced.size());
+  const auto replace = [&](size_t output, const Ints& shape) {
+    const runtime::Parameter& slot = signature().outputs[output];
+    const Buffer memory = allocate(byte_size({slot.type.dtype, to_shape(shape)}).value());
+    replacements[output - first] =
+        Array({slot.type.dtype, memory.get(), shape, slot.strides_for(shape)}, memory);
+    return memory.get();
+  };
+  std::vector<std::byte*> outputs(call.outputs.begin(), call.outputs.end());
+  while (outputs.size() < signature().outputs.size()) {
+    const std::optional<Ints> shape = shape_of(outputs.size());
+    outputs.push_back(shape ? replace(outputs.size(), *shape) : nullptr);
+  }
+  call.outputs = outputs;
+  call.allocate = [&, for_results = std::move(call.allocate)](size_t output, const Ints& shape) {
+    return output < first ? for_results(output, shape) : replace(output, shape);
+  };
+  call.journal = &state_->journal();
+  variant().executable->run(call, sizes_);
+  state_->commit(function_->replaced, std::move(replacements));
+}
+
+}  // namespace afterglow::serving

@@ -1,0 +1,75 @@
+// A compiled model: named functions that share their weights and their slots of state. Compiling
+// and loading both make one, and both the C API and Python call it through Invocation.
+#pragma once
+
+#include <optional>
+
+#include "compiler/compiler.h"
+#include "runtime/size_limits.h"
+#include "serving/state.h"
+#include "storage/model.h"
+
+namespace afterglow::serving {
+
+/// A storage::Function, compiled for this CPU.
+struct Function {
+  std::string name;
+  std::vector<compiler::Compiled> variants;
+  Ints state;
+  Ints replaced;
+  std::string description;
+
+  /// The first variant's, with the state's tensors at the end.
+  const runtime::Signature& signature() const { return variants.at(0).executable->signature(); }
+  size_t argument_count() const { return signature().inputs.size() - state.size(); }
+  size_t result_count() const { return signature().outputs.size() - replaced.size(); }
+  bool may_write_to(size_t input) const;
+  runtime::SizeLimits limits() const;
+};
+
+/// Immutable, so any number of threads may use it at once.
+struct Module {
+  std::vector<Function> functions;
+  /// Null if the caller keeps the state, as PyTorch does in a model's buffers.
+  std::shared_ptr<const InitialState> initial_state;
+  bool winograd = true;
+
+  /// Throws UnsupportedError if it cannot be saved.
+  storage::Model with_state(std::vector<storage::Slot> state) const;
+};
+
+/// Reads nothing more from the model's file afterwards.
+Module compile_module(const storage::Model& model, compiler::Options options);
+
+/// One call of a function. Making it checks the arguments and picks the variant, so that the caller
+/// can make room for the results.
+class Invocation {
+ public:
+  /// The caller has the turn at `state`. If that is null, the arguments end in the function's
+  /// state, and the results in what it replaces.
+  Invocation(const Function& function, State* state, std::span<const TensorView> arguments,
+             std::span<const int64_t> given_sizes = {});
+
+  size_t variant_number() const { return variant_; }
+  const compiler::Compiled& variant() const { return function_->variants[variant_]; }
+  std::span<const runtime::Parameter> results() const;
+  /// After `run`, also those that come from the data.
+  const Sizes& sizes() const { return sizes_; }
+  /// Nothing if it comes from the data.
+  std::optional<Ints> shape_of(size_t result) const;
+
+  /// The call's inputs are filled in here, and its outputs are the results.
+  void run(runtime::Call call);
+
+ private:
+  const runtime::Signature& signature() const { return variant().executable->signature(); }
+
+  const Function* function_;
+  State* state_;
+  std::vector<TensorView> with_state_;
+  std::span<const TensorView> inputs_;
+  size_t variant_ = 0;
+  Sizes sizes_;
+};
+
+}  // namespace afterglow::serving
