@@ -32,29 +32,28 @@ class Precision(enum.Enum):
     int8_weights = 4
     int4_weights = 5
 
-class Probe(enum.Enum):
-    """What calls measure. Each needs the readings of those before it."""
-
-    channels = 0
-    histograms = 1
-    errors = 2
-
-class Calibration:
-    def error(self, layer: int, /) -> float | None: ...
-
 class PrecisionOptions:
     def __init__(
         self, precision: Precision, clip: bool, group_size: int, float_layers: Sequence[str], /
     ) -> None: ...
 
+class Trial:
+    """One way of compiling that `tune` tries, with what it has measured so far."""
+
+    #: If so, the code stays in float32, and its calls measure.
+    measures: bool
+    def __init__(self, precision: PrecisionOptions, /) -> None: ...
+
+class WeightPool:
+    """The graphs that are compiled with it share their packed weights."""
+
 class Options:
     winograd: bool
-    #: Whether an Executable has a `portable` graph.
+    #: Whether the result can be saved.
     keeps_graph: bool
-    precision: PrecisionOptions
-    calibration: Calibration
-    probe: Probe
+    weights: WeightPool
 
+    def set_trial(self, trial: Trial, graph: int, /) -> None: ...
     @staticmethod
     def from_environment(backend: Backend, /) -> Options: ...
 
@@ -71,6 +70,9 @@ UNBOUNDED: int
 
 class Size:
     """An integer that may depend on symbols."""
+
+    symbols: list[Size]
+    limits: tuple[int, int]
 
     def __init__(self, value: int, /) -> None: ...
     @staticmethod
@@ -120,8 +122,6 @@ class SizeLimits:
     sizes: list[AllowedSizes]
     #: Those that ranges and holes cannot say.
     conditions: list[str]
-    @staticmethod
-    def of_model(model: Model, /) -> SizeLimits: ...
 
 class Signature:
     """The runtime's check of a call's sizes."""
@@ -141,18 +141,24 @@ class Tensor:
     def dtype(self) -> DType: ...
     @property
     def shape(self) -> list[int | Size]: ...
+    @property
+    def is_complex(self) -> bool:
+        """If so, `dtype` is that of its parts."""
     def copy(self) -> Tensor: ...
     def view_or_copy(self, contents: Tensor, /) -> Tensor:
         """A tensor that holds `contents`, and may or may not share this one's memory."""
 
-class Graph: ...
+class ComplexType:
+    def __init__(self, part: DType, /) -> None: ...
+
+class Mark: ...
 
 class Imported:
     def has_equal_halves(self) -> bool:
         """Whether the first half of the results provably equals the second. Uses the graph up."""
     @property
-    def write_backs(self) -> list[tuple[int, int]]:
-        """Pairs of an input and the output to copy into it."""
+    def written(self) -> list[int]:
+        """The positions of the inputs that it writes to."""
     @property
     def results(self) -> list[tuple[bool, int]]:
         """For each result, whether it is an input or else an output, and which."""
@@ -160,20 +166,20 @@ class Imported:
 class Importer:
     #: What the calls so far ask of the sizes.
     conditions: list[Condition]
-    condition_count: int
     def __init__(self, default_float: DType, /) -> None: ...
     def input(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor: ...
+    def state(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor:
+        """An input that the model keeps from call to call."""
     def changing_weight(self, name: str, dtype: DType, shape: list[int | Size], /) -> Tensor:
         """An input that seldom changes."""
     def weight(self, tensor: torch.Tensor, name: str, /) -> Tensor:
-        """Borrows the tensor's memory until the Executable is made."""
-    def weight_copy(self, tensor: torch.Tensor, /) -> Tensor: ...
+        """Borrows the tensor's memory until the graph is compiled."""
     def deferred_weight(
-        self, dtype: DType, shape: list[int], load: Callable[[], torch.Tensor], /
+        self, dtype: DType, shape: list[int], load: Callable[[], torch.Tensor], name: str, /
     ) -> Tensor: ...
     def add_condition(self, condition: Condition, /) -> None: ...
-    def remove_conditions_from(self, first: int, /) -> None: ...
-    def call_graph(self, graph: Graph, inputs: list[Tensor], /) -> list[Tensor]: ...
+    def mark(self) -> Mark: ...
+    def abandon_since(self, mark: Mark, /) -> None: ...
     def call(self, name: str, arguments: dict[str, Any], layer: str, source: str, /) -> Any: ...
     def finish(self, results: list[Tensor], /) -> Imported: ...
 
@@ -193,8 +199,7 @@ class LayerReport:
     name: str
     precision: Precision
     remark: str
-    weights: int
-    fewest_multiply_adds: int
+    error: float | None
 
 class Report:
     layers: list[LayerReport]
@@ -202,37 +207,82 @@ class Report:
     kernels: list[KernelReport]
     code_bytes: int
     constant_bytes: int
+    #: Those of the constants that an earlier graph of its pool has too.
+    shared_bytes: int
     arena_bytes: int
 
 class Prepared:
     """Weights in the form that kernels read."""
 
-class Executable:
+class Compiled:
     report: Report
-    #: Computes the same on any target.
-    portable: Graph | None
     needs_preparation: bool
     #: The positions of the inputs that `prepare` takes.
     prepared_from: list[int]
     #: The sizes that cannot be read off the inputs.
     given_sizes: list[Size]
+    def prepare(self, weights: list[torch.Tensor], /) -> Prepared: ...
+
+def compile(
+    imported: Imported,
+    options: Options,
+    input_orders: list[list[int]],
+    output_orders: list[list[int]],
+    hidden: list[int],
+    /,
+) -> Compiled:
+    """Consumes the graph. An order lists axes from the outermost in memory, and is empty for
+    row-major. The `hidden` outputs are not saved."""
+
+class Function:
+    name: str
+    #: A call runs the first whose conditions its sizes meet.
+    variants: list[Compiled]
+    #: The slots that its last inputs come from, and those that its last outputs go to.
+    state: list[int]
+    replaced: list[int]
+    description: str
+    #: Pairs of a name, and a dtype followed by the sizes.
+    inputs: list[tuple[str, list[Any]]]
 
     def __init__(
         self,
-        imported: Imported,
-        options: Options,
-        input_orders: list[list[int]],
-        output_orders: list[list[int]],
-        allocators: list[Callable[..., torch.Tensor]],
+        name: str,
+        variants: list[Compiled],
+        state: list[int],
+        replaced: list[int],
+        description: str,
         /,
-    ) -> None:
-        """Consumes the imported graph, whose tensors have their axes in the given orders."""
-    def prepare(self, weights: list[torch.Tensor], /) -> Prepared: ...
-    def run(self, *arguments: torch.Tensor | int | Prepared) -> list[torch.Tensor]:
+    ) -> None: ...
+    def may_write_to(self, position: int, /) -> bool: ...
+    def limits(self) -> SizeLimits: ...
+
+class Turns:
+    """A lock whose wait can be interrupted, and which a forked child finds free."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+
+class State:
+    def copy(self) -> State: ...
+    def reset(self) -> None: ...
+
+class Caller:
+    def __init__(
+        self,
+        function: Function,
+        takes_arrays: bool,
+        allocators: Sequence[Callable[..., Any]],
+        unwanted: Sequence[Sequence[int]],
+        threads: int,
+        /,
+    ) -> None: ...
+    def run(self, *arguments: Any) -> list[Any]:
         """Takes the inputs, the given sizes, and the prepared weights if it needs them."""
+    def run_on(self, state: State, /, *arguments: Any) -> list[Any]: ...
     def time(
-        self, *arguments: torch.Tensor | int | Prepared
-    ) -> tuple[list[torch.Tensor], list[float], list[int]]:
+        self, state: State | None, /, *arguments: Any
+    ) -> tuple[list[Any], list[float], list[int]]:
         """Also returns each kernel's seconds and multiply-adds."""
 
 Write = Callable[[bytes], object]
@@ -240,37 +290,51 @@ Write = Callable[[bytes], object]
 class Model:
     """What a file holds. Reading one raises FormatError."""
 
-    description: str
-    argument_count: int
-    result_count: int
+    #: For each function, with its numbers of arguments and results.
+    descriptions: list[tuple[str, int, int]]
 
-    @staticmethod
-    def from_imported(imported: Imported, winograd: bool, /) -> Model:
-        """Consumes the graph, whose last inputs are the state."""
     @staticmethod
     def from_file(descriptor: int, /) -> Model: ...
     @staticmethod
     def from_bytes(contents: bytes, /) -> Model: ...
-    def completed(self, state: list[torch.Tensor], description: str, /) -> Model: ...
     def write(self, write: Write, /) -> None: ...
 
-class Session:
-    """A compiled Model. Its arguments are all tensors, or all NumPy's arrays."""
+class Module:
+    functions: list[Function]
 
-    report: Report
-    #: Pairs of a name, and a dtype followed by the sizes.
-    inputs: list[tuple[str, list[Any]]]
+    def __init__(self, functions: list[Function], winograd: bool, /) -> None:
+        """The caller keeps its state."""
+    @staticmethod
+    def compile(model: Model, options: Options, threads: int, /) -> Module: ...
+    def new_state(self) -> State:
+        """Only for one that `compile` has made."""
+    def with_state(self, state: State, /) -> Model: ...
+    def with_tensors(self, names: list[str], state: list[torch.Tensor], /) -> Model: ...
 
-    def __init__(self, model: Model, options: Options, threads: int, /) -> None: ...
-    def writes_to(self, argument: int, /) -> bool: ...
-    def snapshot(self) -> Model: ...
-    def run(
-        self, arguments: list[Any], are_tensors: bool, allocate: Callable[..., Any], /
-    ) -> list[Any]:
-        """`allocate` takes a shape and a DType."""
-    def time(
-        self, arguments: list[Any], are_tensors: bool, allocate: Callable[..., Any], /
-    ) -> tuple[list[Any], list[float], list[int]]: ...
+class Tuned:
+    model: Any
+    layers: list[LayerReport]
+    trial: Trial
+    error: float | None
+    notes: list[str]
+    #: How many of the first notes deserve a warning.
+    warnings: int
+
+def tune(
+    precision: PrecisionOptions,
+    compile: Callable[[Trial], Any],
+    batches: int,
+    calibration_batches: int,
+    max_error: float | None,
+    winograd: bool,
+    show_progress: Callable[[str], None],
+    /,
+) -> Tuned:
+    """What `compile` returns has `layers`, and `run`, from a batch's number to tensors by key."""
+
+def speed_warnings(
+    layers: list[LayerReport], precision: Precision, winograd: bool, /
+) -> list[str]: ...
 
 class Fingerprints:
     """Where some tensors are, and what they hold."""
@@ -285,7 +349,13 @@ class Bundle:
     is_for_arm: bool
 
 def make_bundle(
-    model: Model, name: str, targets: list[str], options: Options, write_weights: Write, /
+    model: Model,
+    function: int,
+    name: str,
+    targets: list[str],
+    options: Options,
+    write_weights: Write,
+    /,
 ) -> Bundle: ...
 def note_uncounted_write() -> None: ...
 def is_defined(name: str, /) -> bool: ...
@@ -293,7 +363,6 @@ def measure_peak(target: str, threads: int, /) -> float:
     """In multiply-adds a second."""
 
 def operator_names() -> list[str]: ...
-def names_layer(pattern: str, layer: str, /) -> bool: ...
 def targets() -> list[Target]: ...
 def host_target() -> Target:
     """The one that the environment asks for, or else this CPU's best."""

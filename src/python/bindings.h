@@ -15,7 +15,9 @@ namespace nb = nanobind;
 void bind_importer(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_report(nb::module_& module);
-void bind_executable(nb::module_& module);
+void bind_tuning(nb::module_& module);
+void bind_compiler(nb::module_& module);
+void bind_caller(nb::module_& module);
 void bind_model(nb::module_& module);
 
 /// PyTorch's threads once it has been imported, and until then our own. 0 means as many as it, or
@@ -27,13 +29,9 @@ std::shared_ptr<const nb::object> share(nb::object object);
 
 nb::tuple to_tuple(const Ints& numbers);
 
-/// The seconds and the multiply-adds of each kernel.
-struct Timings {
-  /// Makes the call fill them.
-  void watch(runtime::Call& call, const compiler::Report& report, const Sizes& sizes);
-
-  std::vector<double> seconds;
-  Ints multiply_adds;
+/// The results of a preparation.
+struct Prepared {
+  std::vector<Array> arrays;
 };
 
 }  // namespace afterglow::python

@@ -1,5 +1,6 @@
 #include "frontend/aten/importer.h"
 
+#include <nanobind/stl/complex.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -18,12 +19,24 @@ using aten::Argument;
 using aten::Importer;
 using aten::Tensor;
 
+nb::object to_python(const Argument& result);
+Argument from_python(nb::handle value);
+
+Argument::Function function_for(nb::handle callable) {
+  return [callable](const Argument::List& arguments) {
+    return from_python(callable(to_python(arguments))).list();
+  };
+}
+
 Argument from_python(nb::handle value) {
   if (value.is_none()) return {};
   if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
   if (nb::isinstance<Expr>(value)) return nb::cast<Expr>(value);
   if (nb::isinstance<Real>(value)) return nb::cast<Real>(value);
   if (nb::isinstance<DType>(value)) return nb::cast<DType>(value);
+  if (nb::isinstance<aten::ComplexType>(value)) return nb::cast<aten::ComplexType>(value);
+  if (PyComplex_Check(value.ptr())) return nb::cast<std::complex<double>>(value);
+  if (PyFunction_Check(value.ptr())) return function_for(value);
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
@@ -42,6 +55,10 @@ nb::object to_python(const Expr& size) {
 nb::object to_python(const Argument& result) {
   if (!result) return nb::none();
   if (result.is<Tensor>()) return nb::cast(result.tensor());
+  if (result.is<Expr>()) return to_python(result.size());
+  if (result.is<Real>()) return nb::cast(result.real());
+  if (result.is<bool>()) return nb::bool_(result.flag());
+  if (result.is<double>()) return nb::float_(result.number());
   nb::list items;
   for (const Argument& item : result.list()) items.append(to_python(item));
   return items;
@@ -56,12 +73,25 @@ nb::object call(Importer& importer, std::string_view name, const nb::dict& argum
       importer.call(name, named, {.layer = std::move(layer), .source = std::move(source)}));
 }
 
-Tensor deferred_weight(Importer& importer, DType dtype, const Ints& shape, nb::object load) {
-  return importer.deferred_weight({dtype, to_shape(shape)}, [load = share(std::move(load))] {
-    const nb::gil_scoped_acquire acquired;
-    const nb::object tensor = (*load)();
-    return Array(view_of(tensor, "weight"), share(tensor));
-  });
+Tensor deferred_weight(Importer& importer, DType dtype, const Ints& shape, nb::object load,
+                       std::string name) {
+  return importer.deferred_weight(
+      {dtype, to_shape(shape)},
+      [load = share(std::move(load))] {
+        const nb::gil_scoped_acquire acquired;
+        const nb::object tensor = (*load)();
+        return Array(view_of(tensor, "weight"), share(tensor));
+      },
+      std::move(name));
+}
+
+/// A new tensor that holds `contents`, and that `may_share` the memory of `tensor`.
+Tensor with_contents(const Tensor& tensor, const Tensor& contents, bool may_share) {
+  const auto part = [&](const Tensor& own) {
+    return may_share ? tensor.view_or_copy(own.value()) : Tensor(own.value());
+  };
+  return contents.is_complex() ? Tensor::complex(part(contents), part(contents.imaginary()))
+                               : part(contents);
 }
 
 }  // namespace
@@ -79,36 +109,37 @@ void bind_importer(nb::module_& module) {
                      for (const Expr& size : tensor.value().shape()) sizes.append(to_python(size));
                      return sizes;
                    })
-      .def("copy", [](const Tensor& tensor) { return Tensor(tensor.value()); })
+      .def_prop_ro("is_complex", &Tensor::is_complex)
+      .def("copy", [](const Tensor& tensor) { return with_contents(tensor, tensor, false); })
       .def("view_or_copy", [](const Tensor& tensor, const Tensor& contents) {
-        return tensor.view_or_copy(contents.value());
+        return with_contents(tensor, contents, true);
       });
 
-  const nb::class_<graph::Graph> graphs(module, "Graph");
+  nb::class_<aten::ComplexType>(module, "ComplexType").def(nb::init<DType>());
+  const nb::class_<graph::Graph::Mark> marks(module, "Mark");
 
   nb::class_<aten::Imported>(module, "Imported")
       .def("has_equal_halves",
            [](aten::Imported& imported) {
              return passes::has_equal_halves(std::move(imported.graph));
            })
-      .def_prop_ro("write_backs",
-                   [](const aten::Imported& imported) {
-                     nb::list pairs;
-                     for (const auto [input, output] : imported.epilogue.write_backs) {
-                       pairs.append(nb::make_tuple(input, output));
-                     }
-                     return pairs;
-                   })
+      .def_prop_ro("written",
+                   [](const aten::Imported& imported) { return imported.graph.writes().inputs; })
       .def_prop_ro("results", [](const aten::Imported& imported) {
         nb::list pairs;
-        for (const auto [is_input, position] : imported.epilogue.results) {
+        for (const auto [is_input, position] : imported.results) {
           pairs.append(nb::make_tuple(is_input, position));
         }
         return pairs;
       });
 
   nb::class_<Importer>(module, "Importer")
-      .def(nb::init<DType>())
+      .def("__init__",
+           [](Importer* self, DType default_float) { new (self) Importer({default_float, true}); })
+      .def("state",
+           [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
+             return importer.state(std::move(name), {dtype, shape});
+           })
       .def("input",
            [](Importer& importer, std::string name, DType dtype, const Shape& shape) {
              return importer.input(std::move(name), {dtype, shape});
@@ -121,24 +152,18 @@ void bind_importer(nb::module_& module) {
            [](Importer& importer, nb::handle tensor, std::string_view name) {
              return importer.weight(Array(view_of(tensor, name), nullptr));
            })
-      .def("weight_copy",
-           [](Importer& importer, nb::handle tensor) {
-             return importer.weight(Array(view_of(tensor, "weight"), nullptr).clone());
-           })
       .def("deferred_weight", deferred_weight)
       .def_prop_ro("conditions", [](const Importer& importer) { return importer.conditions(); })
-      .def_prop_ro("condition_count", [](const Importer& i) { return i.conditions().size(); })
       .def("add_condition", &Importer::add_condition)
-      .def("remove_conditions_from", &Importer::remove_conditions_from)
+      .def("mark", &Importer::mark)
+      .def("abandon_since", &Importer::abandon_since)
       .def("call", call)
-      .def("call_graph",
-           [](Importer& importer, const graph::Graph& callee,
-              const std::vector<Tensor>& arguments) { return importer.call(callee, arguments); })
       .def("finish", [](Importer& importer, const std::vector<Tensor>& results) {
         return std::move(importer).finish(results);
       });
 
-  module.def("is_defined", aten::is_defined);
+  module.def("is_defined",
+             [](std::string_view name) { return aten::is_defined(name, {.is_traced = true}); });
   module.def("operator_names", aten::operator_names);
 }
 

@@ -1,34 +1,27 @@
-// Saved models: writing, reading, running and bundling. Only PyTorch's tensors need PyTorch.
+// Modules and their state, and writing, reading and bundling them.
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bundle/bundle.h"
-#include "frontend/aten/importer.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"
-#include "serving/session.h"
+#include "serving/module.h"
 
 namespace afterglow::python {
 namespace {
 
 using storage::Model;
 
-Model from_imported(aten::Imported& imported, bool winograd) {
-  imported.graph.erase_unused();
-  serving::require_self_contained(imported.graph);
-  Model model{.graph = std::make_shared<const graph::Graph>(std::move(imported.graph)),
-              .winograd = winograd};
-  for (const auto& write : imported.epilogue.write_backs) model.written.push_back(write.input);
-  return model;
-}
-
-Model completed(Model model, const nb::list& state, std::string description) {
-  for (const nb::handle tensor : state)
-    model.state.push_back(Array(view_of(tensor, "buffer"), nullptr).clone());
-  model.description = std::move(description);
-  return model;
+std::vector<storage::Slot> slots_of(const std::vector<std::string>& names,
+                                    const nb::list& tensors) {
+  std::vector<storage::Slot> slots;
+  for (const std::string& name : names) {
+    const nb::object tensor = tensors[slots.size()];
+    slots.push_back({name, Array(view_of(tensor, name), share(tensor))});
+  }
+  return slots;
 }
 
 /// In pieces, so that Python never holds a copy of a whole weight. Runs without the GIL.
@@ -51,78 +44,72 @@ nb::list describe(const TensorType& type) {
   return result;
 }
 
-class Session {
- public:
-  Session(const Model& model, compiler::Options options, int threads) : threads_(threads) {
-    options.team = current_team(threads);
-    const Unlocked unlocked;
-    session_ = std::make_unique<serving::Session>(model, std::move(options));
-  }
-
-  const serving::Session& get() const { return *session_; }
-
-  nb::list run(const nb::list& arguments, bool are_tensors, const nb::callable& allocate,
-               Timings* timings) const {
-    const runtime::Signature& signature = session_->signature();
-    require<InputError>(arguments.size() == signature.inputs.size(), "expected {} tensors, got {}",
-                        signature.inputs.size(), arguments.size());
-    std::vector<Array> inputs;
-    std::vector<TensorView> views;
-    for (const auto& [name, type] : signature.inputs) {
-      const nb::object argument = arguments[inputs.size()];
-      inputs.push_back(are_tensors
-                           ? Array(view_of(argument, name), nullptr)
-                           : borrow_array(argument, name, session_->writes_to(inputs.size())));
-    }
-    for (const Array& input : inputs) views.push_back(input.view());
-
-    const Sizes sizes = signature.bind(views);
-    nb::list outputs;
-    std::vector<std::byte*> places;
-    for (const TensorType& type : signature.outputs) {
-      const nb::object output = allocate(to_tuple(sizes(type.shape)), type.dtype);
-      places.push_back(are_tensors ? data_of(output)
-                                   : borrow_array(output, "output", false).view().data);
-      outputs.append(output);
-    }
-    runtime::Call call{.inputs = views, .outputs = places, .team = current_team(threads_)};
-    if (timings != nullptr) timings->watch(call, session_->report(), sizes);
-    {
-      const Unlocked unlocked;
-      session_->run(call);
-    }
-    return outputs;
-  }
-
- private:
-  int threads_;
-  std::unique_ptr<serving::Session> session_;
-};
-
-void bind_session(nb::module_& module) {
-  nb::class_<Session>(module, "Session")
-      .def(nb::init<const Model&, compiler::Options, int>())
-      .def_prop_ro("report", [](const Session& s) { return s.get().report(); })
+void bind_function(nb::module_& module) {
+  using serving::Function;
+  nb::class_<Function>(module, "Function")
+      .def(nb::init<std::string, std::vector<compiler::Compiled>, Ints, Ints, std::string>())
+      .def_ro("name", &Function::name)
+      .def_ro("variants", &Function::variants)
+      .def_ro("state", &Function::state)
+      .def_ro("replaced", &Function::replaced)
+      .def_ro("description", &Function::description)
       .def_prop_ro("inputs",
-                   [](const Session& s) {
+                   [](const Function& function) {
                      nb::list inputs;
-                     for (const auto& [name, type] : s.get().signature().inputs)
-                       inputs.append(nb::make_tuple(name, describe(type)));
+                     for (const runtime::Parameter& input : function.signature().inputs)
+                       inputs.append(nb::make_tuple(input.name, describe(input.type)));
                      return inputs;
                    })
-      .def("writes_to", [](const Session& s, size_t input) { return s.get().writes_to(input); })
-      .def("snapshot", [](const Session& s) { return s.get().snapshot(); })
-      .def("run",
-           [](const Session& s, const nb::list& arguments, bool are_tensors,
-              const nb::callable& allocate) {
-             return s.run(arguments, are_tensors, allocate, nullptr);
+      .def("may_write_to", &Function::may_write_to)
+      .def("limits", &Function::limits);
+}
+
+void bind_state(nb::module_& module) {
+  using serving::State;
+  using serving::Turns;
+  nb::class_<Turns>(module, "Turns")
+      .def(nb::init<>())
+      .def("__enter__", [](Turns& turns) { take_turn(turns).release(); })
+      .def("__exit__", [](Turns& turns, const nb::args& /*unused*/) { turns.unlock(); });
+  nb::class_<State>(module, "State")
+      .def("copy",
+           [](const State& state) {
+             const Unlocked unlocked;
+             return new State(state);
            })
-      .def("time", [](const Session& s, const nb::list& arguments, bool are_tensors,
-                      const nb::callable& allocate) {
-        Timings timings;
-        const nb::list outputs = s.run(arguments, are_tensors, allocate, &timings);
-        return nb::make_tuple(outputs, timings.seconds, timings.multiply_adds);
+      .def("reset", [](State& state) {
+        const Unlocked unlocked;
+        state.reset();
       });
+}
+
+void bind_module(nb::module_& module) {
+  using serving::Module;
+  nb::class_<Module>(module, "Module")
+      .def("__init__",
+           [](Module* self, std::vector<serving::Function> functions, bool winograd) {
+             new (self) Module{std::move(functions), nullptr, winograd};
+           })
+      .def_static("compile",
+                  [](const Model& model, compiler::Options options, int threads) {
+                    options.team = current_team(threads);
+                    const Unlocked unlocked;
+                    return serving::compile_module(model, std::move(options));
+                  })
+      .def_ro("functions", &Module::functions)
+      .def("new_state", [](const Module& m) { return new serving::State(m.initial_state); })
+      .def("with_state",
+           [](const Module& m, const serving::State& state) {
+             const Unlocked unlocked;
+             return m.with_state(state.snapshot());
+           })
+      .def("with_tensors",
+           [](const Module& m, const std::vector<std::string>& names, const nb::list& tensors) {
+             std::vector<storage::Slot> slots = slots_of(names, tensors);
+             for (storage::Slot& slot : slots)
+               slot.value = slot.value.clone();  // calls may go on meanwhile
+             return m.with_state(std::move(slots));
+           });
 }
 
 void bind_bundle(nb::module_& module) {
@@ -137,12 +124,14 @@ void bind_bundle(nb::module_& module) {
           objects.append(nb::bytes(object.data(), object.size()));
         return objects;
       });
-  module.def("make_bundle", [](const Model& model, const std::string& name,
+  module.def("make_bundle", [](const Model& model, size_t function, const std::string& name,
                                const std::vector<std::string>& targets, compiler::Options options,
                                const nb::callable& write) {
     options.team = current_team();
+    options.winograd = options.winograd && model.winograd;
     const Unlocked unlocked;
-    return bundle::make_bundle(model, name, targets, std::move(options), sink_into(write));
+    return bundle::make_bundle(model.functions.at(function), name, targets, std::move(options),
+                               sink_into(write));
   });
 }
 
@@ -150,7 +139,6 @@ void bind_bundle(nb::module_& module) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
-      .def_static("from_imported", from_imported)
       .def_static(
           "from_file",
           [](int descriptor) { return storage::read_model(storage::file_source(descriptor)); })
@@ -159,17 +147,25 @@ void bind_model(nb::module_& module) {
                     return storage::read_model(storage::memory_source(
                         {static_cast<const std::byte*>(bytes.data()), bytes.size()}, share(bytes)));
                   })
-      .def_ro("description", &Model::description)
-      .def_prop_ro("argument_count",
-                   [](const Model& m) { return m.graph->inputs().size() - m.state.size(); })
-      .def_prop_ro("result_count",
-                   [](const Model& m) { return m.graph->outputs().size() - m.written.size(); })
-      .def("completed", completed)
+      .def_prop_ro(
+          "descriptions",
+          [](const Model& model) {
+            nb::list described;
+            for (const storage::Function& f : model.functions) {
+              const graph::Graph& graph = *f.variants[0];
+              described.append(nb::make_tuple(
+                  f.description, graph.inputs().size() - f.state.size(),
+                  graph.outputs().size() - graph.writes().inputs.size() - f.replaced.size()));
+            }
+            return described;
+          })
       .def("write", [](const Model& model, const nb::callable& write) {
         const Unlocked unlocked;
         storage::write_model(model, sink_into(write));
       });
-  bind_session(module);
+  bind_function(module);
+  bind_state(module);
+  bind_module(module);
   bind_bundle(module);
 }
 

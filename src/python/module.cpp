@@ -59,6 +59,8 @@ NB_MODULE(_core, module) {
   bind_importer(module);
   bind_options(module);
   bind_report(module);
-  bind_executable(module);
+  bind_tuning(module);
+  bind_compiler(module);
   bind_model(module);
+  bind_caller(module);
 }

@@ -5,35 +5,13 @@
 
 #include "compiler/build_id.h"
 #include "python/bindings.h"
+#include "quantize/tuning.h"
 #include "target/target.h"
 
 namespace afterglow::python {
 namespace {
 
 using compiler::Options;
-using quantize::Precision;
-using quantize::PrecisionOptions;
-using quantize::Probe;
-
-void bind_precision(nb::module_& module) {
-  nb::enum_<Precision>(module, "Precision")
-      .value("float32", Precision::Float32)
-      .value("bfloat16", Precision::BFloat16)
-      .value("float16", Precision::Float16)
-      .value("int8", Precision::Int8)
-      .value("int8_weights", Precision::Int8Weights)
-      .value("int4_weights", Precision::Int4Weights);
-  nb::enum_<Probe>(module, "Probe")
-      .value("channels", Probe::Channels)
-      .value("histograms", Probe::Histograms)
-      .value("errors", Probe::Errors);
-  nb::class_<PrecisionOptions>(module, "PrecisionOptions")
-      .def(nb::init<Precision, bool, int64_t, std::vector<std::string>>());
-  nb::class_<quantize::Calibration>(module, "Calibration")
-      .def(nb::init<>())
-      .def("error", &quantize::Calibration::error);
-  module.def("names_layer", quantize::names_layer);
-}
 
 void bind_targets(nb::module_& module) {
   nb::class_<Target>(module, "Target")
@@ -69,7 +47,6 @@ runtime::Team current_team(int threads) {
 }
 
 void bind_options(nb::module_& module) {
-  bind_precision(module);
   bind_targets(module);
   module.def("build_id", compiler::build_id);
   nb::enum_<compiler::Backend>(module, "Backend")
@@ -80,9 +57,13 @@ void bind_options(nb::module_& module) {
       .def_static("from_environment", &Options::from_environment)
       .def_rw("winograd", &Options::winograd)
       .def_rw("keeps_graph", &Options::keeps_graph)
-      .def_rw("precision", &Options::precision)
-      .def_rw("calibration", &Options::calibration)
-      .def_rw("probe", &Options::probe);
+      .def_rw("weights", &Options::weights)
+      .def("set_trial", [](Options& options, const quantize::Trial& trial, size_t graph) {
+        options.precision = trial.precision;
+        options.probe = trial.probe;
+        options.calibration = trial.calibration_of(graph);
+      });
+  nb::class_<compiler::WeightPool>(module, "WeightPool").def(nb::init<>());
 }
 
 }  // namespace afterglow::python

@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -5,12 +6,6 @@
 #include "python/bindings.h"
 
 namespace afterglow::python {
-
-void Timings::watch(runtime::Call& call, const compiler::Report& report, const Sizes& sizes) {
-  for (const auto& kernel : report.kernels) multiply_adds.push_back(sizes(kernel.multiply_adds));
-  seconds.resize(multiply_adds.size());
-  call.step_seconds = seconds;
-}
 
 void bind_report(nb::module_& module) {
   using compiler::Report;
@@ -22,8 +17,6 @@ void bind_report(nb::module_& module) {
       .def_prop_ro(
           "result",
           [](const Report::Kernel& kernel) { return for_people(to_string(kernel.result)); })
-      .def_prop_ro("fewest_multiply_adds",
-                   [](const Report::Kernel& kernel) { return kernel.multiply_adds.range().low; })
       .def_ro("decisions", &Report::Kernel::decisions)
       .def_ro("origins", &Report::Kernel::origins)
       .def_ro("sources", &Report::Kernel::sources);
@@ -31,15 +24,14 @@ void bind_report(nb::module_& module) {
       .def_ro("name", &quantize::Layer::name)
       .def_ro("precision", &quantize::Layer::precision)
       .def_ro("remark", &quantize::Layer::remark)
-      .def_ro("weights", &quantize::Layer::weights)
-      .def_prop_ro("fewest_multiply_adds",
-                   [](const quantize::Layer& layer) { return layer.multiply_adds.range().low; });
+      .def_ro("error", &quantize::Layer::error);
   nb::class_<Report>(module, "Report")
       .def_ro("target", &Report::target)
       .def_ro("kernels", &Report::kernels)
       .def_ro("layers", &Report::layers)
       .def_ro("code_bytes", &Report::code_bytes)
       .def_ro("constant_bytes", &Report::constant_bytes)
+      .def_ro("shared_bytes", &Report::shared_bytes)
       .def_prop_ro("arena_bytes",
                    [](const Report& report) { return estimate(report.arena_bytes); });
 }

@@ -12,7 +12,6 @@
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "runtime/size_limits.h"
-#include "storage/model.h"
 
 namespace afterglow::python {
 namespace {
@@ -58,6 +57,8 @@ void bind_algebra(nb::module_& module) {
       .def(nb::self * nb::self)
       .def("__floordiv__", floor_divide)
       .def("__str__", [](const Expr& a) { return to_string(a); })
+      .def_prop_ro("symbols", &Expr::symbols)
+      .def_prop_ro("limits", [](const Expr& a) { return std::pair(a.range().low, a.range().high); })
       .def("is_spelled_as", [](const Expr& a, const Expr& b) { return a == b; })
       .def("min", [](const Expr& a, const Expr& b) { return min(a, b); })
       .def("max", [](const Expr& a, const Expr& b) { return max(a, b); })
@@ -93,11 +94,6 @@ void bind_limits(nb::module_& module) {
         return holes;
       });
   nb::class_<SizeLimits>(module, "SizeLimits")
-      .def_static("of_model",
-                  [](const storage::Model& model) {
-                    return runtime::limits_of(
-                        {.sizes = model.graph->sizes(), .conditions = model.graph->conditions()});
-                  })
       .def_ro("sizes", &SizeLimits::sizes)
       .def_ro("conditions", &SizeLimits::conditions);
 }
@@ -121,7 +117,7 @@ void bind_sizes(nb::module_& module) {
              s.inputs.push_back({std::move(name), {dtype, std::move(shape)}});
            })
       .def_prop_ro("given_sizes", &Signature::given_sizes)
-      .def("limits", runtime::limits_of)
+      .def("limits", [](const Signature& signature) { return runtime::limits_of(signature); })
       .def("check", check);
 }
 

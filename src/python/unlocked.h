@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/interrupt.h"
+#include "serving/state.h"
 
 namespace afterglow::python {
 
@@ -19,5 +20,15 @@ class Unlocked {
   nanobind::gil_scoped_release released_;
   Interruptible interruptible_{run_signal_handlers};
 };
+
+/// Holds on to the GIL unless it has to wait.
+inline std::unique_lock<serving::Turns> take_turn(serving::Turns& turns) {
+  std::unique_lock turn(turns, std::try_to_lock);
+  if (!turn) {
+    const Unlocked unlocked;
+    turn.lock();
+  }
+  return turn;
+}
 
 }  // namespace afterglow::python
