@@ -26,9 +26,10 @@ from afterglow._reports.explain import Explanation, Kernel, Layer, SizeRange
 from afterglow._reports.profile import KernelTime, Profile
 from afterglow._reports.verification import RouteResult, Verification
 from afterglow._runtime.model import CompiledModel
+from afterglow._runtime.state import State
 
 if _typing.TYPE_CHECKING:
-    from afterglow._torch.compile import compile
+    from afterglow._torch.compile import Example, compile, compile_methods
     from afterglow._torch.verify.routes import verify
 
 __version__ = _version("torch-afterglow")
@@ -37,6 +38,7 @@ __all__ = [
     "Blocker",
     "CompiledModel",
     "Error",
+    "Example",
     "Explanation",
     "FallbackWarning",
     "FormatError",
@@ -50,15 +52,19 @@ __all__ = [
     "Profile",
     "RouteResult",
     "SizeRange",
+    "State",
     "UnsupportedError",
     "Verification",
     "compile",
+    "compile_methods",
     "load",
     "verify",
 ]
 
 _NEED_PYTORCH = {
+    "Example": "_torch.compile",
     "compile": "_torch.compile",
+    "compile_methods": "_torch.compile",
     "verify": "_torch.verify.routes",
 }
 

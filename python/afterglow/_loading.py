@@ -13,13 +13,15 @@ from typing import IO, Any, Literal
 
 from afterglow import _core
 from afterglow._errors import FormatError, InputError
-from afterglow._reports.explain import explain_plan
+from afterglow._reports.explain import explain_steps
+from afterglow._reports.steps import Timing
 from afterglow._runtime import trees
 from afterglow._runtime.binding import by_name, describe, mismatch
-from afterglow._runtime.description import read_description
+from afterglow._runtime.calls import ArrayKind, ModuleCode
+from afterglow._runtime.description import Description, read_descriptions
 from afterglow._runtime.files import PathLike
-from afterglow._runtime.model import CompiledModel
-from afterglow._runtime.plan import Plan, Step
+from afterglow._runtime.model import CompiledModel, Function
+from afterglow._runtime.state import NativeState
 
 #: NumPy's letters for the dtypes that a model can have. Their names are slow to get.
 _SUPPORTED_CODES = "?bBhilqefd"
@@ -49,15 +51,16 @@ def load(
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     try:
-        return LoadedModel(_read(source), backend, threads or 0)
+        return _compile(_read(source), backend, threads or 0)
     except FormatError as error:
         where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
         raise FormatError(f"{where}{error}") from None
 
 
-def from_pickle(contents: bytes, backend: str, threads: int) -> CompiledModel:
+def from_pickle(contents: bytes, backend: str, threads: int, function: str = "") -> CompiledModel:
     """Stored pickles name this function, so it has to stay where it is."""
-    return LoadedModel(_core.Model.from_bytes(contents), backend, threads)
+    model = _compile(_core.Model.from_bytes(contents), backend, threads)
+    return model.function(function) if function else model
 
 
 def _read(source: object) -> _core.Model:
@@ -73,63 +76,68 @@ def _read(source: object) -> _core.Model:
     return _core.Model.from_bytes(bytes(source))
 
 
-def _new_tensor(shape: tuple[int, ...], dtype: _core.DType) -> Any:
-    torch = sys.modules["torch"]
-    return torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu")
+def _compile(model: _core.Model, backend: str, threads: int) -> CompiledModel:
+    start = time.perf_counter()
+    descriptions = read_descriptions(model)
+    options = _core.Options.from_environment(_core.Backend[backend])
+    module = _core.Module.compile(model, options, threads)
+    seconds = time.perf_counter() - start
+    functions = {}
+    for function, described in zip(module.functions, descriptions, strict=True):
+        code = LoadedCode(function, described, threads)
+        explanation = explain_steps(
+            backend, code.steps, seconds, described.accuracy, function.limits()
+        )
+        functions[function.name] = Function(code.flatten, code, code.unflatten, explanation)
+    return CompiledModel(functions, NativeState(module.new_state(), module), module, threads)
 
 
-def _new_array(shape: tuple[int, ...], dtype: _core.DType) -> Any:
-    if dtype is _core.DType.bfloat16:
-        raise InputError("the model returns bfloat16, which NumPy lacks: pass PyTorch's tensors")
-    import numpy
+class LoadedCode:
+    """A function on whichever kind of array it is given."""
 
-    return numpy.empty(shape, dtype.name)
+    def __init__(self, function: _core.Function, description: Description, threads: int) -> None:
+        self.description = description
+        #: Pairs of an argument's name, and its dtype followed by its sizes.
+        self.inputs = function.inputs[: len(function.inputs) - len(function.state)]
+        self._names = [name for name, _ in self.inputs]
+        self._dtypes = [dtype for _, (dtype, *_) in self.inputs]
+        self._for_arrays = ModuleCode(function, _ARRAYS, threads)
+        self._for_tensors = functools.cache(
+            lambda: ModuleCode(function, _with_pytorch().TENSORS, threads)
+        )
+        self.steps = self._for_arrays.steps
+        self.slots, self.replaced = function.state, function.replaced
 
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        wanted = self.description.arguments
+        given = by_name(wanted, self.description.order, args, kwargs)
+        return [x for k, tree in wanted.items() for x in trees.flatten(tree, given[k], k)]
 
-class _Runner:
-    """A session on whichever kind of array it is given."""
+    def unflatten(self, results: list[Any]) -> Any:
+        return trees.unflatten(self.description.results, iter(results))
 
-    def __init__(self, session: _core.Session) -> None:
-        self._session = session
-        self._names = [name for name, _ in session.inputs]
-        self._dtypes = [dtype for _, (dtype, *_) in session.inputs]
-        self._written = [i for i in range(len(self._names)) if session.writes_to(i)]
-        self.report = session.report
-
-    def run(self, *arguments: Any) -> list[Any]:
-        results = self._session.run(*self._prepare(arguments))
-        if self._written:
-            self._count_writes(arguments)
-        return results
-
-    def time(self, *arguments: Any) -> tuple[list[Any], list[float], list[int]]:
-        timed = self._session.time(*self._prepare(arguments))
-        self._count_writes(arguments)
-        return timed
-
-    def _count_writes(self, arguments: Sequence[Any]) -> None:
-        """Autograd, and whatever keeps packed weights, go by a tensor's version."""
+    def run(
+        self,
+        arguments: Sequence[Any],
+        state: _core.State | None = None,
+        timings: list[Timing] | None = None,
+    ) -> list[Any]:
         torch = sys.modules.get("torch")
-        for position in self._written:
-            if torch and isinstance(arguments[position], torch.Tensor):
-                torch.autograd.graph.increment_version(arguments[position])
-
-    def _prepare(self, arguments: Sequence[Any]) -> tuple[list[Any], bool, Callable[..., Any]]:
-        torch = sys.modules.get("torch")
-        if torch is None or not all(isinstance(x, torch.Tensor) for x in arguments[:1]):
-            return list(map(_as_array, self._names, self._dtypes, arguments)), False, _new_array
-        readable, refuse_tracers = _with_pytorch()
-        refuse_tracers()
-        return list(map(readable, self._names, arguments)), True, _new_tensor
+        if torch is None or (arguments and not isinstance(arguments[0], torch.Tensor)):
+            arrays = list(map(_as_array, self._names, self._dtypes, arguments))
+            return self._for_arrays.run(arrays, state, timings)
+        tensors = _with_pytorch()
+        tensors.refuse_tracers()
+        readable = list(map(tensors.readable, self._names, arguments))
+        return self._for_tensors().run(readable, state, timings)
 
 
 @functools.cache
-def _with_pytorch() -> tuple[Callable[[str, object], Any], Callable[[], None]]:
+def _with_pytorch() -> Any:
     """An import statement in each call would take as long as a small model."""
-    from afterglow._torch.arguments import readable
-    from afterglow._torch.tracers import refuse_tracers
+    from afterglow._torch import tensors
 
-    return readable, refuse_tracers
+    return tensors
 
 
 def _as_array(name: str, dtype: _core.DType, value: Any) -> Any:
@@ -142,38 +150,17 @@ def _as_array(name: str, dtype: _core.DType, value: Any) -> Any:
     return numpy.asarray(value)
 
 
-class LoadedModel(CompiledModel):
-    def __init__(self, model: _core.Model, backend: str, threads: int) -> None:
-        start = time.perf_counter()
-        description = read_description(model)
-        self._arguments, self._order = description.arguments, description.order
-        self._results, accuracy = description.results, description.accuracy
-        options = _core.Options.from_environment(_core.Backend[backend])
-        self._threads = threads
-        self._session = _core.Session(model, options, threads)
-        runner = _Runner(self._session)
-        self._plan = Plan(
-            lambda held, *arguments: held.step0(*arguments),
-            {"step0": runner.run},
-            [Step(runner, ())],
-        )
-        self._explanation = explain_plan(
-            backend,
-            self._plan,
-            time.perf_counter() - start,
-            accuracy,
-            _core.SizeLimits.of_model(model),
-        )
+def _allocator(dtype: _core.DType) -> Callable[..., Any]:
+    def allocate(shape: tuple[int, ...], _row_major: tuple[int, ...]) -> Any:
+        if dtype is _core.DType.bfloat16:
+            raise InputError(
+                "the model returns bfloat16, which NumPy lacks: pass PyTorch's tensors"
+            )
+        import numpy
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return trees.unflatten(self._results, iter(self._plan.run(*self._flatten(args, kwargs))))
+        return numpy.empty(shape, dtype.name)
 
-    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        given = by_name(self._arguments, self._order, args, kwargs)
-        return [x for k, tree in self._arguments.items() for x in trees.flatten(tree, given[k], k)]
+    return allocate
 
-    def _snapshot(self) -> _core.Model:
-        return self._session.snapshot()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> LoadedModel:
-        return LoadedModel(self._snapshot(), self._explanation.backend, self._threads)
+_ARRAYS = ArrayKind(True, list(map(_allocator, _core.DType)), lambda _: None)

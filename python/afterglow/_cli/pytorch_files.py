@@ -16,9 +16,9 @@ import afterglow
 from afterglow._cli.inputs import Arguments, UsageError, read_arrays
 from afterglow._errors import Error
 from afterglow._reports.verification import INTERPRETER, slack_against_interpreter
-from afterglow._torch.arguments import Signature, TensorLeaf
+from afterglow._torch.arguments import Parameters, TensorLeaf
 from afterglow._torch.capture.export import parameters_of
-from afterglow._torch.lower.trials import error_of, usual_tolerance
+from afterglow._torch.verify.trials import error_of, usual_tolerance
 
 
 class PyTorchFile:
@@ -45,7 +45,7 @@ class PyTorchFile:
             if len(arrays) <= len(names):
                 arrays = read_arrays(paths, names[: len(arrays)])
             return [torch.tensor(array) for array in arrays], {}
-        signature = Signature(self._program, *self._stored)
+        signature = Parameters(self._program, *self._stored)
         names = [leaf.name for leaf in signature.leaves if isinstance(leaf, TensorLeaf)]
         rest = iter(read_arrays(paths, names))
         leaves = signature.flatten(*self._stored)
@@ -97,7 +97,8 @@ def compare_backends(
         _, kwargs = pytree.tree_map(
             lambda x: torch.tensor(x) if hasattr(x, "dtype") else x, arguments
         )
-        return function._plan.run(*function._flatten((), kwargs))
+        called = function._function
+        return function.state._call(called.code, called.flatten((), kwargs))
 
     explanation, expected = model.explain(), results(reference)
     error = max(map(error_of, results(model), expected), default=0.0)

@@ -13,7 +13,7 @@ import numpy
 import afterglow
 from afterglow._cli.inputs import Arguments, Array, UsageError, read_arrays
 from afterglow._errors import STATE_DICT_ADVICE, Error
-from afterglow._loading import LoadedModel
+from afterglow._loading import LoadedCode
 from afterglow._runtime import trees
 
 
@@ -65,13 +65,13 @@ class SavedFile:
         self._options = options
 
     @functools.cached_property
-    def model(self) -> LoadedModel:
-        model = afterglow.load(self._options.model, threads=self._options.threads)
-        assert isinstance(model, LoadedModel)
-        return model
+    def model(self) -> afterglow.CompiledModel:
+        return afterglow.load(self._options.model, threads=self._options.threads)
 
     def arguments(self) -> Arguments:
-        inputs = self.model._session.inputs
+        code = self.model._function.code
+        assert isinstance(code, LoadedCode)
+        inputs = code.inputs
         if self._options.inputs:
             arrays = read_arrays(self._options.inputs, [name for name, _ in inputs])
         elif self._options.command == "run" and inputs:
@@ -79,7 +79,9 @@ class SavedFile:
         else:
             arrays = [_made_up(name, *kind) for name, kind in inputs]
         rest = iter(arrays)
-        return (), {k: trees.unflatten(tree, rest) for k, tree in self.model._arguments.items()}
+        return (), {
+            k: trees.unflatten(tree, rest) for k, tree in code.description.arguments.items()
+        }
 
     def verify(self) -> Any:
         """Eager PyTorch is not in the file, so the interpreter is the reference."""

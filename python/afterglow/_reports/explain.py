@@ -10,8 +10,8 @@ from pathlib import Path
 
 from afterglow import _core
 from afterglow._errors import Blocker, list_blockers
+from afterglow._reports.steps import Step, Work, fallbacks_of, reports_of
 from afterglow._reports.tables import Report, Table, few
-from afterglow._runtime.plan import Code, Plan
 
 _MOST_CONDITIONS = 8
 
@@ -137,7 +137,7 @@ def layer_table(layers: Sequence[Layer]) -> Table:
     ]
 
 
-def kernels_of(work: Code | Blocker) -> list[Kernel]:
+def kernels_of(work: Work) -> list[Kernel]:
     """A fallback counts as one, of the kind "PyTorch"."""
     if isinstance(work, Blocker):
         layers = (work.layer,) if work.layer else ()
@@ -152,21 +152,21 @@ def kernels_of(work: Code | Blocker) -> list[Kernel]:
             layers=tuple(dict.fromkeys(o.layer for o in kernel.origins if o.layer)),
             schedule=kernel.decisions,
         )
-        for kernel in work.report.kernels
+        for kernel in work.kernels
     ]
 
 
-def _draw(plan: Plan, kernels: list[list[Kernel]]) -> list[str]:
+def _draw(steps: Sequence[Step], kernels: list[list[Kernel]]) -> list[str]:
     """Each step is a cluster, and the edges between steps join their borders."""
     lines = []
-    for i, step in enumerate(plan.steps):
+    for i, step in enumerate(steps):
         lines.append(f"subgraph cluster{i} {{")
         for k, kernel in enumerate(kernels[i]):
             parts = (kernel.kind, few(kernel.layers or kernel.operators), kernel.result)
             label = json.dumps("\n".join(filter(None, parts)), ensure_ascii=False)
             lines.append(f"  k{i}_{k} [label={label}]")
         if not isinstance(step.work, Blocker):
-            for k, report in enumerate(step.work.report.kernels):
+            for k, report in enumerate(step.work.kernels):
                 lines += [f"  k{i}_{source} -> k{i}_{k}" for source in report.sources]
         lines.append("}")
         lines += [
@@ -182,25 +182,25 @@ def _range_of(allowed: _core.AllowedSizes) -> SizeRange:
     return SizeRange(allowed.name, allowed.low, high, tuple(allowed.holes))
 
 
-def explain_plan(
+def explain_steps(
     backend: str,
-    plan: Plan,
+    steps: Sequence[Step],
     seconds: float,
     accuracy: Accuracy,
     limits: _core.SizeLimits | None = None,
 ) -> Explanation:
-    kernels = [kernels_of(step.work) for step in plan.steps]
-    reports = plan.reports
+    kernels = [kernels_of(step.work) for step in steps]
+    reports = reports_of(steps)
     return Explanation(
         backend=backend,
         target=reports[0].target if reports else "none",
         kernels=tuple(k for group in kernels for k in group if k.kind != "PyTorch"),
-        fallbacks=plan.fallbacks,
+        fallbacks=fallbacks_of(steps),
         compile_seconds=seconds,
         weight_bytes=sum(report.constant_bytes for report in reports),
         arena_bytes=sum(report.arena_bytes for report in reports),
         code_bytes=sum(report.code_bytes for report in reports),
-        _graph=tuple(_draw(plan, kernels)),
+        _graph=tuple(_draw(steps, kernels)),
         sizes=tuple(map(_range_of, limits.sizes if limits else ())),
         size_conditions=tuple(limits.conditions if limits else ()),
         **vars(accuracy),

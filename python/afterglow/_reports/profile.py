@@ -6,15 +6,15 @@ import itertools
 import json
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from afterglow import _core
 from afterglow._reports.explain import Kernel, kernels_of
+from afterglow._reports.steps import Timing
 from afterglow._reports.tables import Report, Table, few
-from afterglow._runtime.plan import Plan
 
 _SECONDS = 0.3
 _MOST_CALLS = 100
@@ -91,14 +91,16 @@ class Profile(Report):
         return [(("#", "kernel", "result", "layers", "time (ms)", "of total", "of peak"), rows)]
 
 
-def profile_plan(plan: Plan, arguments: list[Any], target: str, threads: int) -> Profile:
-    plan.time(*arguments)  # to warm the caches
+def profile_calls(call: Callable[[], list[Timing]], target: str, threads: int) -> Profile:
+    timings = call()  # to warm the caches
     calls: list[list[float]] = []
     deadline = time.perf_counter() + _SECONDS
     while len(calls) < 3 or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):
-        timings = plan.time(*arguments)
+        before, timings = timings, call()
+        if [len(t.seconds) for t in before] != [len(t.seconds) for t in timings]:
+            calls.clear()  # the state has grown into another variant
         calls.append([seconds for timing in timings for seconds in timing.seconds])
-    kernels = [kernel for step in plan.steps for kernel in kernels_of(step.work)]
+    kernels = [kernel for timing in timings for kernel in kernels_of(timing.work)]
     flops = [2 * count for timing in timings for count in timing.multiply_adds]
     rows = map(KernelTime, kernels, map(median, zip(*calls, strict=True)), flops)
     is_real = any(known.name == target for known in _core.targets())

@@ -46,6 +46,7 @@ def _link(bundle: _core.Bundle, folder: Path, name: str, shared: bool, compiler:
 
 def build_bundle(
     model: _core.Model,
+    function: int,
     folder: Path,
     name: str,
     targets: Sequence[str] | str | None,
@@ -61,7 +62,7 @@ def build_bundle(
     with tempfile.TemporaryDirectory(prefix=".afterglow-", dir=folder.resolve()) as temporary:
         work = Path(temporary)
         with (work / "weights").open("wb") as weights:
-            bundle = _core.make_bundle(model, name, names, options, weights.write)
+            bundle = _core.make_bundle(model, function, name, names, options, weights.write)
         (work / "weights").rename(work / f"{name}.weights")
         (work / f"{name}.h").write_text(bundle.header, encoding="utf-8")
         files = [_link(bundle, work, name, shared, compiler), f"{name}.h", f"{name}.weights"]

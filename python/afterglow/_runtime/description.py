@@ -20,13 +20,17 @@ class Description:
     accuracy: Accuracy
 
 
-def read_description(model: _core.Model) -> Description:
-    """Raises FormatError unless it is well formed and fits the graph. Compiles nothing."""
+def read_descriptions(model: _core.Model) -> list[Description]:
+    """Of each function. Raises FormatError unless they are well formed and fit their graphs."""
+    return [_read(*described) for described in model.descriptions]
+
+
+def _read(text: str, argument_count: int, result_count: int) -> Description:
     try:
-        fields = json.loads(model.description)
+        fields = json.loads(text)
         arguments = sum(map(trees.count_tensors, fields["arguments"].values()))
         results = trees.count_tensors(fields["results"])
-        if (arguments, results) != (model.argument_count, model.result_count):
+        if (arguments, results) != (argument_count, result_count):
             raise ValueError("they do not fit its graph")
         layers = tuple(Layer(**layer) for layer in fields["accuracy"]["layers"])
         return Description(

@@ -2,56 +2,124 @@
 
 from __future__ import annotations
 
-import abc
+import copy
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from afterglow import _core
-from afterglow._errors import FormatError, UnsupportedError
+from afterglow._errors import FormatError, InputError, UnsupportedError
 from afterglow._reports.explain import Explanation
-from afterglow._reports.profile import Profile, profile_plan
+from afterglow._reports.profile import Profile, profile_calls
+from afterglow._reports.steps import Timing
 from afterglow._runtime.bundles import build_bundle
-from afterglow._runtime.description import read_description
+from afterglow._runtime.calls import Code
+from afterglow._runtime.description import read_descriptions
 from afterglow._runtime.files import PathLike, replacing
-from afterglow._runtime.plan import Plan
+from afterglow._runtime.state import State
 
 
-class CompiledModel(abc.ABC):
+@dataclass(frozen=True)
+class Function:
+    #: From a call's positional and keyword arguments to those of the code.
+    flatten: Callable[[Sequence[Any], Mapping[str, Any]], list[Any]]
+    code: Code
+    unflatten: Callable[[list[Any]], Any]
+    explanation: Explanation
+
+
+class CompiledModel:
     """Called like the model that it was compiled from. Any number of threads may call it at once.
 
-    It holds its own copy of the weights, and records nothing for autograd. Only `afterglow.compile`
-    and `afterglow.load` make one.
+    It holds its own copy of the weights, and records nothing for autograd. Only Afterglow's
+    functions make one. Of several functions, it calls the first, and has each as an attribute.
     """
 
-    _plan: Plan
-    _explanation: Explanation
-    _threads = 0
+    def __init__(
+        self,
+        functions: Mapping[str, Function],
+        state: State,
+        module: _core.Module | UnsupportedError,
+        threads: int = 0,
+    ) -> None:
+        """In place of a module, it takes the reason that there is none to save."""
+        self._functions = functions
+        self._name, self._function = next(iter(functions.items()))
+        self._state = state
+        self._module = module
+        self._threads = threads
 
-    @abc.abstractmethod
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self._function
+        code, arguments = function.code, function.flatten(args, kwargs)
+        results = self._state._call(code, arguments) if code.slots else code.run(arguments)
+        return function.unflatten(results)
 
-    @abc.abstractmethod
-    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """The arguments of the plan."""
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """Their names. A model that `compile` has made has only "forward"."""
+        return tuple(self._functions)
 
-    @abc.abstractmethod
+    def function(self, name: str) -> CompiledModel:
+        """The same model with the same state, for which a call is one of this function."""
+        if name not in self._functions:
+            raise InputError(f"the model has no function {name!r}, but {list(self._functions)}")
+        return self._with(_name=name, _function=self._functions[name])
+
+    def __getattr__(self, name: str) -> CompiledModel:
+        if name not in vars(self).get("_functions", ()):
+            raise AttributeError(f"'CompiledModel' object has no attribute {name!r}")
+        return self.function(name)
+
+    @property
+    def state(self) -> State:
+        """What its calls read and write. After `compile`, that is the model's own buffers."""
+        return self._state
+
+    def new_state(self) -> State:
+        """With the values that the model was compiled or loaded with."""
+        state = self._state.copy()
+        state.reset()
+        return state
+
+    def with_state(self, state: State) -> CompiledModel:
+        """The same model, for which calls read and write `state`. Nothing is copied."""
+        if not isinstance(state, State):
+            raise TypeError(f"expected a state from new_state(), got {type(state).__name__}")
+        if state._family is not self._state._family:
+            raise InputError("the state belongs to another model")
+        return self._with(_state=state)
+
+    def _with(self, **changes: Any) -> CompiledModel:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)
+        return twin
+
     def _snapshot(self) -> _core.Model:
-        """Raises UnsupportedError if the model cannot be saved."""
+        if isinstance(self._module, UnsupportedError):
+            raise UnsupportedError(str(self._module), self._module.blockers)
+        return self._state._stored_with(self._module)
 
     def explain(self) -> Explanation:
         """What was compiled into which kernels, and what was not and why."""
-        return self._explanation
+        return self._function.explanation
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Calls the model several times with these arguments, and times each kernel."""
-        arguments = self._flatten(args, kwargs)
-        return profile_plan(self._plan, arguments, self._explanation.target, self._threads)
+        arguments = self._function.flatten(args, kwargs)
+
+        def call() -> list[Timing]:
+            timings: list[Timing] = []
+            self._state._call(self._function.code, arguments, timings)
+            return timings
+
+        return profile_calls(call, self.explain().target, self._threads)
 
     def save(self, destination: PathLike | IO[bytes]) -> None:
-        """Writes the graph and the weights, for `afterglow.load` or the C API on any CPU.
+        """Writes the functions, weights and state, for `afterglow.load` or the C API on any CPU.
 
         Args:
             destination: A binary file, or a path, which is replaced once the new file is whole.
@@ -62,7 +130,7 @@ class CompiledModel(abc.ABC):
         """
         model = self._snapshot()
         try:
-            read_description(model)
+            read_descriptions(model)
         except FormatError as error:
             raise UnsupportedError(f"the model cannot be saved: {error}") from None
         if isinstance(destination, str | os.PathLike):
@@ -88,7 +156,7 @@ class CompiledModel(abc.ABC):
         shared: bool = False,
         compiler: str | None = None,
     ) -> list[Path]:
-        """Compiles ahead of time into a library that needs only libc, libm and pthreads.
+        """Compiles this function ahead of time. The library needs only libc, libm and pthreads.
 
         Args:
             folder: Where to write the library, a C header and the weights.
@@ -100,22 +168,24 @@ class CompiledModel(abc.ABC):
         Returns:
             The three files.
         """
-        return build_bundle(self._snapshot(), Path(folder), name, targets, shared, compiler)
+        model, function = self._snapshot(), self.functions.index(self._name)
+        return build_bundle(model, function, Path(folder), name, targets, shared, compiler)
 
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+    def __copy__(self) -> CompiledModel:
+        return self._with()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModel:
+        return self._with(_state=copy.deepcopy(self._state, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from afterglow._loading import from_pickle
 
         buffer = io.BytesIO()
         self.save(buffer)
-        return from_pickle, (buffer.getvalue(), self._explanation.backend, self._threads)
+        return from_pickle, (buffer.getvalue(), self.explain().backend, self._threads, self._name)
 
     def __repr__(self) -> str:
-        summary = self._explanation
+        summary = self.explain()
         rest = f", {len(summary.fallbacks)} operators in PyTorch" if summary.fallbacks else ""
         return (
             f"<afterglow.CompiledModel: {len(summary.kernels)} kernels for {summary.target}{rest}>"

@@ -1,7 +1,7 @@
 """How a saved model's arguments and results are nested. Needs no PyTorch.
 
-A tree is JSON: "tensor", {"value": a plain value}, or {"kind": ..., "items": [trees]}, with "keys"
-for a dict, a named tuple or a record, and "class" for the last two.
+A tree is JSON: one of `LEAVES`, {"value": a plain value}, or {"kind": ..., "items": [trees]}, with
+"keys" for a dict, a named tuple or a record, and "class" for the last two.
 """
 
 from __future__ import annotations
@@ -17,6 +17,11 @@ from afterglow._runtime.binding import FixedLeaf, describe, mismatch
 
 Tree = Any
 TENSOR = "tensor"
+#: The graph has it as a real tensor that ends in an axis of 2.
+COMPLEX = "complex"
+#: The graph has it as a tensor without axes.
+NUMBER = "number"
+LEAVES = (TENSOR, COMPLEX, NUMBER)
 PLAIN = (type(None), bool, int, float, str)
 _MOST_NESTING = 64
 
@@ -42,8 +47,8 @@ def count_tensors(tree: Tree, depth: int = 0) -> int:
     """Raises ValueError, TypeError or KeyError unless the tree is well formed."""
     if depth > _MOST_NESTING:
         raise ValueError(f"they are nested more than {_MOST_NESTING} deep")
-    if tree == TENSOR or ("value" in tree and isinstance(tree["value"], PLAIN)):
-        return int(tree == TENSOR)
+    if tree in LEAVES or ("value" in tree and isinstance(tree["value"], PLAIN)):
+        return int(tree in LEAVES)
     kind, items = tree["kind"], tree["items"]
     if kind not in ("tuple", "list") and not (
         kind in ("dict", "namedtuple", "record") and len(set(tree["keys"])) == len(items)
@@ -56,14 +61,28 @@ def count_tensors(tree: Tree, depth: int = 0) -> int:
 
 def flatten(tree: Tree, value: Any, name: str) -> Iterator[Any]:
     """The tensors of an argument."""
-    if tree == TENSOR:
-        yield value
+    if tree in LEAVES:
+        yield _as_pairs(value, name) if tree == COMPLEX else value
     elif "value" in tree:
         FixedLeaf(name, tree["value"]).check(value)
     else:
         keys = tree.get("keys", range(len(tree["items"])))
         for key, item, part in zip(keys, tree["items"], _parts(tree, value, name), strict=True):
             yield from flatten(item, part, f"{name}[{key!r}]")
+
+
+def _as_pairs(value: Any, name: str) -> Any:
+    if "complex" not in str(getattr(value, "dtype", "")):
+        mismatch(name, "a complex tensor", getattr(value, "dtype", None) or describe(value))
+    if hasattr(value, "resolve_conj"):
+        return sys.modules["torch"].view_as_real(value.resolve_conj())
+    return value[..., None].view(value.real.dtype)
+
+
+def _from_pairs(pairs: Any) -> Any:
+    if hasattr(pairs, "resolve_conj"):
+        return sys.modules["torch"].view_as_complex(pairs)
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
 
 
 def _parts(tree: Tree, value: Any, name: str) -> list[Any]:
@@ -83,6 +102,8 @@ def _parts(tree: Tree, value: Any, name: str) -> list[Any]:
 def unflatten(tree: Tree, tensors: Iterator[Any]) -> Any:
     if tree == TENSOR:
         return next(tensors)
+    if tree in LEAVES:
+        return _from_pairs(next(tensors)) if tree == COMPLEX else next(tensors).item()
     if "value" in tree:
         return tree["value"]
     kind, items = tree["kind"], [unflatten(item, tensors) for item in tree["items"]]
