@@ -59,9 +59,9 @@ def compiling() -> Iterator[str]:
 
 def _live_peak(fast: afterglow.CompiledModel) -> int:
     """The most bytes of intermediate results that any kernel needs to exist."""
-    (step,) = fast._plan.steps
+    (step,) = fast._function.code.steps
     assert not isinstance(step.work, afterglow.Blocker)
-    kernels = step.work.report.kernels
+    kernels = step.work.kernels
     last_use = {source: i for i, kernel in enumerate(kernels) for source in kernel.sources}
 
     def size(result: str) -> int:

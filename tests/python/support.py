@@ -10,7 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import afterglow
 from afterglow import _core
-from afterglow._torch.lower.trials import error_of
+from afterglow._reports.steps import reports_of
+from afterglow._runtime.calls import ModuleCode
+from afterglow._torch.lower.plan import Plan
+from afterglow._torch.verify.trials import error_of
 
 ALL_TARGETS = [target.name for target in _core.targets() if target.runs_here]
 #: Those whose float32 code differs.
@@ -101,3 +104,25 @@ def run_python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def plant(monkeypatch, change, backend=None):
+    """Plants a fault in the code that is compiled from now on. `change` gets the arguments and the
+    code's own function, and returns the results."""
+
+    def wrap(kind):
+        original = kind.__init__
+
+        def init(self, *args):
+            original(self, *args)
+            run = self.run
+            is_interpreted = (
+                reports_of(self.steps)[0].target == "interpreter" if self.steps else None
+            )
+            if self.steps and backend in (None, "interpreter" if is_interpreted else "cpu"):
+                self.run = lambda arguments, *rest: change(arguments, lambda *x: run(x, *rest))
+
+        monkeypatch.setattr(kind, "__init__", init)
+
+    wrap(ModuleCode)
+    wrap(Plan)

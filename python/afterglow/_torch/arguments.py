@@ -15,19 +15,7 @@ from torch.utils import _pytree as pytree
 from afterglow._errors import InputError
 from afterglow._runtime.binding import FixedLeaf, by_name, describe, mismatch
 from afterglow._torch.capture.export import parameters_of
-
-
-def readable(name: str, value: object) -> torch.Tensor:
-    """`value` as a tensor whose memory holds its elements."""
-    if not isinstance(value, torch.Tensor):
-        mismatch(name, "a tensor", describe(value))
-    if not value.is_cpu:
-        mismatch(name, "device cpu", value.device)
-    if value.layout is not torch.strided or value.is_nested:
-        mismatch(name, "a strided tensor", "a nested one" if value.is_nested else value.layout)
-    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        mismatch(name, "a plain tensor", f"the subclass {type(value).__name__}")
-    return value.resolve_neg() if value.is_neg() else value
+from afterglow._torch.tensors import readable, refuse_tracers
 
 
 @dataclass(frozen=True)
@@ -90,7 +78,7 @@ def _flatten_like(spec: pytree.TreeSpec, value: object, name: str) -> list[Any]:
         ) from None
 
 
-class Signature:
+class Parameters:
     """The arguments of the example. A call may pass each by position or by name."""
 
     def __init__(self, model: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -114,9 +102,10 @@ class Signature:
             self.leaves.append(FixedLeaf(name, value))
 
     def varying(
-        self, positions: Sequence[int], check_sizes: Callable[[list[Any]], None]
-    ) -> Signature:
-        """One that leaves the sizes of these leaves to `check_sizes`, which gets all leaves."""
+        self, positions: Sequence[int], check_sizes: Callable[[list[Any]], None] | None
+    ) -> Parameters:
+        """One that leaves the sizes of these leaves to `check_sizes`, which gets all leaves, or
+        else to the compiled code."""
         result = copy.copy(self)
         result.leaves = list(self.leaves)
         for position in positions:
@@ -139,6 +128,10 @@ class Signature:
         if self._check_sizes:
             self._check_sizes(leaves)
         return leaves
+
+    def for_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        refuse_tracers()
+        return self.flatten(args, kwargs)
 
     def unflatten(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Arguments that are passed the way the example's were."""

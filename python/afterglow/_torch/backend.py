@@ -11,14 +11,17 @@ from torch import fx
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._ops import OpOverload
 
+from afterglow import _core
 from afterglow._errors import FallbackWarning, PrecisionWarning, list_blockers
 from afterglow._reports.progress import Progress
+from afterglow._reports.steps import fallbacks_of
 from afterglow._torch.capture.resizing import hide_resizing, reveal_resizing
 from afterglow._torch.ir import fx_nodes
+from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import from_module
 from afterglow._torch.lower.options import Options
 from afterglow._torch.lower.partition import partition
-from afterglow._torch.lower.precision import warnings_for
+from afterglow._torch.lower.precision import layers_of
 
 _KNOWN_OPTIONS = [
     "backend",
@@ -128,7 +131,8 @@ def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Cal
         _equate_attention_sizes(graph)
         _drop_absent_weights(graph)
         with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
-            plan = partition(from_module(graph, weights), options).plan
+            program = from_module(graph, weights)
+            plan = partition(program, options).plan
     except Exception as error:
         if not options.fallback:
             raise
@@ -137,20 +141,22 @@ def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Cal
         warnings.warn(message, FallbackWarning, stacklevel=2)
         graph.recompile()
         return _boxed(graph.forward)
-    if plan.fallbacks:
-        message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
+    if fallbacks := fallbacks_of(plan.steps):
+        message = f"these operators run in PyTorch:{list_blockers(fallbacks)}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
     # Small weights pay off in a model's other graphs, even if its prompt is bound by arithmetic.
-    for message in () if options.precision.endswith("_weights") else warnings_for(plan, options):
-        warnings.warn(message, PrecisionWarning, stacklevel=2)
-    return _boxed(plan.run)
+    if not options.precision.endswith("_weights"):
+        layers, precision = layers_of(plan.steps), _core.Precision[options.precision]
+        for message in _core.speed_warnings(layers, precision, bool(options.winograd)):
+            warnings.warn(message, PrecisionWarning, stacklevel=2)
+    return _boxed(plan.call, *Aliases(program).state.values())
 
 
-def _boxed(run: Callable[..., list[Any]]) -> Callable[..., Any]:
+def _boxed(run: Callable[..., list[Any]], *state: Any) -> Callable[..., Any]:
     """AOTAutograd passes such a function its arguments in one list."""
 
     def call(arguments: list[Any]) -> list[Any]:
-        return run(*arguments)
+        return run(*arguments, *state)
 
     call._boxed_call = True  # type: ignore[attr-defined]
     return call

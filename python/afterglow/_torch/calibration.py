@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from afterglow._errors import InputError
-from afterglow._torch.arguments import Signature
+from afterglow._torch.arguments import Parameters
 
 #: The checked leaves of one call's arguments.
 Batch = list[Any]
 
 
-def read_batches(calibration: Iterable[Any], signature: Signature) -> list[Batch]:
+def read_batches(calibration: Iterable[Any], signature: Parameters) -> list[Batch]:
     if isinstance(calibration, torch.Tensor | str | Mapping) or not isinstance(
         calibration, Iterable
     ):
@@ -35,7 +35,7 @@ def read_batches(calibration: Iterable[Any], signature: Signature) -> list[Batch
     return batches
 
 
-def _read_batch(item: Any, signature: Signature) -> Batch:
+def _read_batch(item: Any, signature: Parameters) -> Batch:
     if isinstance(item, Mapping):
         leaves = signature.flatten((), item)
     else:

@@ -1,11 +1,11 @@
-"""`afterglow.compile`."""
+"""`afterglow.compile` and `afterglow.compile_methods`."""
 
 from __future__ import annotations
 
-import contextlib
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -14,26 +14,15 @@ from torch.export import ExportedProgram
 from afterglow._errors import (
     Error,
     FallbackWarning,
-    InputError,
     PrecisionWarning,
     UnsupportedError,
     list_blockers,
 )
-from afterglow._reports.explain import explain_plan
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel
-from afterglow._torch.arguments import Signature
-from afterglow._torch.buffers import find_homes
-from afterglow._torch.calibration import read_batches
-from afterglow._torch.capture.allowed_sizes import Constraints, SizeCheck
-from afterglow._torch.capture.branches import trace
-from afterglow._torch.capture.export import made_plain
-from afterglow._torch.ir.program import from_export
-from afterglow._torch.ir.symbols import Symbols
-from afterglow._torch.lower.joining import join
+from afterglow._torch.capture.export import owner_of
+from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.lower.options import Options
-from afterglow._torch.lower.precision import Lowered, lower
-from afterglow._torch.model import CapturedModel
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
@@ -88,57 +77,100 @@ def compile(
     options = Options(
         backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
     )
-    check_tuning(options, calibration, max_error)
-    args, kwargs = read_example(model, example_inputs, example_kwargs)
-    if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
-        raise ValueError("an ExportedProgram has its own dynamic_shapes: give them to torch.export")
+    example = Example(example_inputs, example_kwargs, dynamic_shapes, calibration)
+    return _compile(model, {"forward": (model, example)}, options, weights, max_error)
+
+
+@dataclass(frozen=True)
+class Example:
+    """One call of a method. The fields are as `compile`'s arguments."""
+
+    inputs: Sequence[Any] | torch.Tensor = ()
+    kwargs: Mapping[str, Any] | None = None
+    dynamic_shapes: Any = None
+    calibration: Iterable[Any] | None = None
+
+
+def compile_methods(
+    model: torch.nn.Module,
+    examples: Mapping[str, Example | Sequence[Any] | torch.Tensor],
+    *,
+    backend: Literal["cpu", "interpreter"] = "cpu",
+    precision: Precision = "float32",
+    fallback: bool = True,
+    weights: Weights | None = None,
+    winograd: bool = True,
+    float_layers: Sequence[str] = (),
+    max_error: float | None = None,
+    clip: bool = False,
+    group_size: int = 64,
+) -> CompiledModel:
+    """Compiles several methods of one model. They share its packed weights and its state, and are
+    saved as one file. The result has each as an attribute.
+
+    Args:
+        model: A module in evaluation mode.
+        examples: By the name of a method or of a child module: an `Example`, or only the positional
+            arguments.
+        backend: It and the remaining arguments are as for `compile`.
+    """
+    options = Options(
+        backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
+    )
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected an nn.Module, got {type(model).__name__}")
+    if not isinstance(examples, Mapping) or not examples:
+        raise TypeError("examples must map the name of at least one method to its arguments")
+    functions = {}
+    for name, example in examples.items():
+        method = model if name == "forward" else getattr(model, name, None)
+        if not callable(method):
+            raise ValueError(f"{type(model).__name__} has no method {name!r}")
+        functions[name] = method, example if isinstance(example, Example) else Example(example)
+    return _compile(model, functions, options, weights, max_error)
+
+
+def _compile(
+    model: object,
+    functions: Mapping[str, tuple[Any, Example]],
+    options: Options,
+    weights: Weights | None,
+    max_error: float | None,
+) -> CompiledModel:
+    for _, example in functions.values():
+        check_tuning(options, example.calibration, max_error)
+    calls = {name: read_example(f, x.inputs, x.kwargs) for name, (f, x) in functions.items()}
     deferred = DeferredWeights(model, weights)
-    signature = Signature(model, args, kwargs)
-    example = signature.flatten(args, kwargs)
-    training = _training_message(model)
+    training = _training_message(owner_of(model))
     with Progress("capturing the model") as progress:
-        is_exported = isinstance(model, ExportedProgram)
-        names = [leaf.name for leaf in signature.leaves]
         with deferred.standing_in():
-            exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback)
-        program = made_plain(exported)
-        progress.activity = f"compiling {len(program.graph.nodes)} operators"
+            traced = {
+                name: Traced.of(f, calls[name], x.dynamic_shapes, x.calibration, options.fallback)
+                for name, (f, x) in functions.items()
+            }
+        count = sum(len(own.traces[0].program.graph.nodes) for own in traced.values())
+        progress.activity = f"compiling {count} operators"
         start = time.perf_counter()
-
-        def build(symbols: Symbols, batches: Signature) -> Lowered:
-            data = [] if calibration is None else read_batches(calibration, batches)
-            # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
-            sample = None if deferred and max_error is None else example
-            graph = deferred.attach(from_export(program, names, symbols))
-            return lower(graph, options, data, sample, max_error, progress)
-
         try:
-            lowered, signature, check = with_sizes(
-                build, constraints, signature, example, is_exported
-            )
+            compilation = Compilation(traced, deferred, options, max_error, progress)
         except UnsupportedError as error:
             if not training:
                 raise
             message = f"{training}; as it is, Afterglow {error}"
             raise UnsupportedError(message, error.blockers) from None
-        plan = lowered.partition.plan
-        joined = join(lowered.partition, check.conditions if check else (), bool(winograd))
-    limits = check.limits() if check else None
-    explanation = explain_plan(backend, plan, time.perf_counter() - start, lowered.accuracy, limits)
+    compiled = compilation.model(owner_of(model), time.perf_counter() - start)
 
-    try:
-        signature.flatten(args, kwargs)
-    except InputError as error:
-        warnings.warn(f"the example's own sizes are refused: {error}", stacklevel=2)
+    for refusal in compilation.refusals():
+        warnings.warn(f"the example's own sizes are refused: {refusal}", stacklevel=3)
     if training:
-        warnings.warn(training, stacklevel=2)
-    if plan.fallbacks:
-        message = f"these operators run in PyTorch:{list_blockers(plan.fallbacks)}"
-        warnings.warn(message, FallbackWarning, stacklevel=2)
-    for message in lowered.warnings:
-        warnings.warn(message, PrecisionWarning, stacklevel=2)
-    homes = find_homes(model, joined.state)
-    return CapturedModel(signature, plan, exported.call_spec.out_spec, explanation, joined, homes)
+        warnings.warn(training, stacklevel=3)
+    explanations = (compiled.function(name).explain() for name in functions)
+    if fallbacks := dict.fromkeys(x for own in explanations for x in own.fallbacks):
+        message = f"these operators run in PyTorch:{list_blockers(fallbacks)}"
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+    for message in compilation.tuned.warnings:
+        warnings.warn(message, PrecisionWarning, stacklevel=3)
+    return compiled
 
 
 def check_tuning(options: Options, calibration: object, max_error: float | None) -> None:
@@ -148,22 +180,6 @@ def check_tuning(options: Options, calibration: object, max_error: float | None)
         raise ValueError("calibration, max_error and float_layers need a lower precision=")
     if max_error is not None and not max_error >= 0:
         raise ValueError(f"max_error must be at least 0, not {max_error}")
-
-
-def with_sizes(
-    build: Callable[[Symbols, Signature], Lowered],
-    constraints: Constraints,
-    signature: Signature,
-    example: list[Any],
-    may_fix_sizes: bool,
-) -> tuple[Lowered, Signature, SizeCheck | None]:
-    """The check is None if no size varies. With `may_fix_sizes` none does, to avoid an error."""
-    if varying := constraints.varying:
-        with contextlib.suppress(*((UnsupportedError,) if may_fix_sizes else ())):
-            lowered = build(constraints.symbols, signature.varying(varying, SizeCheck(constraints)))
-            check = SizeCheck(constraints, lowered.partition.conditions)
-            return lowered, signature.varying(varying, check), check
-    return build(constraints.fixed_at(example), signature), signature, None
 
 
 def read_example(

@@ -269,7 +269,8 @@ def test_the_gil_is_released_while_running():
     assert "released" in run_python("""
         import sys, threading, torch, afterglow
         x = torch.randn(600, 600)
-        run = afterglow.compile(lambda a: a @ a, (x,), fallback=False)._plan.steps[0].work.run
+        fast = afterglow.compile(lambda a: a @ a, (x,), fallback=False)
+        run = fast._function.code._code._caller.run
         go, ran = threading.Event(), []
         run(x)
         sys.setswitchinterval(1000)

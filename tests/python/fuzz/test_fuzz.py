@@ -203,7 +203,7 @@ def check(seed, monkeypatch):
         plan = partition(
             from_module(graph), Options("cpu" if target else "interpreter", fallback=False)
         ).plan
-        actual = outcome(plan.run)
+        actual = outcome(plan.call)
         for ours, theirs in zip(actual, expected, strict=True):
             assert distance(ours, theirs) < 1e-4, f"seed {seed} on '{target}': {graph.code}"
         assert_same_memory(actual, expected, strides=False)

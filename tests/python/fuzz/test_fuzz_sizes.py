@@ -12,11 +12,10 @@ import fuzz_routes
 import fuzz_sizes
 import pytest
 import torch
-from support import operators_run
+from support import operators_run, plant
 
 import afterglow
 from afterglow import _core
-from afterglow._runtime import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -53,18 +52,6 @@ def test_the_recipes_reach_the_whole_library():
         assert exempt, f"{pattern} needs no exemption"
         missing -= exempt
     assert not sorted(missing)
-
-
-def plant(monkeypatch, change):
-    """`change` gets the arguments and a plan's own function, and returns the results."""
-    original = plan.Plan.__init__
-
-    def init(self, *args):
-        original(self, *args)
-        run = self.run
-        self.run = lambda *arguments: change(arguments, run)
-
-    monkeypatch.setattr(plan.Plan, "__init__", init)
 
 
 @pytest.fixture

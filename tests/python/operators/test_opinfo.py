@@ -20,12 +20,13 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import afterglow
+from afterglow._reports.steps import fallbacks_of
 from afterglow._torch.ir import nodes
 from afterglow._torch.ir.program import from_module
 from afterglow._torch.lower.options import Options
 from afterglow._torch.lower.partition import partition
-from afterglow._torch.lower.trials import error_of
 from afterglow._torch.verify.range_ends import resized
+from afterglow._torch.verify.trials import error_of
 
 # Eager rounds to 16 bits between the steps of composite operators, and Afterglow only at the end.
 TOLERANCES = {
@@ -146,8 +147,8 @@ def check_static(sample):
     """Returns why the sample is not native."""
     for backend in ("cpu", "interpreter"):
         plan = partition(from_module(sample.graph), Options(backend)).plan
-        sample.check(backend, run(plan.run, sample.tensors), sample.tensors)
-    return list(map(str, plan.fallbacks))
+        sample.check(backend, run(plan.call, sample.tensors), sample.tensors)
+    return list(map(str, fallbacks_of(plan.steps)))
 
 
 def second_sizes(tensors):

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from support import Net
+from support import Net, plant
 from torch import nn
 from torch.export import Dim
 
 import afterglow
-from afterglow._runtime import plan
 from afterglow._torch.verify import range_ends, routes
 
 ROUTES = {"interpreter", "cpu", "cpu, non-contiguous inputs", "saved and loaded"}
@@ -21,19 +20,6 @@ def mlp(layers):
 def tried(report):
     """The routes at each set of sizes."""
     return {r.sizes: {s.route for s in report.routes if s.sizes == r.sizes} for r in report.routes}
-
-
-def plant(monkeypatch, change, targets=None):
-    """`change` gets the arguments and a plan's own function, and returns the results."""
-    original = plan.Plan.__init__
-
-    def init(self, *args):
-        original(self, *args)
-        run, is_interpreted = self.run, self.reports[0].target == "interpreter"
-        if targets is None or targets == ("interpreter" if is_interpreted else "cpu"):
-            self.run = lambda *arguments: change(arguments, run)
-
-    monkeypatch.setattr(plan.Plan, "__init__", init)
 
 
 @pytest.mark.parametrize("precision", ["int4_weights", "bfloat16", "int8"])

@@ -2,7 +2,7 @@
 
 Models often branch on a size of 0 or 1 only to save work: one token needs no causal mask. So the
 model is traced again along such a branch, and those sizes stay allowed if both traces provably
-compute the same there.
+compute the same there. Otherwise the other trace is a variant, which calls pick by their sizes.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from torch.export import ExportedProgram
 from afterglow._core import Condition
 from afterglow._errors import Error
 from afterglow._torch.capture.allowed_sizes import Constraints, claims_of, constrain
-from afterglow._torch.capture.equivalence import are_identical, conditions_for_equality
 from afterglow._torch.capture.examples import Arguments, Dims, FixedSizes
 from afterglow._torch.capture.export import Capturer, is_plain, made_plain
 from afterglow._torch.capture.guards import traced_arguments
@@ -28,6 +27,7 @@ from afterglow._torch.ir.assumptions import Assumptions, watching_model
 from afterglow._torch.ir.shape_reads import copy_marks
 from afterglow._torch.ir.sizes import environment_of, expression_of, is_true_at, sizes_in
 from afterglow._torch.ir.symbols import Symbols, all_of, any_of
+from afterglow._torch.lower.equivalence import are_identical, conditions_for_equality
 
 #: Each takes as long as the first.
 _MOST_EXTRA_TRACES = 6
@@ -37,34 +37,36 @@ _MOST_SMALL_SIZES = 3
 _Point = Mapping[sympy.Symbol, int]
 
 
+@dataclass(frozen=True)
+class Captured:
+    program: ExportedProgram
+    constraints: Constraints
+
+
 def trace(
     model: object, arguments: Arguments, dynamic_shapes: Any, names: Sequence[str], fallback: bool
-) -> tuple[ExportedProgram, Constraints]:
-    """`names` are those of the arguments' leaves. An exported program is its own specification, so
-    it holds wherever its guards do."""
+) -> list[Captured]:
+    """The example's trace, and then the variants. `names` are those of the arguments' leaves. An
+    exported program is its own specification, so it holds wherever its guards do."""
     if isinstance(model, ExportedProgram):
-        return model, _constrain_exported(model, names, fallback)
+        return [Captured(model, _constrain_exported(model, names, fallback))]
     capturer = Capturer(model, arguments, dynamic_shapes)
     if not capturer.dynamic_shapes:
         program = capturer.run()
-        return program, _constrain_exported(program, names, fallback)
+        return [Captured(program, _constrain_exported(program, names, fallback))]
 
     retrace = functools.partial(_Trace.of, capturer, names)
     main = retrace({})
     constraints = constrain(main.program, names, main.claims, fallback)
     constraints.symbols.layouts = main.layouts
-    if others := _Search(main, retrace, constraints).run():
-        here = all_of(constraints.symbols.conditions(main.branches))
-        constraints.conditions.append(any_of([here, *others]))
-        return main.program, constraints
-    constraints = constrain(main.program, names, [*main.claims, *main.branches], fallback)
-    constraints.symbols.layouts = main.layouts
-    constraints.conditions = constraints.symbols.conditions(main.claims) + [
-        Condition(condition.margin, f"{condition.text} (the model branches at {place})")
-        for claim, place in main.branches.items()
-        for condition in constraints.symbols.conditions([claim])
-    ]
-    return main.program, constraints
+    search = _Search(main, retrace, constraints)
+    others = search.run()
+    variants = [variant.alone(names, fallback) for variant in search.variants]
+    if not others:
+        return [main.alone(names, fallback), *variants]
+    here = all_of(constraints.symbols.conditions(main.branches))
+    constraints.conditions.append(any_of([here, *others]))
+    return [Captured(main.program, constraints), *variants]
 
 
 def _constrain_exported(
@@ -118,6 +120,17 @@ class _Trace:
             frozenset(map(final, seen.layouts)),
         )
 
+    def alone(self, names: Sequence[str], fallback: bool) -> Captured:
+        """For the sizes that take its branches."""
+        constraints = constrain(self.program, names, [*self.claims, *self.branches], fallback)
+        constraints.symbols.layouts = self.layouts
+        constraints.conditions = constraints.symbols.conditions(self.claims) + [
+            Condition(condition.margin, f"{condition.text} (the model branches at {place})")
+            for claim, place in self.branches.items()
+            for condition in constraints.symbols.conditions([claim])
+        ]
+        return Captured(self.program, constraints)
+
     @functools.cached_property
     def sizes(self) -> dict[tuple[int, Any], sympy.Expr]:
         """Of the arguments, by position and axis."""
@@ -143,7 +156,7 @@ def _holds(claims: Any, values: _Point) -> bool:
 
 
 class _Search:
-    """Looks for small sizes at which the model takes other branches to the same result."""
+    """Looks for small sizes at which the model takes other branches."""
 
     def __init__(
         self, main: _Trace, retrace: Callable[..., _Trace], constraints: Constraints
@@ -157,9 +170,11 @@ class _Search:
         self._attempts = 0
         #: The sizes whose branches could not be traced with the sizes left varying.
         self._stubborn: list[_Point] = []
+        #: The traces that may compute something else.
+        self.variants: list[_Trace] = []
 
     def run(self) -> list[Condition]:
-        """One for each set of sizes that is found. What they rely on is added to the main trace."""
+        """One for each set of sizes with the same result. The main trace gets what they rely on."""
         regions = [list(self._main.branches)]
         found = []
         for small in self._points():
@@ -171,6 +186,8 @@ class _Search:
                 own = [claim for claim in other.claims if claim not in self._main.claims]
                 claims = dict.fromkeys([*regions[-1], *own])
                 found.append(all_of([*self._symbols.conditions(claims), *proof[1]]))
+            elif other and not any(other is variant for variant in self.variants):
+                self.variants.append(other)
         return found
 
     @functools.cached_property

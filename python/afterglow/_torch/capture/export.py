@@ -27,6 +27,7 @@ from afterglow._torch.capture.examples import (
     examples_to_trace,
     read_dims,
 )
+from afterglow._torch.capture.hiding import hiding_size_logic
 from afterglow._torch.ir.fx_nodes import TORCH_FOLDER
 
 #: Export changes global state, down to the built-in `max`.
@@ -48,7 +49,16 @@ def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
         itself = inspect.Parameter("__module", inspect.Parameter.POSITIONAL_ONLY)
         forward.__signature__ = inspect.Signature([itself, *parameters])  # type: ignore[attr-defined]
     module: torch.nn.Module = type("Function", (torch.nn.Module,), {"forward": forward})()
+    if (owner := owner_of(function)) is not None and not _is_scripted(owner):
+        for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+            vars(module)[table] = vars(owner)[table]  # so its tensors keep their names
     return module
+
+
+def owner_of(model: object) -> torch.nn.Module | None:
+    """The module itself, or that of a method."""
+    owner = getattr(model, "__self__", model)
+    return owner if isinstance(owner, torch.nn.Module) else None
 
 
 def _is_scripted(model: object) -> bool:
@@ -106,7 +116,7 @@ class Capturer:
         def export(**options: Any) -> ExportedProgram:
             examples = examples_to_trace(self._arguments, self.dims, fixed or {})
             shapes = dims_except(fixed, self.dims, examples) if fixed else self.dynamic_shapes
-            with around():
+            with around(), hiding_size_logic():
                 return torch.export.export(
                     self._module, *examples, dynamic_shapes=shapes, strict=False, **options
                 )
@@ -187,6 +197,7 @@ def _cause(error: Exception) -> str:
         return text
     if "data-dependent" in text.lower():
         line += (
-            '. torch.compile(model, backend="afterglow") can run control flow that depends on data'
+            ". Write control flow that depends on data with torch.cond or torch.while_loop, or use "
+            'torch.compile(model, backend="afterglow")'
         )
     return line

@@ -33,10 +33,15 @@ class Aliases:
             node: fx_nodes.storages_of(program.attributes[str(node.target)])
             for node in program.graph.find_nodes(op="get_attr", sort=False)
         }
-        changing = set().union(*(storages.get(node, ()) for node in self._written))
+        changing = program.changing.union(*(storages.get(node, ()) for node in self._written))
         state = [node for node, own in storages.items() if own & changing]
-        #: The model's tensors that it writes to, numbered in order. They are not constants.
-        self.state = {node: position for position, node in enumerate(sorted(state))}
+        #: The model's tensors that are written to, in order. They are not constants.
+        self.state = {node: program.attributes[str(node.target)] for node in sorted(state)}
+        #: Their storages.
+        self.changing = changing
+
+    def is_written(self, node: fx.Node) -> bool:
+        return node in self._written
 
     def root_of(self, node: fx.Node) -> fx.Node:
         while node in self.parents:

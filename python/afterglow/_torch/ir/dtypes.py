@@ -11,6 +11,16 @@ _TO_TORCH: dict[_core.DType, torch.dtype] = {d: getattr(torch, d.name) for d in 
 _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
 
 
+def of_tensor(tensor: _core.Tensor) -> torch.dtype:
+    dtype = to_torch(tensor.dtype)
+    return dtype.to_complex() if tensor.is_complex else dtype
+
+
+def of_parts(dtype: torch.dtype) -> _core.DType:
+    """The compiler has a complex tensor as two real ones."""
+    return from_torch(dtype.to_real() if dtype in (torch.complex64, torch.complex128) else dtype)
+
+
 def to_torch(dtype: _core.DType) -> torch.dtype:
     return _TO_TORCH[dtype]
 

@@ -14,6 +14,8 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
+from afterglow._errors import Blocker
+
 TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -57,6 +59,10 @@ def _innermost_line(stack_trace: str) -> str:
     return "{}:{}".format(*frames[-1]) if frames else ""
 
 
+def blocker_at(node: fx.Node, reason: str) -> Blocker:
+    return Blocker(name_of(node), reason, layer_of(node), source_of(node))
+
+
 def by_schema(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument of a call under its name, with the defaults."""
     return {
@@ -87,6 +93,15 @@ def has_tag(node: fx.Node, tag: torch.Tag) -> bool:
 
 def is_number(node: fx.Node) -> bool:
     return isinstance(node.meta.get("val"), _NUMBERS)
+
+
+def reads_data(node: fx.Node) -> bool:
+    """Whether its result is a number from a tensor's elements, or has such a size."""
+    tags = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+    return any(has_tag(node, tag) for tag in tags) and (
+        name_of(node) != "aten::index"
+        or any(x.dtype in (torch.bool, torch.uint8) for x in tensors_in(traced(node.args[1])))
+    )
 
 
 def is_item(node: fx.Node) -> bool:

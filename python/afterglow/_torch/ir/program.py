@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from afterglow._torch.ir import fx_nodes
+from afterglow._torch.ir import fx_nodes, opaque
 from afterglow._torch.ir.folding import unfolded
 from afterglow._torch.ir.shape_reads import Read, read_of
 from afterglow._torch.ir.sizes import SYMBOLIC
@@ -37,6 +37,8 @@ class Program:
     weights: set[fx.Node] = field(default_factory=set)
     #: For the attributes that only stand in for a deferred weight.
     loaders: dict[str, Callable[[], torch.Tensor]] = field(default_factory=dict)
+    #: The storages that the model's other functions write to.
+    changing: set[int] = field(default_factory=set)
 
     def fetch(self, name: str) -> Any:
         return self.loaders[name]() if name in self.loaders else self.attributes[name]
@@ -96,6 +98,14 @@ def from_module(module: fx.GraphModule, weights: Sequence[int] = ()) -> Program:
     return program
 
 
+def from_body(module: fx.GraphModule, symbols: Symbols) -> Program:
+    """Of a branch or a loop."""
+    builder = _Builder(symbols)
+    inputs = [builder.placeholder(n, n.name) for n in module.graph.find_nodes(op="placeholder")]
+    results = builder.inline(module, inputs)
+    return builder.finish(results if isinstance(results, list | tuple) else [results])
+
+
 class _Builder:
     def __init__(self, symbols: Symbols) -> None:
         self._program = Program(symbols)
@@ -137,7 +147,7 @@ class _Builder:
         raise AssertionError("a graph ends with its output")
 
     def _call(self, original: fx.Node, args: Any, kwargs: Mapping[str, Any]) -> Any:
-        name, target = fx_nodes.name_of(original), original.target
+        name, target = fx_nodes.name_of(original), opaque.revealed(original.target)
         if name == "wrap_with_set_grad_enabled":
             return self.inline(self._program.attributes[args[1].target], args[2:])
         if name == "wrap_with_autocast" and not (args[0] == "cpu" and args[2]):

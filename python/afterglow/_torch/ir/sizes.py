@@ -65,7 +65,10 @@ def environment_of(values: Sequence[Any]) -> Any:
 
 
 def _example(size: int | torch.SymInt) -> int:
-    return size if isinstance(size, int) else int(size.node.hint or 2)
+    if isinstance(size, int) or size.node.hint is not None:
+        return size if isinstance(size, int) else int(size.node.hint or 2)
+    expression, known = size.node.expr, environment_of([size]).backed_var_to_val
+    return int(expression.xreplace({s: known.get(s, 2) for s in expression.free_symbols}))
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:

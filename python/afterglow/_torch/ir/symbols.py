@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -119,8 +120,11 @@ class Symbols:
             environment = environment_of(arguments)
             ranges = {s: limits_of(environment.var_to_range[s]) for s in self.sources}
         self.ranges = ranges
+        #: The symbols that one graph has found in the data.
+        self.from_data: dict[sympy.Symbol, Size] = {}
         #: What each of the compiler's symbols stands for, by name.
         self._meanings: dict[str, sympy.Expr] = {}
+        self._unknown = itertools.count()
         self._known: dict[sympy.Basic, Size] = {
             symbol: self._declare(symbol, (names or {}).get(symbol, str(symbol)), ranges[symbol])
             for symbol in self.sources
@@ -133,10 +137,40 @@ class Symbols:
         fixed._known = {s: Size(values[s]) if s in values else self._known[s] for s in self.sources}
         return fixed
 
+    def forked(self) -> Symbols:
+        """For one graph, which has `from_data` of its own."""
+        fork = copy.copy(self)
+        fork.from_data = {}
+        return fork
+
+    def _are_known(self, symbols: set[Any]) -> bool:
+        return all(symbol in self.sources or symbol in self.from_data for symbol in symbols)
+
+    def learn(self, traced: Any, ours: Any) -> None:
+        """Gives the symbols that are new in a traced value the meaning that they have in ours."""
+        if isinstance(traced, list | tuple) and isinstance(ours, list | tuple):
+            for pair in zip(traced, ours, strict=False):
+                self.learn(*pair)
+        elif isinstance(traced, torch.Tensor) and hasattr(ours, "shape"):
+            self.learn(list(traced.shape), ours.shape)
+        elif isinstance(traced, torch.SymInt | torch.SymBool) and isinstance(ours, Size | int):
+            e = traced.node.expr
+            symbol = e.lhs if isinstance(e, sympy.Eq) and e.rhs == 1 else e  # as a bool is traced
+            if symbol.is_Symbol and not self._are_known({symbol}):
+                self.from_data[symbol] = Size(ours) if isinstance(ours, int) else ours
+
+    def unknown_size(self) -> Size:
+        """For a dimension of an input that the data has decided."""
+        name = f"found{next(self._unknown)}"
+        return self.unknown_size() if name in self._meanings else Size.symbol(name, 0, UNBOUNDED)
+
+    def is_on_arguments(self, condition: Condition) -> bool:
+        return all(str(symbol) in self._meanings for symbol in condition.margin.symbols)
+
     def determine(self, value: Any) -> bool:
         """Whether they determine a traced number, or the shapes of traced tensors."""
         if isinstance(value, SYMBOLIC):
-            return bool(value.node.expr.free_symbols <= self.sources.keys())
+            return self._are_known(value.node.expr.free_symbols)
         if isinstance(value, torch.Tensor):
             return not value.is_nested and all(map(self.determine, value.shape))
         return not isinstance(value, list | tuple) or all(map(self.determine, value))
@@ -164,6 +198,8 @@ class Symbols:
 
     def size(self, e: Any) -> Size:
         e = sympy.sympify(e)
+        if self.from_data and not e.free_symbols.isdisjoint(self.from_data):
+            return self.from_data[e] if e.is_Symbol else self._translate(e)
         if e not in self._known:
             try:
                 self._known[e] = self._translate(e)
@@ -252,9 +288,9 @@ class Symbols:
         return larger.at_least(smaller if "=" in claim.rel_op else smaller + Size(1))
 
     def conditions(self, claims: Iterable[sympy.Basic]) -> list[Condition]:
-        """Of those claims that depend on the arguments' sizes alone."""
+        """Of those claims whose symbols are known."""
         parts = dict.fromkeys(part for claim in claims for part in _parts_of(claim))
-        known = (part for part in parts if part.free_symbols <= self.sources.keys())
+        known = (part for part in parts if self._are_known(part.free_symbols))
         return [c for c in map(self.condition, known) if not c.always_holds]
 
     def domain_of(self, traced: Any) -> list[Condition]:

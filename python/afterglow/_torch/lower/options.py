@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from afterglow import _core
 
@@ -18,12 +17,12 @@ class Options:
     float_layers: Sequence[str] = ()
     clip: bool = False
     group_size: int = 64
-    #: What has been measured on each stage. Options that are made from these share it.
-    calibrations: defaultdict[int, _core.Calibration] = field(
-        default_factory=lambda: defaultdict(_core.Calibration)
-    )
-    #: If set, calls stay in float32 and measure.
-    probe: _core.Probe | None = None
+    #: Of the search for a lower precision. It overrides the fields above.
+    trial: _core.Trial | None = None
+    #: Graphs with one pool share their packed weights.
+    pool: _core.WeightPool | None = None
+    #: The number of the first graph, under which the trial keeps what it has measured.
+    first_graph: int = 0
     can_be_saved: bool = False
 
     def __post_init__(self) -> None:
@@ -40,14 +39,17 @@ class Options:
         if not all(isinstance(name, str) for name in self.float_layers):
             raise TypeError("float_layers takes the names of layers, as in model.named_modules()")
 
-    def for_stage(self, number: int) -> _core.Options:
+    def for_tuning(self) -> _core.PrecisionOptions:
+        precision = _core.Precision[self.precision]
+        return _core.PrecisionOptions(
+            precision, bool(self.clip), self.group_size, self.float_layers
+        )
+
+    def for_graph(self, number: int = 0) -> _core.Options:
         options = _core.Options.from_environment(_core.Backend[self.backend])
         options.winograd = options.winograd and bool(self.winograd)
-        options.precision = _core.PrecisionOptions(
-            _core.Precision[self.precision], bool(self.clip), self.group_size, self.float_layers
-        )
-        options.calibration = self.calibrations[number]
+        options.set_trial(self.trial or _core.Trial(self.for_tuning()), self.first_graph + number)
         options.keeps_graph = self.can_be_saved
-        if self.probe is not None:
-            options.probe = self.probe
+        if self.pool is not None:
+            options.weights = self.pool
         return options

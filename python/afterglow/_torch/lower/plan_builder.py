@@ -11,8 +11,11 @@ from torch import fx
 
 from afterglow import _core
 from afterglow._errors import Blocker
-from afterglow._runtime.plan import Plan, Step
+from afterglow._reports.steps import Step, Work
+from afterglow._torch.lower.operators import box_type
+from afterglow._torch.lower.plan import Plan
 from afterglow._torch.lower.stage import CompiledStage
+from afterglow._torch.tensors import TENSORS
 from afterglow._torch.weights.prepared import PreparedWeights
 
 
@@ -26,15 +29,17 @@ class PlanBuilder:
         self._reads_outside = False
         self._holder = self._graph.placeholder("self")
         self.placeholders = [self._graph.placeholder(name) for name in names]
+        self._last, self._added = [self._holder, *self.placeholders][-1], 0
+
+    def add_placeholder(self) -> fx.Node:
+        """One more argument, after the others."""
+        self._added += 1
+        with self._graph.inserting_after(self._last):
+            self._last = self._graph.placeholder(f"added{self._added}")
+        return self._last
 
     def hold(self, value: Any) -> fx.Node:
-        return self._hold_as(f"value{len(self._held)}", value)
-
-    def hold_state(self, position: int, tensor: torch.Tensor) -> fx.Node:
-        """`Plan.with_state` can replace it."""
-        return self._hold_as(f"state{position}", tensor)
-
-    def _hold_as(self, name: str, value: Any) -> fx.Node:
+        name = f"value{len(self._held)}"
         self._held[name] = value
         return self._graph.call_function(getattr, (self._holder, name))
 
@@ -59,26 +64,51 @@ class PlanBuilder:
         self, stage: CompiledStage, inputs: list[fx.Node], sizes: list[Any]
     ) -> list[fx.Node]:
         """Returns its results."""
-        executable, arguments = stage.executable, [*inputs, *sizes]
-        if executable.needs_preparation:
-            weights = [inputs[position] for position in executable.prepared_from]
-            arguments.append(
-                self.call(
-                    PreparedWeights.get, (self.hold(PreparedWeights(executable)), weights), {}
-                )
-            )
-        outputs = self._add_step(executable, executable.run, arguments, {})
+        compiled, arguments = stage.compiled, [*inputs, *sizes]
+        if compiled.needs_preparation:
+            weights = [inputs[position] for position in compiled.prepared_from]
+            prepared = self.hold(PreparedWeights(compiled))
+            arguments.append(self.call(PreparedWeights.get, (prepared, weights), {}))
+        function = _core.Function("stage", [compiled], [], [], "")
+        caller = _core.Caller(function, False, TENSORS.allocators, [[]], 0)
+        outputs = self._add_step(compiled.report, caller.run, arguments, {})
+        if stage.written:
+            self._graph.call_function(TENSORS.count_writes, ([inputs[i] for i in stage.written],))
+        return [
+            inputs[i] if is_input else self.call(operator.getitem, (outputs, i), {})
+            for is_input, i in stage.results
+        ]
 
-        def output(position: int) -> fx.Node:
-            return self.call(operator.getitem, (outputs, position), {})
+    def to_tensor(self, value: fx.Node, traced: Any) -> fx.Node:
+        """A real one, as compiled code takes it."""
+        if not isinstance(traced, torch.Tensor):
+            options = {"dtype": box_type(traced), "device": "cpu"}
+            return self.call(torch.scalar_tensor, (value,), options)
+        return self.call(as_pairs, (value,), {}) if traced.is_complex() else value
 
-        for written, position in stage.write_backs:
-            self.call(torch.ops.aten.copy_.default, (inputs[written], output(position)), {})
-        return [inputs[i] if is_input else output(i) for is_input, i in stage.results]
+    def from_tensor(self, output: fx.Node, traced: Any) -> fx.Node:
+        if not isinstance(traced, torch.Tensor):
+            return self.call(torch.Tensor.item, (output,), {})
+        return self.call(torch.view_as_complex, (output,), {}) if traced.is_complex() else output
+
+    def repeat(
+        self, node: fx.Node, value_of: Callable[[fx.Node], Any], blocker: Blocker | None = None
+    ) -> fx.Node:
+        """Has PyTorch run a node of the program."""
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), value_of)
+        target: Any = node.target
+        if node.op == "call_method":
+            method = self.call(getattr, (args[0], target), {})
+            target, args = operator.call, (method, *args[1:])
+        return self.call(target, args, kwargs, blocker)
+
+    def evaluate(self, function: Callable[..., Any]) -> fx.Node:
+        """A function of the plan's arguments."""
+        return self.call(operator.call, (self.hold(function), *self.placeholders), {})
 
     def _add_step(
         self,
-        work: _core.Executable | Blocker,
+        work: Work,
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
@@ -93,14 +123,19 @@ class PlanBuilder:
     def _origins_of(self, node: fx.Node) -> set[int]:
         return set().union(*(self._origins.get(source, ()) for source in node.all_input_nodes))
 
-    def finish(self, results: Any) -> Plan:
+    def finish(self, results: Any, slots: Sequence[int] = ()) -> Plan:
         self._graph.output(list(results))
         source = self._graph.python_code(root_module="")
         namespace = dict(source.globals)
         exec(compile(source.src, "<afterglow plan>", "exec"), namespace)
         code = namespace["forward"]
         # That takes as long as a small model, so only plans that need it do it.
-        return Plan(_isolated(code) if self._reads_outside else code, self._held, self._steps)
+        code = _isolated(code) if self._reads_outside else code
+        return Plan(code, self._held, self._steps, slots)
+
+
+def as_pairs(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj())
 
 
 def _isolated(code: Callable[..., list[Any]]) -> Callable[..., list[Any]]:

@@ -59,6 +59,18 @@ class Unifier:
         is_tensor = isinstance(ours, _core.Tensor) and isinstance(traced, torch.Tensor)
         return self.conformed(ours, self._symbols.shape(traced)) if is_tensor else ours
 
+    def held_to_trace(self, ours: Any, traced: Any) -> Any:
+        """On the condition that it has those traced sizes, or that value, which are known."""
+        if isinstance(ours, list | tuple) and isinstance(traced, list | tuple):
+            return list(map(self.held_to_trace, ours, traced))
+        if isinstance(ours, _core.Tensor) and isinstance(traced, torch.Tensor):
+            return self.conformed(ours, list(map(self.held_to_trace, ours.shape, traced.shape)))
+        is_integer = isinstance(ours, _core.Size) and type(traced) in (int, torch.SymInt)
+        if not (is_integer and self._symbols.determine(traced)):
+            return ours
+        self.require([ours.same(known := self._symbols.number(traced))])
+        return known
+
     def hold_to_reads(self, node: fx.Node, ours: Any) -> None:
         if isinstance(ours, list | tuple):
             for item in filter(fx_nodes.is_item, node.users):

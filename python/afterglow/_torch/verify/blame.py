@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.program import Program
-from afterglow._torch.lower.trials import Route, Trials
+from afterglow._torch.verify.trials import Route, Trials
 
 _SCRIPT = '''\
 """Afterglow and eager PyTorch differ at {description}"""

@@ -19,7 +19,6 @@ from torch.export import ExportedProgram
 
 from afterglow._errors import Blocker, InputError, InternalError, UnsupportedError
 from afterglow._loading import load
-from afterglow._reports.explain import explain_plan
 from afterglow._reports.progress import Progress
 from afterglow._reports.verification import (
     EAGER,
@@ -30,22 +29,15 @@ from afterglow._reports.verification import (
     slack_against_interpreter,
 )
 from afterglow._runtime.model import CompiledModel
-from afterglow._torch.arguments import Signature
-from afterglow._torch.calibration import read_batches
-from afterglow._torch.capture.branches import trace
-from afterglow._torch.capture.export import made_plain
-from afterglow._torch.compile import Precision, check_tuning, read_example, with_sizes
+from afterglow._torch.compile import Precision, check_tuning, read_example
+from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.ir import fx_nodes
-from afterglow._torch.ir.program import from_export
 from afterglow._torch.ir.symbols import Symbols
-from afterglow._torch.lower.joining import Joined, join
 from afterglow._torch.lower.options import Options
-from afterglow._torch.lower.partition import partition
-from afterglow._torch.lower.precision import Lowered, lower
-from afterglow._torch.lower.trials import Route, Trials
-from afterglow._torch.model import CapturedModel
 from afterglow._torch.verify.blame import first_unlike_eager, first_wrong, write_reproducer
 from afterglow._torch.verify.range_ends import Point, RangeEnds, Size
+from afterglow._torch.verify.trials import Route, Trials
+from afterglow._torch.weights.deferred import DeferredWeights
 
 #: A size stops doubling on the way to its upper end before a tensor has more elements than this,
 _MOST_ELEMENTS = 1 << 24
@@ -98,29 +90,17 @@ def verify(
         can_be_saved=True,
     )
     check_tuning(options, calibration, max_error)
-    args, kwargs = read_example(model, example_inputs, example_kwargs)
-    is_exported = isinstance(model, ExportedProgram)
-    if is_exported and dynamic_shapes is not None:
-        raise ValueError("an ExportedProgram has its own dynamic_shapes: give them to torch.export")
-    signature = Signature(model, args, kwargs)
-    leaves, names = signature.flatten(args, kwargs), [leaf.name for leaf in signature.leaves]
+    arguments = read_example(model, example_inputs, example_kwargs)
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        exported, constraints = trace(model, (args, kwargs), dynamic_shapes, names, fallback=True)
-        model = _unguarded(model) if isinstance(model, ExportedProgram) else model
-        plain = made_plain(exported)
-
-        def build(symbols: Symbols, batches: Signature) -> Lowered:
-            data = [] if calibration is None else read_batches(calibration, batches)
-            program = from_export(plain, names, symbols)
-            return lower(program, options, data, leaves, max_error, progress)
-
-        lowered, signature, check = with_sizes(build, constraints, signature, leaves, is_exported)
-        joined = join(lowered.partition, check.conditions if check else (), winograd=True)
-        verifier = _Verifier(model, exported, signature, lowered, joined, tolerance, progress)
-        report = verifier.report(leaves)
+        traced = Traced.of(model, arguments, dynamic_shapes, calibration, fallback=True)
+        deferred = DeferredWeights(None, None)
+        compilation = Compilation({"forward": traced}, deferred, options, max_error, progress)
+        eager = _unguarded(model) if isinstance(model, ExportedProgram) else model
+        verifier = _Verifier(eager, traced, compilation, tolerance, progress)
+        report = verifier.report(traced.example)
         progress.activity = "looking for the first operator that differs"
-        return verifier.with_blame(report, constraints.fixed_at, folder)
+        return verifier.with_blame(report, traced.traces[0].constraints.fixed_at, folder)
 
 
 def _unguarded(program: ExportedProgram) -> Callable[..., Any]:
@@ -167,20 +147,18 @@ class _Verifier:
     def __init__(
         self,
         eager: Callable[..., Any],
-        exported: ExportedProgram,
-        signature: Signature,
-        lowered: Lowered,
-        joined: Joined,
+        traced: Traced,
+        compilation: Compilation,
         tolerance: float | None,
         progress: Progress,
     ) -> None:
-        self._exported = exported
-        self._signature = signature
-        self._lowered = lowered
+        self._exported = traced.traces[0].program
+        self._signature = traced.parameters
+        self._compilation = compilation
         self._progress = progress
-        self._program = lowered.partition.program
+        self._program = compilation.program
         self._eager = self._by_leaves(eager)
-        options = replace(lowered.options, can_be_saved=False)
+        options = replace(compilation.tuned.options, can_be_saved=False)
         self._precision = options.precision
         self._tolerance = TOLERANCES.get(self._precision) if tolerance is None else tolerance
         self._routes = {
@@ -188,19 +166,9 @@ class _Verifier:
             "cpu": Route(options),
             "cpu, non-contiguous inputs": Route(options, spreads_inputs=True),
         }
-        plans = {
-            "cpu": lowered.partition.plan,
-            "interpreter": partition(self._program, self._routes["interpreter"].options).plan,
-        }
         self._models = {
-            backend: CapturedModel(
-                signature,
-                plan,
-                exported.call_spec.out_spec,
-                explain_plan(backend, plan, 0, lowered.accuracy),
-                joined,
-            )
-            for backend, plan in plans.items()
+            "cpu": compilation.model(None, 0),
+            "interpreter": compilation.model(None, 0, self._routes["interpreter"].options),
         }
         self._file = io.BytesIO()
         self._loaded: CompiledModel | None = None
@@ -220,7 +188,7 @@ class _Verifier:
     def _model_for(self, name: str) -> CompiledModel:
         if name != _SAVED:
             return self._models[self._routes[name].options.backend]
-        if self._loaded is None or self._lowered.partition.state:  # which each call changes
+        if self._loaded is None or self._compilation.state:  # which each call changes
             self._loaded = load(self._file.getvalue())
         return self._loaded
 
@@ -233,7 +201,7 @@ class _Verifier:
             highest, note = self._climb(ends, size)
             results += highest
             notes += [note] * bool(note)
-        layers = self._lowered.accuracy.layers
+        layers = self._compilation.tuned.accuracy.layers
         return Verification(tuple(results), layers=layers, notes=tuple(notes))
 
     def _climb(self, ends: RangeEnds, size: Size) -> tuple[list[RouteResult], str]:
@@ -313,7 +281,7 @@ class _Verifier:
             tight = Trials(program, arguments, None, failed.tolerance)
             node = first_wrong(tight, program, route, self._routes["interpreter"])
             reason = "the CPU has another result here than the interpreter"
-            return replace(report, mismatch=_blocker(node, reason) if node else None)
+            return replace(report, mismatch=fx_nodes.blocker_at(node, reason) if node else None)
         if failed.sizes:
             captured = _attempt(trials.run_program, program, None)
             if isinstance(captured, Exception):
@@ -332,16 +300,10 @@ class _Verifier:
             reason = "the captured graph has another result here than eager PyTorch"
         if node is None:
             return report
-        mismatch = _blocker(node, reason)
+        mismatch = fx_nodes.blocker_at(node, reason)
         place = Path(folder or tempfile.mkdtemp(prefix="afterglow-verify-"))
         fixed = replace(program, symbols=fixed_at(arguments))
         script = write_reproducer(
             trials, fixed, node, route or Route(Options()), str(mismatch), place
         )
         return replace(report, mismatch=mismatch, reproducer=script)
-
-
-def _blocker(node: torch.fx.Node, reason: str) -> Blocker:
-    return Blocker(
-        fx_nodes.name_of(node), reason, fx_nodes.layer_of(node), fx_nodes.source_of(node)
-    )

@@ -119,6 +119,7 @@ def _is_float8(value: object) -> bool:
 class DeferredWeights:
     def __init__(self, model: object, weights: Weights | None) -> None:
         self._missing = _find_missing(model)
+        self._state: dict[int, torch.Tensor] = {}
         if weights is None:
             if self._missing:
                 raise Error(
@@ -163,8 +164,12 @@ class DeferredWeights:
             if isinstance(value, torch.Tensor) and (missing := by_address.get(value.data_ptr())):
                 program.loaders[name] = functools.partial(self._load, missing)
         for node in Aliases(program).state:
-            if load := program.loaders.pop(str(node.target), None):
-                program.attributes[str(node.target)] = load().clone()
+            name = str(node.target)
+            if load := program.loaders.pop(name, None):
+                address = program.attributes[name].data_ptr()
+                if address not in self._state:  # which all of the model's programs share
+                    self._state[address] = load().clone()
+                program.attributes[name] = self._state[address]
         return program
 
     def _load(self, missing: _Missing) -> torch.Tensor:

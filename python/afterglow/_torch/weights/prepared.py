@@ -33,9 +33,9 @@ class PreparedWeights:
     keeps a successor at the same address from being taken for it. The tensors themselves are not
     watched, since `swap_tensors` refuses one that has a weak reference."""
 
-    def __init__(self, executable: _core.Executable) -> None:
+    def __init__(self, compiled: _core.Compiled) -> None:
         report_uncounted_writes()
-        self._executable = executable
+        self._compiled = compiled
         self._entries: dict[tuple[int, ...], _Entry] = {}
 
     def get(self, weights: list[torch.Tensor]) -> _core.Prepared:
@@ -53,7 +53,7 @@ class PreparedWeights:
             entry = self._entries[key] = _Entry(
                 versions,
                 _core.Fingerprints(weights, [version is not None for version in versions]),
-                self._executable.prepare(weights),
+                self._compiled.prepare(weights),
                 [weakref.ref(weight.untyped_storage(), forget) for weight in weights],
             )
         return entry.prepared

@@ -11,12 +11,12 @@ from torch.export import ExportedProgram
 
 from afterglow import _core
 from afterglow._errors import Error
-from afterglow._torch.ir import dtypes, fx_nodes
+from afterglow._torch.ir import dtypes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program, from_export
 from afterglow._torch.ir.symbols import Symbols
-from afterglow._torch.lower.decompose import Decomposer
 from afterglow._torch.lower.operators import Operators
+from afterglow._torch.lower.walk import Walk
 
 
 def are_identical(a: ExportedProgram, b: ExportedProgram) -> bool:
@@ -66,31 +66,21 @@ class _SideBySide:
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self.importer = _core.Importer(dtypes.from_torch(torch.get_default_dtype()))
-        self._operators = Operators(self.importer, symbols, Decomposer(symbols.narrowing))
+        self._operators = Operators(symbols)
+        self.importer = self._operators.importer
         self.inputs: dict[object, _core.Tensor] = {}
 
     def run(self, program: Program) -> tuple[list[Any], dict[object, _core.Tensor]]:
         """The results, and the final values of those `inputs` that it may write to."""
-        state = Aliases(program).state
-        values: dict[fx.Node, Any] = {}
+        aliases = Aliases(program)
+        self._operators.symbols.from_data.clear()
+        walk = Walk(program, aliases, self._operators)
         finals = {}
-        *nodes, output = program.graph.nodes
-        for node in nodes:
-            traced = node.meta.get("val")
-            if fx_nodes.is_number(node):
-                values[node] = self._symbols.number(traced)
-            elif node.op not in ("placeholder", "get_attr"):
-                values[node] = self._operators.apply(node, values.__getitem__)
-            elif not isinstance(traced, torch.Tensor):
-                values[node] = traced
-            elif node.op == "placeholder" or node in state:
-                key = node.meta.get("argument") or id(program.attributes[str(node.target)])
-                finals[key] = values[node] = self._input(key, traced).copy()
-            else:
-                tensor = program.attributes[str(node.target)]
-                values[node] = self._operators.constant(tensor, node.name)
-        return list(fx.node.map_arg(output.args[0], values.__getitem__)), finals
+        for node in [*program.placeholders, *aliases.state]:
+            if isinstance(traced := node.meta.get("val"), torch.Tensor):
+                key = node.meta.get("argument") or id(aliases.state[node])
+                finals[key] = walk.values[node] = self._input(key, traced).copy()
+        return walk.run(), finals
 
     def _input(self, key: object, traced: torch.Tensor) -> _core.Tensor:
         if key not in self.inputs:

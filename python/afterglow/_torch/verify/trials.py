@@ -70,8 +70,7 @@ class Trials:
         self._slack = slack
         self._arguments = arguments
         self._tolerance = tolerance
-        attributes = program.attributes
-        self._state = [attributes[str(node.target)] for node in Aliases(program).state]
+        self._state = list(Aliases(program).state.values())
 
     def for_other(self, program: Program, arguments: Sequence[Any]) -> Trials:
         return Trials(program, arguments, self._tolerance, self._slack)
@@ -86,12 +85,6 @@ class Trials:
     def without_state(self, outcome: list[Any]) -> list[Any]:
         """Of what `run` has returned."""
         return outcome[: len(outcome) - len(self._state)]
-
-    def results_for(
-        self, function: Callable[..., list[Any]], arguments: Sequence[Any]
-    ) -> list[Any]:
-        with self._undone():
-            return [_copy(x) for x in function(*map(_copy, arguments))]
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
@@ -108,7 +101,8 @@ class Trials:
         if route is None:
             with torch.autocast("cpu", enabled=False):  # the program has its conversions
                 return self.run(program.as_module())
-        return self.run(partition(program, route.options).plan.run, route.copy_input)
+        plan, state = partition(program, route.options).plan, Aliases(program).state.values()
+        return self.run(lambda *arguments: plan.call(*arguments, *state), route.copy_input)
 
     def tolerance_for(self, value: Any) -> float:
         if self._tolerance is not None:

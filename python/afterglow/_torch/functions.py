@@ -1,0 +1,180 @@
+"""Takes a model's functions from their traces to a `CompiledModel`."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from afterglow import _core
+from afterglow._errors import InputError, UnsupportedError, list_blockers
+from afterglow._reports.explain import explain_steps
+from afterglow._reports.progress import Progress
+from afterglow._runtime.model import CompiledModel, Function
+from afterglow._torch.arguments import Parameters
+from afterglow._torch.buffers import TensorState
+from afterglow._torch.calibration import read_batches
+from afterglow._torch.capture.allowed_sizes import SizeCheck
+from afterglow._torch.capture.branches import Captured, trace
+from afterglow._torch.capture.export import made_plain
+from afterglow._torch.description import describe_function
+from afterglow._torch.ir.program import Program, from_export
+from afterglow._torch.lower.lowering import Lowered, Variant, lower, state_of
+from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.precision import Batch, Tuned, tune
+from afterglow._torch.weights.deferred import DeferredWeights
+
+#: More than any function has stages or variants.
+_GRAPHS_PER_FUNCTION = 1 << 20
+
+
+@dataclass(frozen=True)
+class Traced:
+    """One function of a model."""
+
+    parameters: Parameters
+    #: The leaves of the example's arguments.
+    example: list[Any]
+    #: The example's, and then the variants.
+    traces: list[Captured]
+    calibration: Iterable[Any] | None
+    #: Whether its sizes may be fixed at the example's, to avoid an error.
+    is_exported: bool
+    is_fixed: bool = False
+
+    @staticmethod
+    def of(
+        function: Any,
+        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        dynamic_shapes: Any,
+        calibration: Iterable[Any] | None,
+        fallback: bool,
+    ) -> Traced:
+        is_exported = isinstance(function, ExportedProgram)
+        if is_exported and dynamic_shapes is not None:
+            raise ValueError(
+                "an ExportedProgram has its own dynamic_shapes: give them to torch.export"
+            )
+        parameters = Parameters(function, *arguments)
+        example, names = parameters.flatten(*arguments), [x.name for x in parameters.leaves]
+        main, *others = trace(function, arguments, dynamic_shapes, names, fallback)
+        results = main.program.call_spec.out_spec
+        others = [other for other in others if other.program.call_spec.out_spec == results]
+        return Traced(parameters, example, [main, *others], calibration, is_exported)
+
+    @property
+    def varying(self) -> list[int]:
+        return [] if self.is_fixed else self.traces[0].constraints.varying
+
+    def variants(self, deferred: DeferredWeights) -> list[Variant]:
+        found = []
+        for captured in self.traces:
+            constraints = captured.constraints
+            symbols = constraints.fixed_at(self.example) if self.is_fixed else constraints.symbols
+            program = from_export(made_plain(captured.program), constraints.names, symbols)
+            conditions = [] if self.is_fixed else constraints.conditions
+            found.append(Variant(deferred.attach(program), conditions))
+        return found
+
+    def batches(self) -> list[list[Any]]:
+        if self.calibration is None:
+            return []
+        check = SizeCheck(self.traces[0].constraints) if self.varying else None
+        return read_batches(self.calibration, self.parameters.varying(self.varying, check))
+
+
+class Compilation:
+    """Raises UnsupportedError."""
+
+    def __init__(
+        self,
+        functions: Mapping[str, Traced],
+        deferred: DeferredWeights,
+        options: Options,
+        max_error: float | None,
+        progress: Progress,
+    ) -> None:
+        self._functions = dict(functions)
+        data = [Batch(i, x) for i, f in enumerate(functions.values()) for x in f.batches()]
+        # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
+        measures = not deferred or max_error is not None
+        examples = [Batch(i, f.example) for i, f in enumerate(functions.values()) if measures]
+
+        def run() -> Tuned:
+            self._variants = [f.variants(deferred) for f in self._functions.values()]
+            self.state = state_of([v.program for own in self._variants for v in own])
+            return tune(self.lower_all, self.state, options, data, examples, max_error, progress)
+
+        if any(f.is_exported and f.varying for f in functions.values()):
+            with contextlib.suppress(UnsupportedError):
+                self.tuned = run()
+                return
+            self._functions = {k: replace(f, is_fixed=f.is_exported) for k, f in functions.items()}
+        self.tuned = run()
+
+    @property
+    def program(self) -> Program:
+        """The first function's, for the example."""
+        return self._variants[0][0].program
+
+    def refusals(self) -> Iterator[InputError]:
+        """Of the examples themselves, whose sizes may be outside the ranges that were asked for."""
+        for traced, lowered in zip(self._functions.values(), self.tuned.functions, strict=True):
+            try:
+                if traced.varying and len(lowered.wholes) < 2:
+                    SizeCheck(traced.traces[0].constraints, lowered.conditions)(traced.example)
+            except InputError as error:
+                yield error
+
+    def lower_all(self, options: Options) -> list[Lowered]:
+        if sum(map(len, self._variants)) > 1:
+            options = replace(options, pool=_core.WeightPool())
+        return [
+            lower(variants, self.state, replace(options, first_graph=i * _GRAPHS_PER_FUNCTION))
+            for i, variants in enumerate(self._variants)
+        ]
+
+    def model(self, owner: object, seconds: float, options: Options | None = None) -> CompiledModel:
+        """`owner` has the buffers. With `options`, it compiles again."""
+        lowered = self.lower_all(options) if options else self.tuned.functions
+        backend = (options or self.tuned.options).backend
+        functions = {
+            name: self._function(traced, own, backend, seconds)
+            for (name, traced), own in zip(self._functions.items(), lowered, strict=True)
+        }
+        try:
+            module: _core.Module | UnsupportedError = self._module(lowered)
+        except UnsupportedError as error:
+            module = UnsupportedError(str(error), error.blockers)  # whose traceback holds the model
+        return CompiledModel(functions, TensorState.of(owner, self.state), module)
+
+    def _function(self, traced: Traced, lowered: Lowered, backend: str, seconds: float) -> Function:
+        check = limits = None
+        if traced.varying and lowered.checks_sizes:
+            limits = lowered.function("", "").limits()
+        elif traced.varying:
+            check = SizeCheck(traced.traces[0].constraints, lowered.conditions)
+            limits = check.limits()
+        results = traced.traces[0].program.call_spec.out_spec
+        return Function(
+            traced.parameters.varying(traced.varying, check).for_call,
+            lowered.code,
+            operator.itemgetter(0) if results.is_leaf() else results.unflatten,
+            explain_steps(backend, lowered.code.steps, seconds, self.tuned.accuracy, limits),
+        )
+
+    def _module(self, lowered: Sequence[Lowered]) -> _core.Module:
+        if blockers := [blocker for own in lowered for blocker in own.blockers]:
+            message = f"the model cannot be saved, because of:{list_blockers(blockers)}"
+            raise UnsupportedError(message, blockers)
+        functions = []
+        for (name, traced), own in zip(self._functions.items(), lowered, strict=True):
+            results, leaves = traced.traces[0].program.call_spec.out_spec, own.wholes[0].leaves
+            description = describe_function(traced.parameters, results, leaves, self.tuned.accuracy)
+            functions.append(own.function(name, description))
+        return _core.Module(functions, bool(self.tuned.options.winograd))

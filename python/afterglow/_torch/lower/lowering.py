@@ -1,0 +1,104 @@
+"""Compiles one function of a model: as a whole if possible, and else in stages."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from afterglow import _core
+from afterglow._errors import Blocker, Error, InternalError, UnsupportedError
+from afterglow._reports.steps import fallbacks_of
+from afterglow._runtime.calls import Code
+from afterglow._torch.ir.aliases import Aliases
+from afterglow._torch.ir.program import Program
+from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.partition import partition
+from afterglow._torch.lower.whole import Whole, WholeCode, compile_whole
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One trace of a function."""
+
+    program: Program
+    #: On the sizes for which it holds.
+    conditions: Sequence[_core.Condition] = ()
+
+
+@dataclass(frozen=True)
+class Lowered:
+    code: Code
+    #: What can be saved. If that is nothing, the blockers say why.
+    wholes: list[Whole] = field(default_factory=list)
+    blockers: tuple[Blocker, ...] = ()
+    #: What its operators ask of the arguments' sizes.
+    conditions: Sequence[_core.Condition] = ()
+    #: Those of the model's state that the wholes take.
+    slots: Sequence[int] = ()
+
+    @property
+    def checks_sizes(self) -> bool:
+        """Otherwise the caller must, before any stage has written to an argument."""
+        return isinstance(self.code, WholeCode)
+
+    def function(self, name: str, description: str) -> _core.Function:
+        return _function(name, self.wholes, self.slots, description)
+
+
+def state_of(programs: Sequence[Program]) -> list[torch.Tensor]:
+    """The tensors that any of them writes to, which so become state to all."""
+    changing = set().union(*(Aliases(program).changing for program in programs))
+    for program in programs:
+        program.changing = changing
+    return list({id(x): x for p in programs for x in Aliases(p).state.values()}.values())
+
+
+def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: Options) -> Lowered:
+    """`state` is the model's. Raises UnsupportedError as `partition` does. Only a whole has the
+    variants after the first, so that stages refuse their sizes."""
+    main, *others = variants
+    places = {id(tensor): slot for slot, tensor in enumerate(state)}
+    used = [[places[id(x)] for x in Aliases(v.program).state.values()] for v in variants]
+    slots = sorted(set().union(*used))
+
+    def whole_of(variant: Variant, number: int) -> Whole:
+        own = [state[slot] for slot in slots]
+        return compile_whole(variant.program, own, variant.conditions, options.for_graph(number))
+
+    try:
+        wholes = [whole_of(main, 0)]
+    except UnsupportedError as error:
+        parts = partition(main.program, options, used[0])
+        blockers = fallbacks_of(parts.plan.steps) or error.blockers
+        return Lowered(parts.plan, [], blockers, parts.conditions)
+    if wholes[0].ignores_strides:  # so it serves only for saving
+        later = replace(options, first_graph=options.first_graph + 1)
+        parts = partition(main.program, later, used[0])
+        return Lowered(parts.plan, wholes, (), parts.conditions, slots)
+
+    for number, variant in enumerate(others, 1):
+        with _unless_it_fails():
+            whole = whole_of(variant, number)
+            if whole.leaves == wholes[0].leaves and not whole.ignores_strides:
+                wholes.append(whole)
+    code = WholeCode(_function("", wholes, slots, ""), wholes, main.program)
+    return Lowered(code, wholes, (), wholes[0].conditions, slots)
+
+
+def _function(
+    name: str, wholes: Sequence[Whole], slots: Sequence[int], description: str
+) -> _core.Function:
+    return _core.Function(name, [whole.compiled for whole in wholes], list(slots), [], description)
+
+
+@contextlib.contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    try:
+        yield
+    except InternalError:
+        raise
+    except Error:
+        return

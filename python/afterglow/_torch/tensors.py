@@ -1,0 +1,69 @@
+"""What a call needs in order to take and return PyTorch's tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _len_torch_function_stack,
+)
+
+from afterglow import _core
+from afterglow._errors import Error
+from afterglow._runtime.binding import describe, mismatch
+from afterglow._runtime.calls import ArrayKind
+
+
+def readable(name: str, value: object) -> torch.Tensor:
+    """`value` as a tensor whose memory holds its elements."""
+    if not isinstance(value, torch.Tensor):
+        mismatch(name, "a tensor", describe(value))
+    if not value.is_cpu:
+        mismatch(name, "device cpu", value.device)
+    if value.layout is not torch.strided or value.is_nested:
+        mismatch(name, "a strided tensor", "a nested one" if value.is_nested else value.layout)
+    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        mismatch(name, "a plain tensor", f"the subclass {type(value).__name__}")
+    return value.resolve_neg() if value.is_neg() else value
+
+
+def _allocator(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
+    # Inductor's skips the dispatcher, which takes a microsecond.
+    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+    if quick is None:
+        return functools.partial(torch.empty_strided, dtype=dtype, device="cpu")
+    return lambda shape, strides: quick(shape, strides, dtype)
+
+
+#: Autograd, and whatever keeps packed weights, go by a tensor's version.
+TENSORS = ArrayKind(
+    False,
+    [_allocator(getattr(torch, dtype.name)) for dtype in _core.DType],
+    torch.autograd.graph.increment_version,
+)
+
+
+def refuse_tracers() -> None:
+    """A tracer would take what compiled code returns for a constant. Modes that only look on, such
+    as a counter of operators, change no result and may stay."""
+    if _is_tracing():
+        raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
+    if _are_functorch_transforms_active():
+        _refuse("torch.func's transforms")
+    if _len_torch_dispatch_stack() or _len_torch_function_stack():
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        if get_proxy_mode():
+            _refuse("make_fx and torch.export")
+        kinds = torch._C._TorchDispatchModeKey
+        if any(map(torch._C._get_dispatch_mode, (kinds.FAKE, kinds.FUNCTIONAL))):
+            _refuse("fake and functional tensors")
+
+
+def _refuse(who: str) -> None:
+    raise Error(f"{who} cannot see into a compiled model; give them the original model")
