@@ -15,6 +15,7 @@
 #include "kernels/tile.h"
 #include "kernels/views.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -93,16 +94,13 @@ Blocking choose_blocking(const Contraction& c, const Target& target, const Opera
   const bool weights_stay_cached = weight_bytes <= target.l2_bytes / 2;
   plan.panels_outermost = !weights_stay_cached && panels * width * c.taps > rows;
 
-  // Tall blocks spread the cost of fetching a panel, and short ones keep their rows in L1.
-  constexpr int64_t kTallBlock = 256;
-  constexpr int64_t kShortBlock = 48;
-  constexpr int64_t kFewestTasks = 8;
   const int64_t batches = std::max<int64_t>(estimate(numel(c.batch)), 1);
   const int64_t tiles = ceiling(rows, plan.tile_rows);
-  const int64_t blocks_wanted = ceiling(kFewestTasks, panels * batches);
-  const int64_t block_rows = weights_stay_cached
-                                 ? kShortBlock
-                                 : std::clamp(rows / blocks_wanted, +kShortBlock, +kTallBlock);
+  const int64_t blocks_wanted = ceiling(tuning::kFewestTasks, panels * batches);
+  const int64_t block_rows =
+      weights_stay_cached
+          ? tuning::kShortBlock
+          : std::clamp(rows / blocks_wanted, tuning::kShortBlock, tuning::kTallBlock);
   plan.tiles = even_share(tiles, ceiling(block_rows, plan.tile_rows));
   plan.group = panels_per_task(panels, width, batches * ceiling(tiles, plan.tiles));
 
@@ -157,11 +155,10 @@ class ContractionKernel {
     } else if (c_.is_interleaved) {
       std::rotate(order.begin(), block_axis, block_axis + 1);
     }
-    // A core does about this many multiply-adds in the time of one elementwise element.
-    constexpr int64_t kProductsPerElement = 32;
-    const Expr cost = min(c_.rows, block_rows_) * plan_.group * plan_.width * c_.taps * c_.depth;
+    const Expr rows = max(min(c_.rows, block_rows_), tuning::kFewestRowsCounted);
+    const Expr cost = rows * plan_.group * plan_.width * c_.taps * c_.depth;
     const Shape grid = pick(joined(c_.batch, {blocks, groups}), order);
-    parallel_for_each(b_, grid, cost / kProductsPerElement, [&](const Index& at) {
+    parallel_for_each(b_, grid, cost / tuning::kProductsPerElement, [&](const Index& at) {
       const Index task = pick(at, inverse_permutation(order));
       batch_ = trimmed(task, 0, 2);
       emit_task(task[task.size() - 2], task.back());
@@ -301,9 +298,9 @@ class ContractionKernel {
 
   Tile multiply(const Expr& block, const Expr& row, int64_t rows, const Expr& slab) {
     // Only where all rows are in one tile, so that a row's result does not depend on its place.
-    constexpr int64_t kIndependentSums = 8;
     const int64_t copies =
-        c_.rows == rows ? std::clamp<int64_t>(kIndependentSums / (rows * vectors_), 1, 4) : 1;
+        c_.rows == rows ? std::clamp<int64_t>(tuning::kIndependentSums / (rows * vectors_), 1, 4)
+                        : 1;
     Tile tile(b_, dtype_, rows, vectors_, copies);
     const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
     const auto accumulate = [&](const Expr& position, const Expr& depth, const Tile::Reader& left,

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
+#include "target/tuning.h"
+
 namespace afterglow::kernels {
 namespace {
 
 using loops::Builder;
 
-/// About a microsecond of simple work: less does not pay for moving it to another core.
-constexpr int64_t kElementsPerTask = 8192;
-
 int64_t per_task(const Expr& cost) {
-  return std::max<int64_t>(kElementsPerTask / std::max<int64_t>(estimate(cost), 1), 1);
+  return std::max<int64_t>(tuning::kElementsPerTask / std::max<int64_t>(estimate(cost), 1), 1);
 }
 
 Lanes last_lanes(Builder& b, const Expr& extent, int width) {

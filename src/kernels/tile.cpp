@@ -7,6 +7,7 @@
 #include "kernels/kernels.h"
 #include "kernels/sums.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 
@@ -39,13 +40,10 @@ int64_t even_share(int64_t total, int64_t most) {
 }
 
 int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks) {
-  // With fewer columns, fetching the left operand starts to show.
-  constexpr int64_t kColumns = 64;
-  constexpr int64_t kFewestTasks = 8;
-  int64_t group = even_share(panels, std::max<int64_t>(kColumns / width, 1));
+  int64_t group = even_share(panels, std::max<int64_t>(tuning::kColumnsPerTask / width, 1));
   const auto is_balanced = [&] {
     const int64_t tasks = other_tasks * ceil_div(panels, group).value();
-    return tasks >= 4 * kFewestTasks || (tasks >= kFewestTasks && tasks % 2 == 0);
+    return tasks >= 4 * tuning::kFewestTasks || (tasks >= tuning::kFewestTasks && tasks % 2 == 0);
   };
   while (group > 1 && !is_balanced()) --group;
   return group;
