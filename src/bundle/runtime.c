@@ -105,7 +105,8 @@ static int run(struct call* call, void* workspace, const struct afterglow_thread
                                 .context = call,
                                 .threads = team->count,
                                 .run_team = team->run != NULL ? team->run : work_with_pthreads,
-                                .pool = team->pool};
+                                .pool = team->pool,
+                                .stays_in_team = team->run != NULL && team->count > 1};
   return run_region(&region) != 0 || call->has_bad_data ? AFTERGLOW_BUNDLE_BAD_DATA
                                                         : AFTERGLOW_BUNDLE_OK;
 }

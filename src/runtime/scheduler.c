@@ -215,9 +215,11 @@ static void wait_for_news(struct shared* shared, uint32_t seen) {
 
 static void work(void* context) {
   struct shared* shared = context;
-  const int thread = shared->arrivals++ % shared->threads;
+  const int arrival = shared->arrivals++;
+  const int thread = arrival % shared->threads;
   const uint64_t own_mode = float_mode();
   if (own_mode != shared->float_mode) set_float_mode(shared->float_mode);
+  if (arrival == 0 && shared->region->stays_in_team) advance(shared, thread);
   for (uint32_t seen = shared->publications; !shared->is_over; seen = shared->publications) {
     help(shared, thread);
     wait_for_news(shared, seen);
@@ -231,7 +233,7 @@ AFTERGLOW_EMBEDDED int32_t run_region(const struct region* region) {
   for (int i = 0; i < threads; ++i) atomic_init(&shares[i].value, 0);
   struct shared shared = {
       .region = region, .threads = threads, .float_mode = float_mode(), .shares = shares};
-  advance(&shared, 0);
+  if (!region->stays_in_team) advance(&shared, 0);
   if (!shared.is_over) region->run_team(region->pool, threads, work, &shared);
   return shared.failed_check;
 }

@@ -47,6 +47,8 @@ struct region {
   /* Calls work(shared) on this thread and on up to count - 1 others, and returns when all have. */
   void (*run_team)(void* pool, int count, void (*work)(void* shared), void* shared);
   void* pool;
+  /* Otherwise the team is called only at the first kernel that is worth sharing. */
+  int stays_in_team;
 };
 
 /* Stops after the first kernel in which a check fails, and returns its number, or else 0. All
