@@ -79,14 +79,23 @@ SizeLimits::Allowed without(const Expr& symbol, std::vector<Range> failures) {
   return allowed;
 }
 
-void allow(SizeLimits::Allowed& allowed, int64_t value) {
-  std::vector<Range> holes = std::exchange(allowed.holes, {});
-  if (value < allowed.range.low)
-    holes.insert(holes.begin(), {value, std::exchange(allowed.range.low, value) - 1});
-  for (const auto [low, high] : holes) {
-    if (low < value) allowed.holes.push_back({low, std::min(high, value - 1)});
-    if (high > value) allowed.holes.push_back({std::max(low, value + 1), high});
+/// The values of `all` that are not allowed.
+std::vector<Range> refused(const SizeLimits::Allowed& allowed, Range all) {
+  return joined(allowed.holes,
+                {{all.low, allowed.range.low - 1}, {allowed.range.high + 1, all.high}});
+}
+
+void allow(SizeLimits::Allowed& allowed, const SizeLimits::Allowed& more) {
+  const Range all{std::min(allowed.range.low, more.range.low),
+                  std::max(allowed.range.high, more.range.high)};
+  std::vector<Range> failures;
+  for (const Range a : refused(allowed, all)) {
+    for (const Range b : refused(more, all)) {
+      const Range both{std::max(a.low, b.low), std::min(a.high, b.high)};
+      if (both.low <= both.high) failures.push_back(both);
+    }
   }
+  allowed = without(Expr::symbol(allowed.name, all), std::move(failures));
 }
 
 }  // namespace
@@ -95,6 +104,10 @@ SizeLimits limits_of(std::span<const Signature> variants) {
   const Signature& first = variants.front();
   SizeLimits limits = limits_of(first);
   for (const Signature& other : variants.subspan(1)) {
+    for (const SizeLimits::Allowed& theirs : limits_of(other).sizes) {
+      const auto ours = std::ranges::find(limits.sizes, theirs.name, &SizeLimits::Allowed::name);
+      if (ours != limits.sizes.end()) allow(*ours, theirs);
+    }
     for (size_t input = 0; input < first.inputs.size(); ++input) {
       const Shape& varying = first.inputs[input].type.shape;
       const Shape& fixed = other.inputs[input].type.shape;
@@ -102,7 +115,7 @@ SizeLimits limits_of(std::span<const Signature> variants) {
         const auto allowed =
             std::ranges::find(limits.sizes, to_string(varying[axis]), &SizeLimits::Allowed::name);
         if (allowed != limits.sizes.end() && fixed[axis].is_constant())
-          allow(*allowed, fixed[axis].value());
+          allow(*allowed, {"", {fixed[axis].value(), fixed[axis].value()}});
       }
     }
   }
