@@ -65,7 +65,10 @@ def backend(
 
     hide_resizing(module)
     return aot_autograd(
-        fw_compiler=for_training, bw_compiler=for_training, inference_compiler=for_inference
+        fw_compiler=for_training,
+        bw_compiler=for_training,
+        inference_compiler=for_inference,
+        keep_inference_input_mutations=True,  # or else a cache would be copied out and back
     )(module, example_inputs)
 
 

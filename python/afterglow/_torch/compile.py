@@ -21,6 +21,7 @@ from afterglow._errors import (
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel
 from afterglow._torch.capture.export import owner_of
+from afterglow._torch.capture.growing import find_growing
 from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.lower.options import Options
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
@@ -148,6 +149,14 @@ def _compile(
                 name: Traced.of(f, calls[name], x.dynamic_shapes, x.calibration, options.fallback)
                 for name, (f, x) in functions.items()
             }
+            owner, programs = owner_of(model), [own.traces[0].program for own in traced.values()]
+            if owner is not None and (growing := find_growing(programs)):
+                traced = {
+                    name: traced[name].with_growing(
+                        owner, f, x.dynamic_shapes, growing, options.fallback
+                    )
+                    for name, (f, x) in functions.items()
+                }
         count = sum(len(own.traces[0].program.graph.nodes) for own in traced.values())
         progress.activity = f"compiling {count} operators"
         start = time.perf_counter()
@@ -158,7 +167,7 @@ def _compile(
                 raise
             message = f"{training}; as it is, Afterglow {error}"
             raise UnsupportedError(message, error.blockers) from None
-    compiled = compilation.model(owner_of(model), time.perf_counter() - start)
+    compiled = compilation.model(owner, time.perf_counter() - start)
 
     for refusal in compilation.refusals():
         warnings.warn(f"the example's own sizes are refused: {refusal}", stacklevel=3)

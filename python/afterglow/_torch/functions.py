@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from afterglow import _core
 from afterglow._errors import InputError, UnsupportedError, list_blockers
@@ -21,7 +22,8 @@ from afterglow._torch.buffers import TensorState
 from afterglow._torch.calibration import read_batches
 from afterglow._torch.capture.allowed_sizes import SizeCheck
 from afterglow._torch.capture.branches import Captured, trace
-from afterglow._torch.capture.export import made_plain
+from afterglow._torch.capture.export import Capturer, made_plain
+from afterglow._torch.capture.growing import Growing, taking_buffers
 from afterglow._torch.description import describe_function
 from afterglow._torch.ir.program import Program, from_export
 from afterglow._torch.lower.lowering import Lowered, Variant, lower, state_of
@@ -46,6 +48,9 @@ class Traced:
     #: Whether its sizes may be fixed at the example's, to avoid an error.
     is_exported: bool
     is_fixed: bool = False
+    #: The traces take these after the arguments, and return a pair: the results, and a dict of the
+    #: successors of some.
+    growing: Sequence[Growing] = ()
 
     @staticmethod
     def of(
@@ -62,14 +67,42 @@ class Traced:
             )
         parameters = Parameters(function, *arguments)
         example, names = parameters.flatten(*arguments), [x.name for x in parameters.leaves]
-        main, *others = trace(function, arguments, dynamic_shapes, names, fallback)
-        results = main.program.call_spec.out_spec
-        others = [other for other in others if other.program.call_spec.out_spec == results]
-        return Traced(parameters, example, [main, *others], calibration, is_exported)
+        traces = trace(function, arguments, dynamic_shapes, names, fallback)
+        return Traced(parameters, example, traces, calibration, is_exported)
+
+    def with_growing(
+        self,
+        owner: torch.nn.Module,
+        function: Any,
+        dynamic_shapes: Any,
+        growing: Sequence[Growing],
+        fallback: bool,
+    ) -> Traced:
+        def call(leaves: Sequence[Any]) -> Any:
+            args, kwargs = self.parameters.unflatten(leaves)
+            return function(*args, **kwargs)
+
+        args, kwargs = self.parameters.unflatten(self.example)
+        dims = Capturer(function, (tuple(args), kwargs), dynamic_shapes).dims
+        names = [x.name for x in (*self.parameters.leaves, *growing)]
+        traces = trace(*taking_buffers(owner, call, self.example, dims, growing), names, fallback)
+        return replace(self, traces=traces, growing=growing)
+
+    @property
+    def results(self) -> pytree.TreeSpec:
+        spec: pytree.TreeSpec = self.traces[0].program.call_spec.out_spec
+        return spec.child(0) if self.growing else spec
 
     @property
     def varying(self) -> list[int]:
-        return [] if self.is_fixed else self.traces[0].constraints.varying
+        """The positions of the arguments whose sizes vary."""
+        varying = [] if self.is_fixed else self.traces[0].constraints.varying
+        return [position for position in varying if position < len(self.example)]
+
+    def size_check(self, more: Sequence[_core.Condition] = ()) -> SizeCheck | None:
+        """None if no size varies, or if the state has a say, which only compiled code checks."""
+        has_check = self.varying and not self.growing
+        return SizeCheck(self.traces[0].constraints, more) if has_check else None
 
     def variants(self, deferred: DeferredWeights) -> list[Variant]:
         found = []
@@ -78,14 +111,15 @@ class Traced:
             symbols = constraints.fixed_at(self.example) if self.is_fixed else constraints.symbols
             program = from_export(made_plain(captured.program), constraints.names, symbols)
             conditions = [] if self.is_fixed else constraints.conditions
-            found.append(Variant(deferred.attach(program), conditions))
+            replaced = captured.program.call_spec.out_spec.child(1).context if self.growing else ()
+            found.append(Variant(deferred.attach(program), conditions, len(self.growing), replaced))
         return found
 
     def batches(self) -> list[list[Any]]:
         if self.calibration is None:
             return []
-        check = SizeCheck(self.traces[0].constraints) if self.varying else None
-        return read_batches(self.calibration, self.parameters.varying(self.varying, check))
+        parameters = self.parameters.varying(self.varying, self.size_check())
+        return read_batches(self.calibration, parameters)
 
 
 class Compilation:
@@ -100,6 +134,7 @@ class Compilation:
         progress: Progress,
     ) -> None:
         self._functions = dict(functions)
+        self._growing = next(iter(functions.values())).growing
         data = [Batch(i, x) for i, f in enumerate(functions.values()) for x in f.batches()]
         # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
         measures = not deferred or max_error is not None
@@ -107,7 +142,8 @@ class Compilation:
 
         def run() -> Tuned:
             self._variants = [f.variants(deferred) for f in self._functions.values()]
-            self.state = state_of([v.program for own in self._variants for v in own])
+            written = state_of([v.program for own in self._variants for v in own])
+            self.state = [*(x.tensor for x in self._growing), *written]
             return tune(self.lower_all, self.state, options, data, examples, max_error, progress)
 
         if any(f.is_exported and f.varying for f in functions.values()):
@@ -126,8 +162,8 @@ class Compilation:
         """Of the examples themselves, whose sizes may be outside the ranges that were asked for."""
         for traced, lowered in zip(self._functions.values(), self.tuned.functions, strict=True):
             try:
-                if traced.varying and len(lowered.wholes) < 2:
-                    SizeCheck(traced.traces[0].constraints, lowered.conditions)(traced.example)
+                if len(lowered.wholes) < 2 and (check := traced.size_check(lowered.conditions)):
+                    check(traced.example)
             except InputError as error:
                 yield error
 
@@ -151,16 +187,16 @@ class Compilation:
             module: _core.Module | UnsupportedError = self._module(lowered)
         except UnsupportedError as error:
             module = UnsupportedError(str(error), error.blockers)  # whose traceback holds the model
-        return CompiledModel(functions, TensorState.of(owner, self.state), module)
+        state = TensorState.of(owner, self.state, range(len(self._growing)))
+        return CompiledModel(functions, state, module)
 
     def _function(self, traced: Traced, lowered: Lowered, backend: str, seconds: float) -> Function:
         check = limits = None
-        if traced.varying and lowered.checks_sizes:
+        if lowered.checks_sizes:
             limits = lowered.function("", "").limits()
-        elif traced.varying:
-            check = SizeCheck(traced.traces[0].constraints, lowered.conditions)
+        elif check := traced.size_check(lowered.conditions):
             limits = check.limits()
-        results = traced.traces[0].program.call_spec.out_spec
+        results = traced.results
         return Function(
             traced.parameters.varying(traced.varying, check).for_call,
             lowered.code,
@@ -174,7 +210,7 @@ class Compilation:
             raise UnsupportedError(message, blockers)
         functions = []
         for (name, traced), own in zip(self._functions.items(), lowered, strict=True):
-            results, leaves = traced.traces[0].program.call_spec.out_spec, own.wholes[0].leaves
+            results, leaves = traced.results, own.wholes[0].leaves
             description = describe_function(traced.parameters, results, leaves, self.tuned.accuracy)
             functions.append(own.function(name, description))
         return _core.Module(functions, bool(self.tuned.options.winograd))

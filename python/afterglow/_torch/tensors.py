@@ -32,6 +32,11 @@ def readable(name: str, value: object) -> torch.Tensor:
     return value.resolve_neg() if value.is_neg() else value
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """Compiled code takes a complex tensor as pairs."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def _allocator(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
     # Inductor's skips the dispatcher, which takes a microsecond.
     quick = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)

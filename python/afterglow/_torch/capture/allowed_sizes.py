@@ -28,6 +28,7 @@ from afterglow._torch.ir.sizes import (
     sizes_in,
 )
 from afterglow._torch.ir.symbols import Symbols
+from afterglow._torch.tensors import as_real
 
 #: Export traces as if every size were at least this, and reports that as the size's range.
 LEAST_TRACED = 2
@@ -79,8 +80,10 @@ class SizeCheck:
         shapes = [symbols.shape(constraints.arguments[position]) for position in self._tensors]
         self._signature = _core.Signature(list(map(symbols.size, symbols.sources)), self.conditions)
         for position, shape in zip(self._tensors, shapes, strict=True):
-            dtype = dtypes.from_torch(constraints.arguments[position].dtype)
-            self._signature.add_input(constraints.names[position], dtype, shape)
+            dtype = constraints.arguments[position].dtype
+            pairs = [2] if dtype.is_complex else []
+            name = constraints.names[position]
+            self._signature.add_input(name, dtypes.of_parts(dtype), [*shape, *pairs])
         self._given = [
             numbers.get(str(size)) or symbols.evaluator(size)
             for size in self._signature.given_sizes
@@ -89,7 +92,7 @@ class SizeCheck:
     def __call__(self, leaves: Sequence[Any]) -> None:
         """Raises InputError."""
         given = [value_of(*leaves) for value_of in self._given]
-        self._signature.check([leaves[position] for position in self._tensors], given)
+        self._signature.check([as_real(leaves[position]) for position in self._tensors], given)
 
     def limits(self) -> _core.SizeLimits:
         return self._signature.limits()

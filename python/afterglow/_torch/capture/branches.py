@@ -61,7 +61,10 @@ def trace(
     constraints.symbols.layouts = main.layouts
     search = _Search(main, retrace, constraints)
     others = search.run()
-    variants = [variant.alone(names, fallback) for variant in search.variants]
+    results = main.program.call_spec.out_spec
+    variants = [
+        v.alone(names, fallback) for v in search.variants if v.program.call_spec.out_spec == results
+    ]
     if not others:
         return [main.alone(names, fallback), *variants]
     here = all_of(constraints.symbols.conditions(main.branches))

@@ -12,13 +12,21 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils import _pytree as pytree
 
 from afterglow._errors import Blocker
 
 TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+#: The operators with bodies, and the names of their arguments.
+CONTROL_FLOW = {
+    "cond": ("pred", "true_fn", "false_fn", "operands"),
+    "while_loop": ("cond_fn", "body_fn", "carried_inputs", "additional_inputs"),
+    "scan": ("combine_fn", "init", "xs", "additional_inputs"),
+    "map_impl": ("f", "xs", "pos_args"),
+}
 #: Whether these give a view or a copy depends on their input's strides.
 _RESHAPES = {
     f"aten::{name}" for name in ("contiguous", "flatten", "ravel", "reshape", "reshape_as", "to")
@@ -128,7 +136,7 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     """The arguments whose elements or shape it may change."""
     op = node.target
     if not isinstance(op, OpOverload):
-        return node.all_input_nodes if node.meta.get("has_writes") else []
+        return _written_by_bodies(node)
     names = _written_names(op)
     if not names:
         return []
@@ -140,6 +148,36 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     found: list[fx.Node] = []
     fx.node.map_arg([arguments[name] for name in names], found.append)
     return found
+
+
+def _written_by_bodies(node: fx.Node) -> list[fx.Node]:
+    """The bodies of a branch or a loop take its last arguments."""
+    written: list[fx.Node] = []
+    leaves = pytree.tree_leaves(node.args) if isinstance(node.target, HigherOrderOperator) else []
+    for body in filter(None, map(body_of, leaves)):
+        inputs = body.graph.find_nodes(op="placeholder")
+        changed = written_inputs(body)
+        if changed and name_of(node) not in CONTROL_FLOW:
+            return node.all_input_nodes
+        written += [leaves[position - len(inputs)] for position in changed]
+    return list(dict.fromkeys(written))
+
+
+def body_of(node: Any) -> fx.GraphModule | None:
+    if not isinstance(node, fx.Node) or node.op != "get_attr":
+        return None
+    found = node.meta.get("body") or getattr(node.graph.owning_module, str(node.target), None)
+    return found if isinstance(found, fx.GraphModule) else None
+
+
+def written_inputs(body: fx.GraphModule) -> list[int]:
+    """Their positions."""
+    roots = set()
+    for root in (target for node in body.graph.nodes for target in written_by(node)):
+        while parent := root.all_input_nodes[0] if is_item(root) else viewed_by(root):
+            root = parent
+        roots.add(root)
+    return [i for i, node in enumerate(body.graph.find_nodes(op="placeholder")) if node in roots]
 
 
 @functools.cache

@@ -126,6 +126,7 @@ class _Builder:
             self._program.attributes[name] = value
             node = self._attributes[id(value)] = self._graph.create_node("get_attr", name)
             node.meta["val"] = original.meta.get("val", value)
+            node.meta["body"] = value if isinstance(value, fx.GraphModule) else None
         return self._attributes[id(value)]
 
     def write(self, target: fx.Node, value: fx.Node) -> None:
@@ -165,7 +166,6 @@ class _Builder:
         node.meta = dict(original.meta)
         if not isinstance(target, OpOverload):
             self._correct_number(node)
-            node.meta["has_writes"] = any(map(self._has_writes, node.all_input_nodes))
         return _result_of(node)
 
     def _correct_number(self, node: fx.Node) -> None:
@@ -189,14 +189,6 @@ class _Builder:
         for item, value in zip(items, traced, strict=True):
             item.meta = original.meta | {"val": value}
         return [None, *items]
-
-    def _has_writes(self, node: fx.Node) -> bool:
-        branch = self._program.attributes.get(str(node.target))
-        return isinstance(branch, fx.GraphModule) and any(
-            fx_nodes.written_by(inner)
-            for module in branch.modules()
-            for inner in getattr(module, "graph", fx.Graph()).nodes
-        )
 
     def finish(self, results: Sequence[Any]) -> Program:
         self._graph.output(list(results))

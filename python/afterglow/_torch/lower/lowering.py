@@ -26,6 +26,10 @@ class Variant:
     program: Program
     #: On the sizes for which it holds.
     conditions: Sequence[_core.Condition] = ()
+    #: So many of the state's first slots are its last arguments.
+    growing: int = 0
+    #: The slots that its last results go to.
+    replaced: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Lowered:
         return isinstance(self.code, WholeCode)
 
     def function(self, name: str, description: str) -> _core.Function:
-        return _function(name, self.wholes, self.slots, description)
+        return _function(name, self.wholes, self.slots, self.code.replaced, description)
 
 
 def state_of(programs: Sequence[Program]) -> list[torch.Tensor]:
@@ -71,10 +75,13 @@ def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: O
     try:
         wholes = [whole_of(main, 0)]
     except UnsupportedError as error:
+        if main.growing:
+            message = "cannot let a buffer change its shape unless it compiles all of the model"
+            raise UnsupportedError(f"{message}: {error}", error.blockers) from None
         parts = partition(main.program, options, used[0])
         blockers = fallbacks_of(parts.plan.steps) or error.blockers
         return Lowered(parts.plan, [], blockers, parts.conditions)
-    if wholes[0].ignores_strides:  # so it serves only for saving
+    if wholes[0].ignores_strides and not main.growing:  # so it serves only for saving
         later = replace(options, first_graph=options.first_graph + 1)
         parts = partition(main.program, later, used[0])
         return Lowered(parts.plan, wholes, (), parts.conditions, slots)
@@ -84,14 +91,20 @@ def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: O
             whole = whole_of(variant, number)
             if whole.leaves == wholes[0].leaves and not whole.ignores_strides:
                 wholes.append(whole)
-    code = WholeCode(_function("", wholes, slots, ""), wholes, main.program)
+    slots = [*range(main.growing), *slots]
+    code = WholeCode(_function("", wholes, slots, main.replaced, ""), wholes, main.program)
     return Lowered(code, wholes, (), wholes[0].conditions, slots)
 
 
 def _function(
-    name: str, wholes: Sequence[Whole], slots: Sequence[int], description: str
+    name: str,
+    wholes: Sequence[Whole],
+    slots: Sequence[int],
+    replaced: Sequence[int],
+    description: str,
 ) -> _core.Function:
-    return _core.Function(name, [whole.compiled for whole in wholes], list(slots), [], description)
+    variants = [whole.compiled for whole in wholes]
+    return _core.Function(name, variants, list(slots), list(replaced), description)
 
 
 @contextlib.contextmanager

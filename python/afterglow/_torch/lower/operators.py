@@ -18,6 +18,7 @@ from afterglow._torch.ir.sizes import memory_order, shape_of
 from afterglow._torch.ir.symbols import Symbols
 from afterglow._torch.lower.decompose import Decomposer
 from afterglow._torch.lower.unifying import Unifier
+from afterglow._torch.tensors import as_real
 
 
 class _InvalidCallError(UnsupportedError):
@@ -179,7 +180,7 @@ class Operators:
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise UnsupportedError(f"{name} is of the subclass {type(tensor).__name__}")
         if tensor.is_complex():
-            pairs = self.constant(torch.view_as_real(tensor.resolve_conj()), name)
+            pairs = self.constant(as_real(tensor), name)
             joined: _core.Tensor = self.call("aten::view_as_complex", self=pairs)
             return joined
         self._borrowed.append(tensor)

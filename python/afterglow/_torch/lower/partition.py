@@ -165,7 +165,7 @@ class _Partitioner:
         self._stage.walk.values[node] = result
         if result is None:
             self._real[node] = None
-        elif isinstance(result, list):
+        elif isinstance(result, list | tuple):
             for item in node.users:
                 self._done.add(item)
                 self._add_made(item, result[item.args[1]])  # type: ignore[index]

@@ -15,7 +15,7 @@ from afterglow._reports.steps import Step, Work
 from afterglow._torch.lower.operators import box_type
 from afterglow._torch.lower.plan import Plan
 from afterglow._torch.lower.stage import CompiledStage
-from afterglow._torch.tensors import TENSORS
+from afterglow._torch.tensors import TENSORS, as_real
 from afterglow._torch.weights.prepared import PreparedWeights
 
 
@@ -84,7 +84,7 @@ class PlanBuilder:
         if not isinstance(traced, torch.Tensor):
             options = {"dtype": box_type(traced), "device": "cpu"}
             return self.call(torch.scalar_tensor, (value,), options)
-        return self.call(as_pairs, (value,), {}) if traced.is_complex() else value
+        return self.call(as_real, (value,), {}) if traced.is_complex() else value
 
     def from_tensor(self, output: fx.Node, traced: Any) -> fx.Node:
         if not isinstance(traced, torch.Tensor):
@@ -132,10 +132,6 @@ class PlanBuilder:
         # That takes as long as a small model, so only plans that need it do it.
         code = _isolated(code) if self._reads_outside else code
         return Plan(code, self._held, self._steps, slots)
-
-
-def as_pairs(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor.resolve_conj())
 
 
 def _isolated(code: Callable[..., list[Any]]) -> Callable[..., list[Any]]:

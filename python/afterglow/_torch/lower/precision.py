@@ -15,6 +15,7 @@ from afterglow._reports.progress import Progress
 from afterglow._reports.steps import Step, reports_of
 from afterglow._torch.lower.lowering import Lowered
 from afterglow._torch.lower.options import Options
+from afterglow._torch.tensors import as_real
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,9 @@ class _Candidate:
             copies = copy.deepcopy([x.detach() if torch.is_tensor(x) else x for x in given])
             results = code.run(copies)
         return {
-            position * len(self.functions) + batch.function: _readable(result)
+            position * len(self.functions) + batch.function: as_real(
+                result.to_dense().resolve_neg()
+            )
             for position, result in enumerate(results)
             if isinstance(result, torch.Tensor)
         }
-
-
-def _readable(result: torch.Tensor) -> torch.Tensor:
-    plain = result.to_dense().resolve_conj().resolve_neg()
-    return torch.view_as_real(plain) if plain.is_complex() else plain

@@ -15,18 +15,12 @@ from afterglow._errors import UnsupportedError
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program, from_body
+from afterglow._torch.lower.control_flow import Body, apply_control_flow
 from afterglow._torch.lower.operators import Operators, check_type
 
 #: These can take a float from the data as a tensor.
 _ARITHMETIC = {f"aten::{name}" for name in ("add", "sub", "mul", "div", "full", "scalar_tensor")}
 _ON_FLOATS = {operator.add: "aten::add", operator.sub: "aten::sub", operator.mul: "aten::mul"}
-#: The names of their arguments in the library.
-_CONTROL_FLOW = {
-    "cond": ("pred", "true_fn", "false_fn", "operands"),
-    "while_loop": ("cond_fn", "body_fn", "carried_inputs", "additional_inputs"),
-    "scan": ("combine_fn", "init", "xs", "additional_inputs"),
-    "map_impl": ("f", "xs", "pos_args"),
-}
 
 
 def _unknown(node: fx.Node) -> Any:
@@ -145,25 +139,15 @@ class Walk:
             raise UnsupportedError("only PyTorch can run it")
 
     def _control_flow(self, node: fx.Node) -> Any:
-        name = fx_nodes.name_of(node)
-        if name not in _CONTROL_FLOW or len(node.args) != len(_CONTROL_FLOW[name]) or node.kwargs:
-            raise UnsupportedError("only ATen operators are compiled")
-
-        def converted(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return list(map(converted, value))
-            return self._body(value) if isinstance(value, fx.GraphModule) else value
-
-        values = converted(fx.node.map_arg(node.args, self.value))
-        arguments = dict(zip(_CONTROL_FLOW[name], values, strict=True))
-        with self._operators.working_on(node):
-            results = self._operators.call(f"higher_order::{name}", **arguments)
+        operators, values = self._operators, fx.node.map_arg(node.args, self.value)
+        with operators.working_on(node):
+            results = apply_control_flow(node, values, operators, self._body)
             check_type(results, node.meta["val"])
-            self._operators.symbols.learn(node.meta["val"], results)
-            self._operators.unifier.hold_to_reads(node, results)
+            operators.symbols.learn(node.meta["val"], results)
+            operators.unifier.hold_to_reads(node, results)
         return results
 
-    def _body(self, module: fx.GraphModule) -> Callable[[list[Any]], list[Any]]:
+    def _body(self, module: fx.GraphModule) -> Body:
         symbols = self._operators.symbols
         program = from_body(module, symbols)
         aliases = Aliases(program)

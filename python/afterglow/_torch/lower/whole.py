@@ -20,9 +20,9 @@ from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program
 from afterglow._torch.ir.sizes import expression_of
 from afterglow._torch.lower.operators import Operators, input_order_of, is_dense, order_of
-from afterglow._torch.lower.plan_builder import PlanBuilder, as_pairs
+from afterglow._torch.lower.plan_builder import PlanBuilder
 from afterglow._torch.lower.walk import Walk
-from afterglow._torch.tensors import TENSORS
+from afterglow._torch.tensors import TENSORS, as_real
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class WholeCode:
         inputs = arguments
         if not self._takes_leaves:
             inputs = [
-                as_pairs(arguments[i]) if pairs else arguments[i] for i, pairs in self._tensors
+                as_real(arguments[i]) if pairs else arguments[i] for i, pairs in self._tensors
             ]
             inputs += arguments[self._leaf_count :]
         outputs = self._code.run(inputs, state, timings)

@@ -29,6 +29,7 @@ from afterglow._reports.verification import (
     slack_against_interpreter,
 )
 from afterglow._runtime.model import CompiledModel
+from afterglow._torch.capture.growing import find_growing
 from afterglow._torch.compile import Precision, check_tuning, read_example
 from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.ir import fx_nodes
@@ -94,6 +95,8 @@ def verify(
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         traced = Traced.of(model, arguments, dynamic_shapes, calibration, fallback=True)
+        for buffer in find_growing([traced.traces[0].program]):
+            raise UnsupportedError(f"verify cannot follow '{buffer.name}', which changes its shape")
         deferred = DeferredWeights(None, None)
         compilation = Compilation({"forward": traced}, deferred, options, max_error, progress)
         eager = _unguarded(model) if isinstance(model, ExportedProgram) else model

@@ -1,0 +1,88 @@
+"""Hands branches and loops to the library. Its bodies are pure, so writes become more results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+
+from afterglow._errors import UnsupportedError
+from afterglow._torch.ir import fx_nodes
+from afterglow._torch.lower.operators import Operators
+
+Body = Callable[[list[Any]], list[Any]]
+
+#: Of each loop: the body, the values that it carries and those that it only reads.
+_LOOPS = {
+    "while_loop": ("body_fn", "carried_inputs", "additional_inputs"),
+    "scan": ("combine_fn", "init", "additional_inputs"),
+}
+
+
+def apply_control_flow(
+    node: fx.Node, values: Any, operators: Operators, body_for: Callable[[fx.GraphModule], Body]
+) -> list[Any]:
+    """`values` are those of the node's arguments."""
+    name = fx_nodes.name_of(node)
+    if len(values) != len(fx_nodes.CONTROL_FLOW.get(name, ())) or node.kwargs:
+        raise UnsupportedError("only ATen operators are compiled")
+    given = dict(zip(fx_nodes.CONTROL_FLOW[name], values, strict=True))
+    modules = {key: value for key, value in given.items() if isinstance(value, fx.GraphModule)}
+    arguments = {key: list(x) if isinstance(x, list | tuple) else x for key, x in given.items()}
+    arguments |= {key: body_for(module) for key, module in modules.items()}
+
+    targets, place = [], 0
+    if name == "cond":
+        targets = _return_writes(arguments, modules)
+    elif name in _LOOPS:
+        place = len(arguments[_LOOPS[name][1]])
+        targets = _carry_writes(arguments, modules, *_LOOPS[name])
+    results: list[Any] = operators.call(f"higher_order::{name}", **arguments)
+    for target in targets:
+        operators.call("aten::copy_", self=target, src=results.pop(place))
+    return results
+
+
+def _return_writes(arguments: dict[str, Any], modules: dict[str, fx.GraphModule]) -> list[Any]:
+    """Returns the operands whose new values now come before the branches' results."""
+    written = sorted({i for module in modules.values() for i in fx_nodes.written_inputs(module)})
+
+    def returning(branch: Body) -> Body:
+        def body(operands: list[Any]) -> list[Any]:
+            own = [x.copy() if i in written else x for i, x in enumerate(operands)]
+            return [*(own[i] for i in written), *branch(own)]
+
+        return body
+
+    arguments |= {key: returning(arguments[key]) for key in modules}
+    return [arguments["operands"][i] for i in written]
+
+
+def _carry_writes(
+    arguments: dict[str, Any],
+    modules: dict[str, fx.GraphModule],
+    main: str,
+    carried: str,
+    others: str,
+) -> list[Any]:
+    """Returns those of the `others` that are now carried too, after the rest."""
+    count = len(modules[main].graph.find_nodes(op="placeholder"))
+    place, first = len(arguments[carried]), count - len(arguments[others])
+    written = [i for i in fx_nodes.written_inputs(modules[main]) if i >= first]
+    targets = [arguments[others][i - first] for i in written]
+
+    def carrying(original: Body, is_main: bool) -> Body:
+        def body(given: list[Any]) -> list[Any]:
+            own = given[:place] + given[place + len(written) :]
+            for position, value in zip(written, given[place:], strict=False):
+                own[position] = value.copy() if is_main else value
+            results = original(own)
+            changed = [own[i] for i in written if is_main]
+            return [*results[:place], *changed, *results[place:]]
+
+        return body
+
+    arguments |= {key: carrying(arguments[key], key == main) for key in modules}
+    arguments[carried] += targets
+    return targets
