@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 #include "graph/builders.h"
+#include "graph/control_flow.h"
 
 namespace afterglow::test {
 namespace {
@@ -22,19 +23,23 @@ class Generator {
       const Expr size = graph_.add_size(fmt::format("n{}", left), {0, most});
       graph_.add_input("", {DType::U8, {size}});  // from which a call reads it
     }
+    given_ = graph_.sizes();
     Shape shape(random_.between(1, 4));
     for (Expr& size : shape) size = any_size(shape.size() > 2 ? 17 : 70);
     input(shape);
   }
 
   void grow(int64_t steps) {
-    values_ = graph_.nodes();
+    values_ = graph_.outputs().empty() ? graph_.inputs() : graph_.outputs();
+    given_ = graph_.sizes();
+    for (const Value node : graph_.nodes()) std::erase(given_, node->attributes.symbol);
     std::erase_if(values_, [](Value x) { return x.dtype() != DType::F32 || x.rank() == 0; });
     if (values_.empty()) values_.push_back(input({any_size(70)}));
     for (; steps > 0; --steps) {
       const Value next = extend(random_.one_in(4) ? random_.among(values_) : values_.back());
       if (next.rank() > 0 && next.rank() < 6 && is_modest(next)) values_.push_back(next);
     }
+    if (graph_.outputs().empty() && random_.one_in(3)) write_to_input();
     graph_.add_output(values_.back());
     if (random_.one_in(2)) {
       const Value other = random_.among(values_);
@@ -51,18 +56,26 @@ class Generator {
     return largest(numel(x.shape())) < kMostElements;
   }
 
+  bool is_from_data(const Expr& size) const {
+    return std::ranges::any_of(size.symbols(), [&](const Expr& symbol) {
+      return std::ranges::count(given_, symbol) == 0;
+    });
+  }
+
   int64_t awkward_size(int64_t most) {
     return random_.one_in(2) ? random_.between(1, most) : random_.among<int64_t>({1, 2, 4, 8, 16});
   }
 
   Expr any_size(int64_t most) {
-    if (graph_.sizes().empty() || random_.one_in(2)) return awkward_size(most);
-    const Expr size = random_.among(graph_.sizes());
+    if (given_.empty() || random_.one_in(2)) return awkward_size(most);
+    const Expr size = random_.among(given_);
     return random_.among<Expr>({size, size, size, size, size + 1, size / 2, max(size - 2, 0)});
   }
 
   Value input(const Shape& shape, DType dtype = DType::F32) {
-    return graph_.add_input("", {dtype, shape});
+    Shape given = shape;
+    std::ranges::replace_if(given, [&](const Expr& size) { return is_from_data(size); }, 1);
+    return broadcast(graph_.add_input("", {dtype, given}), shape);
   }
 
   Value operand(const Shape& shape) {
@@ -77,7 +90,7 @@ class Generator {
 
   Value extend(Value x) {
     const int64_t axis = random_.between(0, x.rank() - 1);
-    switch (random_.between(0, 20)) {
+    switch (random_.between(0, 27)) {
       case 0: return map(random_.among<Fn>({Fn::Neg, Fn::Abs, Fn::Tanh, Fn::Erf}), {x});
       case 1:
       case 2: return map(random_.among<Fn>({Fn::Add, Fn::Sub, Fn::Mul, Fn::Max}), {x, partner(x)});
@@ -112,8 +125,98 @@ class Generator {
       case 17: return x.rank() >= 2 ? attended(x) : x;
       case 18: return x.rank() == 4 ? sampled(x) : along_rows(x);
       case 19: return along_rows(x);
+      case 20:
+      case 21: return updated(x, axis);
+      case 22:
+      case 23: return depth_ < 2 ? repeated(x, axis) : x;
+      case 24: return depth_ < 2 ? branched(x) : x;
+      case 25: return take(x, axis, indices({number_up_to(x.size(axis))}, x.size(axis)));
+      case 26: return window_from_data(x, axis);
       default: return broadcast(insert_axis(x, axis), insert_size(x.shape(), axis));
     }
+  }
+
+  /// From the data. It comes from an input, so that no rounding decides it.
+  Expr number_up_to(const Expr& most) {
+    const Expr limit = min(most, kLargestSize);
+    return bind_count(indices({}, limit + 1), "found", limit);
+  }
+
+  Value window_from_data(Value x, int64_t axis) {
+    const Expr start = number_up_to(x.size(axis));
+    return slice(x, axis, start,
+                 random_.one_in(2) ? x.size(axis) - start : min(x.size(axis) - start, 2));
+  }
+
+  /// The part may be new, or be made of the same place or of another.
+  Value updated(Value x, int64_t axis) {
+    const Expr& size = x.size(axis);
+    const Expr start = random_.one_in(2) ? number_up_to(size) : min(size, random_.between(0, 2));
+    const Expr length = min(size - start, any_size(9));
+    const Value part = random_.one_in(3)
+                           ? operand(replaced(x.shape(), axis, length))
+                           : tanh(slice(x, axis, random_.one_in(2) ? start : 0, length));
+    return update(x, axis, start, part);
+  }
+
+  /// Some steps from `x`, and back to its shape.
+  Value wandered(Value x) {
+    ++depth_;
+    Value y = x;
+    for (int64_t left = random_.between(1, 3); left > 0; --left) {
+      const Value next = extend(y);
+      if (next.rank() > 0 && next.rank() < 6 && is_modest(next)) y = next;
+    }
+    --depth_;
+    if (y.shape() == x.shape()) return y;
+    const Value extreme = reduce(Op::ReduceMax, y, axis_range(0, y.rank()));
+    return x * 0.5 + reshape(tanh(extreme), {});
+  }
+
+  /// Two carried values, which may swap, and perhaps a third that collects a row in each round.
+  Value repeated(Value x, int64_t axis) {
+    const Expr count = random_.one_in(2) ? number_up_to(3) : min(any_size(3), 3);
+    const Value second = operand(x.shape());
+    LoopBuilder loop(graph_, count);
+    const Value a = loop.carry(x);
+    const Value b = loop.carry(random_.one_in(3) ? x : second);
+    const Expr row = min(loop.counter(), x.size(axis));
+    const Value part = tanh(slice(b, axis, row, min(x.size(axis) - row, 1)));
+    const Value next = random_.one_in(2) ? update(a, axis, row, part) : tanh(wandered(a));
+    const bool swaps = random_.one_in(2);
+    loop.set_next(swaps ? b : a, next);
+    if (swaps) loop.set_next(a, b);
+    if (random_.one_in(3)) loop.collect(random_.one_in(2) ? a : next, loop.counter());
+    const Expr again = random_.one_in(3) ? indicator(at_least(number_up_to(2), loop.counter())) : 1;
+    return random_.among(loop.finish(again));
+  }
+
+  Value branched(Value x) {
+    const Expr holds = number_up_to(1);
+    Value result = x;
+    for (const Expr& count : {holds, 1 - holds}) {
+      LoopBuilder loop(graph_, count);
+      const Value next = wandered(loop.capture(x));
+      loop.set_next(loop.carry(result), next);
+      result = loop.finish()[0];
+    }
+    return result;
+  }
+
+  /// Others may read its old value.
+  void write_to_input() {
+    const auto position =
+        std::ranges::find(graph_.inputs(), values_.front()) - graph_.inputs().begin();
+    if (position == std::ssize(graph_.inputs())) return;
+    const Value old = values_.front();
+    Value fresh =
+        random_.one_in(2) ? scattered(old) : updated(old, random_.between(0, old.rank() - 1));
+    for (const Value other : values_) {
+      if (other.shape() == old.shape() && random_.one_in(3)) fresh = other;
+    }
+    graph_.add_output(fresh);
+    graph_.set_writes({.inputs = {position}, .state = random_.one_in(2) ? Ints{position} : Ints()});
+    if (random_.one_in(2)) values_.push_back(fresh + old);
   }
 
   Shape insert_size(Shape shape, int64_t axis) {
@@ -232,6 +335,8 @@ class Generator {
   Random& random_;
   Graph& graph_;
   std::vector<Value> values_;
+  Shape given_;  // the symbols that the inputs determine
+  int depth_ = 0;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "interpreter/interpreter.h"
 #include "mutation.h"
 #include "random_graph.h"
+#include "schedule/schedule.h"
 #include "storage/layout.h"
 #include "storage/model.h"
 
@@ -81,7 +82,7 @@ std::optional<std::vector<Array>> arguments_for(const graph::Graph& graph, Rando
     inputs.push_back(random.array(input.dtype(), wanted(input.shape())));
   std::vector<TensorView> views(inputs.size());
   std::ranges::transform(inputs, views.begin(), &Array::view);
-  const runtime::Signature signature = compiler::signature_of(graph);
+  const runtime::Signature signature = schedule::signature_of(graph);
   if (signature.bind(views).values != wanted.values || !interpret(graph, inputs, wanted))
     return std::nullopt;
   return inputs;
@@ -99,7 +100,10 @@ std::string any_target(Random& random) {
 
 void compile_and_run(const graph::Graph& graph, Random& random) try {
   constexpr size_t kMostNodes = 80;
-  if (graph.nodes().size() > kMostNodes) return;
+  // Nothing bounds the time of these. The graph fuzzer runs those that it makes itself.
+  const auto is_open_ended = [](Value node) { return node.is(Op::Loop) || node.is(Op::Bind); };
+  if (graph.nodes().size() > kMostNodes || std::ranges::any_of(graph.nodes(), is_open_ended))
+    return;
   std::vector<std::vector<Array>> calls;
   for (size_t i = 0; i <= 3 * std::min<size_t>(graph.sizes().size(), 2); ++i) {
     if (auto inputs = arguments_for(graph, random)) calls.push_back(std::move(*inputs));
@@ -125,11 +129,15 @@ void compile_and_run(const graph::Graph& graph, Random& random) try {
 
 void load(const Bytes& file) try {
   const storage::Model model = storage::read_model(storage::memory_source(file));
-  graph::verify(*model.graph);
   storage::write_model(model, [](std::span<const std::byte> /*unused*/) {});
   ++tally.valid;
   Random random(storage::checksum(file));
-  compile_and_run(*model.graph, random);
+  for (const storage::Function& function : model.functions) {
+    for (const auto& graph : function.variants) {
+      graph::verify(*graph);
+      compile_and_run(*graph, random);
+    }
+  }
 } catch (const FormatError&) {
   return;
 }

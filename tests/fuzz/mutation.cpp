@@ -104,7 +104,8 @@ std::optional<graph::Graph> edited(const graph::Graph& graph, Random& random) {
 
 std::optional<graph::Graph> mutated(const Bytes& file, Random& random) try {
   if (random.one_in(8)) return random_graph(random);
-  graph::Graph graph = graph::clone(*storage::read_model(storage::memory_source(file)).graph);
+  graph::Graph graph =
+      graph::clone(*storage::read_model(storage::memory_source(file)).functions[0].variants[0]);
   if (!random.one_in(3)) return edited(graph, random);
   grow(graph, random);
   return graph;
@@ -118,10 +119,11 @@ std::optional<Bytes> with_graph_mutated(const Bytes& file, Random& random) try {
   std::optional<graph::Graph> graph = mutated(file, random);
   if (!graph) return std::nullopt;
   Bytes result;
-  storage::write_model({.graph = std::make_shared<const graph::Graph>(std::move(*graph))},
-                       [&](std::span<const std::byte> bytes) {
-                         result.insert(result.end(), bytes.begin(), bytes.end());
-                       });
+  storage::write_model(
+      {.functions = {{"forward", {std::make_shared<const graph::Graph>(std::move(*graph))}}}},
+      [&](std::span<const std::byte> bytes) {
+        result.insert(result.end(), bytes.begin(), bytes.end());
+      });
   return result;
 } catch (const Error&) {
   return std::nullopt;
@@ -130,8 +132,8 @@ std::optional<Bytes> with_graph_mutated(const Bytes& file, Random& random) try {
 Bytes with_header_mended(Bytes file) {
   constexpr size_t kHeaderStart = sizeof(storage::Preamble) + sizeof(storage::Checksum);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  constexpr std::string_view kHeaderEnd = "]}";  // "written" is its last key
-  const size_t end = text.find(kHeaderEnd, text.find("\"written\"", kHeaderStart));
+  constexpr std::string_view kHeaderEnd = "e}";  // "winograd", true or false, is its last key
+  const size_t end = text.find(kHeaderEnd, text.find("\"winograd\"", kHeaderStart));
   if (end == std::string_view::npos ||
       end + kHeaderEnd.size() + sizeof(storage::Checksum) > file.size())
     return file;

@@ -23,6 +23,8 @@ CASES = [
     (nn.LayerNorm(4), (x,), {}),
     (lambda q: nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True), (image,), {}),
     (lambda x, i: (x[i].index_add(0, i, x), torch.cat([x, x.flip(1)]).sort()), (x, ids), {}),
+    (nn.GRU(4, 3), (x,), {}),
+    (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x[x > 0],)), (x,), {}),
     (lambda x: nn.functional.pad(x.mul_(2), (1, 1)).cumsum(0).softmax(1).amax(0) > 0, (x,), {}),
 ]
 
@@ -34,7 +36,7 @@ for number, (model, inputs, options) in enumerate(CASES):
     header = json.loads(contents[28 : 28 + struct.unpack_from("<Q", contents, 16)[0]])
     lines = [
         "{} = input :{}".format(line.split()[0], line.rpartition(":")[2]) if "..." in line else line
-        for line in header["graph"].splitlines()
+        for line in header["functions"][0]["variants"][0]["graph"].splitlines()
     ]
     (folder / "parser" / path.name).write_text("\n".join(lines))
 (folder / "parser" / "packed").write_text("""

@@ -14,6 +14,8 @@ import math
 import torch
 import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
 
 aten, quantized = torch.ops.aten, torch.ops.quantized_decomposed

@@ -68,9 +68,34 @@ write   t = $x[$at{1:|:$s|$s:|::2}]; t.{add_($s)|mul_(2)|fill_($s)|zero_()|copy_
 write   $x[$at{0|-1|$s:|:$n // 2}] = {0.25|$s}; $x
 """
 
+#: Branches, loops and sizes from data. A result has a size from the arguments again.
+PROGRAMS = """
+jump    {($x > 0).nonzero().sum(0)|$x.argwhere().sum(0)|aten.nonzero_numpy($x > 0)[0].sum()}
+steep   {$x[$x > 0].tanh().sum()|$x.masked_select($x > 0).tanh().sum()} / max($x.numel(), 1) + $x
+jump    t = $x.clone(); t[$x > 0] = {$x[$x > 0].flip(0)|$x[$x > 0].sort().values|-$x[$x > 0]}; t
+jump    t = $x.flatten().clamp(0, 1).nan_to_num().mul(3).long(); {t.unique()|t.unique_consecutive()|t.bincount()|aten._unique(t)[0]|t[:, None].unique(dim=0)|aten.unique_dim_consecutive(t[:, None], 0)[0]|t.repeat_interleave(t)|torch.repeat_interleave(t)}.sum() + $x.long() * 0
+jump    t = {($x > 0).sum().item()|aten._local_scalar_dense(($x > 0).sum())}; {$x + t % 3|$x.roll(t, $a)|$x + torch.arange(t).sum() % 5}
+jump    t = ($x > 0).sum().item() % ($n + 1); torch._check(t >= 0); torch._check(t <= $n); r = $x.clone(); r.narrow($a, t, $n - t).{zero_()|neg_()}; r
+jump    {torch._assert_async(($x == $x).all() >= 0)|aten.sym_constrain_range($n, min=0)|aten.sym_constrain_range_for_size($n, min=0)}; $x * 2
+steep   torch.cond({($x > 0).sum() % 2 == 0|$if}, lambda t: {t.tanh()|t.flip($a)|t.cumsum($a).tanh()}.contiguous(), lambda t: (t - 1).contiguous(), ($x,))
+steep   t = ($x > 0).sum() % 4; while_loop(lambda i, x: i < t, lambda i, x: (i + 1, {x.tanh() + i|x.roll(1, $a)|x.softmax($a)}.contiguous()), (torch.tensor(0), $x.contiguous()))[1]
+round   torch._check($x.shape[0] > 0); {scan(lambda c, x: ((c * 0.5 + x).tanh().contiguous(), c * 2), $x.new_zeros($x.shape[1:]), $x)[1]|map_rows(lambda x: x.tanh() * 2, $x)}
+"""
+
+SPECTRA = """
+round   torch._check($x.numel() > 0); torch.view_as_real(torch.fft.{fft|ifft|rfft|ihfft}($x.tanh(), dim=$a, norm="ortho").resolve_conj())
+round   torch._check($x.numel() > 0); torch.fft.{irfft|hfft}(torch.complex($x.tanh(), $x.cos()), $q + 1, $a, norm="ortho")
+round   torch._check($x.numel() > 0); torch.view_as_real(torch.fft.{fftn|ifftn|rfftn|ihfftn|ihfft2|fft2|ifft2|rfft2}($x.tanh()[None], norm="ortho").resolve_conj())
+round   torch._check($x.numel() > 0); torch.fft.{irfftn|irfft2|hfftn|hfft2}(torch.complex($x.tanh(), $x.cos())[None], (3, 4), (0, -1), norm="ortho")
+round   torch._check($x.numel() > 0); t = torch.complex($x.tanh(), $x.cos()); {aten._fft_c2c(t, [0], 1, True).real|aten._fft_r2c(t.real, [0], 1, True).imag|aten._fft_c2r(t[:1], [0], 1, 1)}
+round   t = F.pad($x.tanh().flatten(), (9, 9)); r = torch.stft(t, 8, 2, window=torch.hamming_window(8), return_complex=True); {r.real|torch.istft(r, 8, 2, window=torch.hamming_window(8))}
+round   t = torch.polar($x.tanh() + 2, $x.sin()); {aten.conj(t).imag|aten._conj(t).imag|t.conj_physical().imag|aten._conj_physical(t).imag|t.angle()|(t * t).real|torch.view_as_complex(torch.view_as_real(t)).abs()}
+"""
+
 ANY_SHAPE = """
 move    torch.{abs|absolute|neg|negative|relu|clone|detach|resolve_conj|resolve_neg}($x)
 move    {aten.alias($x)|aten.lift_fresh_copy($x)|aten.lift_fresh($x * 2)|$x.transpose($a, $b).contiguous()}
+move    t = $x.flatten() * 1; {t.as_strided((t.shape[0] // 2,), (2,))|t.as_strided_scatter(t[:t.shape[0] // 2] * 2, (t.shape[0] // 2,), (2,))|torch.ops.prims.convert_element_type(t, torch.float64).float()}
 move    aten.{dropout|alpha_dropout|feature_dropout|feature_alpha_dropout}($x, 0.5, False)
 round   torch.{sin|cos|atan|asinh|tanh|sigmoid|erf|erfc|square}($x.clamp(-3, 3))
 round   torch.{exp|exp2|expm1|sinh|cosh|tan|asin|acos|atanh|log1p}($x.tanh() * 0.9)
@@ -161,6 +186,7 @@ round   torch._weight_int8pack_mm($x.contiguous(), ($w(4, $C) * 9).to(torch.int8
 jump    F.embedding(($x.abs() * 64).long() % 7, $w(7, 3))
 move    F.embedding(torch.arange($p) % max($x.shape[0], 1), $x)
 steep   aten.{embedding_bag|_embedding_bag|_embedding_bag_forward_only}($w(7, 3), ($x.abs() * 64).long().flatten() % 7, torch.arange($x.shape[0]) * $C, False, {0|1|2})[0]
+round   torch._check($x.numel() > 0); t = $x.new_zeros(1, $x.shape[0], 2); {torch.gru($x[None], t, [$w(6, $C), $w(6, 2)]|torch.rnn_tanh($x[None], t, [$w(2, $C), $w(2, 2)]|torch.rnn_relu($x[None], t, [$w(2, $C), $w(2, 2)]}, False, 1, 0.0, False, False, False)[0]
 round   torch._check($x.numel() > 0); t = $x.new_zeros(1, $x.shape[0], 2); torch.lstm(torch.stack([$x, -$x]), (t, t), [$w(8, $C), $w(8, 2)], False, 1, 0.0, False, False, False)[0]
 jump    t = (torch.full(($C,), 0.125), torch.zeros($C).long(), 1, -128, 127, torch.int8); quantized.dequantize_per_channel(quantized.quantize_per_channel($x, *t), *t)
 """
@@ -227,6 +253,8 @@ EXEMPT = {
     "aten::int_repr": "the same",
     "aten::quantize_per_tensor": "the same",
     "_caffe2::*": "only torch_glow defines them",
+    "higher_order::cond": "a recipe calls it, but eager runs only the branch",
+    "torchvision::*": "test_sizes_from_data.py has valid boxes for them",
     "aten::_assert_tensor_metadata": "export adds it to conversions",
     "aten::mkldnn_rnn_layer": "torch.compile turns lstm into it",
 }
@@ -276,9 +304,10 @@ def _with_axes(table, count):
     return _read(re.sub(lists, lambda m: f"[{', '.join([m[1]] * count)}]", table), (count + 2, 1))
 
 
-ON_SIZES = _read(SIZES)
+ON_SIZES = _read(SIZES + PROGRAMS.lstrip())
 OF_THE_LIBRARY = [
     *_read(ANY_SHAPE),
+    *_read(SPECTRA),
     *_read(ROWS, (2, 1)),
     *_read(HEADS, (4, 3)),
     *_read(PICTURES, (4, 1)),
