@@ -5,6 +5,7 @@
 
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
+#include "graph/builders.h"
 #include "schedule/memory.h"
 #include "support.h"
 
@@ -66,6 +67,29 @@ std::string chain(int length, std::string_view op) {
 TEST(Fusion, AVeryLongChainIsCut) {
   EXPECT_GT(Scheduled(chain(1000, "neg")).steps.size(), 5);
   expect_compiled_matches(chain(1000, "neg"));
+}
+
+TEST(Placement, PartsAreWrittenStraightIntoTheirConcatenation) {
+  const std::string text = R"(
+    %x = input : f32[60, 64]
+    %a = softmax %x
+    %t = tanh %x
+    %b = softmax %t
+    %y = concat %a, %b axes=[0]
+    return %y)";
+  EXPECT_THAT(Scheduled(text).kinds(), testing::Not(testing::Contains("concat")));
+  expect_compiled_matches(text);
+}
+
+TEST(Placement, AnUpdateOfTheStateTouchesOnlyItsPart) {
+  graph::Graph graph;
+  const graph::Value row = graph.add_input("row", {DType::F32, {1, 64}});
+  const graph::Value cache = graph.add_input("cache", {DType::F32, {8192, 64}});
+  graph.add_output(graph::update(cache, 0, 7, tanh(row)));
+  graph.set_writes({.inputs = {1}, .state = {1}});
+  const Scheduled scheduled(graph::print(graph));
+  EXPECT_THAT(scheduled.kinds(), testing::Not(testing::Contains("copy")));
+  EXPECT_LT(scheduled.program.arenas[0].bytes.value(), 1024);
 }
 
 TEST(Memory, AChainNeedsTwoBuffers) {

@@ -4,6 +4,8 @@
 #include <latch>
 #include <thread>
 
+#include "graph/builders.h"
+#include "graph/control_flow.h"
 #include "storage/model.h"
 #include "support.h"
 
@@ -86,6 +88,66 @@ TEST(CApi, DescribesAModelAndReportsEachKindOfError) {
   expect_error(afterglow_load_memory("text", 4, 0, &none), AFTERGLOW_FORMAT_ERROR,
                "not an Afterglow");
   EXPECT_EQ(none, nullptr);
+}
+
+/// `add` adds its argument to a total. `first` returns as many of the total's elements as it is
+/// told.
+storage::Model totals() {
+  storage::Model model = model_of(R"(
+    writes [1]
+    state [1]
+    %x = input : f32[4]
+    %total = input : f32[4]
+    %sum = add %total, %x
+    return %sum)");
+  model.functions[0].name = "add";
+  graph::Graph graph;
+  const graph::Value count = graph.add_input("count", {DType::I64, {}});
+  const graph::Value total = graph.add_input("total", {DType::F32, {4}});
+  graph.add_output(graph::slice(total, 0, 0, graph::bind_count(count, "n", 4)));
+  model.functions.push_back({"first", {std::make_shared<const graph::Graph>(std::move(graph))}});
+  for (storage::Function& function : model.functions) function.state = {0};
+  model.state = {{"total", Array::from(DType::F32, {4}, std::vector<double>{1, 2, 3, 4})}};
+  return model;
+}
+
+TEST(CApi, FunctionsShareAStateAndOutputsTakeTheirSizeFromTheData) {
+  const auto model = load(totals());
+  ASSERT_EQ(afterglow_function_count(model.get()), 2);
+  EXPECT_STREQ(afterglow_function_name(model.get(), 1), "first");
+  EXPECT_EQ(afterglow_function(model.get(), "last"), nullptr);
+  const afterglow_model* reader = afterglow_function(model.get(), "first");
+
+  using Floats = std::vector<float>;
+  const auto allocate = [](void* context, size_t, const afterglow_tensor_info* output) -> void* {
+    static_cast<Floats*>(context)->resize(output->shape[0]);
+    return static_cast<Floats*>(context)->data();
+  };
+  const auto first = [&](afterglow_state* state, int64_t count,
+                         afterglow_status expected = AFTERGLOW_OK) {
+    Floats result;
+    const afterglow_tensor input{AFTERGLOW_INT64, 0, nullptr, &count};
+    EXPECT_EQ(afterglow_call(reader, state, &input, 1, allocate, &result), expected)
+        << afterglow_last_error();
+    return result;
+  };
+  afterglow_state* state = nullptr;
+  afterglow_state* copy = nullptr;
+  ASSERT_EQ(afterglow_state_create(model.get(), &state), AFTERGLOW_OK);
+  Floats ones(4, 1);
+  const int64_t length = 4;
+  const afterglow_tensor x{AFTERGLOW_FLOAT32, 1, &length, ones.data()};
+  EXPECT_EQ(afterglow_call(model.get(), state, &x, 1, allocate, nullptr), AFTERGLOW_OK);
+  ASSERT_EQ(afterglow_state_copy(state, &copy), AFTERGLOW_OK);
+  EXPECT_EQ(afterglow_state_reset(state), AFTERGLOW_OK);
+
+  EXPECT_EQ(first(copy, 3), (Floats{2, 3, 4}));
+  EXPECT_EQ(first(state, 2), (Floats{1, 2}));
+  EXPECT_EQ(first(nullptr, 4), (Floats{1, 2, 3, 4}));
+  EXPECT_EQ(first(state, 0), Floats());
+  first(state, 5, AFTERGLOW_ARGUMENT_ERROR);
+  afterglow_state_free(state);
+  afterglow_state_free(copy);
 }
 
 void in_32_threads(const std::function<void(int)>& work) {
