@@ -1,0 +1,162 @@
+"""Several functions of one model, and state per sequence."""
+
+import copy
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from programs_support import Net, R, check_calls
+from support import assert_same, reloaded, run_python
+from torch import nn
+from torch.export import Dim
+
+import afterglow
+
+
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(256, 256)
+        self.register_buffer("rows", torch.zeros(8, 256))
+        self.register_buffer("count", torch.tensor([1]))
+        self.eval()
+
+    def write(self, x):
+        self.rows.index_copy_(0, self.count % 8, self.project(x))
+        self.count.add_(1)
+
+    def forward(self, queries):
+        return self.project(queries) @ self.rows.T
+
+
+def compile_memory(model, **options):
+    reads = afterglow.Example((R(3, 256),), dynamic_shapes=({0: Dim("n")},))
+    examples = {"forward": reads, "write": (R(1, 256),)}
+    return afterglow.compile_methods(model, examples, fallback=False, **options)
+
+
+@pytest.fixture(params=["compiled", "interpreter", "loaded", "pickled"])
+def pair(request):
+    eager = Memory().requires_grad_(False)
+    backend = "interpreter" if request.param == "interpreter" else "cpu"
+    fast = compile_memory(copy.deepcopy(eager), backend=backend)
+    again = {"loaded": reloaded, "pickled": lambda x: pickle.loads(pickle.dumps(x))}
+    return again.get(request.param, lambda x: x)(fast), eager
+
+
+def test_functions_share_their_state(pair):
+    fast, eager = pair
+    assert fast.functions == ("forward", "write")
+    for rows in (3, 1, 0, 5):
+        x, queries = R(1, 256), R(rows, 256)
+        assert fast.write(x) is eager.write(x)
+        assert_same(fast(queries), eager(queries))
+        assert_same(fast.function("forward")(queries), eager(queries))
+    with pytest.raises(afterglow.InputError, match=r"no function 'read'.*'write'"):
+        fast.function("read")
+
+
+def test_states_are_made_copied_and_reset(pair):
+    fast, eager = pair
+    x, queries, fresh = R(1, 256), R(2, 256), copy.deepcopy(eager)
+    fast.write(x)
+    eager.write(x)
+    new, twin = fast.with_state(fast.new_state()), fast.with_state(fast.state.copy())
+    fast.write(x)
+    assert_same(new(queries), fresh(queries))
+    assert_same(twin(queries), eager(queries))
+    assert_same(reloaded(twin)(queries), eager(queries))
+    fast.state.reset()
+    fast.write(x)
+    assert_same(fast(queries), eager(queries))
+
+
+def test_threads_keep_their_own_sequences(pair):
+    fast, eager = pair
+
+    def run(model, xs):
+        for x in xs:
+            model.write(x)
+        return model(xs[0])
+
+    sequences = R(6, 20, 1, 256)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda xs: run(fast.with_state(fast.new_state()), xs), sequences))
+    assert_same(results, [run(copy.deepcopy(eager), xs) for xs in sequences])
+
+
+def test_a_state_fits_only_its_model(pair):
+    fast, eager = pair
+    with pytest.raises(afterglow.InputError, match="another model"):
+        fast.with_state(compile_memory(eager).new_state())
+
+
+def test_the_weights_are_stored_and_packed_once():
+    fast = compile_memory(Memory())
+    fast.save(file := io.BytesIO())
+    assert len(file.getvalue()) < 1.2 * 256 * 256 * 4
+    for model in (fast, reloaded(fast)):
+        assert model.write._function.code.steps[0].work.shared_bytes >= 256 * 256 * 4
+
+
+def test_functions_in_a_lower_precision():
+    eager = Memory().requires_grad_(False)
+    fast = reloaded(compile_memory(copy.deepcopy(eager), precision="int8_weights"))
+    x = R(1, 256)
+    fast.write(x)
+    eager.write(x)
+    assert 0 < (fast(x) - eager(x)).norm() < 0.02 * eager(x).norm()
+
+
+def test_an_unknown_method_is_named():
+    with pytest.raises(ValueError, match="Memory has no method 'read'"):
+        afterglow.compile_methods(Memory(), {"read": (R(1, 256),)})
+
+
+def test_a_state_serves_a_model_that_falls_back():
+    model = Net(lambda m, x: torch.special.bessel_j0(m.total.add_(x)), total=torch.ones(3))
+    with pytest.warns(afterglow.FallbackWarning):
+        fast = afterglow.compile(model, (R(3),))
+    fast(R(3))
+    x = R(3)
+    assert_same(fast.with_state(fast.new_state())(x), torch.special.bessel_j0(1 + x))
+
+
+def remember(m, x):
+    m.past = torch.cat([m.past, m.layer(x)])
+    return m.past.softmax(0)[-1] * m.past.shape[0]
+
+
+@pytest.mark.parametrize("start", [0, 1, 3])
+def test_a_buffer_grows_by_assignment(start):
+    model = Net(remember, past=R(start, 4), layer=nn.Linear(4, 4))
+    calls = [(R(n, 4),) for n in (2, 1, 7, 1)]
+    for fast in check_calls(model, calls, ({0: Dim("n", min=1)},)).values():
+        x = R(1, 4)
+        assert_same(reloaded(fast)(x), fast.with_state(fast.state.copy())(x))
+        fast.state.reset()
+        assert_same(fast(x), copy.deepcopy(model)(x))
+
+
+def test_the_model_sees_its_buffer_grow():
+    model = Net(remember, past=R(0, 4), layer=nn.Linear(4, 4))
+    fast = afterglow.compile(model, (R(1, 4),), fallback=False)
+    assert model.past.shape == (0, 4)
+    fast(R(1, 4))
+    fast(R(1, 4))
+    assert model.past.shape == (2, 4)
+
+
+def test_functions_and_states_need_no_pytorch(tmp_path):
+    compile_memory(Memory()).save(tmp_path / "memory.afterglow")
+    code = """
+        import sys, numpy, afterglow
+        sys.modules["torch"] = None
+        model = afterglow.load("memory.afterglow")
+        other, x = model.with_state(model.new_state()), numpy.ones((1, 256), "float32")
+        other.write(x)
+        print(model(x).any(), other(x).any())
+    """
+    assert run_python(code, cwd=tmp_path).split() == ["False", "True"]
