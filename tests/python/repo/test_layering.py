@@ -1,5 +1,6 @@
 """Dependencies run one way, as src/CMakeLists.txt declares them."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -30,3 +31,55 @@ def test_includes_follow_the_layers():
         )
         for library in re.findall(r"#include <(\w+)/", text):
             assert FOREIGN.get(library, layer) == layer, path
+
+
+PACKAGE = SOURCES.with_name("python") / "afterglow"
+#: Each may import those before it.
+PYTHON_LAYERS = [
+    "_core",
+    "_errors",
+    "_reports",
+    "_runtime",
+    "_torch._compat",
+    "_torch.tensors",
+    "_loading",
+    "_torch.ir",
+    "_torch.transformers",
+    "_torch.weights",
+    "_torch.lower",
+    "_torch.capture",
+    "_torch",
+    "_torch.verify",
+    "_cli",
+]
+#: A pickle names the function that loads it.
+EXCEPTIONS = {("_runtime.model", "_loading")}
+
+
+def imports_of(path):
+    """Pairs of a dotted name, and whether it is imported with the module."""
+    tree = ast.parse(path.read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((prefix + alias.name, node in tree.body) for alias in node.names)
+
+
+def layer_of(name):
+    return max((x for x in PYTHON_LAYERS if f"{name}.".startswith(f"{x}.")), key=len, default=None)
+
+
+def test_imports_follow_the_layers():
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+        if (layer := layer_of(module)) is None:
+            assert module in ("__init__", "__main__")
+            continue
+        may_import_torch = layer.startswith("_torch") or module == "_cli.pytorch_files"
+        for name, is_eager in imports_of(path):
+            used = name.startswith("afterglow.") and layer_of(name.removeprefix("afterglow."))
+            if used and (module, used) not in EXCEPTIONS:
+                assert PYTHON_LAYERS.index(used) <= PYTHON_LAYERS.index(layer), (module, name)
+            if not may_import_torch:
+                assert name.partition(".")[0] != "torch", module
+                assert not (is_eager and used and used.startswith("_torch")), (module, name)
