@@ -1,4 +1,5 @@
 import copy
+import functools
 import io
 import subprocess
 import sys
@@ -71,8 +72,12 @@ def operators_run(function):
     names = []
 
     class Recorder(TorchDispatchMode):
+        supports_higher_order_operators = True
+
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            names.append(op._schema.name)
+            names.append(
+                op._schema.name if hasattr(op, "_schema") else f"higher_order::{op.name()}"
+            )
             return op(*args, **(kwargs or {}))
 
     with Recorder():
@@ -110,19 +115,16 @@ def plant(monkeypatch, change, backend=None):
     """Plants a fault in the code that is compiled from now on. `change` gets the arguments and the
     code's own function, and returns the results."""
 
-    def wrap(kind):
+    def wrap(kind, method, faulty):
         original = kind.__init__
 
         def init(self, *args):
             original(self, *args)
-            run = self.run
-            is_interpreted = (
-                reports_of(self.steps)[0].target == "interpreter" if self.steps else None
-            )
-            if self.steps and backend in (None, "interpreter" if is_interpreted else "cpu"):
-                self.run = lambda arguments, *rest: change(arguments, lambda *x: run(x, *rest))
+            targets = {report.target for report in reports_of(self.steps)}
+            if targets and backend in (None, "interpreter" if "interpreter" in targets else "cpu"):
+                setattr(self, method, functools.partial(faulty, getattr(self, method)))
 
         monkeypatch.setattr(kind, "__init__", init)
 
-    wrap(ModuleCode)
-    wrap(Plan)
+    wrap(ModuleCode, "run", lambda run, given, *rest: change(given, lambda *x: run(x, *rest)))
+    wrap(Plan, "call", lambda call, *given: change(given, call))

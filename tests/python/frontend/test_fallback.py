@@ -33,13 +33,17 @@ def writes_between(x):
     return row * x[0], before, row
 
 
+def doubled_and_raised(x):
+    return doubled(x) + 1
+
+
 def branches(x):
     y = x.tanh()
-    return torch.cond(y.sum() > 0, lambda t: t + 1, lambda t: t - 1, (y,)).relu()
+    return torch.cond(y.sum() > 0, doubled_and_raised, lambda t: t - 1, (y,)).relu()
 
 
 def selects(x):
-    positive = x.sin()[x > 0]
+    positive = doubled(x.sin()[x > 0])
     return positive * 2, positive.sum() + x
 
 
@@ -47,9 +51,9 @@ CASES = {
     "custom": (lambda x: doubled(x.sin().t()).cos(), ["afterglow_tests::doubled"]),
     "writing": (writes_between, ["afterglow_tests::increment_"] * 2),
     "control_flow": (branches, ["cond"]),
-    "data_dependent_shape": (selects, ["aten::index", "aten::mul", "aten::sum"]),
-    "item": (lambda x: x.exp() * x.max().item(), ["aten::item"]),
-    "complex": (lambda x: torch.fft.rfft(x + 1).abs() * 2, ["aten::fft_rfft", "aten::abs"]),
+    "data_dependent_shape": (selects, ["afterglow_tests::doubled"]),
+    "item": (lambda x: x.exp().clamp(max=x.max().item()) * 2, ["aten::clamp"]),
+    "complex": (lambda x: doubled(torch.fft.rfft(x + 1)).abs() * 2, ["afterglow_tests::doubled"]),
     "random": (
         lambda x: (torch.rand(3), F.dropout(x.exp(), 0.5, True) + torch.randn_like(x))[1],
         ["aten::rand", "aten::dropout", "aten::randn_like"],
@@ -75,9 +79,9 @@ def test_only_the_unsupported_operators_fall_back(name, backend):
 
 
 def test_the_warning_and_explain_give_the_reason_and_the_line():
-    with pytest.warns(afterglow.FallbackWarning, match=r"aten::index at .*test_fallback.py:\d+"):
+    with pytest.warns(afterglow.FallbackWarning, match=r"doubled at .*test_fallback.py:\d+"):
         fast = afterglow.compile(Net(selects), (torch.randn(5),))
-    assert "the shape of its result depends on the data" in fast.explain()
+    assert "the operator is not implemented" in fast.explain()
 
 
 def test_nothing_is_copied_around_a_fallback():

@@ -115,9 +115,9 @@ def test_a_convolutions_gradients_with_varying_sizes():
 
 def test_a_size_reaches_an_operator_that_falls_back():
     def function(x):
-        return torch.fft.fft(x, n=math.ceil(x.shape[0] * 0.3) + round(x.shape[0] / 4)).real
+        return x.sum() + torch.rand(math.ceil(x.shape[0] * 0.3) + round(x.shape[0] / 4)) * 0
 
-    with pytest.warns(afterglow.FallbackWarning, match="fft"):
+    with pytest.warns(afterglow.FallbackWarning, match="rand"):
         fast = afterglow.compile(function, (torch.randn(12),), dynamic_shapes=({0: Dim.AUTO},))
     x = torch.randn(23)
     assert_same(fast(x), function(x))
@@ -213,13 +213,13 @@ def test_floats_round_as_written_in_a_branch_and_once_the_size_is_fixed():
     def fixing(x):
         return torch.linspace(0, math.ceil(x.shape[0] * 0.1 * 10), x.shape[0]) + x
 
-    for function, sizes in ((branching, (7, 12)), (fixing, (7,))):
+    for function, sizes in ((branching, (7, 10, 12)), (fixing, (7,))):
         shapes = ([Dim.AUTO],)
         fast = afterglow.compile(function, (torch.ones(7),), dynamic_shapes=shapes, fallback=False)
         for x in map(torch.ones, sizes):
             assert_same(fast(x), function(x))
-        with pytest.raises(afterglow.InputError):
-            fast(torch.ones(10))
+    with pytest.raises(afterglow.InputError):
+        fast(torch.ones(10))
 
 
 def test_divisions_of_negative_numbers_in_a_file_of_version_2():

@@ -49,16 +49,39 @@ OTHER_PATHS = {
 }
 
 
+#: These take no branch that could be traced again.
+UNTRACED = [
+    "clamped_shape",
+    "rank",
+    "aliasing",
+    "shape_of_unused_slice",
+    "rank_of_unused_view",
+    "position_in_list",
+]
+
+
 @pytest.mark.parametrize("fallback", [False, True])
 @pytest.mark.parametrize("name", OTHER_PATHS)
-def test_another_path_is_refused(name, fallback):
+def test_another_path_is_taken_or_refused(name, fallback):
     function, batch, length = OTHER_PATHS[name]
-    fast = compiled(function, fallback=fallback)
+    fast, other = compiled(function, fallback=fallback), torch.randn(batch, length, 4) * 1e31
     for model in (fast, reloaded(fast)):
         x = torch.randn(3, 2, 4)
         assert_same(model(x), function(x))
-        with pytest.raises(afterglow.InputError, match=r"batch|length"):
-            model(torch.randn(batch, length, 4))
+        if name in UNTRACED:
+            with pytest.raises(afterglow.InputError, match=r"batch|length"):
+                model(other)
+        else:
+            assert_same(model(other), function(other))
+
+
+def test_another_path_is_refused_if_part_of_the_model_falls_back():
+    with pytest.warns(afterglow.FallbackWarning):
+        fast = compiled(
+            lambda x: torch.special.bessel_j0(OTHER_PATHS["length"][0](x)), fallback=True
+        )
+    with pytest.raises(afterglow.InputError, match="length"):
+        fast(torch.randn(2, 1, 4))
 
 
 @pytest.mark.filterwarnings("ignore::afterglow.FallbackWarning")
@@ -82,8 +105,9 @@ def test_branches_that_write_to_different_buffers_differ():
 
     model = Net(forward, norm=nn.BatchNorm1d(4))
     fast = afterglow.compile(model, (torch.ones(3, 4),), dynamic_shapes=(({0: Dim("batch")},),))
-    with pytest.raises(afterglow.InputError, match="batch"):
-        fast(torch.ones(1, 4))
+    fast(torch.ones(1, 4) * 5)
+    fast(torch.ones(3, 4))
+    assert (model.norm.running_mean.tolist(), model.norm.running_var.tolist()) == ([5] * 4, [3] * 4)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -99,8 +123,7 @@ def test_control_flow_may_compute_with_sizes():
     def function(x):
         return torch.cond(x.sum() > 0, lambda a: a / math.sqrt(torch.numel(a)), torch.neg, (x,))
 
-    with pytest.warns(afterglow.FallbackWarning, match="cond"):
-        fast = compiled(function, fallback=True)
+    fast = compiled(function)
     assert_same(fast(torch.ones(3, 3, 4)), torch.ones(3, 3, 4) / 6)
 
 
@@ -180,8 +203,8 @@ def test_the_first_step_has_an_empty_past(past):
 
 
 def test_an_example_on_the_other_path_is_warned_of():
-    with pytest.warns(UserWarning, match="example's own sizes are refused.*length at least 2"):
-        compiled(OTHER_PATHS["length"][0], example=(2, 1, 4))
+    with pytest.warns(UserWarning, match="example's own sizes are refused.*length"):
+        compiled(mean_of_head, example=(2, 1, 4))
 
 
 @pytest.mark.parametrize("dim", [Dim("length", min=2), Dim.DYNAMIC(min=2), Dim.AUTO(min=2)])

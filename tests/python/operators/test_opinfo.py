@@ -21,7 +21,7 @@ from torch.utils import _pytree as pytree
 
 import afterglow
 from afterglow._reports.steps import fallbacks_of
-from afterglow._torch.ir import nodes
+from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.program import from_module
 from afterglow._torch.lower.options import Options
 from afterglow._torch.lower.partition import partition
@@ -66,7 +66,7 @@ def copy_of(tensor):
 def is_specified(graph, tensors):
     """PyTorch promises neither what `empty` holds nor the order of ties in an unstable sort."""
     for node in graph.graph.nodes:
-        name = nodes.name_of(node)
+        name = fx_nodes.name_of(node)
         if node.op == "call_function" and ("sort" in name or "topk" in name):
             return node.kwargs.get("stable") or tensors[0].unique().numel() == tensors[0].numel()
     return True

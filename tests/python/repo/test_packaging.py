@@ -69,4 +69,6 @@ def test_a_cpp_program_runs_a_lowered_module(tmp_path):
         ],
         check=True,
     )
-    assert subprocess.check_output([tmp_path / "main", here / "data/lowered_v0.pt"]) == b"10\n"
+    assert (
+        subprocess.check_output([tmp_path / "main", here.parent / "data/lowered_v0.pt"]) == b"10\n"
+    )

@@ -47,13 +47,15 @@ def test_verify_passes_and_changes_nothing(x):
 
 
 PLANT = """
-from afterglow._torch.lower import operators
-operators._LIBRARY_NAMES["aten::tanh"] = "aten::atan"
+from afterglow._torch.lower.operators import Operators
+call = Operators.call
+Operators.call = lambda self, name, /, **given: call(self, name.replace("tanh", "atan"), **given)
 """
 
 
 def test_verify_finds_a_planted_fault(x, monkeypatch, tmp_path):
-    monkeypatch.setitem(operators._LIBRARY_NAMES, "aten::tanh", "aten::atan")
+    monkeypatch.setattr(operators.Operators, "call", operators.Operators.call)  # to undo it
+    exec(PLANT, {})
     report = afterglow.verify(Model(), (x,), folder=tmp_path)
     assert [route.ok for route in report.routes] == [True, False, False, False]
     assert report.mismatch.op == "aten::tanh"

@@ -155,7 +155,7 @@ def test_numpy_arguments_are_checked(small):
 
 def test_conditions_on_sizes_are_kept():
     def model(x):
-        return x * 2 if x.shape[0] * x.shape[1] > 10 else x
+        return x * 2 if x.shape[0] * x.shape[1] != 10 else x
 
     loaded = reloaded(model, torch.ones(4, 5), dynamic_shapes=({0: Dim.AUTO, 1: Dim.AUTO},))
     assert_same(loaded(torch.ones(7, 3)), torch.full((7, 3), 2.0))
@@ -181,8 +181,8 @@ def test_writes_to_arguments_and_buffers():
             written = x.clone()
             assert_same(other(written, y), wanted)
             assert_same(written, x + 1)
-    with pytest.raises(afterglow.InputError, match="memory of its own"):
-        copies[0](x, x)
+    ours, theirs = x.clone(), x.clone()
+    assert_same((copies[0](ours, ours), ours), (model(theirs, theirs), theirs))
     with pytest.raises(afterglow.InputError, match="writable"):
         copies[0](np.broadcast_to(np.float32(1), 3), y.numpy())
 
@@ -296,7 +296,7 @@ def test_results_are_checked_before_anything_is_compiled(monkeypatch):
     tree = "tensor"
     for _ in range(70):
         tree = {"kind": "list", "items": [tree]}
-    monkeypatch.delattr(afterglow._core, "Session")
+    monkeypatch.delattr(afterglow._core, "Module")
     with pytest.raises(afterglow.FormatError, match="nested more than 64"):
         afterglow.load(written_by_hand("%x = input : f32[1]\nreturn %x", tree))
 
