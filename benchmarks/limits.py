@@ -19,6 +19,7 @@ from torch.export import Dim
 import afterglow
 from benchmarks import models
 from benchmarks.decoding import generating, small_weights
+from benchmarks.programs import cache_writes, recurrent
 from benchmarks.shipping import bundling, deferring
 from benchmarks.worker import resident_bytes, seconds_of, time_calls
 
@@ -149,6 +150,8 @@ _PARTS = {
         scaling,
         generating,
         small_weights,
+        recurrent,
+        cache_writes,
         bundling,
         deferring,
     )
