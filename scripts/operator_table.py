@@ -16,10 +16,10 @@ That covers the Core ATen operators for bool, the signed integers, uint8, float1
 and float64. These stay in PyTorch:
 
 - random operators, so that they draw eager's numbers;
-- operators on complex or sparse tensors, and on those of `torch.quint8` and its kin, which
+- operators on sparse tensors, and on those of `torch.quint8` and its kin, which
   `torch_glow` compiles;
-- those whose result's shape depends on the data, such as `nonzero`, and those that use that result;
-- custom operators and control flow;
+- operators on complex tensors, other than arithmetic, products, sums, views and Fourier transforms;
+- custom operators;
 - whatever has no decomposition: chiefly matrix factorisations, special functions and histograms.
 
 Each name stands for all its overloads, and for its in-place and `out=` forms.
