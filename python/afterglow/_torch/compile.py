@@ -21,7 +21,7 @@ from afterglow._errors import (
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel
 from afterglow._torch.capture.export import owner_of
-from afterglow._torch.capture.growing import find_growing
+from afterglow._torch.capture.growing import find_growing, noting_attributes
 from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.lower.options import Options
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
@@ -144,13 +144,13 @@ def _compile(
     deferred = DeferredWeights(model, weights)
     training = _training_message(owner_of(model))
     with Progress("capturing the model") as progress:
-        with deferred.standing_in():
+        with deferred.standing_in(), noting_attributes() as assigned:
             traced = {
                 name: Traced.of(f, calls[name], x.dynamic_shapes, x.calibration, options.fallback)
                 for name, (f, x) in functions.items()
             }
             owner, programs = owner_of(model), [own.traces[0].program for own in traced.values()]
-            if owner is not None and (growing := find_growing(programs)):
+            if owner is not None and (growing := find_growing(programs, assigned)):
                 traced = {
                     name: traced[name].with_growing(
                         owner, f, x.dynamic_shapes, growing, options.fallback

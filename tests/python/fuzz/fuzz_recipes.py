@@ -253,7 +253,6 @@ EXEMPT = {
     "aten::int_repr": "the same",
     "aten::quantize_per_tensor": "the same",
     "_caffe2::*": "only torch_glow defines them",
-    "higher_order::cond": "a recipe calls it, but eager runs only the branch",
     "torchvision::*": "test_sizes_from_data.py has valid boxes for them",
     "aten::_assert_tensor_metadata": "export adds it to conversions",
     "aten::mkldnn_rnn_layer": "torch.compile turns lstm into it",

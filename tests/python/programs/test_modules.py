@@ -140,6 +140,17 @@ def test_a_buffer_grows_by_assignment(start):
         assert_same(fast(x), copy.deepcopy(model)(x))
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_a_plain_attribute_is_state_too():
+    def accumulate(m, x):
+        m.total = m.total * 0.5 + x
+        return m.total * 1
+
+    model = Net(accumulate)
+    model.total = torch.ones(3)
+    check_calls(model, [(R(3),) for _ in range(3)])
+
+
 def test_the_model_sees_its_buffer_grow():
     model = Net(remember, past=R(0, 4), layer=nn.Linear(4, 4))
     fast = afterglow.compile(model, (R(1, 4),), fallback=False)

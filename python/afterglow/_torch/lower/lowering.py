@@ -76,7 +76,7 @@ def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: O
         wholes = [whole_of(main, 0)]
     except UnsupportedError as error:
         if main.growing:
-            message = "cannot let a buffer change its shape unless it compiles all of the model"
+            message = "cannot follow an assignment to one of the model's tensors unless all of the model compiles"
             raise UnsupportedError(f"{message}: {error}", error.blockers) from None
         parts = partition(main.program, options, used[0])
         blockers = fallbacks_of(parts.plan.steps) or error.blockers
