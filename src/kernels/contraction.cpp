@@ -76,6 +76,10 @@ struct Blocking {
   bool panels_outermost;
 };
 
+/// For example, [128, 3072] by [3072, 768] in float32, with AVX2 and 512 KiB of L2: a tile is 6
+/// rows of a panel of 16 columns, so there are 48 panels. The 9 MiB of weights do not stay cached,
+/// so all 22 tiles form one block, and the threads split the panels, 4 to a task. A quarter of L2
+/// holds 512 steps of those 4 panels, so the depth takes 6 slabs.
 Blocking choose_blocking(const Contraction& c, const Target& target, const Operands& operands) {
   const int64_t width = operands.width;
   const DType dtype = operands.weights;
@@ -191,6 +195,8 @@ class ContractionKernel {
     }
 
     const Expr first = block * block_rows_;
+    // The partial sums are [row in the block, panel in the group, column]. `panel` counts from the
+    // product's first: with groups of 4, panel 9 is in group 2, and row r has it at 4 * r + 1.
     const auto slot = [&](const Expr& row, const Expr& panel, int64_t v) {
       return ((row - first - group) * plan_.group + panel) * plan_.width + v * lanes_ + lane_;
     };

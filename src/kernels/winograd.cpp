@@ -227,6 +227,9 @@ class WinogradKernel {
         const auto times_panel = [&](const Expr& panel) {
           const loops::Pointer weights =
               b_.advance(e_.dense(weights_), (panel * points + point) * slab);
+          // The slab that this panel needs next. After the last point that is the first of the same
+          // panel in the next group: with 36 points and groups of 2, slab 35 is followed by
+          // slab 72.
           const loops::Pointer next =
               b_.advance(weights, (1 + (point + 1) / points * points * (group_ - 1)) * slab);
           const Expr first = point * input_stride_ + start * row_stride_;

@@ -47,8 +47,7 @@ void bind_tuning(nb::module_& module) {
   for (const Precision precision :
        {Precision::Float32, Precision::BFloat16, Precision::Float16, Precision::Int8,
         Precision::Int8Weights, Precision::Int4Weights})
-    precisions.value(to_string(precision).data(),
-                     precision);  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+    precisions.value(std::string(to_string(precision)).c_str(), precision);
   nb::class_<PrecisionOptions>(module, "PrecisionOptions")
       .def(nb::init<Precision, bool, int64_t, std::vector<std::string>>());
   nb::class_<Trial>(module, "Trial")

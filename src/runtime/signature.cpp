@@ -147,7 +147,8 @@ Sizes Signature::bind(std::span<const TensorView> arguments, std::span<const int
     explain();
     return std::optional<Sizes>();
   };
-  return match(*this, arguments, given, refuse).value();
+  if (std::optional<Sizes> sizes = match(*this, arguments, given, refuse)) return std::move(*sizes);
+  unreachable();  // explaining throws
 }
 
 std::optional<Sizes> Signature::try_bind(std::span<const TensorView> arguments,

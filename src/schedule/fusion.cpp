@@ -196,6 +196,10 @@ class Fuser {
     return !groups_[uses[0].group].anchor && keeps_vectors(uses[0].path);
   }
 
+  /// Puts a node into the groups of its users, or else starts a group that stores it. For
+  /// relu(matmul(exp(x), w) + b), going backwards: relu is an output, and starts a group. The sum
+  /// joins it, and so does the product, as its anchor. The product reads exp many times, so that
+  /// starts another.
   void place(Value node) {
     const Category kind = category(node->op);
     if (kind == Category::Source || kind == Category::Control || numel(node.shape()) == 0) return;

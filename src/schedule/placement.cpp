@@ -102,7 +102,7 @@ class Placer {
   Placement run() && {
     for (now_ = 0; now_ < std::ssize(steps_); ++now_) {
       Planned& step = steps_[now_];
-      step.kernel ? place_kernel(step) : place_control(step.node);
+      step.kernel ? place_kernel(step, std::move(*step.kernel)) : place_control(step.node);
     }
     place_outputs();
     return renumbered();
@@ -176,11 +176,12 @@ class Placer {
     return copy;
   }
 
-  void place_kernel(Planned& planned) {
+  void place_kernel(const Planned& planned, kernels::Generated kernel) {
     const Value node = planned.node;
-    Step step{node, std::move(planned.kernel)};
+    const std::vector<Value> operands = kernel.reads;
+    Step step{node, std::move(kernel)};
     std::vector<size_t> reads;
-    for (const Value read : step.kernel->reads) reads.push_back(buffer_of(read));
+    for (const Value read : operands) reads.push_back(buffer_of(read));
     if (is_update(node)) {
       assign(node, take_over(node.operand(0), reads));
       const std::vector<Value> indices = trimmed(node->operands, 2, 0);
@@ -192,7 +193,7 @@ class Placer {
     } else if (!homes_.contains(node)) {  // a concatenation may have several kernels
       assign(node, add_temporary(node));
       std::vector<size_t> in_step = reads;
-      for (const Value read : step.kernel->reads) {
+      for (const Value read : operands) {
         if (!reads_in_step(*planned.group, read)) std::erase(in_step, buffer_of(read));
       }
       buffers_.back().read_in_step = std::move(in_step);

@@ -64,7 +64,8 @@ class Scheduler {
       for (auto [backup, end] = backups.equal_range(now); backup != end; ++backup)
         add(backup->second);
       Step& step = placement_.steps[now];
-      step.kernel ? add_launch(step, scratch_arenas[result_.kernels.size()]) : add_control(step);
+      step.kernel ? add_launch(step, *step.kernel, scratch_arenas[result_.kernels.size()])
+                  : add_control(step);
     }
     return std::move(result_);
   }
@@ -120,8 +121,7 @@ class Scheduler {
     }
   }
 
-  void add_launch(Step& step, size_t scratch_arena) {
-    kernels::Generated& kernel = step.kernel.value();
+  void add_launch(const Step& step, kernels::Generated& kernel, size_t scratch_arena) {
     const size_t number = result_.kernels.size();
     add(runtime::Launch{number, number, step.buffers, kernel.kernel.tasks, scratch_arena,
                         kernel.faults});

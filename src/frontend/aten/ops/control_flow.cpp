@@ -112,17 +112,22 @@ class Branches {
         sizes.push_back(size_value(c_.graph(), DType::I64, all[result].size(axis)));
       return sizes;
     };
-    const std::vector<Value> sizes = try_with(to_sizes).value();
+    const std::vector<Value> sizes = with_known_shapes(to_sizes);
     for (size_t i = 0; i < open.size(); ++i)
       shapes[open[i].first][open[i].second] = bind_size(sizes[i], "size", {.low = 0});
     const auto to_shapes = [&](std::vector<Value> all) {
       for (size_t i = 0; i < all.size(); ++i) all[i] = conformed(all[i], shapes[i]);
       return all;
     };
-    return unboxed(try_with(to_shapes).value(), models_);
+    return unboxed(with_known_shapes(to_shapes), models_);
   }
 
  private:
+  std::vector<Value> with_known_shapes(const Adapt& adapt) {
+    if (auto results = try_with(adapt)) return std::move(*results);
+    fail<UnsupportedError>("the shapes of its results cannot be worked out ahead");
+  }
+
   /// Nothing if a shape is not known outside. `open_sizes_` then says which.
   std::optional<std::vector<Value>> try_with(const Adapt& adapt) {
     open_sizes_.clear();
