@@ -20,8 +20,8 @@ from afterglow._errors import (
 )
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel
+from afterglow._torch.capture.assignments import find_growing, noting_attributes
 from afterglow._torch.capture.export import owner_of
-from afterglow._torch.capture.growing import find_growing, noting_attributes
 from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.lower.options import Options
 from afterglow._torch.weights.deferred import DeferredWeights, Weights

@@ -21,9 +21,9 @@ from afterglow._torch.arguments import Parameters
 from afterglow._torch.buffers import TensorState
 from afterglow._torch.calibration import read_batches
 from afterglow._torch.capture.allowed_sizes import SizeCheck
+from afterglow._torch.capture.assignments import Growing, taking_buffers
 from afterglow._torch.capture.branches import Captured, trace
 from afterglow._torch.capture.export import Capturer, made_plain
-from afterglow._torch.capture.growing import Growing, taking_buffers
 from afterglow._torch.description import describe_function
 from afterglow._torch.ir.program import Program, from_export
 from afterglow._torch.lower.lowering import Lowered, Variant, lower, state_of

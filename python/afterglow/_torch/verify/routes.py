@@ -29,7 +29,7 @@ from afterglow._reports.verification import (
     slack_against_interpreter,
 )
 from afterglow._runtime.model import CompiledModel
-from afterglow._torch.capture.growing import find_growing
+from afterglow._torch.capture.assignments import find_growing
 from afterglow._torch.compile import Precision, check_tuning, read_example
 from afterglow._torch.functions import Compilation, Traced
 from afterglow._torch.ir import fx_nodes
