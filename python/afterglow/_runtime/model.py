@@ -108,12 +108,12 @@ class CompiledModel:
         return self._function.explanation
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """Calls the model several times with these arguments, and times each kernel."""
-        arguments = self._function.flatten(args, kwargs)
+        """Calls the model several times, on a copy of its state, and times each kernel."""
+        arguments, state = self._function.flatten(args, kwargs), self._state.copy()
 
         def call() -> list[Timing]:
             timings: list[Timing] = []
-            self._state._call(self._function.code, arguments, timings)
+            state._call(self._function.code, arguments, timings)
             return timings
 
         return profile_calls(call, self.explain().target, self._threads)

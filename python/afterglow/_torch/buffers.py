@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from afterglow._reports.steps import Timing
 from afterglow._runtime.calls import Code
 from afterglow._runtime.state import State
 from afterglow._torch.arguments import TensorLeaf
+from afterglow._torch.capture.assignments import Assigned
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,20 @@ class TensorState(State):
         self._turns = _core.Turns()
 
     @staticmethod
-    def of(
-        model: object, tensors: list[torch.Tensor], replaced: Collection[int] = ()
-    ) -> TensorState:
-        homes = find_homes(model, tensors)
+    def of(model: object, tensors: list[torch.Tensor], assigned: Sequence[Assigned]) -> TensorState:
+        """The `assigned` are the first tensors. Each has one home, even if two start out as one."""
+        homes = [
+            Home(weakref.ref(x.module), x.attribute, x.name, i) for i, x in enumerate(assigned)
+        ]
+        taken = {(id(x.module), x.attribute) for x in assigned}
+        homes += [
+            replace(home, position=home.position + len(assigned))
+            for home in find_homes(model, tensors[len(assigned) :])
+            if (id(home.module()), home.attribute) not in taken
+        ]
         names = {home.position: home.name for home in reversed(homes)}
         slots = [
-            _Slot(names.get(i, f"state{i}"), _kept(tensor), i in replaced)
+            _Slot(names.get(i, f"state{i}"), _kept(tensor), i < len(assigned))
             for i, tensor in enumerate(tensors)
         ]
         return TensorState(list(tensors), slots, homes)

@@ -20,9 +20,8 @@ from afterglow._errors import (
 )
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel
-from afterglow._torch.capture.assignments import find_growing, noting_attributes
 from afterglow._torch.capture.export import owner_of
-from afterglow._torch.functions import Compilation, Traced
+from afterglow._torch.functions import Compilation, Request, trace_all
 from afterglow._torch.lower.options import Options
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
@@ -140,23 +139,16 @@ def _compile(
 ) -> CompiledModel:
     for _, example in functions.values():
         check_tuning(options, example.calibration, max_error)
-    calls = {name: read_example(f, x.inputs, x.kwargs) for name, (f, x) in functions.items()}
+    requests = {
+        name: Request(f, read_example(f, x.inputs, x.kwargs), x.dynamic_shapes, x.calibration)
+        for name, (f, x) in functions.items()
+    }
+    owner = owner_of(model)
     deferred = DeferredWeights(model, weights)
-    training = _training_message(owner_of(model))
+    training = _training_message(owner)
     with Progress("capturing the model") as progress:
-        with deferred.standing_in(), noting_attributes() as assigned:
-            traced = {
-                name: Traced.of(f, calls[name], x.dynamic_shapes, x.calibration, options.fallback)
-                for name, (f, x) in functions.items()
-            }
-            owner, programs = owner_of(model), [own.traces[0].program for own in traced.values()]
-            if owner is not None and (growing := find_growing(programs, assigned)):
-                traced = {
-                    name: traced[name].with_growing(
-                        owner, f, x.dynamic_shapes, growing, options.fallback
-                    )
-                    for name, (f, x) in functions.items()
-                }
+        with deferred.standing_in():
+            traced = trace_all(owner, requests, options.fallback)
         count = sum(len(own.traces[0].program.graph.nodes) for own in traced.values())
         progress.activity = f"compiling {count} operators"
         start = time.perf_counter()

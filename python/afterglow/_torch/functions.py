@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from afterglow import _core
-from afterglow._errors import InputError, UnsupportedError, list_blockers
+from afterglow._errors import Error, InputError, UnsupportedError, list_blockers
 from afterglow._reports.explain import explain_steps
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel, Function
@@ -21,8 +22,9 @@ from afterglow._torch.arguments import Parameters
 from afterglow._torch.buffers import TensorState
 from afterglow._torch.calibration import read_batches
 from afterglow._torch.capture.allowed_sizes import SizeCheck
-from afterglow._torch.capture.assignments import Growing, taking_buffers
+from afterglow._torch.capture.assignments import Assigned, Assignments, taking_assigned
 from afterglow._torch.capture.branches import Captured, trace
+from afterglow._torch.capture.examples import Arguments
 from afterglow._torch.capture.export import Capturer, made_plain
 from afterglow._torch.description import describe_function
 from afterglow._torch.ir.program import Program, from_export
@@ -36,9 +38,37 @@ _GRAPHS_PER_FUNCTION = 1 << 20
 
 
 @dataclass(frozen=True)
-class Traced:
-    """One function of a model."""
+class Request:
+    """One function of a model, as the user gives it."""
 
+    function: Any
+    arguments: Arguments
+    dynamic_shapes: Any
+    calibration: Iterable[Any] | None
+
+
+def trace_all(
+    owner: torch.nn.Module | None, requests: Mapping[str, Request], fallback: bool
+) -> dict[str, Traced]:
+    assignments = Assignments(owner)
+    try:
+        with assignments.noting():
+            traced = {name: Traced.of(request, fallback) for name, request in requests.items()}
+        assigned = assignments.tensors([own.traces[0].program for own in traced.values()])
+    except Error:  # export fails on some assignments
+        if not (assigned := assignments.tensors(None)):
+            raise
+    if assignments.lost:
+        names = ", ".join(f"'{name}'" for name in assignments.lost)
+        message = f"the model assigns {names}, but only tensors that exist before a call are state"
+        warnings.warn(f"{message}: each call starts from the present value", stacklevel=4)
+    if owner is None or not assigned:
+        return traced
+    return {name: Traced.of(x, fallback, owner, assigned) for name, x in requests.items()}
+
+
+@dataclass(frozen=True)
+class Traced:
     parameters: Parameters
     #: The leaves of the example's arguments.
     example: list[Any]
@@ -50,48 +80,41 @@ class Traced:
     is_fixed: bool = False
     #: The traces take these after the arguments, and return a pair: the results, and a dict of the
     #: successors of some.
-    growing: Sequence[Growing] = ()
+    assigned: Sequence[Assigned] = ()
 
     @staticmethod
     def of(
-        function: Any,
-        arguments: tuple[tuple[Any, ...], dict[str, Any]],
-        dynamic_shapes: Any,
-        calibration: Iterable[Any] | None,
+        request: Request,
         fallback: bool,
+        owner: torch.nn.Module | None = None,
+        assigned: Sequence[Assigned] = (),
     ) -> Traced:
+        function, arguments, shapes = request.function, request.arguments, request.dynamic_shapes
         is_exported = isinstance(function, ExportedProgram)
-        if is_exported and dynamic_shapes is not None:
+        if is_exported and shapes is not None:
             raise ValueError(
                 "an ExportedProgram has its own dynamic_shapes: give them to torch.export"
             )
         parameters = Parameters(function, *arguments)
-        example, names = parameters.flatten(*arguments), [x.name for x in parameters.leaves]
-        traces = trace(function, arguments, dynamic_shapes, names, fallback)
-        return Traced(parameters, example, traces, calibration, is_exported)
+        example = parameters.flatten(*arguments)
 
-    def with_growing(
-        self,
-        owner: torch.nn.Module,
-        function: Any,
-        dynamic_shapes: Any,
-        growing: Sequence[Growing],
-        fallback: bool,
-    ) -> Traced:
         def call(leaves: Sequence[Any]) -> Any:
-            args, kwargs = self.parameters.unflatten(leaves)
-            return function(*args, **kwargs)
+            args, kwargs = parameters.unflatten(leaves)
+            return request.function(*args, **kwargs)
 
-        args, kwargs = self.parameters.unflatten(self.example)
-        dims = Capturer(function, (tuple(args), kwargs), dynamic_shapes).dims
-        names = [x.name for x in (*self.parameters.leaves, *growing)]
-        traces = trace(*taking_buffers(owner, call, self.example, dims, growing), names, fallback)
-        return replace(self, traces=traces, growing=growing)
+        if owner is not None:
+            dims = Capturer(function, arguments, shapes).dims
+            function, arguments, shapes = taking_assigned(owner, call, example, dims, assigned)
+        names = [*(leaf.name for leaf in parameters.leaves), *(x.name for x in assigned)]
+        traces = trace(function, arguments, shapes, names, fallback)
+        return Traced(
+            parameters, example, traces, request.calibration, is_exported, False, assigned
+        )
 
     @property
     def results(self) -> pytree.TreeSpec:
         spec: pytree.TreeSpec = self.traces[0].program.call_spec.out_spec
-        return spec.child(0) if self.growing else spec
+        return spec.child(0) if self.assigned else spec
 
     @property
     def varying(self) -> list[int]:
@@ -99,9 +122,13 @@ class Traced:
         varying = [] if self.is_fixed else self.traces[0].constraints.varying
         return [position for position in varying if position < len(self.example)]
 
+    @property
+    def grows(self) -> bool:
+        return any(x.axes for x in self.assigned)
+
     def size_check(self, more: Sequence[_core.Condition] = ()) -> SizeCheck | None:
         """None if no size varies, or if the state has a say, which only compiled code checks."""
-        has_check = self.varying and not self.growing
+        has_check = self.varying and not self.grows
         return SizeCheck(self.traces[0].constraints, more) if has_check else None
 
     def variants(self, deferred: DeferredWeights) -> list[Variant]:
@@ -111,8 +138,12 @@ class Traced:
             symbols = constraints.fixed_at(self.example) if self.is_fixed else constraints.symbols
             program = from_export(made_plain(captured.program), constraints.names, symbols)
             conditions = [] if self.is_fixed else constraints.conditions
-            replaced = captured.program.call_spec.out_spec.child(1).context if self.growing else ()
-            found.append(Variant(deferred.attach(program), conditions, len(self.growing), replaced))
+            replaced = captured.program.call_spec.out_spec.child(1).context if self.assigned else ()
+            found.append(
+                Variant(
+                    deferred.attach(program), conditions, len(self.assigned), replaced, self.grows
+                )
+            )
         return found
 
     def batches(self) -> list[list[Any]]:
@@ -134,7 +165,7 @@ class Compilation:
         progress: Progress,
     ) -> None:
         self._functions = dict(functions)
-        self._growing = next(iter(functions.values())).growing
+        self._assigned = next(iter(functions.values())).assigned
         data = [Batch(i, x) for i, f in enumerate(functions.values()) for x in f.batches()]
         # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
         measures = not deferred or max_error is not None
@@ -143,7 +174,7 @@ class Compilation:
         def run() -> Tuned:
             self._variants = [f.variants(deferred) for f in self._functions.values()]
             written = state_of([v.program for own in self._variants for v in own])
-            self.state = [*(x.tensor for x in self._growing), *written]
+            self.state = [*(x.tensor for x in self._assigned), *written]
             return tune(self.lower_all, self.state, options, data, examples, max_error, progress)
 
         if any(f.is_exported and f.varying for f in functions.values()):
@@ -187,7 +218,7 @@ class Compilation:
             module: _core.Module | UnsupportedError = self._module(lowered)
         except UnsupportedError as error:
             module = UnsupportedError(str(error), error.blockers)  # whose traceback holds the model
-        state = TensorState.of(owner, self.state, range(len(self._growing)))
+        state = TensorState.of(owner, self.state, self._assigned)
         return CompiledModel(functions, state, module)
 
     def _function(self, traced: Traced, lowered: Lowered, backend: str, seconds: float) -> Function:

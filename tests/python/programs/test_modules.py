@@ -151,6 +151,65 @@ def test_a_plain_attribute_is_state_too():
     check_calls(model, [(R(3),) for _ in range(3)])
 
 
+def delay(m, x):
+    old, m.a = m.a, m.a + x
+    return old
+
+
+def swap(m, x):
+    m.a, m.b = m.b, m.a + x
+    return m.a - m.b
+
+
+def difference(m, x):
+    y, m.a = x - m.a, x
+    return y
+
+
+def part_ways(m, x):
+    m.a, m.b = torch.cat([m.a, x]), torch.cat([m.b, -x])
+    return m.a * 1, m.b * 1
+
+
+@pytest.mark.parametrize("function", [delay, swap, difference, part_ways])
+def test_assignment_replaces_a_buffer_and_leaves_the_old_one(function):
+    start = torch.ones(2)
+    check_calls(Net(function, a=start, b=start), [(R(2),) for _ in range(4)])
+
+
+def test_assignment_around_an_operator_that_falls_back():
+    model = Net(lambda m, x: delay(m, torch.special.bessel_j0(x)), a=torch.ones(2))
+    with pytest.warns(afterglow.FallbackWarning):
+        fast = afterglow.compile(copy.deepcopy(model), (R(2),))
+    for x in R(3, 2):
+        assert_same(fast(x), model(x))
+
+
+def test_methods_share_a_plain_attribute():
+    class Total(nn.Module):
+        def add(self, x):
+            self.total = self.total + x
+
+        def read(self):
+            return self.total.sum()
+
+    model = Total().eval()
+    model.total = torch.zeros(2)
+    fast = afterglow.compile_methods(model, {"add": (R(2),), "read": ()}, fallback=False)
+    fast.add(torch.ones(2))
+    fast.add.profile(torch.ones(2))
+    assert fast.read() == model.read() == 2
+
+
+def test_what_cannot_be_state_is_warned_of():
+    def count(m, x):
+        m.steps += 1
+        return x * m.steps
+
+    with pytest.warns(UserWarning, match="assigns 'steps'"):
+        afterglow.compile(Net(count, steps=0), (R(2),))
+
+
 def test_the_model_sees_its_buffer_grow():
     model = Net(remember, past=R(0, 4), layer=nn.Linear(4, 4))
     fast = afterglow.compile(model, (R(1, 4),), fallback=False)

@@ -1,8 +1,8 @@
 """Tensors of a model that assignment replaces, as in `self.past = torch.cat([self.past, x])`.
 
-Export has no varying sizes for a buffer, and drops an assignment to a plain attribute. So the model
-is traced again, as a function that takes such tensors after its arguments, and returns their
-successors after its results.
+Export takes such an assignment for a write to the old buffer, and drops one to a plain attribute.
+So the model is traced again, as a function that takes these tensors after its arguments, and
+returns their successors after its results.
 """
 
 from __future__ import annotations
@@ -10,102 +10,114 @@ from __future__ import annotations
 import contextlib
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
 
 from afterglow._errors import UnsupportedError
 from afterglow._torch import _compat
 from afterglow._torch.capture.examples import Arguments, Dims
-from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.sizes import shape_of
 
 
 @dataclass(frozen=True)
-class Growing:
+class Assigned:
+    module: torch.nn.Module
+    attribute: str
+    #: As in `state_dict`.
     name: str
     tensor: torch.Tensor
+    #: Those whose sizes change.
     axes: frozenset[int]
 
 
-#: A name, the tensor that it had, and the traced one that it was given.
-Assignment = tuple[str, torch.Tensor, torch.Tensor]
+class Assignments:
+    """Those that a model makes to its modules while it is traced."""
+
+    def __init__(self, owner: torch.nn.Module | None) -> None:
+        self._modules = modules = [] if owner is None else list(owner.named_modules())
+        self._paths = {id(module): path for path, module in modules}
+        self._values: dict[tuple[int, str], tuple[torch.nn.Module, list[torch.Tensor]]] = {}
+        #: The attributes that change but are no tensors, so that calls will not follow them.
+        self.lost: dict[str, None] = {}
+
+    def noting(self) -> contextlib.AbstractContextManager[None]:
+        return _compat.wrapped(torch.nn.Module, "__setattr__", self._assign)
+
+    def _name(self, module: object, key: str) -> str:
+        return f"{self._paths[id(module)]}.{key}".removeprefix(".")
+
+    def _assign(self, original: Callable[..., None], module: Any, key: str, value: Any) -> None:
+        own = {**module._buffers, **vars(module)} if id(module) in self._paths else {}
+        if key in own and value is not (old := own[key]):
+            if isinstance(old, torch.Tensor) and isinstance(value, FakeTensor):
+                self._values.setdefault((id(module), key), (module, []))[1].append(value)
+            elif not key.startswith("_") and _is_progress(old, value):
+                self.lost[self._name(module, key)] = None
+        original(module, key, value)
+
+    def tensors(self, programs: Sequence[ExportedProgram] | None) -> list[Assigned]:
+        """A plain attribute counts only if a program reads its old value, or if there are none."""
+        read = {id(tensor) for program in programs or () for tensor in program.constants.values()}
+        found = []
+        for (_, key), (module, values) in self._values.items():
+            old, name = getattr(module, key, None), self._name(module, key)
+            counts = key in module._buffers or programs is None or id(old) in read
+            if counts and isinstance(old, torch.Tensor):
+                found.append(Assigned(module, key, name, old, _changing_axes(name, old, values)))
+        return found + self._twins_of(found)
+
+    def _twins_of(self, found: Sequence[Assigned]) -> list[Assigned]:
+        """Other buffers that start as the same tensor. The trace cannot tell them apart."""
+        tensors = {id(x.tensor): x for x in found}
+        places = {(id(x.module), x.attribute) for x in found}
+        return [
+            replace(tensors[id(value)], module=module, attribute=key, name=self._name(module, key))
+            for _, module in self._modules
+            for key, value in module._buffers.items()
+            if id(value) in tensors and (id(module), key) not in places
+        ]
 
 
-@contextlib.contextmanager
-def noting_attributes() -> Iterator[list[Assignment]]:
-    """The assignments to tensors that are neither buffers nor parameters."""
-    noted: list[Assignment] = []
-
-    def assign(original: Callable[..., None], module: object, name: str, value: object) -> None:
-        old = vars(module).get(name)
-        if type(old) is torch.Tensor and isinstance(value, torch.Tensor) and value is not old:
-            noted.append((name, old, value))
-        original(module, name, value)
-
-    with _compat.wrapped(torch.nn.Module, "__setattr__", assign):
-        yield noted
+def _is_progress(old: object, new: object) -> bool:
+    """Whether it looks like state: a counter that moves, or something that gets tensors."""
+    if type(old) is int and type(new) is int:
+        return old != new
+    return any(isinstance(leaf, FakeTensor) for leaf in pytree.tree_leaves(new))
 
 
-def _resized_buffers(program: ExportedProgram) -> Iterator[Assignment]:
-    """Export writes an assignment as a copy into the buffer, whose result has the new shape."""
-    buffers = program.graph_signature.inputs_to_buffers
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
-        if (name := buffers.get(node.all_input_nodes[0].name)) is not None:
-            old, new = {**program.state_dict, **program.constants}[name], fx_nodes.traced(node)
-            if (new.dtype, shape_of(new)) != (old.dtype, shape_of(old)):
-                yield name, old, new
+def _changing_axes(name: str, old: torch.Tensor, values: Sequence[torch.Tensor]) -> frozenset[int]:
+    if ((last := values[-1]).ndim, last.dtype) != (old.ndim, old.dtype):
+        raise UnsupportedError(
+            f"the model's '{name}' changes from {old.dtype} {list(old.shape)} to "
+            f"{last.dtype} {list(last.shape)}: start it with that dtype and rank"
+        )
+    shapes = [shape_of(new) for new in values if new.ndim == old.ndim]
+    return frozenset(i for shape in shapes for i, size in enumerate(shape) if size != old.shape[i])
 
 
-def find_growing(
-    programs: Sequence[ExportedProgram], attributes: Sequence[Assignment] = ()
-) -> list[Growing]:
-    """An attribute counts only if a program reads its old value."""
-    read = {id(tensor) for program in programs for tensor in program.constants.values()}
-    assignments = [x for program in programs for x in _resized_buffers(program)]
-    found: dict[int, Growing] = {}
-    for name, old, new in [*assignments, *(x for x in attributes if id(x[1]) in read)]:
-        if (new.ndim, new.dtype) != (old.ndim, old.dtype):
-            raise UnsupportedError(
-                f"the model's '{name}' changes from {old.dtype} {list(old.shape)} to "
-                f"{new.dtype} {list(new.shape)}: start it with that dtype and rank"
-            )
-        axes = frozenset(i for i, size in enumerate(shape_of(new)) if size != old.shape[i])
-        known = found[id(old)].axes if id(old) in found else frozenset()
-        found[id(old)] = Growing(name, old, known | axes)
-    return list(found.values())
-
-
-def taking_buffers(
+def taking_assigned(
     owner: torch.nn.Module,
     call: Callable[[Sequence[Any]], Any],
     leaves: Sequence[Any],
     dims: Dims,
-    growing: Sequence[Growing],
+    assigned: Sequence[Assigned],
 ) -> tuple[Callable[..., Any], Arguments, Any]:
     """The function, its example and its dynamic_shapes. `call` takes the model's own `leaves`. The
-    successors come in a dict, by position in `growing`."""
-    places = [
-        [
-            (m, k)
-            for m in owner.modules()
-            for k, v in (m._buffers | vars(m)).items()
-            if v is x.tensor
-        ]
-        for x in growing
-    ]
+    successors come in a dict, by position in `assigned`."""
 
     def forward(_owner: torch.nn.Module, values: list[Any]) -> tuple[Any, dict[int, Any]]:
         given = values[len(leaves) :]
         with contextlib.ExitStack() as stack:
-            for own, tensor in zip(places, given, strict=True):
-                for module, key in own:
-                    stack.enter_context(_as_attribute(module, key, tensor))
+            for x, tensor in zip(assigned, given, strict=True):
+                stack.enter_context(_as_attribute(x.module, x.attribute, tensor))
             results = call(values[: len(leaves)])
-            after = ((i, vars(m)[key]) for i, own in enumerate(places) for m, key in own)
-            return results, {i: tensor for i, tensor in after if tensor is not given[i]}
+            after = [getattr(x.module, x.attribute) for x in assigned]
+            return results, {i: tensor for i, tensor in enumerate(after) if tensor is not given[i]}
 
     def spec(position: int) -> Any:
         axes = dims.get(position, {})
@@ -115,9 +127,9 @@ def taking_buffers(
 
     shapes = [
         *map(spec, range(len(leaves))),
-        *(dict.fromkeys(x.axes, Dim.DYNAMIC) for x in growing),
+        *(dict.fromkeys(x.axes, Dim.DYNAMIC) or None for x in assigned),
     ]
-    example = [*leaves, *(x.tensor for x in growing)]
+    example = [*leaves, *(x.tensor for x in assigned)]
     return types.MethodType(forward, owner), ((example,), {}), (shapes,)
 
 

@@ -42,17 +42,33 @@ def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     is_scripted = isinstance(function, torch.jit.ScriptModule)
     target = function._c._get_method("forward") if is_scripted else function  # type: ignore[attr-defined]
 
+    owner = owner_of(function)
+
     def forward(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        return target(*args, **kwargs)
+        with _attributes_restored(owner):
+            return target(*args, **kwargs)
 
     if (parameters := parameters_of(function)) is not None:
         itself = inspect.Parameter("__module", inspect.Parameter.POSITIONAL_ONLY)
         forward.__signature__ = inspect.Signature([itself, *parameters])  # type: ignore[attr-defined]
     module: torch.nn.Module = type("Function", (torch.nn.Module,), {"forward": forward})()
-    if (owner := owner_of(function)) is not None and not _is_scripted(owner):
+    if owner is not None and not _is_scripted(owner):
         for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             vars(module)[table] = vars(owner)[table]  # so its tensors keep their names
     return module
+
+
+@contextlib.contextmanager
+def _attributes_restored(module: torch.nn.Module | None) -> Iterator[None]:
+    """Export does that only for the modules that it knows of."""
+    own = {} if module is None else vars(module)
+    before = dict(own)
+    try:
+        yield
+    finally:
+        for key in own.keys() - before.keys():
+            del own[key]
+        own.update(before)
 
 
 def owner_of(model: object) -> torch.nn.Module | None:

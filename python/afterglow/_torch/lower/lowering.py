@@ -15,7 +15,7 @@ from afterglow._runtime.calls import Code
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program
 from afterglow._torch.lower.options import Options
-from afterglow._torch.lower.partition import partition
+from afterglow._torch.lower.partition import Partition, partition
 from afterglow._torch.lower.whole import Whole, WholeCode, compile_whole
 
 
@@ -27,9 +27,11 @@ class Variant:
     #: On the sizes for which it holds.
     conditions: Sequence[_core.Condition] = ()
     #: So many of the state's first slots are its last arguments.
-    growing: int = 0
+    assigned: int = 0
     #: The slots that its last results go to.
     replaced: Sequence[int] = ()
+    #: Whether the sizes of the state vary, which only a whole checks.
+    grows: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,28 +74,32 @@ def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: O
         own = [state[slot] for slot in slots]
         return compile_whole(variant.program, own, variant.conditions, options.for_graph(number))
 
+    def in_stages(options: Options) -> Partition:
+        parts = partition(main.program, options, used[0])
+        parts.plan.slots[:0], parts.plan.replaced[:] = range(main.assigned), main.replaced
+        return parts
+
     try:
         wholes = [whole_of(main, 0)]
     except UnsupportedError as error:
-        if main.growing:
-            message = "cannot follow an assignment to one of the model's tensors unless all of the model compiles"
+        if main.grows:
+            message = "cannot let a buffer change its shape unless all of the model compiles"
             raise UnsupportedError(f"{message}: {error}", error.blockers) from None
-        parts = partition(main.program, options, used[0])
+        parts = in_stages(options)
         blockers = fallbacks_of(parts.plan.steps) or error.blockers
         return Lowered(parts.plan, [], blockers, parts.conditions)
-    if wholes[0].ignores_strides and not main.growing:  # so it serves only for saving
-        later = replace(options, first_graph=options.first_graph + 1)
-        parts = partition(main.program, later, used[0])
-        return Lowered(parts.plan, wholes, (), parts.conditions, slots)
+    taken = [*range(main.assigned), *slots]
+    if wholes[0].ignores_strides and not main.grows:  # so it serves only for saving
+        parts = in_stages(replace(options, first_graph=options.first_graph + 1))
+        return Lowered(parts.plan, wholes, (), parts.conditions, taken)
 
     for number, variant in enumerate(others, 1):
         with _unless_it_fails():
             whole = whole_of(variant, number)
             if whole.leaves == wholes[0].leaves and not whole.ignores_strides:
                 wholes.append(whole)
-    slots = [*range(main.growing), *slots]
-    code = WholeCode(_function("", wholes, slots, main.replaced, ""), wholes, main.program)
-    return Lowered(code, wholes, (), wholes[0].conditions, slots)
+    code = WholeCode(_function("", wholes, taken, main.replaced, ""), wholes, main.program)
+    return Lowered(code, wholes, (), wholes[0].conditions, taken)
 
 
 def _function(

@@ -29,9 +29,9 @@ from afterglow._reports.verification import (
     slack_against_interpreter,
 )
 from afterglow._runtime.model import CompiledModel
-from afterglow._torch.capture.assignments import find_growing
+from afterglow._torch.capture.export import owner_of
 from afterglow._torch.compile import Precision, check_tuning, read_example
-from afterglow._torch.functions import Compilation, Traced
+from afterglow._torch.functions import Compilation, Request, Traced, trace_all
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.symbols import Symbols
 from afterglow._torch.lower.options import Options
@@ -94,9 +94,10 @@ def verify(
     arguments = read_example(model, example_inputs, example_kwargs)
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        traced = Traced.of(model, arguments, dynamic_shapes, calibration, fallback=True)
-        for buffer in find_growing([traced.traces[0].program]):
-            raise UnsupportedError(f"verify cannot follow '{buffer.name}', which changes its shape")
+        request = Request(model, arguments, dynamic_shapes, calibration)
+        traced = trace_all(owner_of(model), {"forward": request}, fallback=True)["forward"]
+        for x in traced.assigned:
+            raise UnsupportedError(f"verify cannot follow the assignment to the model's '{x.name}'")
         deferred = DeferredWeights(None, None)
         compilation = Compilation({"forward": traced}, deferred, options, max_error, progress)
         eager = _unguarded(model) if isinstance(model, ExportedProgram) else model
