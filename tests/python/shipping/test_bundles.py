@@ -279,3 +279,17 @@ def test_the_cpp_example_builds_against_the_install(tmp_path):
     output_of(tools / "cmake", "-S", EXAMPLES / "cpp", "-B", tmp_path, f"-Dafterglow_DIR={package}")
     output_of(tools / "cmake", "--build", tmp_path)
     assert output_of(tmp_path / "run_model", tmp_path / "m") == "30\n15\n"
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_loops_and_branches(sign, tmp_path):
+    def forward(m, x):
+        y = m.gru(x.reshape(-1, 1, X.shape[-1]))[0]
+        y = torch.cond(x.abs().sum() * sign > 0, torch.sin, torch.cos, (y,))
+        return torch.while_loop(lambda y: y.abs().sum() > 1, lambda y: (y / 2,), (y,))[0]
+
+    model = Net(forward, gru=nn.GRU(X.shape[-1], 8))
+    afterglow.compile(model, (X,), fallback=False).bundle(tmp_path)
+    link(tmp_path)
+    np.testing.assert_allclose(run(tmp_path)[0], model(X).detach().flatten(), rtol=1e-4, atol=1e-7)
