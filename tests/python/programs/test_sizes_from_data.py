@@ -76,6 +76,16 @@ def test_a_failed_check_raises_and_writes_nothing():
         assert fast(torch.ones(2), torch.tensor(3)).tolist() == [0, 0, 0, 1, 1, 0, 0, 0]
 
 
+def test_tokens_are_written_at_a_position_from_a_tensor():
+    def write(m, x, position):
+        start = position.item()
+        m.cache[start : start + x.shape[0]] = x
+        return m.cache * 1
+
+    calls = [(R(n), torch.tensor(start)) for n, start in [(3, 0), (1, 3), (0, 4), (5, 4)]]
+    check_calls(Net(write, cache=torch.zeros(9)), calls, ({0: Dim("n", max=9)}, None))
+
+
 def boxes(n):
     corner = torch.rand(n, 2) * 30
     return torch.cat([corner, corner + torch.rand(n, 2) * 10 + 1], 1)

@@ -24,6 +24,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch._export import utils as export_utils
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
 from torch.utils._sympy.symbol import SymT
@@ -147,6 +148,7 @@ class _Watcher:
             (FakeTensor, "__setitem__", self._on_index),
             (FakeTensor, "is_contiguous", self._on_contiguity),
             (torch, "numel", self._on_shape),
+            (export_utils, "insert_deferred_runtime_asserts", self._on_assertions),
         ]
         hooks += [
             (FakeTensor, name, self._on_shape)
@@ -249,6 +251,16 @@ class _Watcher:
         if holds:
             self.seen.checks[claim] = None
         return holds
+
+    def _on_assertions(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Export ends by asserting the ranges of sizes from the data. Those are no checks of the
+        model's: such a size inherits a minimum of 2 from any argument's that it equals."""
+        checks = dict(self.seen.checks)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            for claim in filter(_is_usual, self.seen.checks.keys() - checks.keys()):
+                del self.seen.checks[claim]
 
     def _on_static_question(self, original: Callable[..., Any], question: Any) -> bool | None:
         answer: bool | None = original(question)
