@@ -76,6 +76,17 @@ def test_a_loop_writes_to_a_buffer():
     check_calls(Net(fill, rows=torch.zeros(6, 3)), [(R(3), torch.tensor(n)) for n in (2, 0, 6)])
 
 
+def test_a_scan_writes_to_a_buffer():
+    def count(m, xs):
+        def step(total, x):
+            m.steps.add_(1)
+            return total + x, x * m.steps
+
+        return scan(step, torch.zeros(3), xs)
+
+    check_calls(Net(count, steps=torch.zeros(3)), [(R(4, 3),), (R(4, 3),)])
+
+
 def test_while_loop():
     def halve(x):
         return while_loop(

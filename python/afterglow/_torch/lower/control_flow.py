@@ -25,7 +25,8 @@ def apply_control_flow(
 ) -> list[Any]:
     """`values` are those of the node's arguments."""
     name = fx_nodes.name_of(node)
-    if len(values) != len(fx_nodes.CONTROL_FLOW.get(name, ())) or node.kwargs:
+    options = node.kwargs.keys() - {"mutated_arg_indices"}  # which the bodies show too
+    if len(values) != len(fx_nodes.CONTROL_FLOW.get(name, ())) or options:
         raise UnsupportedError("only ATen operators are compiled")
     given = dict(zip(fx_nodes.CONTROL_FLOW[name], values, strict=True))
     modules = {key: value for key, value in given.items() if isinstance(value, fx.GraphModule)}
