@@ -89,6 +89,7 @@ round   torch._check($x.numel() > 0); torch.view_as_real(torch.fft.{fftn|ifftn|r
 round   torch._check($x.numel() > 0); torch.fft.{irfftn|irfft2|hfftn|hfft2}(torch.complex($x.tanh(), $x.cos())[None], (3, 4), (0, -1), norm="ortho")
 round   torch._check($x.numel() > 0); t = torch.complex($x.tanh(), $x.cos()); {aten._fft_c2c(t, [0], 1, True).real|aten._fft_r2c(t.real, [0], 1, True).imag|aten._fft_c2r(t[:1], [0], 1, 1)}
 round   t = F.pad($x.tanh().flatten(), (9, 9)); r = torch.stft(t, 8, 2, window=torch.hamming_window(8), return_complex=True); {r.real|torch.istft(r, 8, 2, window=torch.hamming_window(8))}
+round   $x * torch.{hamming_window|blackman_window|bartlett_window|hann_window}(5, {True|False})[1]
 round   t = torch.polar($x.tanh() + 2, $x.sin()); {aten.conj(t).imag|aten._conj(t).imag|t.conj_physical().imag|aten._conj_physical(t).imag|t.angle()|(t * t).real|torch.view_as_complex(torch.view_as_real(t)).abs()}
 """
 

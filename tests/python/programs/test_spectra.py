@@ -67,6 +67,21 @@ def test_stft_and_back(options):
     check_calls(model, calls, ({1: Dim("n", min=128, max=9999)},), close)
 
 
+@pytest.mark.parametrize("length", [0, 1, 2, 9])
+def test_windows(length):
+    def windows(x):
+        kinds = (
+            torch.hann_window,
+            torch.hamming_window,
+            torch.blackman_window,
+            torch.bartlett_window,
+        )
+        made = [kind(length, periodic) for kind in kinds for periodic in (False, True)]
+        return [x * window for window in (*made, torch.hamming_window(length, True, 0.6, 0.3))]
+
+    check_calls(windows, [(R(length),)])
+
+
 def test_a_log_mel_classifier_takes_any_length():
     def classify(m, wave):
         power = torch.stft(wave, 400, 160, window=m.window, return_complex=True).abs() ** 2

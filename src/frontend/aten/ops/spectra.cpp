@@ -1,4 +1,6 @@
-// torch.fft, and the short-time transform with its inverse.
+// torch.fft, and the short-time transform with its inverse and its windows.
+#include <numbers>
+
 #include "frontend/aten/dims.h"
 #include "frontend/aten/fourier.h"
 #include "frontend/aten/promotion.h"
@@ -237,6 +239,33 @@ Argument istft(const Call& c) {
   return is_complex ? Argument(y.tensor()) : y.real;
 }
 
+/// `height` gets the places in the window, from 0 to 1.
+Definition window_function(const std::function<Value(const Call&, Value)>& height) {
+  return [height](const Call& c) {
+    const DType dtype = c["dtype"].dtype_or(c.default_float());
+    require(is_float(dtype), "expected a floating-point dtype");
+    const Expr length = c["window_length"].size();
+    const bool is_periodic = !c.has("periodic") || c["periodic"].flag();
+    const Value steps = size_value(c.graph(), DType::F64, max(length - (is_periodic ? 0 : 1), 1));
+    const Value y = height(c, convert(iota(c.graph(), length), DType::F64) / steps);
+    return convert(select(size_value(c.graph(), DType::I64, length) > 1, y, 1), dtype);
+  };
+}
+
+Value cosine_of_turns(Value turns) { return map(Fn::Cos, {turns * (2 * std::numbers::pi)}); }
+
+Value hamming(const Call& c, Value t) {
+  const double alpha = c.has("alpha") ? c["alpha"].number() : 0.54;
+  const double beta = c.has("beta") ? c["beta"].number() : 0.46;
+  return cosine_of_turns(t) * -beta + alpha;
+}
+
+Value blackman(const Call& /*unused*/, Value t) {
+  return cosine_of_turns(t * 2) * 0.08 - cosine_of_turns(t) * 0.5 + 0.42;
+}
+
+Value bartlett(const Call& /*unused*/, Value t) { return 1 - abs(t * 2 - 1); }
+
 }  // namespace
 
 void define_spectra(Library& library) {
@@ -253,6 +282,9 @@ void define_spectra(Library& library) {
   define("_fft_c2c _fft_r2c _fft_c2r", kernel_transform);
   define("stft", stft);
   define("istft", istft);
+  library.define_traced("hamming_window", window_function(hamming));
+  library.define_traced("blackman_window", window_function(blackman));
+  library.define_traced("bartlett_window", window_function(bartlett));
 }
 
 }  // namespace afterglow::aten
