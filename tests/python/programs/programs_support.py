@@ -3,8 +3,10 @@
 import copy
 import types
 
+import numpy
 import torch
-from support import assert_same, operators_run, reloaded
+from support import assert_same, operators_run, reloaded, run_python
+from torch.utils import _pytree as pytree
 
 import afterglow
 
@@ -51,3 +53,19 @@ def check_calls(model, calls, dynamic_shapes=None, same=assert_same):
             assert_same(ours, theirs)
             assert route != "loaded" or {name.removeprefix("aten::") for name in ran} <= FREE
     return models
+
+
+def check_without_pytorch(fast, arguments, folder):
+    """A process that cannot import torch gets this one's results."""
+    fast.save(folder / "model.afterglow")
+    numpy.savez(folder / "inputs.npz", *arguments)
+    code = """
+        import sys
+        sys.modules["torch"] = None
+        import numpy, afterglow
+        results = afterglow.load("model.afterglow")(*numpy.load("inputs.npz").values())
+        numpy.savez("results.npz", *(results if isinstance(results, tuple) else [results]))
+    """
+    run_python(code, cwd=folder)
+    results = list(map(torch.from_numpy, numpy.load(folder / "results.npz").values()))
+    assert_same(results, pytree.tree_leaves(fast(*arguments)))

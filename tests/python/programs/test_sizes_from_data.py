@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from programs_support import Net, R, check_calls, routes
+from programs_support import Net, R, check_calls, check_without_pytorch, routes
 from support import assert_same
 from torch import nn
 from torch.export import Dim
@@ -113,7 +113,7 @@ def test_roi_align(ratio, aligned):
     check_calls(pool, calls, (None, {0: Dim("n", min=3)}))
 
 
-def test_a_detector_from_image_to_boxes():
+def test_a_detector_from_image_to_boxes(tmp_path):
     def detect(m, image, threshold):
         features = m.backbone(image)
         (logits,), (offsets,) = m.head([features])
@@ -131,3 +131,5 @@ def test_a_detector_from_image_to_boxes():
     calls = [(R(1, 3, 64, 64), torch.tensor(threshold)) for threshold in (0.0, 1.0)]
     fast = check_calls(model, calls)["loaded"]
     assert [len(fast(*call)[0]) for call in calls] == [10, 0]
+    for call in calls:
+        check_without_pytorch(fast, call, tmp_path)

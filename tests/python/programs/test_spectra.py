@@ -3,7 +3,7 @@
 import numpy
 import pytest
 import torch
-from programs_support import Net, R, check_calls
+from programs_support import Net, R, check_calls, check_without_pytorch
 from support import assert_same
 from torch import fft, nn
 from torch.export import Dim
@@ -82,7 +82,7 @@ def test_windows(length):
     check_calls(windows, [(R(length),)])
 
 
-def test_a_log_mel_classifier_takes_any_length():
+def test_a_log_mel_classifier_takes_any_length(tmp_path):
     def classify(m, wave):
         power = torch.stft(wave, 400, 160, window=m.window, return_complex=True).abs() ** 2
         features = (m.mel @ power).clamp(min=1e-10).log10()
@@ -90,7 +90,9 @@ def test_a_log_mel_classifier_takes_any_length():
 
     layers = {"conv": nn.Conv1d(40, 16, 3, padding=1), "head": nn.Linear(16, 5)}
     model = Net(classify, window=torch.hann_window(400), mel=torch.rand(40, 201), **layers)
-    check_calls(model, [(R(1, n),) for n in (16000, 201, 54321)], ({1: Dim("n", min=201)},), close)
+    calls = [(R(1, n),) for n in (16000, 201, 54321)]
+    fast = check_calls(model, calls, ({1: Dim("n", min=201)},), close)["cpu"]
+    check_without_pytorch(fast, calls[-1], tmp_path)
 
 
 def test_rotary_embeddings():
