@@ -57,6 +57,8 @@ class Lowered:
 def state_of(programs: Sequence[Program]) -> list[torch.Tensor]:
     """The tensors that any of them writes to, which so become state to all."""
     changing = set().union(*(Aliases(program).changing for program in programs))
+    if not changing:
+        return []
     for program in programs:
         program.changing = changing
     return list({id(x): x for p in programs for x in Aliases(p).state.values()}.values())
@@ -67,7 +69,8 @@ def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: O
     variants after the first, so that stages refuse their sizes."""
     main, *others = variants
     places = {id(tensor): slot for slot, tensor in enumerate(state)}
-    used = [[places[id(x)] for x in Aliases(v.program).state.values()] for v in variants]
+    states = (Aliases(v.program).state.values() if state else () for v in variants)
+    used = [[places[id(x)] for x in tensors] for tensors in states]
     slots = sorted(set().union(*used))
 
     def whole_of(variant: Variant, number: int) -> Whole:
