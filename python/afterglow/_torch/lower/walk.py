@@ -15,6 +15,7 @@ from afterglow._errors import UnsupportedError
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program, from_body
+from afterglow._torch.ir.sizes import expression_of
 from afterglow._torch.lower.control_flow import Body, apply_control_flow
 from afterglow._torch.lower.operators import Operators, check_type
 
@@ -131,9 +132,7 @@ class Walk:
     def _require(self, node: fx.Node) -> None:
         claim, symbols = fx_nodes.traced(node.args[0]), self._operators.symbols
         if symbols.determine(claim):
-            holds = symbols.condition(
-                claim.node.expr if isinstance(claim, torch.SymBool) else claim
-            )
+            holds = symbols.condition(expression_of(claim))
             self._operators.unifier.require([] if holds.always_holds else [holds])
         elif not _is_on_memory(node):
             raise UnsupportedError("only PyTorch can run it")
