@@ -72,7 +72,6 @@ class Size:
     """An integer that may depend on symbols."""
 
     symbols: list[Size]
-    limits: tuple[int, int]
 
     def __init__(self, value: int, /) -> None: ...
     @staticmethod

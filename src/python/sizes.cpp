@@ -58,7 +58,6 @@ void bind_algebra(nb::module_& module) {
       .def("__floordiv__", floor_divide)
       .def("__str__", [](const Expr& a) { return to_string(a); })
       .def_prop_ro("symbols", &Expr::symbols)
-      .def_prop_ro("limits", [](const Expr& a) { return std::pair(a.range().low, a.range().high); })
       .def("is_spelled_as", [](const Expr& a, const Expr& b) { return a == b; })
       .def("min", [](const Expr& a, const Expr& b) { return min(a, b); })
       .def("max", [](const Expr& a, const Expr& b) { return max(a, b); })
