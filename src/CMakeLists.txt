@@ -1,4 +1,4 @@
-# The layers, each with those that it may use. tests/test_layering.py holds the includes to this.
+# The layers, each with those that it may use. tests/python/repo/test_layering.py holds the includes to this.
 function(afterglow_layer folder)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" USES)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)

@@ -368,16 +368,17 @@ class ContractionKernel {
 
   /// Each tile of a block fetches its share of the slab after this one, a little in every step.
   /// Weights lie in the order of their use, so after the last slab come the next layer's.
+  /// With panels of 16 columns and 4 tiles, a step reads 16 weights and fetches 4: tile 2 at step
+  /// 10 of 512 asks for those from (2 * 512 + 10) * 4. `is_last` is 0 or 1, and moves `next` from
+  /// this panel's next slab to the start of the panel in the same place of the next group.
   void prefetch(const Expr& slab, const Expr& first_row, const Expr& tile_number, const Expr& step,
                 int64_t count) {
     if (weights_->known == graph::Known::WhenCalled) return;
     const int64_t per_step = operands_.extent(operands_.step).value();
     const Expr slab_start = operands_.extent(first_row);
     if (plan_.tiles == 1) {  // each weight is used once, so it need only be on its way
-      constexpr int64_t kStepsAhead = 64;
-      constexpr int64_t kLeastBytesAhead = 4096;
-      const int64_t ahead =
-          std::max(kStepsAhead * per_step, kLeastBytesAhead / size_of(operands_.weights));
+      const int64_t ahead = std::max(tuning::kStepsAhead * per_step,
+                                     tuning::kLeastBytesAhead / size_of(operands_.weights));
       prefetch_share(b_, b_.advance(panel_, slab_start + ahead), per_step, 1, step, count);
       return;
     }

@@ -2,6 +2,7 @@
 
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -48,13 +49,12 @@ int64_t last_long_axis(const Shape& shape) {
 
 /// Whether it moves a few planes, such as an image's colours, to the last axis.
 bool interleaves_planes(const Group& group, int lanes) {
-  constexpr int kMostPlanes = 4;
   const graph::Value root = group.root;
   if (group.whole || root.rank() < 2 || !root.size(-1).is_constant() ||
       estimate(root.size(-2)) < lanes)
     return false;
   const int64_t planes = root.size(-1).value();
-  return planes > 1 && planes <= std::min(kMostPlanes, lanes - 1) &&
+  return planes > 1 && planes <= std::min<int64_t>(tuning::kImageChannels, lanes - 1) &&
          std::ranges::any_of(group.members, [](graph::Value node) {
            return node.is(Op::Transpose) && node->attributes.axes.back() != node.rank() - 1;
          });

@@ -4,6 +4,7 @@
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "kernels/views.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 
@@ -47,9 +48,8 @@ void emit_convolution(Emitter& e) {
   const Expr depth = x.size(-1) / groups;
 
   // With few channels, such as an image's, one tap is a whole row of the window.
-  constexpr int64_t kFewChannels = 4;
   const bool rows_are_dense = groups == 1 && a.dilations.back() == 1;
-  const bool by_rows = !has_padding(node) && depth.value() <= kFewChannels &&
+  const bool by_rows = !has_padding(node) && depth.value() <= tuning::kImageChannels &&
                        (rows_are_dense || !has_narrow_rows(node));
   const int64_t merged = by_rows ? a.window.back() : 1;
 

@@ -5,15 +5,13 @@
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
 
 using loops::Builder;
 using loops::Value;
-
-/// Independent accumulators hide the latency of the folding instruction.
-constexpr int64_t kAccumulators = 4;
 
 void accumulate(Builder& b, Fn fn, const loops::Variable& total, Value term, const Mask& mask) {
   const Value before = b.read(total);
@@ -34,18 +32,19 @@ Value fold(Builder& b, Fn fn, DType dtype, const Shape& shape,
            const std::function<Value(const Index&, const Mask&)>& term) {
   const int width = b.target().lanes(dtype);
   const Shape outer = trimmed(shape, 0, 1);
-  const Expr terms_each = numel(outer) * ceil_div(shape.back(), width * kAccumulators);
+  const Expr terms_each = numel(outer) * ceil_div(shape.back(), width * tuning::kAccumulators);
   const loops::Type type{accumulator_type(fn, dtype, terms_each), width};
-  std::vector<loops::Variable> totals(kAccumulators);
+  std::vector<loops::Variable> totals(tuning::kAccumulators);
   for (loops::Variable& total : totals) total = b.variable(loops::identity(b, fn, type));
 
   for_each_row(b, shape, [&](const Index& row) {
-    for_each_vectors(b, shape.back(), width, kAccumulators, [&](std::span<const Lanes> vectors) {
-      for (size_t i = 0; i < vectors.size(); ++i) {
-        const auto& [position, mask] = vectors[i];
-        accumulate(b, fn, totals[i], term(joined(row, {position}), mask), mask);
-      }
-    });
+    for_each_vectors(b, shape.back(), width, tuning::kAccumulators,
+                     [&](std::span<const Lanes> vectors) {
+                       for (size_t i = 0; i < vectors.size(); ++i) {
+                         const auto& [position, mask] = vectors[i];
+                         accumulate(b, fn, totals[i], term(joined(row, {position}), mask), mask);
+                       }
+                     });
   });
   Value total = b.read(totals[0]);
   for (size_t i = 1; i < totals.size(); ++i) total = b.apply(fn, {total, b.read(totals[i])});
@@ -140,7 +139,7 @@ void emit_reduction(Emitter& e) {
     });
   } else {
     // Several vectors at once use whole cache lines, and hide the folding instruction's latency.
-    int lanes = b.target().lanes() * kAccumulators;
+    int lanes = b.target().lanes() * tuning::kAccumulators;
     while (lanes > b.target().lanes() && results.back() % (int64_t{2} * lanes) != 0) lanes /= 2;
     const loops::Type type{accumulator_type(fn, x.dtype(), numel(terms)), lanes};
     parallel_for_each_vector(

@@ -1,6 +1,7 @@
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -21,13 +22,12 @@ std::array<std::pair<Expr, Value>, 2> neighbours(Builder& b, Value position, con
 }  // namespace
 
 void emit_sample_sum(Emitter& e) {
-  constexpr int64_t kTypicalLoads = 16;
   Builder& b = e.builder();
   const graph::Value node = e.anchor();
   const graph::Value pixels = node.operand(0);
   const loops::Type type{node.dtype(), b.target().lanes(node.dtype())};
   parallel_for_each_vector(
-      b, node.shape(), type.lanes, kTypicalLoads, [&](const Index& at, const Mask& mask) {
+      b, node.shape(), type.lanes, tuning::kSampleCost, [&](const Index& at, const Mask& mask) {
         const auto plan = [&](int field) { return e.element(node.operand(1), {at[0], field}); };
         const auto lattice = [&](int field) { return e.element(node.operand(2), {at[0], field}); };
         const auto real = [&](const Expr& whole) {
@@ -37,7 +37,7 @@ void emit_sample_sum(Emitter& e) {
         const loops::Variable total = b.variable(loops::identity(b, Fn::Add, type));
 
         for_each_index(b, {b.bind(plan(1), {}), b.bind(plan(2), {})}, [&](const Index& step) {
-          b.poll(kTypicalLoads, Range::kInfinity);
+          b.poll(tuning::kSampleCost, Range::kInfinity);
           const Value y = lattice(0) + real(step[0]) * lattice(2) + real(step[1]) * lattice(4);
           const Value x = lattice(1) + real(step[0]) * lattice(3) + real(step[1]) * lattice(5);
           const Value is_near =

@@ -3,6 +3,7 @@
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -54,14 +55,13 @@ void merge_sort(Builder& b, const Pointer& keys, const Pointer& order, const Poi
 }  // namespace
 
 void emit_argsort(Emitter& e) {
-  constexpr int64_t kCostPerElement = 200;
   Builder& b = e.builder();
   const graph::Value x = e.anchor().operand(0);
   const Expr& length = x.size(-1);
   const Pointer keys = b.scratch(x.dtype(), length);
   const Pointer order = b.scratch(DType::I64, length);
   const Pointer merged = b.scratch(DType::I64, length);
-  parallel_for_each(b, trimmed(x.shape(), 0, 1), length * kCostPerElement, [&](const Index& row) {
+  parallel_for_each(b, trimmed(x.shape(), 0, 1), length * tuning::kSortCost, [&](const Index& row) {
     b.loop(length, [&](const Expr& i) {
       b.store(keys, i, e.element(x, joined(row, {i})));
       b.store(order, i, b.index(i));

@@ -12,10 +12,8 @@
 namespace afterglow::kernels {
 
 int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries) {
-  // Each row of a convolution has its own pointer, and x86 has few integer registers.
-  constexpr int64_t kMostRows = 10;
   const int64_t for_sums = target.vector_registers - target.spare_registers - temporaries - vectors;
-  return std::min(for_sums / vectors, +kMostRows);
+  return std::min(for_sums / vectors, tuning::kMostTileRows);
 }
 
 int64_t panel_width(const Target& target, DType dtype, const Expr& columns) {
@@ -84,9 +82,8 @@ void Tile::accumulate(const Expr& depth, const Reader& left, const Reader& right
     if (also) also(first, count);
     for (int64_t k = 0; k < count; ++k) step(first + k, k % copies_);
   };
-  constexpr int64_t kMostUnrolled = 4;
   if (unroll == 0)
-    unroll = depth.is_constant() && depth.value() <= kMostUnrolled
+    unroll = depth.is_constant() && depth.value() <= tuning::kMostUnrolledDepth
                  ? depth.value()
                  : std::max(b_->target().unrolled_steps, copies_);
   while (unroll > 1 && depth % unroll != 0) unroll /= 2;

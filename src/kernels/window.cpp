@@ -8,15 +8,13 @@
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
 
 using graph::Op;
 using loops::Value;
-
-constexpr int64_t kLongestStrip = 8;
-constexpr int64_t kMostUnrolledTaps = 11;
 
 class WindowKernel {
  public:
@@ -28,12 +26,12 @@ class WindowKernel {
         is_weighted_(node_.is(Op::DepthwiseConv)),
         fn_(is_weighted_ ? Fn::Add : graph::combiner(node_->op)),
         sums_(accumulator_type(fn_, node_.dtype(), numel(to_shape(a_.window)), kLongestChain)),
-        unrolled_(a_.window.back() <= kMostUnrolledTaps ? a_.window.back() : 1) {}
+        unrolled_(a_.window.back() <= tuning::kMostUnrolledTaps ? a_.window.back() : 1) {}
 
   void emit() {
     const Expr& length = node_.size(-2);
     const int64_t typical = std::max<int64_t>(estimate(length), 1);
-    const int64_t strips = ceil_div(typical, kLongestStrip).value();
+    const int64_t strips = ceil_div(typical, tuning::kLongestStrip).value();
     const int64_t strip = ceil_div(typical, strips).value();
     const Expr cost = length * node_.size(-1) * ceil_div(numel(to_shape(a_.window)), 4);
     parallel_for_each(b_, trimmed(node_.shape(), 0, 2), cost, [&](const Index& row) {

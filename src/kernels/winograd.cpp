@@ -17,6 +17,7 @@
 #include "kernels/iteration.h"
 #include "kernels/kernels.h"
 #include "kernels/tile.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -312,10 +313,6 @@ class WinogradKernel {
 // of output channels. Weights are taken to come from memory, as they do in any but a small model.
 Ints winograd_points(const Target& target, graph::Value convolution, DType weights,
                      int64_t interleave) {
-  // Transformed weights are float32. Narrow ones were meant to be small, so only few may grow.
-  constexpr double kMostWidened = 768 * 1024;
-  constexpr double kTransformPerPoint = 12;  // vector operations, with the loads and stores
-  constexpr double kLeastGain = 1.15;        // that repays the larger weights and rounding errors
   const auto size = [](const Expr& e) { return static_cast<double>(estimate(e)); };
   const double inputs = size(convolution.operand(0).size(-1));
   const double outputs = size(convolution.size(-1));
@@ -327,15 +324,16 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
   const double steps = 9 * size(numel(trimmed(convolution.shape(), 0, 1))) / size(interleave);
   const double narrowness = size(size_of(weights)) / size(size_of(DType::F32));
   Ints best;
-  double least = overlapped(steps, 9 * fetch * narrowness) / kLeastGain;
+  double least = overlapped(steps, 9 * fetch * narrowness) / tuning::kLeastWinogradGain;
   for (const Ints& points : {Ints{4, 4}, Ints{4, 6}, Ints{6, 4}, Ints{6, 6}}) {
     const double count = size(points[0] * points[1]);
-    if (weights != DType::F32 && count * inputs * outputs > kMostWidened) continue;
+    if (weights != DType::F32 && count * inputs * outputs > tuning::kMostWidenedByWinograd)
+      continue;
     const double products =
         count * size(convolution.size(0) * ceil_div(convolution.size(1), points[0] - 2) *
                      ceil_div(convolution.size(2), points[1] - 2));
     const double cost = overlapped(products, count * fetch) +
-                        (products * kTransformPerPoint * ((1 / inputs) + (1 / outputs)));
+                        (products * tuning::kWinogradCostPerPoint * ((1 / inputs) + (1 / outputs)));
     if (cost < least) std::tie(least, best) = std::pair(cost, points);
   }
   return best;

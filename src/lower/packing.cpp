@@ -7,6 +7,7 @@
 #include "lower/discontinuities.h"
 #include "lower/dot_operands.h"
 #include "quantize/conversions.h"
+#include "target/tuning.h"
 
 namespace afterglow::lower {
 
@@ -125,8 +126,6 @@ bool suits_winograd(Value node) {
 }
 
 Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool keeps_exact) {
-  // Below this many channels, testing each tap against the borders costs more than a padded copy.
-  constexpr int64_t kFewChannels = 16;
   Value x = factors.left;
   const Value w = factors.right;
   const Expr groups = x.size(-1) / w.size(1);
@@ -137,7 +136,8 @@ Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool k
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0) / groups;
   attributes.interleave = factors.interleave;
-  if (w.size(1).value() < kFewChannels) x = with_explicit_padding(x, attributes, factors.fill);
+  if (w.size(1).value() < tuning::kFewestChannelsUnpadded)
+    x = with_explicit_padding(x, attributes, factors.fill);
   if (w.size(1) % factors.interleave != 0) {
     const Shape pixels = trimmed(x.shape(), 0, 1);
     x = padded_to(reshape(x, joined(pixels, {groups, w.size(1)})), x.rank(), factors.interleave);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "graph/scopes.h"
+#include "target/tuning.h"
 
 namespace afterglow::quantize {
 namespace {
@@ -209,12 +210,11 @@ class Lowering {
   /// Attention follows the layer that reads it. With few queries, as in decoding, rounding the keys
   /// and values would cost more than it saves.
   std::unordered_set<Value> attentions_to_lower() const {
-    constexpr int64_t kFewQueries = 16;
     std::unordered_set<Value> found;
     for (const Site& site : sites_) {
       const Value x = below_views(site.product.operand(0));
       if (site.layer.precision == Precision::BFloat16 && x.is(Op::Attention) &&
-          !always_le(x.size(-2), kFewQueries) && !is_kept(name_of(*x->origin)))
+          !always_le(x.size(-2), tuning::kFewQueries) && !is_kept(name_of(*x->origin)))
         found.insert(x);
     }
     return found;

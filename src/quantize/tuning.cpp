@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "target/tuning.h"
 
 namespace afterglow::quantize {
 namespace {
@@ -193,10 +194,6 @@ Tuned tune(const PrecisionOptions& precision, const Tuning& tuning) {
 
 std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precision precision,
                                         const Target& target, bool winograd) {
-  // Up to this many uses of each weight in a call, fetching the weights takes most of the time.
-  constexpr double kMemoryBoundReuse = 16;
-  // ResNet-18 has 92% of its work in 3x3 convolutions, and with AVX2 int8 gains it nothing.
-  constexpr double kBreakEvenShare = 0.8;
   double work = 0;
   double work_in_3x3 = 0;
   double weights = 0;
@@ -224,10 +221,10 @@ std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precis
   };
   const bool is_quicker =
       precision == Precision::Int8 || (precision == Precision::BFloat16 && target.has_bfloat16_dot);
-  if (!is_quicker && work > kMemoryBoundReuse * weights)
+  if (!is_quicker && work > tuning::kMemoryBoundReuse * weights)
     no_faster("multiplies it as float32, and this model is bound by arithmetic");
   if (precision == Precision::Int8 && !is_byte(target.byte_dot) && winograd &&
-      work_in_3x3 > kBreakEvenShare * work)
+      work_in_3x3 > tuning::kBreakEvenShareOf3x3 * work)
     no_faster("has no VNNI, and float32 has Winograd's method for this model's 3x3 convolutions");
   return warnings;
 }

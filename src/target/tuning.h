@@ -1,4 +1,4 @@
-// The generators' constants that come from how fast a machine is, and not from what is correct.
+// The compiler's constants that come from how fast a machine is, and not from what is correct.
 // They were chosen on Zen 3 and Zen 4 cores, with the models of `scripts/bench`.
 #pragma once
 
@@ -12,6 +12,9 @@ namespace afterglow::tuning {
 inline constexpr int64_t kElementsPerTask = 8192;
 /// So many multiply-adds count as one such element.
 inline constexpr int64_t kProductsPerElement = 32;
+/// What an element of a sort and a resampled one cost, in such elements. Both are estimates.
+inline constexpr int64_t kSortCost = 200;
+inline constexpr int64_t kSampleCost = 16;
 /// A product with fewer rows waits for its weights, so it is cut into tasks as if it had these.
 /// One row takes 14 microseconds on 1 MiB of weights, which two cores hold in their L2 and one does
 /// not.
@@ -28,5 +31,43 @@ inline constexpr int64_t kShortBlock = 48;
 inline constexpr int64_t kColumnsPerTask = 64;
 /// Enough to cover the latency of a multiply-add, 4 cycles, on two pipes.
 inline constexpr int64_t kIndependentSums = 8;
+/// Each row of a convolution's tile has its own pointer, and x86 has few integer registers.
+inline constexpr int64_t kMostTileRows = 10;
+/// A sum of no more steps gets no loop.
+inline constexpr int64_t kMostUnrolledDepth = 4;
+/// How far ahead a weight is prefetched if it is used only once.
+inline constexpr int64_t kStepsAhead = 64;
+inline constexpr int64_t kLeastBytesAhead = 4096;
+
+// Convolutions, windows and reductions.
+
+/// So few channels fill too little of a vector, so loops take several pixels at once.
+inline constexpr int64_t kImageChannels = 4;
+/// With fewer, testing each tap against the borders costs more than a padded copy.
+inline constexpr int64_t kFewestChannelsUnpadded = 16;
+/// The neighbouring results that a window computes together, sharing their loads.
+inline constexpr int64_t kLongestStrip = 8;
+/// A wider window gets a loop, which bounds the code.
+inline constexpr int64_t kMostUnrolledTaps = 11;
+/// Independent accumulators hide the latency of the folding instruction.
+inline constexpr int64_t kAccumulators = 4;
+
+// Winograd's method.
+
+/// Transformed weights are float32. Narrow ones were meant to be small, so only few may grow.
+inline constexpr double kMostWidenedByWinograd = 768 * 1024;
+/// In vector operations, with the loads and stores.
+inline constexpr double kWinogradCostPerPoint = 12;
+/// The gain that repays the larger weights and rounding errors.
+inline constexpr double kLeastWinogradGain = 1.15;
+
+// Where a lower precision pays.
+
+/// Up to so many queries, rounding attention's keys and values costs more than it saves.
+inline constexpr int64_t kFewQueries = 16;
+/// Up to this many uses of each weight in a call, fetching the weights takes most of the time.
+inline constexpr double kMemoryBoundReuse = 16;
+/// ResNet-18 has 92% of its work in 3x3 convolutions, and with AVX2 int8 gains it nothing.
+inline constexpr double kBreakEvenShareOf3x3 = 0.8;
 
 }  // namespace afterglow::tuning
