@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import os
 import sys
 import time
@@ -16,7 +17,7 @@ from afterglow._errors import FormatError, InputError
 from afterglow._reports.explain import explain_steps
 from afterglow._reports.steps import Timing
 from afterglow._runtime import trees
-from afterglow._runtime.binding import by_name, describe, mismatch
+from afterglow._runtime.binding import Binding, describe, mismatch
 from afterglow._runtime.calls import ArrayKind, ModuleCode
 from afterglow._runtime.description import Description, read_descriptions
 from afterglow._runtime.files import PathLike
@@ -105,13 +106,22 @@ class LoadedCode:
         self._for_tensors = functools.cache(
             lambda: ModuleCode(function, _with_pytorch().TENSORS, threads)
         )
+        arguments = description.arguments.items()
+        leaves = [leaf for name, tree in arguments for leaf in trees.leaves(tree, name)]
+        self._is_input = [leaf in trees.LEAVES for leaf, _ in leaves]
+        self._bind = Binding(
+            {
+                k: None if trees.is_leaf(x) else functools.partial(trees.split, x)
+                for k, x in arguments
+            },
+            description.order,
+            list(itertools.starmap(trees.check_for, leaves)),
+        )
         self.steps = self._for_arrays.steps
         self.slots, self.replaced = function.state, function.replaced
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        wanted = self.description.arguments
-        given = by_name(wanted, self.description.order, args, kwargs)
-        return [x for k, tree in wanted.items() for x in trees.flatten(tree, given[k], k)]
+        return list(itertools.compress(self._bind(args, kwargs), self._is_input))
 
     def unflatten(self, results: list[Any]) -> Any:
         return trees.unflatten(self.description.results, iter(results))

@@ -10,7 +10,7 @@ import collections
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from afterglow._runtime.binding import FixedLeaf, describe, mismatch
@@ -59,16 +59,40 @@ def count_tensors(tree: Tree, depth: int = 0) -> int:
     return sum(count_tensors(item, depth + 1) for item in items)
 
 
-def flatten(tree: Tree, value: Any, name: str) -> Iterator[Any]:
-    """The tensors of an argument."""
-    if tree in LEAVES:
-        yield _as_pairs(value, name) if tree == COMPLEX else value
-    elif "value" in tree:
-        FixedLeaf(name, tree["value"]).check(value)
+def is_leaf(tree: Tree) -> bool:
+    return tree in LEAVES or "value" in tree
+
+
+def _children(tree: Tree, name: str) -> Iterator[tuple[Tree, str]]:
+    keys = tree.get("keys", range(len(tree["items"])))
+    return ((item, f"{name}[{key!r}]") for key, item in zip(keys, tree["items"], strict=True))
+
+
+def leaves(tree: Tree, name: str) -> Iterator[tuple[Tree, str]]:
+    """Each with its own name."""
+    if is_leaf(tree):
+        yield tree, name
     else:
-        keys = tree.get("keys", range(len(tree["items"])))
-        for key, item, part in zip(keys, tree["items"], _parts(tree, value, name), strict=True):
-            yield from flatten(item, part, f"{name}[{key!r}]")
+        for child in _children(tree, name):
+            yield from leaves(*child)
+
+
+def split(tree: Tree, value: Any, name: str) -> Iterator[Any]:
+    """The parts of an argument that stand where the tree has its leaves."""
+    if is_leaf(tree):
+        yield value
+    else:
+        for (item, path), part in zip(
+            _children(tree, name), _parts(tree, value, name), strict=True
+        ):
+            yield from split(item, part, path)
+
+
+def check_for(leaf: Tree, name: str) -> Callable[[Any], Any]:
+    """It takes such a part to what the graph gets."""
+    if leaf == COMPLEX:
+        return functools.partial(_as_pairs, name=name)
+    return (lambda value: value) if leaf in LEAVES else FixedLeaf(name, leaf["value"]).check
 
 
 def _as_pairs(value: Any, name: str) -> Any:
@@ -95,6 +119,9 @@ def _parts(tree: Tree, value: Any, name: str) -> list[Any]:
             mismatch(name, f"the keys {keys}", list(value))
         return [value[key] for key in keys]
     if tree["kind"] == "record" and all(hasattr(value, str(key)) for key in keys):
+        for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
+            if field.name not in keys:
+                FixedLeaf(f"{name}.{field.name}", None).check(getattr(value, field.name))
         return [getattr(value, key) for key in keys]
     return mismatch(name, f"a {tree['kind']}", describe(value))
 

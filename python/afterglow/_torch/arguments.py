@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import operator
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from afterglow._errors import InputError
-from afterglow._runtime.binding import FixedLeaf, by_name, describe, mismatch
+from afterglow._runtime.binding import Binding, FixedLeaf, describe, mismatch
 from afterglow._torch.capture.export import parameters_of
 from afterglow._torch.tensors import readable, refuse_tracers
 
@@ -91,9 +91,15 @@ class Parameters:
             paths, self.specs[name] = pytree.tree_flatten_with_path(argument)
             for path, leaf in paths:
                 self._add_leaf(name + pytree.keystr(path), leaf)
-        self._checks = [leaf.check for leaf in self.leaves]
+        self._bind = self._binding()
         self._check_sizes: Callable[[list[Any]], None] | None = None
-        self._is_flat = not kwargs and all(spec.is_leaf() for spec in self.specs.values())
+
+    def _binding(self) -> Binding:
+        splitters = {
+            name: None if spec.is_leaf() else functools.partial(_flatten_like, spec)
+            for name, spec in self.specs.items()
+        }
+        return Binding(splitters, self.order, [leaf.check for leaf in self.leaves])
 
     def _add_leaf(self, name: str, value: object) -> None:
         if isinstance(value, torch.Tensor):
@@ -115,16 +121,13 @@ class Parameters:
                 if isinstance(leaf, TensorLeaf)
                 else IntegerLeaf(leaf.name)
             )
-        result._checks = [leaf.check for leaf in result.leaves]
+        result._bind = result._binding()
         result._check_sizes = check_sizes
         return result
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The checked leaves of a call's arguments, in the example's order."""
-        if kwargs or not self._is_flat or len(args) != len(self.leaves):
-            given = by_name(self.specs, self.order, args, kwargs)
-            args = [x for k, spec in self.specs.items() for x in _flatten_like(spec, given[k], k)]
-        leaves = list(map(operator.call, self._checks, args))
+        leaves = self._bind(args, kwargs)
         if self._check_sizes:
             self._check_sizes(leaves)
         return leaves

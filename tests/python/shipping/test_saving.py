@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import io
 import json
 import pickle
@@ -100,6 +101,21 @@ def test_structure_is_kept():
         loaded((args[0][0], {}), 2.5, **kwargs)
     with pytest.raises(afterglow.InputError, match="'extra' is missing"):
         loaded(*args)
+
+
+def test_a_field_that_was_none_must_stay_so():
+    @dataclasses.dataclass
+    class Batch:
+        x: torch.Tensor
+        mask: torch.Tensor | None = None
+
+    torch.export.register_dataclass(Batch)
+    x = torch.ones(2)
+    fast = afterglow.compile(lambda b: b.x + 1 if b.mask is None else b.x * b.mask, (Batch(x),))
+    for model in (fast, afterglow.load(saved(fast))):
+        assert_same(model(Batch(x)), x + 1)
+        with pytest.raises(afterglow.InputError, match="argument 'b"):
+            model(Batch(x, x))
 
 
 def test_a_transformer_runs_without_pytorch(tmp_path):
