@@ -42,7 +42,8 @@ class _Patch:
                 return wrappers[-1](original, *args, **kwargs)
             return original(*args, **kwargs)
 
-        setattr(owner, name, stand_in if callable(found) else property(stand_in))
+        setter = getattr(found, "__set__", None)
+        setattr(owner, name, stand_in if callable(found) else property(stand_in, setter))
 
     def undo(self) -> None:
         if self._own is None:

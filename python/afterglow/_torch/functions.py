@@ -46,13 +46,26 @@ class Request:
     dynamic_shapes: Any
     calibration: Iterable[Any] | None
 
+    def taking(self, owner: torch.nn.Module, assigned: Sequence[Assigned]) -> Request:
+        """Of a function that takes and returns these tensors, as `taking_assigned` makes it."""
+        parameters = Parameters(self.function, *self.arguments)
+
+        def call(leaves: Sequence[Any]) -> Any:
+            args, kwargs = parameters.unflatten(leaves)
+            return self.function(*args, **kwargs)
+
+        leaves = parameters.flatten(*self.arguments)
+        dims = Capturer(self.function, self.arguments, self.dynamic_shapes).dims
+        return Request(*taking_assigned(owner, call, leaves, dims, assigned), None)
+
 
 def trace_all(
     owner: torch.nn.Module | None, requests: Mapping[str, Request], fallback: bool
 ) -> dict[str, Traced]:
     assignments = Assignments(owner)
     try:
-        with assignments.noting():
+        with assignments.noting(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The tensor attribute")  # they become state below
             traced = {name: Traced.of(request, fallback) for name, request in requests.items()}
         assigned = assignments.tensors([own.traces[0].program for own in traced.values()])
     except Error:  # export fails on some assignments
@@ -60,7 +73,7 @@ def trace_all(
             raise
     if assignments.lost:
         names = ", ".join(f"'{name}'" for name in assignments.lost)
-        message = f"the model assigns {names}, but only tensors that exist before a call are state"
+        message = f"the model changes {names}, but only tensors that exist before a call are state"
         warnings.warn(f"{message}: each call starts from the present value", stacklevel=4)
     if owner is None or not assigned:
         return traced
@@ -89,24 +102,16 @@ class Traced:
         owner: torch.nn.Module | None = None,
         assigned: Sequence[Assigned] = (),
     ) -> Traced:
-        function, arguments, shapes = request.function, request.arguments, request.dynamic_shapes
-        is_exported = isinstance(function, ExportedProgram)
-        if is_exported and shapes is not None:
+        is_exported = isinstance(request.function, ExportedProgram)
+        if is_exported and request.dynamic_shapes is not None:
             raise ValueError(
                 "an ExportedProgram has its own dynamic_shapes: give them to torch.export"
             )
-        parameters = Parameters(function, *arguments)
-        example = parameters.flatten(*arguments)
-
-        def call(leaves: Sequence[Any]) -> Any:
-            args, kwargs = parameters.unflatten(leaves)
-            return request.function(*args, **kwargs)
-
-        if owner is not None:
-            dims = Capturer(function, arguments, shapes).dims
-            function, arguments, shapes = taking_assigned(owner, call, example, dims, assigned)
+        parameters = Parameters(request.function, *request.arguments)
+        example = parameters.flatten(*request.arguments)
+        pure = request if owner is None else request.taking(owner, assigned)
         names = [*(leaf.name for leaf in parameters.leaves), *(x.name for x in assigned)]
-        traces = trace(function, arguments, shapes, names, fallback)
+        traces = trace(pure.function, pure.arguments, pure.dynamic_shapes, names, fallback)
         return Traced(
             parameters, example, traces, request.calibration, is_exported, False, assigned
         )

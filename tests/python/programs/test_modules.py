@@ -1,8 +1,10 @@
 """Several functions of one model, and state per sequence."""
 
+import collections
 import copy
 import io
 import pickle
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -140,7 +142,6 @@ def test_a_buffer_grows_by_assignment(start):
         assert_same(fast(x), copy.deepcopy(model)(x))
 
 
-@pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_a_plain_attribute_is_state_too():
     def accumulate(m, x):
         m.total = m.total * 0.5 + x
@@ -201,13 +202,64 @@ def test_methods_share_a_plain_attribute():
     assert fast.read() == model.read() == 2
 
 
-def test_what_cannot_be_state_is_warned_of():
-    def count(m, x):
-        m.steps += 1
-        return x * m.steps
+def count(m, x):
+    m.kept += 1
+    return x * m.kept
 
-    with pytest.warns(UserWarning, match="assigns 'steps'"):
-        afterglow.compile(Net(count, steps=0), (R(2),))
+
+def append(m, x):
+    m.kept.append(x)
+    return torch.cat(list(m.kept))
+
+
+def append_inside(m, x):
+    m.kept.layers[0]["keys"].append(x)
+    return torch.cat(m.kept.layers[0]["keys"])
+
+
+def start(m, x):
+    m.kept = x if m.kept is None else m.kept + x
+    return m.kept * 1
+
+
+@pytest.mark.parametrize(
+    ("function", "kept"),
+    [
+        (count, 0),
+        (start, None),
+        (append, []),
+        (append, collections.deque(maxlen=2)),
+        (append_inside, types.SimpleNamespace(layers=[{"keys": []}])),
+    ],
+)
+def test_what_cannot_be_state_is_warned_of_and_left_as_it_was(function, kept):
+    model = Net(function, kept=copy.deepcopy(kept))
+    with pytest.warns(UserWarning, match="changes 'kept'"):
+        afterglow.compile(model, (R(2),))
+    assert model.kept == kept
+
+
+def test_assigning_to_data_is_refused_unless_it_changes_nothing():
+    def replace(m, x):
+        m.total.data = m.total + x
+        return m.total * 1
+
+    def add(m, x):
+        m.total.data += x
+        m.total.data = m.total.data.to(x.dtype)
+        return m.total * 1
+
+    with pytest.raises(afterglow.Error, match=r"assigns to a tensor's \.data"):
+        afterglow.compile(Net(replace, total=R(2)), (R(2),))
+    check_calls(Net(add, total=R(2)), [(R(2),) for _ in range(3)])
+
+
+@pytest.mark.parametrize("function", [swap, part_ways])
+def test_verify_follows_assignments(function):
+    model = Net(function, a=R(2), b=R(2))
+    before = model.a
+    assert afterglow.verify(model, (R(2),)).ok
+    assert model.a is before
 
 
 def test_the_model_sees_its_buffer_grow():

@@ -7,6 +7,7 @@ returns their successors after its results.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,12 @@ from afterglow._errors import UnsupportedError
 from afterglow._torch import _compat
 from afterglow._torch.capture.examples import Arguments, Dims
 from afterglow._torch.ir.sizes import shape_of
+
+_Container = list[Any] | dict[Any, Any] | collections.deque[Any]
+_CONTAINERS = (list, dict, collections.deque)
+_MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
+#: Enough for a cache object's list of layer objects.
+_MOST_NESTING = 4
 
 
 @dataclass(frozen=True)
@@ -45,18 +52,35 @@ class Assignments:
         #: The attributes that change but are no tensors, so that calls will not follow them.
         self.lost: dict[str, None] = {}
 
-    def noting(self) -> contextlib.AbstractContextManager[None]:
-        return _compat.wrapped(torch.nn.Module, "__setattr__", self._assign)
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        held = [
+            (self._name(module, key), container)
+            for _, module in self._modules
+            for key, value in vars(module).items()
+            if key not in _MODULE_ATTRIBUTES
+            for container in _containers(value, _MOST_NESTING)
+        ]
+        before = [_items(container) for _, container in held]
+        try:
+            with _compat.wrapped(torch.nn.Module, "__setattr__", self._assign):
+                yield
+        finally:
+            for (name, container), old in zip(held, before, strict=True):
+                if _restore(container, old):
+                    self.lost[name] = None
 
     def _name(self, module: object, key: str) -> str:
         return f"{self._paths[id(module)]}.{key}".removeprefix(".")
 
     def _assign(self, original: Callable[..., None], module: Any, key: str, value: Any) -> None:
-        own = {**module._buffers, **vars(module)} if id(module) in self._paths else {}
-        if key in own and value is not (old := own[key]):
-            if isinstance(old, torch.Tensor) and isinstance(value, FakeTensor):
+        if id(module) in self._paths:
+            old = module._buffers.get(key, vars(module).get(key))
+            if value is old:
+                pass
+            elif isinstance(old, torch.Tensor) and isinstance(value, FakeTensor):
                 self._values.setdefault((id(module), key), (module, []))[1].append(value)
-            elif not key.startswith("_") and _is_progress(old, value):
+            elif _is_progress(old, value):
                 self.lost[self._name(module, key)] = None
         original(module, key, value)
 
@@ -87,7 +111,40 @@ def _is_progress(old: object, new: object) -> bool:
     """Whether it looks like state: a counter that moves, or something that gets tensors."""
     if type(old) is int and type(new) is int:
         return old != new
-    return any(isinstance(leaf, FakeTensor) for leaf in pytree.tree_leaves(new))
+    return any(
+        isinstance(leaf, FakeTensor) and not isinstance(leaf, torch.nn.Parameter)
+        for leaf in pytree.tree_leaves(new)
+    )
+
+
+def _items(container: _Container) -> dict[Any, Any]:
+    return dict(container.items() if isinstance(container, dict) else enumerate(container))
+
+
+def _containers(value: object, depth: int) -> Iterator[_Container]:
+    """Those in an attribute that could keep a tensor. A plain object counts as its `vars`."""
+    if depth == 0 or isinstance(value, torch.Tensor | types.ModuleType) or callable(value):
+        return
+    items: Any = (
+        value if isinstance(value, (*_CONTAINERS, tuple)) else getattr(value, "__dict__", ())
+    )
+    if isinstance(items, _CONTAINERS):
+        yield items
+    for item in items.values() if isinstance(items, dict) else items:
+        yield from _containers(item, depth - 1)
+
+
+def _restore(container: _Container, old: dict[Any, Any]) -> bool:
+    """If the trace has left its tensors in it."""
+    new = (x for key, x in _items(container).items() if x is not old.get(key))
+    if not any(_is_progress(None, x) for x in new):
+        return False
+    container.clear()
+    if isinstance(container, dict):
+        container.update(old)
+    else:
+        container.extend(old.values())
+    return True
 
 
 def _changing_axes(name: str, old: torch.Tensor, values: Sequence[torch.Tensor]) -> frozenset[int]:

@@ -28,6 +28,7 @@ from afterglow._torch.capture.examples import (
     read_dims,
 )
 from afterglow._torch.capture.hiding import hiding_size_logic
+from afterglow._torch.capture.tensor_data import following_data
 from afterglow._torch.ir.fx_nodes import TORCH_FOLDER
 
 #: Export changes global state, down to the built-in `max`.
@@ -132,7 +133,7 @@ class Capturer:
         def export(**options: Any) -> ExportedProgram:
             examples = examples_to_trace(self._arguments, self.dims, fixed or {})
             shapes = dims_except(fixed, self.dims, examples) if fixed else self.dynamic_shapes
-            with around(), hiding_size_logic():
+            with around(), hiding_size_logic(), following_data():
                 return torch.export.export(
                     self._module, *examples, dynamic_shapes=shapes, strict=False, **options
                 )

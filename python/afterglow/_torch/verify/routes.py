@@ -95,9 +95,12 @@ def verify(
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         request = Request(model, arguments, dynamic_shapes, calibration)
-        traced = trace_all(owner_of(model), {"forward": request}, fallback=True)["forward"]
-        for x in traced.assigned:
-            raise UnsupportedError(f"verify cannot follow the assignment to the model's '{x.name}'")
+        owner = owner_of(model)
+        traced = trace_all(owner, {"forward": request}, fallback=True)["forward"]
+        if owner is not None and traced.assigned:  # they become arguments and results
+            batches = [([*x, *(own.tensor for own in traced.assigned)],) for x in traced.batches()]
+            request = replace(request.taking(owner, traced.assigned), calibration=batches or None)
+            model, traced = request.function, Traced.of(request, fallback=True)
         deferred = DeferredWeights(None, None)
         compilation = Compilation({"forward": traced}, deferred, options, max_error, progress)
         eager = _unguarded(model) if isinstance(model, ExportedProgram) else model
