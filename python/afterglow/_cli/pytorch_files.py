@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.jit._serialization import load as load_script
-from torch.utils import _pytree as pytree
 
 import afterglow
 from afterglow._cli.inputs import Arguments, UsageError, read_arrays
 from afterglow._errors import Error
 from afterglow._reports.verification import INTERPRETER, slack_against_interpreter
+from afterglow._torch._compat.core import load_script, pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
 from afterglow._torch.capture.export import parameters_of
 from afterglow._torch.verify.trials import error_of, usual_tolerance

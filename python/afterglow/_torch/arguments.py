@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from afterglow._errors import InputError
 from afterglow._runtime.binding import Binding, FixedLeaf, describe, mismatch
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.export import parameters_of
 from afterglow._torch.tensors import readable, refuse_tracers
 

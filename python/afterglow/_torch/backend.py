@@ -8,13 +8,18 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
-from torch._ops import OpOverload
 
 from afterglow import _core
 from afterglow._errors import FallbackWarning, PrecisionWarning, list_blockers
 from afterglow._reports.progress import Progress
 from afterglow._reports.steps import fallbacks_of
+from afterglow._torch._compat.core import OpOverload
+from afterglow._torch._compat.tracing import (
+    PlainAOTInput,
+    TracingContext,
+    aot_autograd,
+    unset_fake_temporarily,
+)
 from afterglow._torch.capture.resizing import hide_resizing, reveal_resizing
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
@@ -50,8 +55,6 @@ def backend(
 
     torch.compile's other keywords, such as `mode` and `name`, have a meaning only for Inductor.
     """
-    from torch._dynamo.backends.common import aot_autograd
-
     if unknown := sorted(set(options or ()) - set(_KNOWN_OPTIONS)):
         raise ValueError(f"unknown options {unknown}; Afterglow's are {_KNOWN_OPTIONS}")
     settings = Options(**(options or {}))
@@ -82,7 +85,7 @@ def _static_inputs(module: fx.GraphModule) -> list[bool]:
 
 def _lasting_inputs(graph: fx.GraphModule, static: list[bool]) -> list[int]:
     """Where AOTAutograd's graph takes the parameters and buffers that it does not write to."""
-    metadata = torch._guards.TracingContext.get().fw_metadata
+    metadata = TracingContext.get().fw_metadata
     if metadata is None or len(metadata.input_info) != len(static):
         return []  # it has merged or split some inputs
     sources = (node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder"))
@@ -133,7 +136,7 @@ def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Cal
     try:
         _equate_attention_sizes(graph)
         _drop_absent_weights(graph)
-        with Progress("compiling"), torch._subclasses.fake_tensor.unset_fake_temporarily():
+        with Progress("compiling"), unset_fake_temporarily():
             program = from_module(graph, weights)
             plan = partition(program, options).plan
     except Exception as error:

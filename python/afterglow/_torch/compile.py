@@ -20,6 +20,7 @@ from afterglow._errors import (
 )
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.export import owner_of
 from afterglow._torch.functions import Compilation, Request, trace_all
 from afterglow._torch.lower.options import Options
@@ -208,7 +209,7 @@ def _fit_to_program(
         raise Error(f"the program was exported with the keywords {order}, not {list(kwargs)}")
     try:
         program._check_input_constraints(
-            torch.utils._pytree.tree_flatten_with_path((args, {k: kwargs[k] for k in order}))[0]
+            pytree.tree_flatten_with_path((args, {k: kwargs[k] for k in order}))[0]
         )
     except (RuntimeError, ValueError, AssertionError) as error:
         raise Error(f"the example does not fit the exported program: {error}") from error

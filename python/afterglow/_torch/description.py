@@ -8,11 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any, NoReturn
 
-from torch.utils import _pytree as pytree
-
 from afterglow._errors import UnsupportedError
 from afterglow._reports.explain import Accuracy
 from afterglow._runtime import trees
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from afterglow import _core
 from afterglow._errors import Error, InputError, UnsupportedError, list_blockers
 from afterglow._reports.explain import explain_steps
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel, Function
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import Parameters
 from afterglow._torch.buffers import TensorState
 from afterglow._torch.calibration import read_batches

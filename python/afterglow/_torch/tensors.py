@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    _len_torch_function_stack,
-)
 
 from afterglow import _core
 from afterglow._errors import Error
 from afterglow._runtime.binding import describe, mismatch
 from afterglow._runtime.calls import ArrayKind
+from afterglow._torch._compat import core
 
 
 def readable(name: str, value: object) -> torch.Tensor:
@@ -39,9 +33,7 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 def _allocator(dtype: torch.dtype) -> Callable[..., torch.Tensor]:
     # Inductor's skips the dispatcher, which takes a microsecond.
-    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
-    if quick is None:
-        return functools.partial(torch.empty_strided, dtype=dtype, device="cpu")
+    quick = core.empty_strided_cpu
     return lambda shape, strides: quick(shape, strides, dtype)
 
 
@@ -56,17 +48,17 @@ TENSORS = ArrayKind(
 def refuse_tracers() -> None:
     """A tracer would take what compiled code returns for a constant. Modes that only look on, such
     as a counter of operators, change no result and may stay."""
-    if _is_tracing():
+    if core.is_tracing():
         raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
-    if _are_functorch_transforms_active():
+    if core.are_functorch_transforms_active():
         _refuse("torch.func's transforms")
-    if _len_torch_dispatch_stack() or _len_torch_function_stack():
+    if core.len_torch_dispatch_stack() or core.len_torch_function_stack():
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
         if get_proxy_mode():
             _refuse("make_fx and torch.export")
-        kinds = torch._C._TorchDispatchModeKey
-        if any(map(torch._C._get_dispatch_mode, (kinds.FAKE, kinds.FUNCTIONAL))):
+        kinds = core.TorchDispatchModeKey
+        if any(map(core.get_dispatch_mode, (kinds.FAKE, kinds.FUNCTIONAL))):
             _refuse("fake and functional tensors")
 
 

@@ -83,3 +83,13 @@ def test_imports_follow_the_layers():
             if not may_import_torch:
                 assert name.partition(".")[0] != "torch", module
                 assert not (is_eager and used and used.startswith("_torch")), (module, name)
+
+
+def test_only_compat_reaches_into_pytorch():
+    private = re.compile(r"torch(?!\.ops)(\.\w+)*\._[A-Za-z]")
+    for path in PACKAGE.rglob("*.py"):
+        if path.parent.name != "_compat":
+            nodes = ast.walk(ast.parse(path.read_text()))
+            names = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)]
+            names += [name for name, _ in imports_of(path)]
+            assert not list(filter(private.match, names)), path

@@ -10,10 +10,10 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.utils._sympy.functions import Max
 
 from afterglow import _core
 from afterglow._core import Condition, Size
+from afterglow._torch._compat.tracing import ConstantSource, Max
 from afterglow._torch.capture.guards import guards_of, traced_arguments
 from afterglow._torch.ir import dtypes
 from afterglow._torch.ir.sizes import (
@@ -155,8 +155,6 @@ def _range_of(
 
 def _given_names(environment: Any) -> dict[sympy.Symbol, str]:
     """Those of Dims and ShapeVars. A program that was saved and loaded has lost them."""
-    from torch._dynamo.source import ConstantSource
-
     debug_names: Mapping[str, str] = environment.source_name_to_debug_name
     names: dict[sympy.Symbol, str] = {}
     for symbol, sources in environment.var_to_sources.items():

@@ -15,12 +15,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import Dim, ExportedProgram
-from torch.utils import _pytree as pytree
 
 from afterglow._errors import UnsupportedError
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
+from afterglow._torch._compat.core import pytree
+from afterglow._torch._compat.tracing import FakeTensor
 from afterglow._torch.capture.examples import Arguments, Dims
 from afterglow._torch.ir.sizes import shape_of
 
@@ -63,7 +63,7 @@ class Assignments:
         ]
         before = [_items(container) for _, container in held]
         try:
-            with _compat.wrapped(torch.nn.Module, "__setattr__", self._assign):
+            with patches.wrapped(torch.nn.Module, "__setattr__", self._assign):
                 yield
         finally:
             for (name, container), old in zip(held, before, strict=True):

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from afterglow._torch._compat.core import OpOverload, TorchDispatchMode
+from afterglow._torch._compat.tracing import detect_fake_mode
 from afterglow._torch.ir import fx_nodes
 
 
@@ -69,7 +68,7 @@ def _dtypes_of(node: fx.Node) -> tuple[torch.dtype, ...]:
 def _has_rule(op: OpOverload) -> bool:
     if op.namespace == "prim":  # fake tensors report their device as an operator
         return False
-    return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU))
+    return bool(op.has_kernel_for_dispatch_key(torch.DispatchKey.AutocastCPU))
 
 
 class _RuleFinder(TorchDispatchMode):

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch.export import Dim
-from torch.utils import _pytree as pytree
 
+from afterglow._torch._compat.core import pytree
+from afterglow._torch._compat.tracing import combine_args, tree_map_with_path
 from afterglow._torch.ir.sizes import memory_order
 
 #: Positional and keyword.
@@ -21,12 +22,10 @@ FixedSizes = dict[tuple[int, int], int]
 
 def read_dims(module: torch.nn.Module, arguments: Arguments, dynamic_shapes: Any) -> Dims:
     """Empty for a ShapesSpec, whose sizes are traced for every value."""
-    from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
-
     if not dynamic_shapes or not isinstance(dynamic_shapes, dict | list | tuple):
         return {}
     leaves, structure = pytree.tree_flatten(arguments)
-    named = _combine_args(module, *pytree.tree_unflatten(range(len(leaves)), structure))
+    named = combine_args(module, *pytree.tree_unflatten(range(len(leaves)), structure))
     if isinstance(dynamic_shapes, dict) and "kwargs" not in dynamic_shapes:
         named |= named.pop("kwargs", {})
     dims: Dims = {}
@@ -41,7 +40,7 @@ def read_dims(module: torch.nn.Module, arguments: Arguments, dynamic_shapes: Any
 
     given = named if isinstance(dynamic_shapes, dict) else type(dynamic_shapes)(named.values())
     with contextlib.suppress(Exception):  # export explains best what is wrong with them
-        _tree_map_with_path(note, given, dynamic_shapes)
+        tree_map_with_path(note, given, dynamic_shapes)
     return dims
 
 

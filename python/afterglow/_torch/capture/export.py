@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.export._trace
 from torch.export import ExportedProgram
-from torch.jit._fuser import optimized_execution
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from afterglow._errors import STATE_DICT_ADVICE, Error, InternalError
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
+from afterglow._torch._compat.core import is_traceable_wrapper_subclass, optimized_execution
+from afterglow._torch._compat.tracing import ModuleStackTracer, UserError, export_trace
 from afterglow._torch.capture.autocast import uses_autocast, writing_out_autocast
 from afterglow._torch.capture.examples import (
     Arguments,
@@ -148,7 +147,7 @@ class Capturer:
         ):
             try:
                 return export()
-            except torch._dynamo.exc.UserError:
+            except UserError:
                 # Conditions on sizes that it cannot prove for the whole range are checked in calls.
                 return export(prefer_deferred_runtime_asserts_over_guards=True)
 
@@ -175,7 +174,6 @@ def made_plain(exported: ExportedProgram) -> ExportedProgram:
 @contextlib.contextmanager
 def _noting_lines() -> Iterator[None]:
     """By itself export notes only the lines of methods that are called `forward`."""
-    from torch.fx.experimental.proxy_tensor import _ModuleStackTracer as Tracer
 
     def innermost(
         _original: object, _tracer: object, frames: traceback.StackSummary
@@ -188,7 +186,7 @@ def _noting_lines() -> Iterator[None]:
             list(itertools.islice(itertools.chain(own, layers), 1))
         )
 
-    with _compat.wrapped(Tracer, "_filter_traceback_frames", innermost):
+    with patches.wrapped(ModuleStackTracer, "_filter_traceback_frames", innermost):
         yield
 
 
@@ -197,8 +195,8 @@ def _explaining_failure() -> Iterator[None]:
     """With one error, in place of the partial graph and the tracebacks that export prints."""
     try:
         with (
-            _compat.errors_unlogged(),
-            _compat.wrapped(torch.export._trace, "print", lambda *_, **__: None),
+            patches.errors_unlogged(),
+            patches.wrapped(export_trace, "print", lambda *_, **__: None),
         ):
             yield
     except (InternalError, MemoryError):

@@ -14,7 +14,7 @@ import torch
 from torch.export import ExportedProgram
 
 from afterglow._errors import UnsupportedError
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.sizes import PYTHON_SCOPE, environment_of, expression_of
 
@@ -73,7 +73,7 @@ def _claim_of(guard: str, scope: Mapping[str, Any], environment: object) -> symp
 
     try:
         # Any other step that needs a size's value would make the condition that of the example.
-        with _compat.wrapped(environment, "evaluate_expr", refuse):
+        with patches.wrapped(environment, "evaluate_expr", refuse):
             return visit(ast.parse(guard, mode="eval").body)
     except Exception as error:
         raise UnsupportedError(f"the condition {guard} cannot be checked: {error}") from error

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._library.fake_impl import FakeImplCtx
 
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
+from afterglow._torch._compat.core import variable_functions
+from afterglow._torch._compat.tracing import FakeImplCtx
 from afterglow._torch.ir import opaque
 
 
@@ -20,10 +21,10 @@ def hiding_size_logic() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
 
         def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-            stack.enter_context(_compat.wrapped(owner, name, wrapper))
+            stack.enter_context(patches.wrapped(owner, name, wrapper))
 
         for name, stand_in in opaque.RECURRENT.items():
-            wrap(torch._VF, name, functools.partial(_recurrent, stand_in))
+            wrap(variable_functions, name, functools.partial(_recurrent, stand_in))
         wrap(torch, "istft", _istft)
         # torchvision's NMS declares that it leaves at least two boxes.
         wrap(FakeImplCtx, "create_unbacked_symint", lambda _, ctx, **__: ctx.new_dynamic_size())

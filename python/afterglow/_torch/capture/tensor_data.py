@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
 from afterglow._errors import UnsupportedError
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
+from afterglow._torch._compat.tracing import FakeTensor
 from afterglow._torch.ir.fx_nodes import storages_of
 
 
 @contextlib.contextmanager
 def following_data() -> Iterator[None]:
     with (
-        _compat.wrapped(FakeTensor, "data", lambda _, tensor: tensor.detach()),
-        _compat.wrapped(torch.Tensor, "__setattr__", _assign),
+        patches.wrapped(FakeTensor, "data", lambda _, tensor: tensor.detach()),
+        patches.wrapped(torch.Tensor, "__setattr__", _assign),
     ):
         yield
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import sympy
 from torch import fx
-from torch.utils._sympy.functions import Max
 
+from afterglow._torch._compat.tracing import Max
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.program import Program
 from afterglow._torch.ir.sizes import shape_of

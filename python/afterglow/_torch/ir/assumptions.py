@@ -24,12 +24,10 @@ from typing import Any
 
 import sympy
 import torch
-from torch._export import utils as export_utils
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
-from torch.utils._sympy.symbol import SymT
 
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
+from afterglow._torch._compat.tracing import FakeTensor, SymT, export_utils
 from afterglow._torch.ir.folding import without_merging
 from afterglow._torch.ir.fx_nodes import TORCH_FOLDER, by_schema
 from afterglow._torch.ir.shape_reads import Read, mark
@@ -38,7 +36,7 @@ from afterglow._torch.ir.sizes import Narrowing, is_true_at
 #: These only pass a question on.
 _MESSENGERS = (
     __file__,
-    _compat.__file__,
+    patches.__file__,
     torch.__file__,
     sym_node.__file__,
     symbolic_shapes.__file__,
@@ -159,7 +157,7 @@ class _Watcher:
         hooks += [(math, name, functools.partial(_on_math, name)) for name in _MATH]
         with contextlib.ExitStack() as stack:
             for hook in hooks:
-                stack.enter_context(_compat.wrapped(*hook))
+                stack.enter_context(patches.wrapped(*hook))
             yield self.seen
 
     def _asker(self) -> _Asker:

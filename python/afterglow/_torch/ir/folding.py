@@ -9,8 +9,8 @@ from typing import Any
 import sympy
 import torch
 from torch.fx.experimental.sym_node import SymNode
-from torch.utils._sympy.functions import FloorDiv, Identity
 
+from afterglow._torch._compat.tracing import FloorDiv, Identity
 from afterglow._torch.ir.sizes import expression_of
 
 

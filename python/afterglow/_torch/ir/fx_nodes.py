@@ -12,10 +12,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OpOverload
-from torch.utils import _pytree as pytree
 
 from afterglow._errors import Blocker
+from afterglow._torch._compat.core import HigherOrderOperator, OpOverload, pytree
 
 TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 _FRAME = re.compile(r'File "(.*)", line (\d+)')

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+
+from afterglow._torch._compat.core import OpOverload
 
 aten = torch.ops.aten
 _LIBRARY = torch.library.Library("afterglow", "FRAGMENT")

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
+from afterglow._torch._compat.core import OpOverload
 from afterglow._torch.ir import fx_nodes, opaque
 from afterglow._torch.ir.folding import unfolded
 from afterglow._torch.ir.shape_reads import Read, read_of

@@ -11,10 +11,9 @@ from typing import Any
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-from torch.utils._sympy.printers import PythonPrinter
-from torch.utils._sympy.value_ranges import ValueRanges
 
 from afterglow import _core
+from afterglow._torch._compat.tracing import PythonPrinter, ValueRanges
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 #: What PyTorch's Python for an expression refers to.

@@ -11,11 +11,10 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy import functions
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from afterglow._core import UNBOUNDED, Condition, Real, Size
 from afterglow._errors import UnsupportedError
+from afterglow._torch._compat.tracing import ValueRanges, bound_sympy, size_functions
 from afterglow._torch.ir.sizes import (
     SYMBOLIC,
     Limits,
@@ -27,15 +26,15 @@ from afterglow._torch.ir.sizes import (
     limits_of,
 )
 
-_MINIMA, _MAXIMA = (sympy.Min, functions.Min), (sympy.Max, functions.Max)
-_REMAINDERS = (sympy.Mod, functions.Mod, functions.PythonMod)
-_QUOTIENTS = (functions.IntTrueDiv, functions.FloatTrueDiv)
-_POWERS = (sympy.Pow, functions.FloatPow, functions.PowByNatural)
+_MINIMA, _MAXIMA = (sympy.Min, size_functions.Min), (sympy.Max, size_functions.Max)
+_REMAINDERS = (sympy.Mod, size_functions.Mod, size_functions.PythonMod)
+_QUOTIENTS = (size_functions.IntTrueDiv, size_functions.FloatTrueDiv)
+_POWERS = (sympy.Pow, size_functions.FloatPow, size_functions.PowByNatural)
 
 _ON_INTEGERS: list[tuple[Any, Callable[[Size, Size], Size]]] = [
     (sympy.Add, operator.add),
     (sympy.Mul, operator.mul),
-    (functions.FloorDiv, operator.floordiv),
+    (size_functions.FloorDiv, operator.floordiv),
     (_REMAINDERS, lambda a, b: a - (a // b) * b),
     (_MINIMA, Size.min),
     (_MAXIMA, Size.max),
@@ -48,10 +47,10 @@ _ON_REALS: list[tuple[Any, str]] = [
     (_MINIMA, "min"),
     (_MAXIMA, "max"),
     (sympy.Abs, "abs"),
-    ((sympy.floor, functions.FloorToInt), "floor"),
-    ((sympy.ceiling, functions.CeilToInt), "ceil"),
-    ((functions.TruncToInt, functions.TruncToFloat), "trunc"),
-    (functions.RoundToInt, "round"),
+    ((sympy.floor, size_functions.FloorToInt), "floor"),
+    ((sympy.ceiling, size_functions.CeilToInt), "ceil"),
+    ((size_functions.TruncToInt, size_functions.TruncToFloat), "trunc"),
+    (size_functions.RoundToInt, "round"),
 ]
 
 ALWAYS, NEVER = Condition(Size(0), "true"), Condition(Size(-1), "false")
@@ -67,7 +66,7 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
 
 def _cases_of(e: sympy.Basic) -> list[tuple[Any, Any]]:
     """Pairs of a value and the claim under which it is taken, unless an earlier one is."""
-    if isinstance(e, functions.Where):
+    if isinstance(e, size_functions.Where):
         return [(e.args[1], e.args[0]), (e.args[2], sympy.true)]
     return [tuple(pair) for pair in e.args] if isinstance(e, sympy.Piecewise) else []
 
@@ -76,7 +75,7 @@ def _domain_of(e: sympy.Basic) -> Iterator[sympy.Basic]:
     """The claims without which Python raises."""
     for part in sympy.preorder_traversal(e):
         name = getattr(part, "_torch_handler_name", "")
-        if isinstance(part, (functions.FloorDiv, *_REMAINDERS, *_QUOTIENTS)):
+        if isinstance(part, (size_functions.FloorDiv, *_REMAINDERS, *_QUOTIENTS)):
             yield sympy.Ne(part.args[1], 0)
         elif isinstance(part, _POWERS) and part.args[1].is_number:
             base, exponent = part.args
@@ -224,7 +223,7 @@ class Symbols:
             if abs(e) >= 2**63:
                 raise UnsupportedError(f"{e} is too large")
             return Size(int(e))
-        if isinstance(e, functions.Identity):
+        if isinstance(e, size_functions.Identity):
             return self.size(e.args[0])
         if cases := _cases_of(e):
             result = Size(0)
@@ -247,9 +246,9 @@ class Symbols:
         return Real.of(self.size(e)) if e.is_integer else self._formula(e)
 
     def _formula(self, e: sympy.Expr) -> Real:
-        if isinstance(e, functions.ToFloat | functions.Identity):
+        if isinstance(e, size_functions.ToFloat | size_functions.Identity):
             return self.real(e.args[0])
-        if isinstance(e, functions.RoundDecimal) and e.args[1] == 0:
+        if isinstance(e, size_functions.RoundDecimal) and e.args[1] == 0:
             return Real.apply("round", [self.real(e.args[0])])
         known = (name for kinds, name in _ON_REALS if isinstance(e, kinds))
         name = next(known, getattr(e, "_torch_handler_name", type(e).__name__))

@@ -11,10 +11,15 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._ops import OpOverload
-from torch.utils import _pytree as pytree
 
-from afterglow._torch import _compat
+from afterglow._torch._compat import patches
+from afterglow._torch._compat.core import OpOverload, pytree
+from afterglow._torch._compat.tracing import (
+    FakeTensorMode,
+    core_aten_decompositions,
+    decomposition_table,
+    detect_fake_mode,
+)
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.assumptions import Assumptions, watching_decomposition
 from afterglow._torch.ir.sizes import Narrowing, environment_of
@@ -23,18 +28,16 @@ _STAND_INS = (torch.Tensor, torch.SymInt, torch.SymFloat)
 
 
 def _candidates(op: OpOverload) -> Iterator[Callable[..., Any]]:
-    from torch import _decomp
-
     if fx_nodes.is_composite(op):
         yield op.decompose
-    for table in (_decomp.decomposition_table, _core_table()):
+    for table in (decomposition_table, _core_table()):
         if op in table:
             yield table[op]
 
 
 @functools.cache
 def _core_table() -> dict[Any, Callable[..., Any]]:
-    return dict(torch._decomp.core_aten_decompositions().items())
+    return dict(core_aten_decompositions().items())
 
 
 def _describe(leaf: Any) -> str:
@@ -93,8 +96,6 @@ def _trace(
     positions: list[int],
     narrowing: Narrowing,
 ) -> Decomposition | None:
-    from torch._guards import detect_fake_mode
-    from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
     def call(*stand_ins: Any) -> Any:
@@ -117,7 +118,7 @@ def _trace(
     )
     try:
         with (
-            _compat.errors_unlogged(),
+            patches.errors_unlogged(),
             mode,
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 
 from afterglow import _core
 from afterglow._errors import Error, InternalError, UnsupportedError
+from afterglow._torch._compat.core import OpOverload
+from afterglow._torch._compat.tracing import is_non_overlapping_and_dense_or_false
 from afterglow._torch.ir import dtypes, fx_nodes
 from afterglow._torch.ir.sizes import memory_order, shape_of
 from afterglow._torch.ir.symbols import Symbols
@@ -300,8 +301,6 @@ class Operators:
 
 
 def is_dense(traced: torch.Tensor) -> bool:
-    from torch._prims_common import is_non_overlapping_and_dense_or_false
-
     return bool(is_non_overlapping_and_dense_or_false(traced))
 
 

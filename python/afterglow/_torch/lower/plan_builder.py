@@ -12,6 +12,7 @@ from torch import fx
 from afterglow import _core
 from afterglow._errors import Blocker
 from afterglow._reports.steps import Step, Work
+from afterglow._torch._compat.core import DisableAutocast
 from afterglow._torch.lower.operators import box_type
 from afterglow._torch.lower.plan import Plan
 from afterglow._torch.lower.stage import CompiledStage
@@ -138,7 +139,7 @@ def _isolated(code: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
     """PyTorch's operators record nothing and keep their dtypes, whatever the caller has set."""
 
     def run(*arguments: Any) -> list[Any]:
-        with torch.no_grad(), torch._C._DisableAutocast():
+        with torch.no_grad(), DisableAutocast():
             return code(*arguments)
 
     return run

@@ -13,10 +13,10 @@ import sympy
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils import _pytree as pytree
 
 from afterglow import _core
 from afterglow._errors import UnsupportedError
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.shape_reads import Read, read_of
 from afterglow._torch.ir.sizes import Narrowing, expression_of, memory_order, sizes_in

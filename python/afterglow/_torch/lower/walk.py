@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator
 
 from afterglow import _core
 from afterglow._errors import UnsupportedError
+from afterglow._torch._compat.core import HigherOrderOperator
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program, from_body

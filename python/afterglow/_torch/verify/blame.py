@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from afterglow._torch._compat.core import TorchDispatchMode
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.program import Program
 from afterglow._torch.verify.trials import Route, Trials

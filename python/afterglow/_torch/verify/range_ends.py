@@ -10,9 +10,9 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from afterglow import _core
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.allowed_sizes import LEAST_TRACED, declared_sizes
 from afterglow._torch.capture.guards import traced_arguments
 from afterglow._torch.ir.sizes import evaluator, expression_of, find_sources

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import Program
 from afterglow._torch.lower.options import Options

@@ -1,4 +1,4 @@
-"""Temporary changes to PyTorch's private names, for what it has no hooks for."""
+"""Temporary changes to PyTorch, for what it has no hooks for."""
 
 from __future__ import annotations
 
