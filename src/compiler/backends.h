@@ -16,7 +16,7 @@ runtime::Signature ordered_signature(const graph::Graph& graph, const Options& o
 
 /// Makes one call of a graph. If it `follows_overlap`, it writes to the inputs where that says so.
 void interpret(const graph::Graph& graph, const runtime::Signature& signature,
-               const runtime::Call& call, Sizes& sizes, bool follows_overlap);
+               const runtime::CallFrame& call, Sizes& sizes, bool follows_overlap);
 
 /// Runs the passes that suit every target. Returns the layers if it lowers their precision.
 std::vector<quantize::Layer> optimize(graph::Graph& graph, const Options& options);

@@ -16,7 +16,7 @@ class Interpreted final : public runtime::Executable {
 
   const runtime::Signature& signature() const override { return signature_; }
 
-  void run(const runtime::Call& call, Sizes& sizes) const override {
+  void run(const runtime::CallFrame& call, Sizes& sizes) const override {
     interpret(*graph_, signature_, call, sizes, /*follows_overlap=*/false);
   }
 
@@ -26,7 +26,7 @@ class Interpreted final : public runtime::Executable {
 };
 
 void deliver(std::span<const Array> results, const runtime::Signature& signature,
-             const runtime::Call& call) {
+             const runtime::CallFrame& call) {
   ensure(call.outputs.size() == results.size(), "every output has a place");
   for (size_t i = 0; i < results.size(); ++i) {
     const runtime::Parameter& output = signature.outputs[i];
@@ -41,7 +41,7 @@ void deliver(std::span<const Array> results, const runtime::Signature& signature
 }  // namespace
 
 void interpret(const graph::Graph& graph, const runtime::Signature& signature,
-               const runtime::Call& call, Sizes& sizes, bool follows_overlap) {
+               const runtime::CallFrame& call, Sizes& sizes, bool follows_overlap) {
   const Ints& written = graph.writes().inputs;
   std::vector<Array> inputs;
   for (const TensorView& input : call.inputs.first(graph.inputs().size()))

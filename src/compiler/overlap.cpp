@@ -47,7 +47,7 @@ class Guarded final : public runtime::Executable {
 
   const runtime::Signature& signature() const override { return apart_->signature(); }
 
-  void run(const runtime::Call& call, Sizes& sizes) const override {
+  void run(const runtime::CallFrame& call, Sizes& sizes) const override {
     const auto pairs = find_overlaps(signature(), call.inputs);
     if (pairs.empty()) {
       apart_->run(call, sizes);
@@ -74,7 +74,7 @@ class Guarded final : public runtime::Executable {
  private:
   bool is_reread(int64_t input) const { return std::ranges::count(reread_, input) > 0; }
 
-  void run_on_copies(runtime::Call call, Sizes& sizes, const Ints& shared) const {
+  void run_on_copies(runtime::CallFrame call, Sizes& sizes, const Ints& shared) const {
     const std::span<const TensorView> own = call.inputs;
     std::vector<TensorView> inputs(own.begin(), own.end());
     std::vector<Array> copies(own.size());

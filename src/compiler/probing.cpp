@@ -18,7 +18,7 @@ class Recorder final : public runtime::Executable {
 
   const runtime::Signature& signature() const override { return signature_; }
 
-  void run(const runtime::Call& call, Sizes& sizes) const override {
+  void run(const runtime::CallFrame& call, Sizes& sizes) const override {
     std::vector<Array> readings;
     std::vector<std::byte*> outputs(call.outputs.begin(), call.outputs.end());
     for (const runtime::Parameter& reading :
@@ -26,7 +26,7 @@ class Recorder final : public runtime::Executable {
       outputs.push_back(
           readings.emplace_back(reading.type.dtype, to_ints(reading.type.shape)).view().data);
     }
-    runtime::Call longer = call;
+    runtime::CallFrame longer = call;
     longer.outputs = outputs;
     probed_->run(longer, sizes);
     const std::scoped_lock lock(mutex_);

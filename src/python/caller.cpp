@@ -101,7 +101,7 @@ class Caller {
       const nb::gil_scoped_acquire acquired;
       return make_result(*both.first, i, &shape, *both.second);
     };
-    runtime::Call call{
+    runtime::CallFrame call{
         .outputs = frame.outputs, .allocate = std::cref(allocate), .team = current_team(threads_)};
     const std::vector<compiler::Report::Kernel>& kernels = invocation.variant().report.kernels;
     if (timings != nullptr)

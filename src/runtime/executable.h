@@ -11,7 +11,7 @@ namespace afterglow::runtime {
 
 class Journal;
 
-struct Call {
+struct CallFrame {
   /// With any strides. Those that the signature says so of are written to.
   std::span<const TensorView> inputs;
   /// Room for each output, in its order, that overlaps nothing else. Null for one that is not
@@ -38,7 +38,7 @@ class Executable {
   /// `sizes` are what the signature has bound for the inputs, and gain those that come from the
   /// data. A call that throws leaves the inputs as they were, unless it was interrupted: then only
   /// the state.
-  virtual void run(const Call& call, Sizes& sizes) const = 0;
+  virtual void run(const CallFrame& call, Sizes& sizes) const = 0;
 };
 
 }  // namespace afterglow::runtime

@@ -99,7 +99,7 @@ struct Workspace {
 /// One call.
 class Execution final : public Region {
  public:
-  Execution(const Loaded& loaded, const Call& call, Sizes& sizes, Workspace& workspace)
+  Execution(const Loaded& loaded, const CallFrame& call, Sizes& sizes, Workspace& workspace)
       : loaded_(loaded),
         program_(loaded.program),
         call_(call),
@@ -271,7 +271,7 @@ class Execution final : public Region {
 
   const Loaded& loaded_;
   const Program& program_;
-  const Call& call_;
+  const CallFrame& call_;
   Sizes& sizes_;
   Workspace& w_;
   Journal& journal_;
@@ -289,7 +289,7 @@ class Runner final : public Executable {
 
   const Signature& signature() const override { return loaded_.program.signature; }
 
-  void run(const Call& call, Sizes& sizes) const override {
+  void run(const CallFrame& call, Sizes& sizes) const override {
     std::unique_ptr<Workspace> workspace = borrow_workspace();
     Execution(loaded_, call, sizes, *workspace).carry_out();
     if (keeps_workspaces_) {

@@ -11,7 +11,7 @@ namespace {
 using graph::Op;
 using runtime::Backup;
 
-Backup of_window(const Step& step, const std::vector<size_t>& indices) {
+Backup of_window(const Action& step, const std::vector<size_t>& indices) {
   const graph::Value node = step.node;
   const graph::Attributes window = window_of(node);
   Backup backup{step.buffers[0], node.dtype(), flatten(window.starts, node.shape())};
@@ -28,17 +28,17 @@ Backup of_window(const Step& step, const std::vector<size_t>& indices) {
   return backup;
 }
 
-Backup of_whole(const Step& step) {
+Backup of_whole(const Action& step) {
   return {step.buffers[0], step.node.dtype(), 0, {numel(step.node.shape())}, {1}};
 }
 
 /// A loop may check its counter, and a binding its value.
-bool can_fail(const Step& step) { return !step.kernel || !step.kernel->faults.empty(); }
+bool can_fail(const Action& step) { return !step.kernel || !step.kernel->faults.empty(); }
 
 }  // namespace
 
 std::multimap<size_t, Backup> plan_backups(const graph::Graph& graph, const Placement& placement) {
-  const std::vector<Step>& steps = placement.steps;
+  const std::vector<Action>& steps = placement.steps;
   size_t safe_from = steps.size();
   while (safe_from > 0 && !can_fail(steps[safe_from - 1])) --safe_from;
 
@@ -47,7 +47,7 @@ std::multimap<size_t, Backup> plan_backups(const graph::Graph& graph, const Plac
   size_t depth = 0;
   size_t outermost = 0;  // the step itself, or the loop around it
   for (size_t now = 0; now < steps.size(); ++now) {
-    const Step& step = steps[now];
+    const Action& step = steps[now];
     if (depth == 0) outermost = now;
     if (!step.kernel) {
       depth += step.node.is(Op::Loop) ? 1 : 0;

@@ -160,7 +160,7 @@ class Placer {
 
   void add_copy(Value x, size_t from, size_t into) {
     if (numel(x.shape()) == 0) return;
-    Step copy{x, kernels::generate({.root = x}, target_), {into}};
+    Action copy{x, kernels::generate({.root = x}, target_), {into}};
     if (!copy.kernel->reads.empty()) copy.buffers.push_back(from);  // a scalar is compiled in
     result_.steps.push_back(std::move(copy));
   }
@@ -179,7 +179,7 @@ class Placer {
   void place_kernel(const Planned& planned, kernels::Generated kernel) {
     const Value node = planned.node;
     const std::vector<Value> operands = kernel.reads;
-    Step step{node, std::move(kernel)};
+    Action step{node, std::move(kernel)};
     std::vector<size_t> reads;
     for (const Value read : operands) reads.push_back(buffer_of(read));
     if (is_update(node)) {
@@ -210,7 +210,7 @@ class Placer {
       case Op::Bind: result_.steps.push_back({node, {}, {buffer_of(node.operand(0))}}); break;
       case Op::EndLoop: {
         std::vector<Move> moves;
-        Step end{node};
+        Action end{node};
         for (size_t i = 1; i < node->operands.size(); i += 2) {
           end.buffers.push_back(buffer_of(node.operand(i)));
           moves.push_back({node.operand(i + 1), end.buffers.back()});
@@ -282,7 +282,7 @@ class Placer {
     const auto renumber = [&](std::vector<size_t>& buffers) {
       for (size_t& buffer : buffers) buffer = numbers[resolved(buffer)];
     };
-    for (Step& step : result_.steps) {
+    for (Action& step : result_.steps) {
       renumber(step.buffers);
       if (step.indices) renumber(*step.indices);
     }

@@ -13,7 +13,7 @@
 namespace afterglow::schedule {
 
 /// A kernel, or a Loop, an EndLoop or a Bind.
-struct Step {
+struct Action {
   /// What the kernel writes, or the control node.
   graph::Value node;
   std::optional<kernels::Generated> kernel;
@@ -24,7 +24,7 @@ struct Step {
 };
 
 struct Placement {
-  std::vector<Step> steps;
+  std::vector<Action> steps;
   /// Those in an arena have no place in it yet.
   std::vector<runtime::Location> buffers;
   std::vector<graph::Value> constants;

@@ -25,7 +25,7 @@ std::vector<std::optional<Lifetime>> lifetimes_of(const Placement& placement) {
   };
   std::vector<size_t> open_loops;
   for (size_t now = 0; now < placement.steps.size(); ++now) {
-    const Step& step = placement.steps[now];
+    const Action& step = placement.steps[now];
     for (const size_t buffer : step.buffers) note_use(buffer, now);
     if (step.node.is(Op::Loop)) open_loops.push_back(now);
     if (!step.node.is(Op::EndLoop)) continue;
@@ -56,14 +56,14 @@ class Scheduler {
   Scheduled run() && {
     plan_arenas();
     std::vector<size_t> scratch_arenas;
-    for (const Step& step : placement_.steps) {
+    for (const Action& step : placement_.steps) {
       if (step.kernel) scratch_arenas.push_back(reserve_scratch(step.kernel->kernel.scratch_bytes));
     }
     const auto backups = plan_backups(graph_, placement_);
     for (size_t now = 0; now < placement_.steps.size(); ++now) {
       for (auto [backup, end] = backups.equal_range(now); backup != end; ++backup)
         add(backup->second);
-      Step& step = placement_.steps[now];
+      Action& step = placement_.steps[now];
       step.kernel ? add_launch(step, *step.kernel, scratch_arenas[result_.kernels.size()])
                   : add_control(step);
     }
@@ -121,7 +121,7 @@ class Scheduler {
     }
   }
 
-  void add_launch(const Step& step, kernels::Generated& kernel, size_t scratch_arena) {
+  void add_launch(const Action& step, kernels::Generated& kernel, size_t scratch_arena) {
     const size_t number = result_.kernels.size();
     add(runtime::Launch{number, number, step.buffers, kernel.kernel.tasks, scratch_arena,
                         kernel.faults});
@@ -130,7 +130,7 @@ class Scheduler {
     result_.kernels.push_back({std::move(kernel), runs});
   }
 
-  void add_control(const Step& step) {
+  void add_control(const Action& step) {
     const graph::Attributes& a = step.node->attributes;
     const size_t position = program().instructions.size();
     if (step.node.is(Op::EndLoop)) {

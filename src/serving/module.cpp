@@ -92,7 +92,7 @@ std::optional<Ints> Invocation::shape_of(size_t result) const {
   return signature().comes_from_data(type) ? std::nullopt : std::optional(sizes_(type.shape));
 }
 
-void Invocation::run(runtime::Call call) {
+void Invocation::run(runtime::CallFrame call) {
   call.inputs = inputs_;
   if (state_ == nullptr) {
     variant().executable->run(call, sizes_);

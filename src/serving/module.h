@@ -59,7 +59,7 @@ class Invocation {
   std::optional<Ints> shape_of(size_t result) const;
 
   /// The call's inputs are filled in here, and its outputs are the results.
-  void run(runtime::Call call);
+  void run(runtime::CallFrame call);
 
  private:
   const runtime::Signature& signature() const { return variant().executable->signature(); }

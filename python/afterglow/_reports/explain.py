@@ -11,7 +11,7 @@ from pathlib import Path
 from afterglow import _core
 from afterglow._errors import Blocker, list_blockers
 from afterglow._reports.steps import Step, Work, fallbacks_of, reports_of
-from afterglow._reports.tables import Report, Table, few
+from afterglow._reports.tables import Printable, Table, few
 
 _MOST_CONDITIONS = 8
 
@@ -66,7 +66,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation(Report):
+class Explanation(Printable):
     """Prints as a summary and a table."""
 
     backend: str

@@ -14,7 +14,7 @@ from statistics import median
 from afterglow import _core
 from afterglow._reports.explain import Kernel, kernels_of
 from afterglow._reports.steps import Timing
-from afterglow._reports.tables import Report, Table, few
+from afterglow._reports.tables import Printable, Table, few
 
 _SECONDS = 0.3
 _MOST_CALLS = 100
@@ -30,7 +30,7 @@ class KernelTime:
 
 
 @dataclass(frozen=True, repr=False)
-class Profile(Report):
+class Profile(Printable):
     """Prints as a summary and a table, with kernels and fallbacks in the order that they run."""
 
     kernels: tuple[KernelTime, ...]

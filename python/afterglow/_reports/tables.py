@@ -12,7 +12,7 @@ from tabulate import tabulate
 Table = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
-class Report(abc.ABC):
+class Printable(abc.ABC):
     """Prints as a summary and tables."""
 
     @abc.abstractmethod

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from afterglow._errors import Blocker
 from afterglow._reports.explain import Layer, layer_table
-from afterglow._reports.tables import Report, Table, few
+from afterglow._reports.tables import Printable, Table, few
 
 EAGER, INTERPRETER = "eager PyTorch", "the interpreter"
 #: How far each precision may be from eager PyTorch.
@@ -63,7 +63,7 @@ def _share(error: float) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Verification(Report):
+class Verification(Printable):
     """True if every route is within its tolerance. Prints as a summary and a table."""
 
     routes: tuple[RouteResult, ...]

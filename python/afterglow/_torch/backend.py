@@ -24,7 +24,7 @@ from afterglow._torch.capture.resizing import hide_resizing, reveal_resizing
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import from_module
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import partition
 from afterglow._torch.lower.precision import layers_of
 
@@ -57,7 +57,7 @@ def backend(
     """
     if unknown := sorted(set(options or ()) - set(_KNOWN_OPTIONS)):
         raise ValueError(f"unknown options {unknown}; Afterglow's are {_KNOWN_OPTIONS}")
-    settings = Options(**(options or {}))
+    settings = UserOptions(**(options or {}))
     static = _static_inputs(module)
 
     def for_training(graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
@@ -131,7 +131,7 @@ def _drop_absent_weights(graph: fx.GraphModule) -> None:
                     item.meta["val"] = None
 
 
-def _compile(graph: fx.GraphModule, weights: list[int], options: Options) -> Callable[..., Any]:
+def _compile(graph: fx.GraphModule, weights: list[int], options: UserOptions) -> Callable[..., Any]:
     reveal_resizing(graph)
     try:
         _equate_attention_sizes(graph)

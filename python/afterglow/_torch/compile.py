@@ -23,7 +23,7 @@ from afterglow._runtime.model import CompiledModel
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.export import owner_of
 from afterglow._torch.functions import Compilation, Request, trace_all
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
@@ -75,7 +75,7 @@ def compile(
     Raises:
         UnsupportedError: With `fallback=False`, if any of the model would run in PyTorch.
     """
-    options = Options(
+    options = UserOptions(
         backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
     )
     example = Example(example_inputs, example_kwargs, dynamic_shapes, calibration)
@@ -115,7 +115,7 @@ def compile_methods(
             arguments.
         backend: It and the remaining arguments are as for `compile`.
     """
-    options = Options(
+    options = UserOptions(
         backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
     )
     if not isinstance(model, torch.nn.Module):
@@ -134,7 +134,7 @@ def compile_methods(
 def _compile(
     model: object,
     functions: Mapping[str, tuple[Any, Example]],
-    options: Options,
+    options: UserOptions,
     weights: Weights | None,
     max_error: float | None,
 ) -> CompiledModel:
@@ -175,7 +175,7 @@ def _compile(
     return compiled
 
 
-def check_tuning(options: Options, calibration: object, max_error: float | None) -> None:
+def check_tuning(options: UserOptions, calibration: object, max_error: float | None) -> None:
     if options.precision == "float32" and (
         calibration is not None or max_error is not None or options.float_layers
     ):

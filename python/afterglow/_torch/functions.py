@@ -27,9 +27,9 @@ from afterglow._torch.capture.branches import Captured, trace
 from afterglow._torch.capture.examples import Arguments
 from afterglow._torch.capture.export import Capturer, made_plain
 from afterglow._torch.description import describe_function
-from afterglow._torch.ir.program import Program, from_export
+from afterglow._torch.ir.program import FxProgram, from_export
 from afterglow._torch.lower.lowering import Lowered, Variant, lower, state_of
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.precision import Batch, Tuned, tune
 from afterglow._torch.weights.deferred import DeferredWeights
 
@@ -165,7 +165,7 @@ class Compilation:
         self,
         functions: Mapping[str, Traced],
         deferred: DeferredWeights,
-        options: Options,
+        options: UserOptions,
         max_error: float | None,
         progress: Progress,
     ) -> None:
@@ -190,7 +190,7 @@ class Compilation:
         self.tuned = run()
 
     @property
-    def program(self) -> Program:
+    def program(self) -> FxProgram:
         """The first function's, for the example."""
         return self._variants[0][0].program
 
@@ -203,7 +203,7 @@ class Compilation:
             except InputError as error:
                 yield error
 
-    def lower_all(self, options: Options) -> list[Lowered]:
+    def lower_all(self, options: UserOptions) -> list[Lowered]:
         if sum(map(len, self._variants)) > 1:
             options = replace(options, pool=_core.WeightPool())
         return [
@@ -211,7 +211,9 @@ class Compilation:
             for i, variants in enumerate(self._variants)
         ]
 
-    def model(self, owner: object, seconds: float, options: Options | None = None) -> CompiledModel:
+    def model(
+        self, owner: object, seconds: float, options: UserOptions | None = None
+    ) -> CompiledModel:
         """`owner` has the buffers. With `options`, it compiles again."""
         lowered = self.lower_all(options) if options else self.tuned.functions
         backend = (options or self.tuned.options).backend

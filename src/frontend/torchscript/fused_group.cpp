@@ -42,7 +42,7 @@ jit::Stack with_tensors(const jit::Stack& arguments,
   return result;
 }
 
-struct Signature {
+struct Specialization {
   std::vector<TensorSpec> tensors;
   std::string others;  // which are compiled in
 
@@ -60,7 +60,7 @@ struct Signature {
     }
   }
 
-  bool operator==(const Signature&) const = default;
+  bool operator==(const Specialization&) const = default;
 };
 
 struct Variant {
@@ -111,7 +111,7 @@ class FusedGroup {
     });
     if (needs_pytorch) return std::nullopt;
 
-    Signature signature;
+    Specialization signature;
     for (const IValue& argument : arguments) signature.add(argument);
     const auto needs_autograd = [&](const Variant& v) {
       return records && v.watch.requires_grad();
@@ -172,7 +172,7 @@ class FusedGroup {
   std::shared_ptr<jit::Graph> graph_;
   jit::Code in_pytorch_;
   std::optional<CompileMode> pinned_;
-  BoundedCache<Signature, Variant> cache_;
+  BoundedCache<Specialization, Variant> cache_;
 };
 
 const jit::RegisterOperators kOperator({jit::Operator(

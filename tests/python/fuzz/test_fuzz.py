@@ -13,7 +13,7 @@ from support import TARGETS, assert_same_memory, distance
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from afterglow._torch.ir.program import from_module
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import partition
 
 SHARDS = 4
@@ -201,7 +201,7 @@ def check(seed, monkeypatch):
     for target in ["", *TARGETS]:
         monkeypatch.setenv("AFTERGLOW_TARGET", target)
         plan = partition(
-            from_module(graph), Options("cpu" if target else "interpreter", fallback=False)
+            from_module(graph), UserOptions("cpu" if target else "interpreter", fallback=False)
         ).plan
         actual = outcome(plan.call)
         for ours, theirs in zip(actual, expected, strict=True):

@@ -23,7 +23,7 @@ import afterglow
 from afterglow._reports.steps import fallbacks_of
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.program import from_module
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import partition
 from afterglow._torch.verify.range_ends import resized
 from afterglow._torch.verify.trials import error_of
@@ -146,7 +146,7 @@ class Sample:
 def check_static(sample):
     """Returns why the sample is not native."""
     for backend in ("cpu", "interpreter"):
-        plan = partition(from_module(sample.graph), Options(backend)).plan
+        plan = partition(from_module(sample.graph), UserOptions(backend)).plan
         sample.check(backend, run(plan.call, sample.tensors), sample.tensors)
     return list(map(str, fallbacks_of(plan.steps)))
 

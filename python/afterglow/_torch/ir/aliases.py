@@ -9,12 +9,12 @@ from torch import fx
 
 from afterglow._torch._compat.tracing import Max
 from afterglow._torch.ir import fx_nodes
-from afterglow._torch.ir.program import Program
+from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.ir.sizes import shape_of
 
 
 class Aliases:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: FxProgram) -> None:
         #: For each view, the tensor that it is taken from.
         self.parents: dict[fx.Node, fx.Node] = {}
         for node in program.graph.nodes:

@@ -23,7 +23,7 @@ aten = torch.ops.aten
 
 
 @dataclass
-class Program:
+class FxProgram:
     """A flat graph that returns a list.
 
     Its placeholders are a call's arguments, and its attributes are the model's tensors and the
@@ -54,7 +54,7 @@ class Program:
         return fx.GraphModule(self.attributes, graph)
 
 
-def from_export(exported: ExportedProgram, names: Sequence[str], symbols: Symbols) -> Program:
+def from_export(exported: ExportedProgram, names: Sequence[str], symbols: Symbols) -> FxProgram:
     """`names` are what messages call the arguments. The caller checks the guards on `symbols`."""
     builder = _Builder(symbols)
     state = {**exported.state_dict, **exported.constants}
@@ -88,7 +88,7 @@ def from_export(exported: ExportedProgram, names: Sequence[str], symbols: Symbol
     return builder.finish(results)
 
 
-def from_module(module: fx.GraphModule, weights: Sequence[int] = ()) -> Program:
+def from_module(module: fx.GraphModule, weights: Sequence[int] = ()) -> FxProgram:
     """`weights` are positions among the placeholders."""
     placeholders = list(module.graph.find_nodes(op="placeholder"))
     builder = _Builder(Symbols(fx_nodes.traced(placeholders)))
@@ -98,7 +98,7 @@ def from_module(module: fx.GraphModule, weights: Sequence[int] = ()) -> Program:
     return program
 
 
-def from_body(module: fx.GraphModule, symbols: Symbols) -> Program:
+def from_body(module: fx.GraphModule, symbols: Symbols) -> FxProgram:
     """Of a branch or a loop."""
     builder = _Builder(symbols)
     inputs = [builder.placeholder(n, n.name) for n in module.graph.find_nodes(op="placeholder")]
@@ -108,7 +108,7 @@ def from_body(module: fx.GraphModule, symbols: Symbols) -> Program:
 
 class _Builder:
     def __init__(self, symbols: Symbols) -> None:
-        self._program = Program(symbols)
+        self._program = FxProgram(symbols)
         self._graph = self._program.graph
         self._attributes: dict[int, fx.Node] = {}
         self._corrected: set[fx.Node] = set()
@@ -190,7 +190,7 @@ class _Builder:
             item.meta = original.meta | {"val": value}
         return [None, *items]
 
-    def finish(self, results: Sequence[Any]) -> Program:
+    def finish(self, results: Sequence[Any]) -> FxProgram:
         self._graph.output(list(results))
         # A tensor whose shape the model has read is used, if only to check that shape.
         ranks_vary = any(fx_nodes.name_of(node) == "aten::squeeze" for node in self._graph.nodes)

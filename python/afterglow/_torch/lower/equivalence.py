@@ -13,7 +13,7 @@ from afterglow import _core
 from afterglow._errors import Error
 from afterglow._torch.ir import dtypes
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program, from_export
+from afterglow._torch.ir.program import FxProgram, from_export
 from afterglow._torch.ir.symbols import Symbols
 from afterglow._torch.lower.operators import Operators
 from afterglow._torch.lower.walk import Walk
@@ -70,7 +70,7 @@ class _SideBySide:
         self.importer = self._operators.importer
         self.inputs: dict[object, _core.Tensor] = {}
 
-    def run(self, program: Program) -> tuple[list[Any], dict[object, _core.Tensor]]:
+    def run(self, program: FxProgram) -> tuple[list[Any], dict[object, _core.Tensor]]:
         """The results, and the final values of those `inputs` that it may write to."""
         aliases = Aliases(program)
         self._operators.symbols.from_data.clear()

@@ -13,8 +13,8 @@ from afterglow._errors import Blocker, Error, InternalError, UnsupportedError
 from afterglow._reports.steps import fallbacks_of
 from afterglow._runtime.calls import Code
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program
-from afterglow._torch.lower.options import Options
+from afterglow._torch.ir.program import FxProgram
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import Partition, partition
 from afterglow._torch.lower.whole import Whole, WholeCode, compile_whole
 
@@ -23,7 +23,7 @@ from afterglow._torch.lower.whole import Whole, WholeCode, compile_whole
 class Variant:
     """One trace of a function."""
 
-    program: Program
+    program: FxProgram
     #: On the sizes for which it holds.
     conditions: Sequence[_core.Condition] = ()
     #: So many of the state's first slots are its last arguments.
@@ -54,7 +54,7 @@ class Lowered:
         return _function(name, self.wholes, self.slots, self.code.replaced, description)
 
 
-def state_of(programs: Sequence[Program]) -> list[torch.Tensor]:
+def state_of(programs: Sequence[FxProgram]) -> list[torch.Tensor]:
     """The tensors that any of them writes to, which so become state to all."""
     changing = set().union(*(Aliases(program).changing for program in programs))
     if not changing:
@@ -64,7 +64,9 @@ def state_of(programs: Sequence[Program]) -> list[torch.Tensor]:
     return list({id(x): x for p in programs for x in Aliases(p).state.values()}.values())
 
 
-def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: Options) -> Lowered:
+def lower(
+    variants: Sequence[Variant], state: Sequence[torch.Tensor], options: UserOptions
+) -> Lowered:
     """`state` is the model's. Raises UnsupportedError as `partition` does. Only a whole has the
     variants after the first, so that stages refuse their sizes."""
     main, *others = variants
@@ -77,7 +79,7 @@ def lower(variants: Sequence[Variant], state: Sequence[torch.Tensor], options: O
         own = [state[slot] for slot in slots]
         return compile_whole(variant.program, own, variant.conditions, options.for_graph(number))
 
-    def in_stages(options: Options) -> Partition:
+    def in_stages(options: UserOptions) -> Partition:
         parts = partition(main.program, options, used[0])
         parts.plan.slots[:0], parts.plan.replaced[:] = range(main.assigned), main.replaced
         return parts

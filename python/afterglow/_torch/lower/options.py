@@ -9,7 +9,7 @@ from afterglow import _core
 
 
 @dataclass(frozen=True)
-class Options:
+class UserOptions:
     backend: str = "cpu"
     fallback: bool = True
     winograd: bool = True

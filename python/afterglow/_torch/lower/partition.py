@@ -19,11 +19,11 @@ from afterglow import _core
 from afterglow._errors import Blocker, InputError, UnsupportedError, list_blockers
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program
+from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.ir.shape_reads import Read, read_of
 from afterglow._torch.ir.sizes import expression_of, shape_of
 from afterglow._torch.lower.decompose import Decomposer
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.plan import Plan
 from afterglow._torch.lower.plan_builder import PlanBuilder
 from afterglow._torch.lower.stage import Stage
@@ -36,14 +36,16 @@ class Partition:
     conditions: list[_core.Condition]
 
 
-def partition(program: Program, options: Options, slots: Sequence[int] | None = None) -> Partition:
+def partition(
+    program: FxProgram, options: UserOptions, slots: Sequence[int] | None = None
+) -> Partition:
     """`slots` say where the program's state is in the model's. Raises UnsupportedError with every
     blocker, if the options allow no fallback."""
     return _Partitioner(program, options).run(slots)
 
 
 class _Partitioner:
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: FxProgram, options: UserOptions) -> None:
         self._program = program
         self._options = options
         self._aliases = Aliases(program)

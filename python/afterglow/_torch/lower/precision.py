@@ -14,7 +14,7 @@ from afterglow._reports.explain import Accuracy, Layer
 from afterglow._reports.progress import Progress
 from afterglow._reports.steps import Step, reports_of
 from afterglow._torch.lower.lowering import Lowered
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.tensors import as_real
 
 
@@ -29,16 +29,16 @@ class Batch:
 class Tuned:
     functions: list[Lowered]
     #: With which they were compiled.
-    options: Options
+    options: UserOptions
     accuracy: Accuracy
     #: The notes that deserve a warning.
     warnings: tuple[str, ...] = ()
 
 
 def tune(
-    lower_all: Callable[[Options], list[Lowered]],
+    lower_all: Callable[[UserOptions], list[Lowered]],
     state: Sequence[torch.Tensor],
-    options: Options,
+    options: UserOptions,
     calibration: Sequence[Batch],
     examples: Sequence[Batch],
     max_error: float | None,

@@ -11,7 +11,7 @@ from torch import fx
 
 from afterglow import _core
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program
+from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.lower.decompose import Decomposer
 from afterglow._torch.lower.operators import Operators, box_type, input_order_of, order_of
 from afterglow._torch.lower.walk import Walk
@@ -29,7 +29,7 @@ class CompiledStage:
 class Stage:
     def __init__(
         self,
-        program: Program,
+        program: FxProgram,
         aliases: Aliases,
         decomposer: Decomposer,
         outside: Callable[[fx.Node], Any],

@@ -14,7 +14,7 @@ from afterglow._errors import UnsupportedError
 from afterglow._torch._compat.core import HigherOrderOperator
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program, from_body
+from afterglow._torch.ir.program import FxProgram, from_body
 from afterglow._torch.ir.sizes import expression_of
 from afterglow._torch.lower.control_flow import Body, apply_control_flow
 from afterglow._torch.lower.operators import Operators, check_type
@@ -31,7 +31,7 @@ def _unknown(node: fx.Node) -> Any:
 class Walk:
     def __init__(
         self,
-        program: Program,
+        program: FxProgram,
         aliases: Aliases,
         operators: Operators,
         outside: Callable[[fx.Node], Any] = _unknown,

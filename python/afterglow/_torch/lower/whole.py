@@ -17,7 +17,7 @@ from afterglow._runtime import trees
 from afterglow._runtime.calls import ModuleCode
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program
+from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.ir.sizes import expression_of
 from afterglow._torch.lower.operators import Operators, input_order_of, is_dense, order_of
 from afterglow._torch.lower.plan_builder import PlanBuilder
@@ -40,7 +40,7 @@ class Whole:
 
 
 def compile_whole(
-    program: Program,
+    program: FxProgram,
     state: Sequence[torch.Tensor],
     conditions: Sequence[_core.Condition],
     options: _core.Options,
@@ -57,7 +57,9 @@ def compile_whole(
 class WholeCode:
     """Calls a function whose variants are `wholes`, on all leaves of the arguments."""
 
-    def __init__(self, function: _core.Function, wholes: Sequence[Whole], program: Program) -> None:
+    def __init__(
+        self, function: _core.Function, wholes: Sequence[Whole], program: FxProgram
+    ) -> None:
         self._code = ModuleCode(function, TENSORS, 0, [whole.unwanted for whole in wholes])
         self._finishes = [whole.finish for whole in wholes]
         self.steps, self.slots, self.replaced = self._code.steps, function.state, function.replaced
@@ -90,7 +92,7 @@ class _Builder:
     eager PyTorch. A file has a copy of it. Here PyTorch takes the view again, of a hidden output if
     need be."""
 
-    def __init__(self, program: Program, state: Sequence[torch.Tensor]) -> None:
+    def __init__(self, program: FxProgram, state: Sequence[torch.Tensor]) -> None:
         self._program = program
         self._state = state
         self._aliases = Aliases(program)

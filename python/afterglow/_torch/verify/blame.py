@@ -15,7 +15,7 @@ from torch import fx
 
 from afterglow._torch._compat.core import TorchDispatchMode
 from afterglow._torch.ir import fx_nodes
-from afterglow._torch.ir.program import Program
+from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.verify.trials import Route, Trials
 
 _SCRIPT = '''\
@@ -57,7 +57,7 @@ print("The results match.")
 '''
 
 
-def _operators(program: Program) -> list[fx.Node]:
+def _operators(program: FxProgram) -> list[fx.Node]:
     return [node for node in program.graph.nodes if node.op.startswith("call_")]
 
 
@@ -66,11 +66,11 @@ def _holds_tensor(node: fx.Node) -> bool:
 
 
 def _excerpt(
-    program: Program,
+    program: FxProgram,
     inputs: Sequence[fx.Node],
     nodes: Sequence[fx.Node],
     results: Sequence[fx.Node],
-) -> Program:
+) -> FxProgram:
     excerpt = replace(program, graph=fx.Graph(), attributes={})
     copies = {node: excerpt.graph.placeholder(node.name) for node in inputs}
     for original, placeholder in copies.items():
@@ -104,7 +104,7 @@ def _with_items(nodes: list[fx.Node], count: int) -> list[fx.Node]:
 
 
 def first_wrong(
-    trials: Trials, program: Program, route: Route, reference: Route | None = None
+    trials: Trials, program: FxProgram, route: Route, reference: Route | None = None
 ) -> fx.Node | None:
     """Bisects over beginnings of the program, so that a fault which needs fusion still shows.
     By default the reference is PyTorch."""
@@ -134,7 +134,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def first_unlike_eager(
-    trials: Trials, program: Program, eager: Callable[..., Any]
+    trials: Trials, program: FxProgram, eager: Callable[..., Any]
 ) -> fx.Node | None:
     """The first node whose result, in PyTorch, is nothing that the model itself computes."""
     recorder, strangers = _Recorder(), []
@@ -159,7 +159,12 @@ def first_unlike_eager(
 
 
 def write_reproducer(
-    trials: Trials, program: Program, culprit: fx.Node, route: Route, description: str, folder: Path
+    trials: Trials,
+    program: FxProgram,
+    culprit: fx.Node,
+    route: Route,
+    description: str,
+    folder: Path,
 ) -> Path:
     """Tries the culprit alone, and then with ever more of the operators before it."""
     nodes = _operators(program)

@@ -34,7 +34,7 @@ from afterglow._torch.compile import Precision, check_tuning, read_example
 from afterglow._torch.functions import Compilation, Request, Traced, trace_all
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.symbols import Symbols
-from afterglow._torch.lower.options import Options
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.verify.blame import first_unlike_eager, first_wrong, write_reproducer
 from afterglow._torch.verify.range_ends import Point, RangeEnds, Size
 from afterglow._torch.verify.trials import Route, Trials
@@ -83,7 +83,7 @@ def verify(
         folder: Where to write a reproducer. By default, a new temporary folder.
         precision: It and the remaining arguments are as for `compile`.
     """
-    options = Options(
+    options = UserOptions(
         precision=precision,
         float_layers=float_layers,
         clip=clip,
@@ -311,6 +311,6 @@ class _Verifier:
         place = Path(folder or tempfile.mkdtemp(prefix="afterglow-verify-"))
         fixed = replace(program, symbols=fixed_at(arguments))
         script = write_reproducer(
-            trials, fixed, node, route or Route(Options()), str(mismatch), place
+            trials, fixed, node, route or Route(UserOptions()), str(mismatch), place
         )
         return replace(report, mismatch=mismatch, reproducer=script)

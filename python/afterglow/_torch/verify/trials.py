@@ -12,8 +12,8 @@ import torch
 
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program
-from afterglow._torch.lower.options import Options
+from afterglow._torch.ir.program import FxProgram
+from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import partition
 
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
@@ -22,7 +22,7 @@ _USUAL_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Route:
-    options: Options
+    options: UserOptions
     spreads_inputs: bool = False
 
     def copy_input(self, value: Any) -> Any:
@@ -64,7 +64,11 @@ def usual_tolerance(value: Any) -> float:
 
 class Trials:
     def __init__(
-        self, program: Program, arguments: Sequence[Any], tolerance: float | None, slack: float = 0
+        self,
+        program: FxProgram,
+        arguments: Sequence[Any],
+        tolerance: float | None,
+        slack: float = 0,
     ) -> None:
         """Without a tolerance, each result has its dtype's, or `slack` if that is more."""
         self._slack = slack
@@ -72,7 +76,7 @@ class Trials:
         self._tolerance = tolerance
         self._state = list(Aliases(program).state.values())
 
-    def for_other(self, program: Program, arguments: Sequence[Any]) -> Trials:
+    def for_other(self, program: FxProgram, arguments: Sequence[Any]) -> Trials:
         return Trials(program, arguments, self._tolerance, self._slack)
 
     def run(self, function: Callable[..., Any], copy: Callable[[Any], Any] = _copy) -> list[Any]:
@@ -96,7 +100,7 @@ class Trials:
                 for tensor, value in zip(self._state, before, strict=True):
                     tensor.copy_(value)
 
-    def run_program(self, program: Program, route: Route | None) -> list[Any]:
+    def run_program(self, program: FxProgram, route: Route | None) -> list[Any]:
         """Without a route, in PyTorch."""
         if route is None:
             with torch.autocast("cpu", enabled=False):  # the program has its conversions

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from afterglow._errors import Error
 from afterglow._runtime.files import PathLike
 from afterglow._torch.ir.aliases import Aliases
-from afterglow._torch.ir.program import Program
+from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.transformers import checkpoints
 from afterglow._torch.weights.safetensors import Checkpoint
 
@@ -156,7 +156,7 @@ class DeferredWeights:
                 for table, key in missing.places:
                     table[key] = missing.original
 
-    def attach(self, program: Program) -> Program:
+    def attach(self, program: FxProgram) -> FxProgram:
         if not self._missing:
             return program
         by_address = {m.stand_in.data_ptr(): m for m in self._missing if m.original.numel()}
