@@ -45,6 +45,9 @@ class Translator {
     ir_.CreateStore(ir_.getInt32(0), status_);
     unpolled_work_ = new_variable(i64);
     ir_.CreateStore(ir_.getInt64(0), unpolled_work_);
+    llvm::BasicBlock* body = new_block();
+    ir_.CreateBr(body);
+    ir_.SetInsertPoint(body);
     translate(kernel.body);
     ir_.CreateRet(ir_.CreateLoad(ir_.getInt32Ty(), status_));
   }
@@ -273,7 +276,7 @@ class Translator {
 
   Value* evaluate(const Atom& atom) {
     if (atom.kind == Atom::Kind::Symbol) return symbols_.at(&atom);
-    if (atom.kind == Atom::Kind::Truncated) return truncated(evaluate(*atom.real));
+    if (atom.kind == Atom::Kind::Truncated) return formula(atom);
     Value* a = evaluate(atom.lhs);
     Value* b = evaluate(atom.rhs);
     if (atom.kind != Atom::Kind::FloorDiv) {
@@ -286,7 +289,18 @@ class Translator {
     return ir_.CreateXor(ir_.CreateUDiv(ir_.CreateXor(a, sign), b), sign);
   }
 
-  /// Formulas depend on a call's sizes alone, and so on no lane.
+  /// It depends on a call's sizes alone. So it is worked out once, at the start: LLVM would leave a
+  /// call of the maths library in the innermost loop.
+  Value* formula(const Atom& atom) {
+    if (!symbols_.contains(&atom)) {
+      const llvm::IRBuilderBase::InsertPointGuard guard(ir_);
+      ir_.SetInsertPoint(function_->getEntryBlock().getTerminator());
+      Value* value = truncated(evaluate(*atom.real));
+      symbols_[&atom] = value;
+    }
+    return symbols_[&atom];
+  }
+
   Value* evaluate(const Real& real) {
     if (const std::optional<double> number = real.number())
       return literal(context_, DType::F64, *number);

@@ -215,6 +215,19 @@ TEST(Code, VectorMathCallsNoLibrary) {
   }
 }
 
+TEST(Code, AFormulaOfSizesIsWorkedOutOnce) {
+  graph::Graph graph;
+  const Expr n = graph.add_size("n", {2, 1000});
+  const Expr part = truncate(Real(Fn::Log2, {Real(n)}));
+  const graph::Value x = graph.add_input("x", {DType::F32, {n, n}});
+  graph.add_output(-slice(slice(x, 0, 0, part), 1, part, part));
+  const Target& target = find_target("avx2");
+  const std::string code =
+      codegen::assembly(Scheduled(graph::print(graph), target).steps[0].kernel, target);
+  EXPECT_EQ(occurrences(code, "log2"), 1);
+  EXPECT_LT(code.find("log2"), code.find("Loop Header"));
+}
+
 TEST(Loops, TheVerifierRefusesAValueOutOfScope) {
   loops::Kernel kernel = Scheduled(chain(1, "neg")).steps[0].kernel;
   EXPECT_THAT(loops::print(kernel), testing::HasSubstr("f32x16 = neg"));
