@@ -65,12 +65,20 @@ void LoopBuilder::collect(Value part, const Expr& position) {
 std::vector<Value> LoopBuilder::finish(const Expr& again) {
   Graph& graph = loop_.graph();
   std::vector<Value> operands{loop_};
-  for (size_t i = 0; i < carried_.size(); ++i)
-    operands.insert(operands.end(), {carried_[i], next_[i]});
+  for (size_t i = 0; i < carried_.size(); ++i) {
+    if (next_[i] == carried_[i]) {
+      Graph::make_capture(carried_[i]);  // which needs no copy
+    } else {
+      operands.insert(operands.end(), {carried_[i], next_[i]});
+    }
+  }
   const Value end = graph.add(Op::EndLoop, std::move(operands), {.again = again});
   graph.set_open_loop(outer_);
   std::vector<Value> results;
-  for (const Value carried : carried_) results.push_back(graph.add(Op::Result, {carried, end}));
+  for (const Value carried : carried_) {
+    results.push_back(carried.is(Op::Capture) ? carried.operand(0)
+                                              : graph.add(Op::Result, {carried, end}));
+  }
   return results;
 }
 

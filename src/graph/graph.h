@@ -166,6 +166,9 @@ class Graph {
   /// Their nodes stay until unused ones are next erased.
   std::vector<Value> remove_outputs_from(size_t first);
 
+  /// For a Carried that its loop turns out never to change.
+  static void make_capture(Value carried) { carried.node_->op = Op::Capture; }
+
   void set_writes(Writes writes) { writes_ = std::move(writes); }
 
   Mark mark() const { return {nodes_.size(), conditions_.size()}; }

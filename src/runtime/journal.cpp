@@ -1,5 +1,6 @@
 #include "runtime/journal.h"
 
+#include <algorithm>
 #include <cstring>
 #include <ranges>
 
@@ -17,12 +18,35 @@ void Journal::Entry::for_each_piece(const auto& visit) const {
   }
 }
 
-void Journal::expect(size_t entries) {
-  while (entries_.size() < entries) entries_.push_back({CallMemory(this)});
+void Journal::expect(size_t backups, size_t in_loops) {
+  const size_t most = backups + (in_loops > 0 ? kMostRepeats : 0);
+  while (entries_.size() < most) entries_.push_back({CallMemory(this)});
+  repeats_ = 0;
+  repeated_bytes_ = 0;
+  kept_whole_.clear();
 }
 
 void Journal::record(const Backup& backup, const Sizes& sizes,
                      std::span<std::byte* const> addresses) {
+  if (backup.whole) {
+    if (std::ranges::count(kept_whole_, addresses[backup.buffer]) > 0) return;
+    const int64_t element = size_of(backup.dtype);
+    const int64_t whole = sizes(*backup.whole);
+    int64_t bytes = sizes(backup.positions) * element;
+    for (const Expr& size : backup.shape) bytes *= sizes(size);
+    if (repeats_ == kMostRepeats || repeated_bytes_ + bytes > whole * element) {
+      add_entry({backup.buffer, backup.dtype, 0, {whole}, {1}}, sizes, addresses);
+      if (whole > 0) kept_whole_.push_back(addresses[backup.buffer]);
+      return;
+    }
+    ++repeats_;
+    repeated_bytes_ += bytes;
+  }
+  add_entry(backup, sizes, addresses);
+}
+
+void Journal::add_entry(const Backup& backup, const Sizes& sizes,
+                        std::span<std::byte* const> addresses) {
   const Ints shape = sizes(backup.shape);
   const Ints strides = sizes(backup.strides);
   const int64_t element = size_of(backup.dtype);
@@ -73,7 +97,8 @@ void Journal::undo_in(std::span<const std::byte> original, std::byte* copy) cons
 
 void Journal::release() {
   for (Entry& entry : entries_) {
-    if (std::exchange(entry.kept, nullptr) != nullptr) entry.memory.give_back();
+    if (std::exchange(entry.kept, nullptr) == nullptr) break;  // they are used in order
+    entry.memory.give_back();
   }
 }
 

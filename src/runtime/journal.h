@@ -18,8 +18,8 @@ class Journal {
   Journal& operator=(const Journal&) = delete;
   ~Journal() { release_blocks_of(this); }
 
-  /// Makes room for a call's entries. Before the first, and only while it is empty.
-  void expect(size_t entries);
+  /// Readies it for a call with so many Backups, and so many of them in loops. It must be empty.
+  void expect(size_t backups, size_t in_loops);
   void record(const Backup& backup, const Sizes& sizes, std::span<std::byte* const> addresses);
 
   bool is_empty() const { return count_ == 0; }
@@ -53,7 +53,16 @@ class Journal {
     std::byte* kept = nullptr;
   };
 
+  /// Bounds the log, however long a loop runs.
+  static constexpr size_t kMostRepeats = 1024;
+
+  void add_entry(const Backup& backup, const Sizes& sizes, std::span<std::byte* const> addresses);
+
   std::vector<Entry> entries_;
+  // Of the Backups in loops.
+  size_t repeats_ = 0;
+  int64_t repeated_bytes_ = 0;
+  std::vector<const std::byte*> kept_whole_;
   std::atomic<size_t> count_ = 0;  // of those that are whole
 };
 

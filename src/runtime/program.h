@@ -1,6 +1,7 @@
 // A compiled model as plain data. Running it needs neither LLVM nor PyTorch.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -81,6 +82,8 @@ struct Backup {
   Shape strides;
   Expr positions = 1;
   std::vector<Shift> shifts;
+  /// In a loop, the size of the buffer. Once the blocks add up to it, all of it is kept instead.
+  std::optional<Expr> whole;
 };
 
 using Instruction = std::variant<Launch, Loop, EndLoop, Bind, Check, Reserve, Backup>;

@@ -50,7 +50,10 @@ struct Loaded {
           note_use(launch->buffers[i], i > 0 || !launch->faults.empty());
       }
       if (const auto* bind = std::get_if<Bind>(&instruction)) note_use(bind->buffer, true);
-      backups += std::holds_alternative<Backup>(instruction) ? 1 : 0;
+      if (const auto* backup = std::get_if<Backup>(&instruction)) {
+        ++backups;
+        backups_in_loops += backup->whole ? 1 : 0;
+      }
     }
   }
 
@@ -67,6 +70,7 @@ struct Loaded {
   std::vector<bool> is_used;                  // for each input
   std::vector<bool> is_needed;  // for each output: even if the caller does not want it
   size_t backups = 0;
+  size_t backups_in_loops = 0;
 };
 
 /// All that one call writes to, apart from the caller's tensors. Later calls reuse it.
@@ -112,7 +116,7 @@ class Execution final : public Region {
     if (w_.sizes != sizes_.values) lay_out();
     // A smaller team would make OpenMP drop threads that PyTorch then has to start again.
     if (w_.is_parallel) team_ = call_.team;
-    journal_.expect(loaded_.backups);
+    journal_.expect(loaded_.backups, loaded_.backups_in_loops);
     find_buffers();
     try {
       if (const int32_t check = run(team_)) raise_fault(*launch_, check);

@@ -58,8 +58,9 @@ std::multimap<size_t, Backup> plan_backups(const graph::Graph& graph, const Plac
     if (written.space != runtime::Location::Space::Input || kept_whole.contains(written.index))
       continue;
     if (now >= safe_from && std::ranges::count(graph.writes().state, written.index) == 0) continue;
-    if (step.indices && depth == 0) {
-      backups.emplace(now, of_window(step, *step.indices));
+    if (step.indices) {
+      Backup& backup = backups.emplace(now, of_window(step, *step.indices))->second;
+      if (depth > 0) backup.whole = numel(step.node.shape());
     } else {
       backups.emplace(outermost, of_whole(step));
       kept_whole.insert(written.index);

@@ -219,7 +219,7 @@ class Placer {
         result_.steps.push_back(std::move(end));
         break;
       }
-      default: ensure(node.is(Op::Capture), "overlap was assumed away");
+      default: ensure(node.is(Op::Capture), "passes have removed Publish and Reread");
     }
   }
 

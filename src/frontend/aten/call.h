@@ -82,6 +82,10 @@ class Library {
 
   void define_quantized(std::string_view names, const Definition& definition);
   void define_complex(std::string_view names, const Definition& definition);
+  void define_real_and_complex(std::string_view names, const Definition& definition) {
+    define_traced(names, definition);
+    define_complex(names, definition);
+  }
 
   const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
 

@@ -65,6 +65,55 @@ def test_a_branch_writes_to_its_operand():
     check_calls(bump, [(x, torch.zeros(3)) for (x,) in SIGNS])
 
 
+def write_row(rows, x, at):
+    rows.index_copy_(0, at, x)
+    return x * 2
+
+
+def write_if(m, x, at):
+    return torch.cond(x.sum() > 0, write_row, lambda rows, x, at: x * 3, (m.rows, x, at))
+
+
+def write_unless(m, x, at):
+    return torch.cond(x.sum() > 0, lambda rows, x, at: x + rows[at], write_row, (m.rows, x, at))
+
+
+def write_while(m, x, at):
+    def step(i, x):
+        return i + 1, write_if(m, x, at + i) - 1
+
+    return while_loop(lambda i, x: i < 3, step, (torch.tensor(0), x))[1]
+
+
+@pytest.mark.parametrize("write", [write_if, write_unless, write_while])
+def test_a_write_in_a_body_copies_no_buffer(write):
+    def step(m, x, at):
+        return write(m, x, at), m.rows[:6] * 1
+
+    calls = [(torch.full((1, 4), x), torch.tensor([i])) for i, x in enumerate([0.3, -1.0, 2.0])]
+    models = check_calls(Net(step, rows=R(4096, 4)), calls)
+    assert models["loaded"].explain().arena_bytes < 4096
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(50, 20), (4, 20), (4000, 1500)])
+def test_a_failure_undoes_the_writes_of_every_iteration(rows, steps):
+    def fill(m, places):
+        def step(i):
+            m.rows.index_add_(0, places[i[None]], torch.ones(1, 2))
+            return (i + 1,)
+
+        while_loop(lambda i: i < steps, step, (torch.tensor(0),))
+        return m.rows * 1
+
+    good = torch.randint(rows, (steps,))
+    bad = torch.cat([good[:-1], torch.tensor([rows])])
+    model = Net(fill, rows=R(rows, 2))
+    for fast in routes(model, (good,)).values():
+        with pytest.raises(IndexError):
+            fast(bad)
+        assert_same(fast(good), model.rows + good.bincount(minlength=rows)[:, None])
+
+
 def test_a_loop_writes_to_a_buffer():
     def fill(m, x, count):
         def step(i, x):

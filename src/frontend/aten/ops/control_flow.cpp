@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "frontend/aten/call.h"
+#include "graph/updates.h"
 
 namespace afterglow::aten {
 namespace {
@@ -47,15 +48,20 @@ List unboxed(std::span<const Value> values, const List& models) {
   return arguments;
 }
 
-/// What a body takes from outside. Numbers stay as they are.
-List captured(const LoopBuilder& loop, List operands) {
+/// With `change` applied to each real tensor. Numbers stay as they are.
+List with_tensors(List operands, const std::function<Value(Value)>& change) {
   for (Argument& operand : operands) {
     if (!operand.is<Tensor>()) continue;
     std::vector<Value> parts = boxed(operand.value().graph(), {operand});
-    for (Value& part : parts) part = loop.capture(part);
+    for (Value& part : parts) part = change(part);
     operand = unboxed(parts, {operand})[0];
   }
   return operands;
+}
+
+/// What a body takes from outside.
+List captured(const LoopBuilder& loop, const List& operands) {
+  return with_tensors(operands, [&](Value x) { return loop.capture(x); });
 }
 
 /// A front end has to turn a body's writes to its arguments into results.
@@ -89,7 +95,16 @@ bool is_made_in(const LoopBuilder& loop, const Expr& size) {
   return size.age() >= loop.counter().age();
 }
 
-/// Two loops, of which one runs once. The first's results are the second's first values.
+/// The value whose memory `x` can take over, if updates and inner loops have made it from one.
+Value before_updates(Value x) {
+  while (is_update(x) || x.is(Op::Reshape) || x.is(Op::Result))
+    x = x.is(Op::Result) ? x.operand(0).operand(0) : x.operand(0);
+  return x;
+}
+
+/// Two loops, of which one runs once. The first's results are the second's first values. Both carry
+/// the operands, and a result that the first makes by updating one takes its place. So a branch
+/// that writes to a cache, or leaves it alone, copies nothing.
 class Branches {
  public:
   using Adapt = std::function<std::vector<Value>(std::vector<Value>)>;
@@ -123,6 +138,26 @@ class Branches {
   }
 
  private:
+  /// What the loops carry: the operands, and then the results that take the place of none.
+  struct Slots {
+    std::vector<Value> values;
+    Ints of_results;
+  };
+
+  static Slots slots_for(const std::vector<Value>& results, const std::vector<Value>& operands) {
+    Slots slots{operands};
+    for (const Value result : results) {
+      int64_t slot = std::ranges::find(operands, before_updates(result)) - operands.begin();
+      if (slot == std::ssize(operands) || operands[slot].type() != result.type() ||
+          std::ranges::count(slots.of_results, slot) > 0) {
+        slot = std::ssize(slots.values);
+        slots.values.push_back(full(result.graph(), result.type(), 0));
+      }
+      slots.of_results.push_back(slot);
+    }
+    return slots;
+  }
+
   std::vector<Value> with_known_shapes(const Adapt& adapt) {
     if (auto results = try_with(adapt)) return std::move(*results);
     fail<UnsupportedError>("the shapes of its results cannot be worked out ahead");
@@ -132,19 +167,30 @@ class Branches {
   std::optional<std::vector<Value>> try_with(const Adapt& adapt) {
     open_sizes_.clear();
     shapes_.clear();
-    std::vector<Value> results;
+    Slots slots;
     for (const bool is_first : {true, false}) {
       LoopBuilder loop(c_.graph(), is_first ? truth_ : 1 - truth_);
-      models_ = apply(c_, is_first ? "true_fn" : "false_fn", captured(loop, c_["operands"].list()));
+      std::vector<Value> carried;
+      const List operands = with_tensors(c_["operands"].list(), [&](Value given) {
+        if (given->known != graph::Known::WhenCalled) return given;  // a weight is packed ahead
+        return carried.emplace_back(loop.carry(is_first ? given : slots.values[carried.size()]));
+      });
+      models_ = apply(c_, is_first ? "true_fn" : "false_fn", operands);
       const std::vector<Value> own = adapt(boxed(c_.graph(), models_));
       compare_shapes(loop, own, is_first);
-      if (!open_sizes_.empty()) continue;
-      for (size_t i = 0; i < own.size(); ++i)
-        loop.set_next(loop.carry(is_first ? full(c_.graph(), own[i].type(), 0) : results[i]),
-                      own[i]);
-      results = loop.finish();
+      if (!open_sizes_.empty()) {
+        slots.values.clear();
+        for (const Value x : carried) slots.values.push_back(x.operand(0));
+        continue;
+      }
+      if (is_first) slots = slots_for(own, carried);
+      while (carried.size() < slots.values.size())
+        carried.push_back(loop.carry(slots.values[carried.size()]));
+      for (size_t i = 0; i < own.size(); ++i) loop.set_next(carried[slots.of_results[i]], own[i]);
+      slots.values = loop.finish();
     }
-    return open_sizes_.empty() ? std::optional(results) : std::nullopt;
+    if (!open_sizes_.empty()) return std::nullopt;
+    return pick(slots.values, slots.of_results);
   }
 
   void compare_shapes(const LoopBuilder& loop, const std::vector<Value>& own, bool is_first) {
@@ -222,17 +268,14 @@ List scan(const Call& c, std::string_view body, const List& first, const List& o
 }  // namespace
 
 void define_control_flow(Library& library) {
-  const auto define = [&](std::string_view name, const Definition& definition) {
-    library.define_traced(name, definition);
-    library.define_complex(name, definition);
-  };
-  define("higher_order::cond", cond);
-  define("higher_order::while_loop", while_loop);
-  define("higher_order::scan", [](const Call& c) {
+  library.define_real_and_complex("higher_order::cond", cond);
+  library.define_real_and_complex("higher_order::while_loop", while_loop);
+  library.define_real_and_complex("higher_order::scan", [](const Call& c) {
     return scan(c, "combine_fn", c["init"].list(), c["additional_inputs"].list());
   });
-  define("higher_order::map_impl",
-         [](const Call& c) { return scan(c, "f", {}, c["pos_args"].list()); });
+  library.define_real_and_complex("higher_order::map_impl", [](const Call& c) {
+    return scan(c, "f", {}, c["pos_args"].list());
+  });
 }
 
 }  // namespace afterglow::aten

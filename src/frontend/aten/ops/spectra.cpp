@@ -269,19 +269,21 @@ Value bartlett(const Call& /*unused*/, Value t) { return 1 - abs(t * 2 - 1); }
 }  // namespace
 
 void define_spectra(Library& library) {
-  const auto define = [&](std::string_view names, const Definition& definition) {
-    library.define_traced(names, definition);
-    library.define_complex(names, definition);
-  };
-  define("fft_fft fft_fft2 fft_fftn", public_transform({false, Half::Neither}));
-  define("fft_ifft fft_ifft2 fft_ifftn", public_transform({true, Half::Neither}));
-  define("fft_rfft fft_rfft2 fft_rfftn", public_transform({false, Half::Output}));
-  define("fft_irfft fft_irfft2 fft_irfftn", public_transform({true, Half::Input}));
-  define("fft_hfft fft_hfft2 fft_hfftn", public_transform({false, Half::Input}));
-  define("fft_ihfft fft_ihfft2 fft_ihfftn", public_transform({true, Half::Output}));
-  define("_fft_c2c _fft_r2c _fft_c2r", kernel_transform);
-  define("stft", stft);
-  define("istft", istft);
+  library.define_real_and_complex("fft_fft fft_fft2 fft_fftn",
+                                  public_transform({false, Half::Neither}));
+  library.define_real_and_complex("fft_ifft fft_ifft2 fft_ifftn",
+                                  public_transform({true, Half::Neither}));
+  library.define_real_and_complex("fft_rfft fft_rfft2 fft_rfftn",
+                                  public_transform({false, Half::Output}));
+  library.define_real_and_complex("fft_irfft fft_irfft2 fft_irfftn",
+                                  public_transform({true, Half::Input}));
+  library.define_real_and_complex("fft_hfft fft_hfft2 fft_hfftn",
+                                  public_transform({false, Half::Input}));
+  library.define_real_and_complex("fft_ihfft fft_ihfft2 fft_ihfftn",
+                                  public_transform({true, Half::Output}));
+  library.define_real_and_complex("_fft_c2c _fft_r2c _fft_c2r", kernel_transform);
+  library.define_real_and_complex("stft", stft);
+  library.define_real_and_complex("istft", istft);
   library.define_traced("hamming_window", window_function(hamming));
   library.define_traced("blackman_window", window_function(blackman));
   library.define_traced("bartlett_window", window_function(bartlett));
