@@ -48,6 +48,17 @@ Value true_positions(Value marks) {
   return slice(listed, 0, 1, bind_count(sum(ones, {0}), "count", length));
 }
 
+Runs::Runs(Value rows) {
+  Graph& graph = rows.graph();
+  const Expr& length = rows.size(0);
+  const Value before = slice(pad(rows, {1, 0}, {0, 0}), 0, 0, length);
+  const Value differences = sum(convert(not_equal(rows, before), DType::I64), {1});
+  const Value is_first = (remove_axes(differences, {1}) > 0) | equal(iota(graph, length), 0);
+  starts = true_positions(is_first);
+  ends = slice(concat({starts, iota(graph, 1, length)}, 0), 0, 1, starts.size(0));
+  numbers = along_axis(Op::CumulativeSum, convert(is_first, DType::I64), 0) - 1;
+}
+
 std::vector<Value> nonzero_coordinates(Value x) {
   Value rest = true_positions(reshape(convert(x, DType::Bool), {numel(x.shape())}));
   std::vector<Value> along(std::max<int64_t>(x.rank(), 1));

@@ -24,6 +24,15 @@ Value true_positions(Value marks);
 /// Likewise for any tensor that is not zero: one vector of coordinates for each axis.
 std::vector<Value> nonzero_coordinates(Value x);
 
+/// The stretches of equal neighbours among the rows of a matrix.
+struct Runs {
+  explicit Runs(Value rows);
+
+  Value starts;
+  Value ends;
+  Value numbers;  // for each row, that of its stretch
+};
+
 /// NumPy's advanced indexing, by a list of tensors and Nones.
 struct AdvancedIndex {
   AdvancedIndex(Value x, const Argument::List& given);

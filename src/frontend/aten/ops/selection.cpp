@@ -58,13 +58,7 @@ Definition unique(bool sorts) {
     const Value rows = widened(reshape(move_axis(given, axis, 0), {length, width}));
     const Value order = sorts ? order_of_rows(rows) : iota(graph, length);
 
-    const Value sorted = gather(rows, {order});
-    const Value before = slice(pad(sorted, {1, 0}, {0, 0}), 0, 0, length);
-    const Value differences = sum(convert(not_equal(sorted, before), DType::I64), {1});
-    const Value is_first = (remove_axes(differences, {1}) > 0) | equal(iota(graph, length), 0);
-    const Value starts = true_positions(is_first);
-    const Value ends = slice(concat({starts, iota(graph, 1, length)}, 0), 0, 1, starts.size(0));
-    const Value numbers = along_axis(Op::CumulativeSum, convert(is_first, DType::I64), 0) - 1;
+    const auto [starts, ends, numbers] = Runs(gather(rows, {order}));
     const Value inverse = scatter(Op::Scatter, full(graph, numbers.type(), 0), {order}, numbers);
 
     const Value nothing = full(graph, {DType::I64, {0}}, 0);

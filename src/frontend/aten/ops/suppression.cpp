@@ -1,6 +1,7 @@
 // Non-maximum suppression: a loop that runs once for each box that is kept.
 #include <cmath>
 
+#include "frontend/aten/indices.h"
 #include "frontend/aten/promotion.h"
 #include "graph/control_flow.h"
 
@@ -14,44 +15,58 @@ double threshold_for(DType dtype, double exact) {
   return nearest > exact ? std::nextafter(nearest, -INFINITY) : nearest;
 }
 
-/// Only boxes of one class suppress each other, unless `classes` is null.
-Value suppress(const Call& c, Value boxes, Value classes) {
-  Graph& graph = c.graph();
+/// Which boxes are kept, in `order`. That goes by falling score within groups, and `ends` has the
+/// position at which each box's group ends. An iteration reads only the rest of one group.
+Value survivors(Value boxes, Value order, Value ends, double threshold) {
+  Graph& graph = boxes.graph();
   const Expr count = boxes.size(0);
-  const Value scores = conformed(c["scores"].value(), {count});
-  const Value order =
-      c.run("aten::argsort", {{"self", scores}, {"dim", Expr(0)}, {"descending", true}}).value();
   const auto side = [&](int field) {
     return gather(remove_axes(slice(boxes, 1, field, 1), {1}), {order});
   };
-  const auto [left, top, right, bottom] = std::tuple(side(0), side(1), side(2), side(3));
+  const Value left = side(0);
+  const Value top = side(1);
+  const Value right = side(2);
+  const Value bottom = side(3);
   const Value areas = (right - left) * (bottom - top);
-  if (classes) classes = gather(classes, {order});
-  const Value places = iota(graph, count);
 
   LoopBuilder loop(graph, count);
-  const Value kept = loop.carry(full(graph, order.type(), 0));
-  const Value total = loop.carry(scalar(graph, DType::I64, 0));
-  const Value best = loop.carry(scalar(graph, DType::I64, 0));
   const Value is_left = loop.carry(full(graph, {DType::Bool, {count}}, true));
+  const Value best = loop.carry(scalar(graph, DType::I64, 0));
   const Expr place = bind_count(best, "box", count - 1);
   const auto own = [&](Value all) { return slice(all, 0, place, 1); };
+  const Expr after = place + 1;
+  const Expr rivals = bind_count(own(ends) - size_value(graph, DType::I64, after), "rivals", count);
+  const auto others = [&](Value all) { return slice(all, 0, after, rivals); };
   const auto shared = [&](Value low, Value high) {
-    return maximum(minimum(high, own(high)) - maximum(low, own(low)), 0);
+    return maximum(minimum(others(high), own(high)) - maximum(others(low), own(low)), 0);
   };
   const Value common = shared(left, right) * shared(top, bottom);
-  Value is_covered = common / (own(areas) + areas - common) >
-                     threshold_for(boxes.dtype(), c["iou_threshold"].number());
-  if (classes) is_covered = is_covered & equal(classes, own(classes));
-  const Value still_left = is_left & ~is_covered & (places > size_value(graph, DType::I64, place));
-  const Value end = size_value(graph, DType::I64, count);
-  const Value next = reshape(reduce(Op::ReduceMin, select(still_left, places, end), {0}), {});
-  loop.set_next(kept, update(kept, 0, loop.counter(), own(order)));
-  loop.set_next(total, size_value(graph, DType::I64, loop.counter() + 1));
-  loop.set_next(best, next);
+  const Value is_covered = common / (own(areas) + others(areas) - common) > threshold;
+  const Value still_left = update(is_left, 0, after, others(is_left) & ~is_covered);
+  const Value candidates = select(others(still_left), iota(graph, rivals, after), own(ends));
+  const Value next = reshape(minimum(reduce(Op::ReduceMin, candidates, {0}), own(ends)), {});
   loop.set_next(is_left, still_left);
-  const std::vector<Value> last = loop.finish(count - bind_count(next, "box", count));
-  return slice(last[0], 0, 0, bind_count(last[1], "kept", count));
+  loop.set_next(best, next);
+  return loop.finish(count - bind_count(next, "box", count))[0];
+}
+
+/// Only boxes of one class suppress each other, unless `classes` is null.
+Value suppress(const Call& c, Value boxes, Value classes) {
+  const Expr count = boxes.size(0);
+  const double threshold = threshold_for(boxes.dtype(), c["iou_threshold"].number());
+  const Value scores = conformed(c["scores"].value(), {count});
+  const Value order =
+      c.run("aten::argsort", {{"self", scores}, {"dim", Expr(0)}, {"descending", true}}).value();
+  const auto kept_of = [&](Value is_kept) { return gather(order, {true_positions(is_kept)}); };
+  if (!classes) {
+    const Value ends = broadcast(size_value(c.graph(), DType::I64, count), {count});
+    return kept_of(survivors(boxes, order, ends, threshold));
+  }
+  const Value ranks = along_axis(Op::ArgSort, gather(classes, {order}), 0);  // which is stable
+  const Value grouped = gather(order, {ranks});
+  const Runs groups(insert_axis(gather(classes, {grouped}), 1));
+  const Value is_kept = survivors(boxes, grouped, gather(groups.ends, {groups.numbers}), threshold);
+  return kept_of(scatter(Op::Scatter, full(c.graph(), is_kept.type(), false), {ranks}, is_kept));
 }
 
 Value boxes_of(const Call& c) {
