@@ -115,3 +115,15 @@ def test_complex_arithmetic():
     assert results[0].dtype == numpy.complex64
     assert_same([torch.from_numpy(x) for x in results], list(arithmetic(a, b)))
     assert_same(models["cpu"](a.conj(), b), arithmetic(a.conj(), b))
+
+
+def test_complex_functions_at_their_edges():
+    def functions(z):
+        return z.sqrt(), z**0.5, z**0, z == z.conj(), z != 1, torch.ones_like(z)
+
+    edges = torch.tensor([0, 1, -4, complex(-4, -0.0), 2j, -1e-3j, 1e3 + 1e-3j, -3 - 4j])
+    check_calls(functions, [(edges,), (complex_noise(8),)])
+    large = torch.tensor([100 + 0j, 89 + 1.5j])
+    torch.testing.assert_close(
+        afterglow.compile(torch.exp, large, fallback=False)(large), large.exp()
+    )

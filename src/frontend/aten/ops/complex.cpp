@@ -22,7 +22,12 @@ Argument imaginary_of(const Argument& data) {
 }
 
 Argument paired(const Argument& real, const Argument& imaginary) {
-  if (real.is<Tensor>()) return Tensor::complex(real.tensor(), imaginary.tensor());
+  if (real.is<Tensor>()) {
+    const Shape shape = real.value().shape();  // a mask has been counted once for each part
+    const bool fits = imaginary.value().shape() == shape;
+    return Tensor::complex(real.tensor(),
+                           fits ? imaginary.tensor() : Tensor(conformed(imaginary.value(), shape)));
+  }
   Argument::List pairs;
   for (size_t i = 0; i < real.list().size(); ++i)
     pairs.push_back(paired(real.list()[i], imaginary.list()[i]));
@@ -110,6 +115,20 @@ Complex quotient(const Complex& a, const Complex& b) {
   return turned.each([&](Value part) { return part / divisor; });
 }
 
+/// The larger part is a sum of terms with one sign, and the other follows from it.
+Complex square_root(const Complex& z) {
+  const Value large = sqrt(magnitude(z) / 2 + abs(z.real) / 2);
+  const Value small = select(equal(large, 0), 0, abs(z.imaginary) / (large * 2));
+  const Value height = select(z.real < 0, large, small);
+  const Value is_below = (z.imaginary < 0) | (1 / z.imaginary < 0);  // also for -0
+  return {select(z.real < 0, small, large), select(is_below, -height, height)};
+}
+
+Value are_equal(const Call& c) {
+  const auto [a, b] = operands(c);
+  return equal(a.real, b.real) & equal(a.imaginary_or_zeros(), b.imaginary_or_zeros());
+}
+
 Tensor power(const Call& c) {
   constexpr int kMostFactors = 4;
   const auto [base, exponent] = operands(c);
@@ -121,6 +140,9 @@ Tensor power(const Call& c) {
     for (int i = 1; i < factors; ++i) result = result * base;
     return result.tensor();
   }
+  if (fixed && base.imaginary && fixed->to_double() == 0)
+    return Complex{full(c.graph(), base.real.type(), 1)}.tensor();
+  if (fixed && base.imaginary && fixed->to_double() == 0.5) return square_root(base).tensor();
   require<UnsupportedError>(!exponent.imaginary && base.imaginary, "the exponent is complex");
   return from_polar(map(Fn::Pow, {magnitude(base), exponent.real}), angle(base) * exponent.real)
       .tensor();
@@ -200,8 +222,14 @@ void define_maths(Library& library) {
         .tensor();
   });
   library.define_complex("exp", [](const Call& c) {
-    return from_polar(exp(c.self()), self_of(c).imaginary).tensor();
+    const auto [x, y] = self_of(c);
+    const Value root = exp(x / 2);  // which is finite wherever a part is
+    const Complex z = from_polar(root, y);
+    return Complex{z.real * root, select(equal(y, 0), y, z.imaginary * root)}.tensor();
   });
+  library.define_complex("sqrt", [](const Call& c) { return square_root(self_of(c)).tensor(); });
+  library.define_complex("eq", are_equal);
+  library.define_complex("ne", [](const Call& c) { return ~are_equal(c); });
   library.define_complex("log", [](const Call& c) {
     return Complex{log(magnitude(self_of(c))), angle(self_of(c))}.tensor();
   });
@@ -231,6 +259,10 @@ void define_complex(Library& library) {
   define_linear(library, "pad constant_pad_nd masked_fill fill", {"self", "value"});
   define_linear(library, "slice_scatter select_scatter", {"self", "src"});
   define_linear(library, "index_put", {"self", "values"});
+  library.define_complex("ones_like", [](const Call& c) {
+    const Argument ones = by_parts(c, "aten::ones_like", {});
+    return ones.has_complex() ? Complex{ones.value()}.tensor() : ones;
+  });
   library.define_complex("copy", [](const Call& c) {
     const Argument both = by_parts(c, "aten::copy", {"self", "src"});
     return c[0].has_complex() ? both : both.real_part();
