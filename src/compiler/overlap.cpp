@@ -67,8 +67,11 @@ class Guarded final : public runtime::Executable {
       if (is_mutual) shared.push_back(written);
     }
     // Without a graph, its work on constants has failed, and so will the call.
-    sees_a_write&& graph_ ? interpret(*graph_, signature(), call, sizes, /*follows_overlap=*/true)
-                          : run_on_copies(call, sizes, shared);
+    if (sees_a_write && graph_) {
+      interpret(*graph_, signature(), call, sizes, /*follows_overlap=*/true);
+    } else {
+      run_on_copies(call, sizes, shared);
+    }
   }
 
  private:

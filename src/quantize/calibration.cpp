@@ -138,11 +138,15 @@ void Calibration::record(Probe probe, std::span<const Array> readings) {
     std::vector<double> values = readings[i].values<double>();
     switch (probe) {
       case Probe::Channels:
+        if (std::ranges::count(values, -INFINITY) == std::ssize(values)) break;  // it had no rows
         require(std::ranges::all_of(values, [](double v) { return std::isfinite(v); }),
                 "the input of layer '{}' holds a NaN or an infinity", activations_.at(i).layer);
         activations_[i].largest.push_back(std::move(values));
         break;
-      case Probe::Histograms: activations_.at(i).histograms.push_back(std::move(values)); break;
+      case Probe::Histograms:
+        if (std::reduce(values.begin(), values.end()) > 0)
+          activations_.at(i).histograms.push_back(std::move(values));
+        break;
       case Probe::Errors:
         squares_[i].first += values[0];
         squares_[i].second += values[1];
@@ -156,6 +160,7 @@ std::optional<FixedRange> Calibration::range(size_t number) const {
   // most.
   constexpr double kWeightOfClipping = 8;
   const Activation& activation = activations_.at(number);
+  if (activation.histograms.empty()) return std::nullopt;
   const Side positive(activation.histograms, 0);
   const Side negative(activation.histograms, kBins);
   const double count = positive.count() + negative.count();

@@ -198,7 +198,7 @@ class Lowering {
     if (product.is(Op::Conv)) {
       // As in squeeze-and-excite: little work, and each error scales a whole channel.
       if (numel(trimmed(product.operand(0).shape(), 1, 1)) == 1) return "has one pixel";
-      if (!activation.is_measured) return "is in a loop";
+      if (!activation.is_measured) return "is in a loop or a branch";
       if (!is_calibrated(activation)) return std::string(kNeedsCalibration);
     }
     if (!always_le(numel(pick(product.operand(1).shape(), summed_axes(product))),
