@@ -147,6 +147,11 @@ class Tensor:
     def view_or_copy(self, contents: Tensor, /) -> Tensor:
         """A tensor that holds `contents`, and may or may not share this one's memory."""
 
+class DataNumber:
+    @staticmethod
+    def of(box: Tensor, /) -> DataNumber:
+        """The number in a tensor without axes."""
+
 class ComplexType:
     def __init__(self, part: DType, /) -> None: ...
 

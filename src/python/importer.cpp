@@ -35,6 +35,7 @@ Argument from_python(nb::handle value) {
   if (nb::isinstance<Real>(value)) return nb::cast<Real>(value);
   if (nb::isinstance<DType>(value)) return nb::cast<DType>(value);
   if (nb::isinstance<aten::ComplexType>(value)) return nb::cast<aten::ComplexType>(value);
+  if (nb::isinstance<aten::DataNumber>(value)) return nb::cast<aten::DataNumber>(value);
   if (PyComplex_Check(value.ptr())) return nb::cast<std::complex<double>>(value);
   if (PyFunction_Check(value.ptr())) return function_for(value);
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
@@ -115,6 +116,9 @@ void bind_importer(nb::module_& module) {
         return with_contents(tensor, contents, true);
       });
 
+  nb::class_<aten::DataNumber>(module, "DataNumber").def_static("of", [](const Tensor& box) {
+    return aten::DataNumber{box.value()};
+  });
   nb::class_<aten::ComplexType>(module, "ComplexType").def(nb::init<DType>());
   const nb::class_<graph::Graph::Mark> marks(module, "Mark");
 

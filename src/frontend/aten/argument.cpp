@@ -77,7 +77,8 @@ Expr Argument::size() const { return get<Expr>("an integer"); }
 Scalar Argument::scalar() const {
   if (is<bool>()) return std::get<bool>(held_);
   if (is<Expr>()) return integer();
-  require<UnsupportedError>(!is<Real>(), "a number that it takes varies from call to call");
+  require<UnsupportedError>(!is<Real>() && !is<DataNumber>(),
+                            "a number that it takes varies from call to call");
   return get<double>("a number");
 }
 

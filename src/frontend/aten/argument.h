@@ -17,6 +17,11 @@ struct ComplexType {
   DType part;
 };
 
+/// A number that the data decides. It promotes and rounds as Python's do, unlike a tensor.
+struct DataNumber {
+  graph::Value value;
+};
+
 /// None, a number, a string, a dtype, a tensor, a list or a function. A device is its name.
 /// Each accessor throws UnsupportedError for another kind, which means an overload that we lack.
 class Argument {
@@ -43,6 +48,7 @@ class Argument {
   template <std::same_as<std::complex<double>> Complex>
   Argument(Complex number) : held_(number) {}
   Argument(ComplexType dtype) : held_(dtype) {}
+  Argument(DataNumber number) : held_(number) {}
   template <std::same_as<Function> Callable>
   Argument(Callable function) : held_(std::move(function)) {}
 
@@ -73,6 +79,7 @@ class Argument {
   double number() const { return scalar().to_double(); }
   /// Any number, whether or not it varies.
   Real real() const;
+  graph::Value data_number() const { return get<DataNumber>("a number from the data").value; }
   const std::string& text() const { return get<std::string>("a string"); }
   /// Also from the number that TorchScript gives a dtype.
   DType dtype() const;
@@ -97,7 +104,7 @@ class Argument {
   [[noreturn]] static void wrong_kind(const char* expected);
 
   std::variant<std::monostate, bool, Expr, double, Real, std::string, DType, Tensor, List,
-               std::complex<double>, ComplexType, Function>
+               std::complex<double>, ComplexType, DataNumber, Function>
       held_;
 };
 

@@ -14,6 +14,10 @@ int category_of(DType dtype) {
 DType number_type(const Call& call, const Argument& number) {
   if (number.is<bool>()) return DType::Bool;
   if (number.is<Real>()) return call.default_float();
+  if (number.is<DataNumber>()) {
+    const DType own = number.data_number().dtype();
+    return is_float(own) ? call.default_float() : own;
+  }
   return number.is<Expr>() || !number.scalar().is_float() ? DType::I64 : call.default_float();
 }
 
@@ -53,6 +57,7 @@ DType common_float_type(const Call& call, const std::vector<Argument>& operands)
 
 Value as_value(const Call& call, const Argument& operand, DType dtype) {
   if (operand.is<Tensor>()) return convert(operand.value(), dtype);
+  if (operand.is<DataNumber>()) return convert(operand.data_number(), dtype);
   if (operand.is<Expr>()) return size_value(call.graph(), dtype, operand.size());
   if (operand.is<Real>()) return convert(real_value(call.graph(), operand.real()), dtype);
   return scalar(call.graph(), dtype, operand.scalar());

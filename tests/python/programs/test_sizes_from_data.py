@@ -37,6 +37,10 @@ SELECTIONS = {
     "unique_consecutive": lambda x: counts(x[:, 0]).unique_consecutive(return_counts=True),
     "bincount": lambda x: counts(x).flatten().bincount(),
     "count": lambda x: (x[x > 0].shape[0], x.shape[0] * 2),
+    "float": lambda x: (x[x > (t := x.sum().item()) * 0.1], x.sum() + t, x.long() * t),
+    "float as a limit": lambda x: x.clamp(max=(t := x.sum().item())).masked_fill(x < 0, t),
+    "float with half": lambda x: x.half() * x.sum().item(),
+    "complex": lambda x: torch.complex(x, -x)[x > 0].abs(),
     "item": lambda x: torch.arange(counts(x).sum().item()) + 1,
     "float item": lambda x: x * (x.sum().item() + 1),
     "sorted": lambda x: x[x > 0].sort(descending=True).values[:2],
@@ -89,6 +93,15 @@ def test_tokens_are_written_at_a_position_from_a_tensor():
 def boxes(n):
     corner = torch.rand(n, 2) * 30
     return torch.cat([corner, corner + torch.rand(n, 2) * 10 + 1], 1)
+
+
+def test_calibration_skips_a_batch_that_selects_nothing():
+    model = Net(lambda m, x: m.layer(x[x[:, 0, 0, 0] > 0]), layer=nn.Conv2d(16, 16, 1))
+    x = R(6, 16, 4, 4)
+    batches = [(x,), (-x.abs(),)]
+    fast = afterglow.compile(model, (x,), precision="int8", calibration=batches, fallback=False)
+    assert [layer.precision for layer in fast.explain().layers] == ["int8"]
+    torch.testing.assert_close(fast(x), model(x), atol=0.1, rtol=0)
 
 
 def test_suppression():

@@ -19,8 +19,6 @@ from afterglow._torch.ir.sizes import expression_of
 from afterglow._torch.lower.control_flow import Body, apply_control_flow
 from afterglow._torch.lower.operators import Operators, check_type
 
-#: These can take a float from the data as a tensor.
-_ARITHMETIC = {f"aten::{name}" for name in ("add", "sub", "mul", "div", "full", "scalar_tensor")}
 _ON_FLOATS = {operator.add: "aten::add", operator.sub: "aten::sub", operator.mul: "aten::mul"}
 
 
@@ -91,7 +89,7 @@ class Walk:
         if isinstance(node.target, HigherOrderOperator):
             result = self._control_flow(node)
         else:
-            result = self._operators.apply(node, lambda argument: self._argument(node, argument))
+            result = self._operators.apply(node, self._argument)
         if fx_nodes.is_reshape(node) and not self._aliases.depends_on_callers_strides(node):
             result = self._reshaped_as_traced(node, result)
         self.values[node] = result
@@ -104,17 +102,12 @@ class Walk:
         source = self.value(node.all_input_nodes[0])
         return self._operators.call("aten::view", self=source, size=result.shape)
 
-    def _argument(self, user: fx.Node, node: fx.Node) -> Any:
+    def _argument(self, node: fx.Node) -> Any:
         value = self.value(node)
         if isinstance(node.meta.get("val"), torch.SymBool) and isinstance(value, _core.Size):
             raise UnsupportedError("a truth value that it takes varies from call to call")
         is_boxed = fx_nodes.is_number(node) and isinstance(value, _core.Tensor)
-        # As a tensor it would be rounded to a 16-bit dtype, which a number is not.
-        if is_boxed and (
-            fx_nodes.name_of(user) not in _ARITHMETIC or user.meta["val"].dtype.itemsize == 2
-        ):
-            raise UnsupportedError("a number that it takes varies from call to call")
-        return value
+        return _core.DataNumber.of(value) if is_boxed else value
 
     def _add_arithmetic(self, node: fx.Node) -> None:
         """Python's, on numbers. What cannot be had fails at its first use."""
