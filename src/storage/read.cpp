@@ -91,7 +91,7 @@ void check_function(const Function& function, const std::vector<Slot>& slots) {
   for (const auto& other : function.variants) {
     require(kinds_of(other->inputs()) == kinds_of(first.inputs()) &&
                 kinds_of(results_of(*other)) == kinds_of(results_of(first)),
-            "the graphs of function '{}' take or return different tensors", function.name);
+            "the dtypes or ranks of function '{}' differ between sizes", function.name);
   }
   const auto end_in = [&](std::span<const Value> values, const Ints& numbers) {
     const auto fits = [&](Value value, int64_t slot) {

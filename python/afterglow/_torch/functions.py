@@ -28,7 +28,13 @@ from afterglow._torch.capture.examples import Arguments
 from afterglow._torch.capture.export import Capturer, made_plain
 from afterglow._torch.description import describe_function
 from afterglow._torch.ir.program import FxProgram, from_export
-from afterglow._torch.lower.lowering import Lowered, Variant, lower, state_of
+from afterglow._torch.lower.lowering import (
+    Lowered,
+    Variant,
+    lower,
+    state_of,
+    writes_to_shared_state,
+)
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.precision import Batch, Tuned, tune
 from afterglow._torch.weights.deferred import DeferredWeights
@@ -246,6 +252,13 @@ class Compilation:
         if blockers := [blocker for own in lowered for blocker in own.blockers]:
             message = f"the model cannot be saved, because of:{list_blockers(blockers)}"
             raise UnsupportedError(message, blockers)
+        if writes_to_shared_state([variant for own in self._variants for variant in own]):
+            raise UnsupportedError(
+                "the model cannot be saved, because it writes to buffers that an assignment lets "
+                "share memory: assign a clone()"
+            )
+        if names := [x.name for x in self._assigned if x.tensor.is_complex()]:
+            raise UnsupportedError(f"the model cannot be saved, because '{names[0]}' is complex")
         functions = []
         for (name, traced), own in zip(self._functions.items(), lowered, strict=True):
             results, leaves = traced.results, own.wholes[0].leaves

@@ -178,6 +178,20 @@ def test_assignment_replaces_a_buffer_and_leaves_the_old_one(function):
     check_calls(Net(function, a=start, b=start), [(R(2),) for _ in range(4)])
 
 
+def test_buffers_that_come_to_share_memory_are_not_saved():
+    def share(m, x):
+        y = m.a.add_(x) + m.b
+        m.b = m.a
+        return y
+
+    model = Net(share, a=R(2), b=R(2))
+    fast = afterglow.compile(copy.deepcopy(model), (R(2),), fallback=False)
+    for x in R(3, 2):
+        assert_same(fast(x), model(x))
+    with pytest.raises(afterglow.UnsupportedError, match="share memory"):
+        fast.save(io.BytesIO())
+
+
 def test_assignment_around_an_operator_that_falls_back():
     model = Net(lambda m, x: delay(m, torch.special.bessel_j0(x)), a=torch.ones(2))
     with pytest.warns(afterglow.FallbackWarning):

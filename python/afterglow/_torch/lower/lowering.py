@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
@@ -62,6 +64,24 @@ def state_of(programs: Sequence[FxProgram]) -> list[torch.Tensor]:
     for program in programs:
         program.changing = changing
     return list({id(x): x for p in programs for x in Aliases(p).state.values()}.values())
+
+
+def writes_to_shared_state(variants: Sequence[Variant]) -> bool:
+    """Whether an assignment leaves two slots in one memory, and a write in place could show that.
+    A loaded model gives each its own."""
+    is_shared = is_written = False
+    for variant in filter(operator.attrgetter("assigned"), variants):
+        program, aliases = variant.program, Aliases(variant.program)
+        before = program.placeholders[-variant.assigned :]
+        results: Any = program.graph.output_node().args[0]
+        after = dict(enumerate(before))
+        after |= zip(variant.replaced, results[len(results) - len(variant.replaced) :], strict=True)
+        roots = list(map(aliases.root_of, after.values()))
+        if not aliases.state.keys().isdisjoint(roots):
+            return True
+        is_shared |= len(set(roots)) < len(roots)
+        is_written |= any(map(aliases.is_written, before))
+    return is_shared and is_written
 
 
 def lower(
