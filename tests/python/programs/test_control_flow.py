@@ -252,6 +252,22 @@ def test_a_size_of_1_gets_its_own_path():
         assert fast.profile(R(1, 5)).kernels
 
 
+def test_a_view_that_is_traced_with_one_row_keeps_its_size_open():
+    check_calls(
+        lambda x: x.split([1, x.shape[0] - 1])[1],
+        [(R(n, 3),) for n in (2, 1, 5)],
+        ({0: Dim("n", min=1)},),
+    )
+
+
+def test_a_size_of_1_beside_a_check_of_the_data():
+    def double(x):
+        y = x * 2 if x.shape[0] != 1 else x + x
+        return y + torch.arange((x > 0).sum().item()).sum()
+
+    check_calls(double, [(R(n),) for n in (4, 1)], ({0: Dim("n")},))
+
+
 LAYERS = {
     "lstm": lambda: nn.LSTM(6, 8, 2, batch_first=True),
     "lstm both ways": lambda: nn.LSTM(6, 8, 2, bidirectional=True, bias=False),

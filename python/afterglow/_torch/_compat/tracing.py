@@ -8,7 +8,6 @@ from torch._export import utils as export_utils
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext, detect_fake_mode
 from torch._library.fake_impl import FakeImplCtx
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.export import _trace as export_trace
 from torch.export.dynamic_shapes import (

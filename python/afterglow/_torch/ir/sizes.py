@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, statically_known_true
 
 from afterglow import _core
 from afterglow._torch._compat.tracing import PythonPrinter, ValueRanges
@@ -77,6 +77,17 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     if 0 in strides or 0 in sizes:
         return list(range(len(sizes)))
     return sorted(range(len(sizes)), key=lambda axis: (-strides[axis], sizes[axis] == 1))
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it provably has no gaps. PyTorch's own test would fix a size that is traced as 1."""
+    step: Any = 1
+    for axis in reversed(memory_order(tensor)):
+        size, stride = tensor.shape[axis], tensor.stride(axis)
+        if not (statically_known_true(size == 1) or statically_known_true(stride == step)):
+            return statically_known_true(tensor.numel() == 0)
+        step *= torch.sym_max(size, 1)
+    return True
 
 
 def limits_of(values: ValueRanges[Any]) -> Limits:

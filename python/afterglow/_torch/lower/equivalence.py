@@ -47,6 +47,7 @@ def conditions_for_equality(
         tensors = [x.copy() for x in (*first, *second) if isinstance(x, _core.Tensor)]
         are_alike = (
             a.call_spec.out_spec == b.call_spec.out_spec
+            and all(map(symbols.is_on_arguments, conditions))
             and list(map(_describe, first)) == list(map(_describe, second))
             and both.importer.finish(tensors).has_equal_halves()
         )

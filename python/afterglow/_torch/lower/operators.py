@@ -13,9 +13,8 @@ from torch import fx
 from afterglow import _core
 from afterglow._errors import Error, InternalError, UnsupportedError
 from afterglow._torch._compat.core import OpOverload
-from afterglow._torch._compat.tracing import is_non_overlapping_and_dense_or_false
 from afterglow._torch.ir import dtypes, fx_nodes
-from afterglow._torch.ir.sizes import memory_order, shape_of
+from afterglow._torch.ir.sizes import is_dense, memory_order, shape_of
 from afterglow._torch.ir.symbols import Symbols
 from afterglow._torch.lower.decompose import Decomposer
 from afterglow._torch.lower.unifying import Unifier
@@ -298,10 +297,6 @@ class Operators:
                 if any(user.op != "output" for user in node.users):
                     values[node] = self.unifier.as_traced(values[node], node.meta.get("val"))
         raise AssertionError("a graph ends with its output")
-
-
-def is_dense(traced: torch.Tensor) -> bool:
-    return bool(is_non_overlapping_and_dense_or_false(traced))
 
 
 def _map_tensors(function: Callable[[_core.Tensor], _core.Tensor], result: Any) -> Any:

@@ -18,8 +18,8 @@ from afterglow._runtime.calls import ModuleCode
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import FxProgram
-from afterglow._torch.ir.sizes import expression_of
-from afterglow._torch.lower.operators import Operators, input_order_of, is_dense, order_of
+from afterglow._torch.ir.sizes import expression_of, is_dense
+from afterglow._torch.lower.operators import Operators, input_order_of, order_of
 from afterglow._torch.lower.plan_builder import PlanBuilder
 from afterglow._torch.lower.walk import Walk
 from afterglow._torch.tensors import TENSORS, as_real
