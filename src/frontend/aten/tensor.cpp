@@ -1,6 +1,7 @@
 #include "frontend/aten/tensor.h"
 
 #include "base/error.h"
+#include "graph/builders.h"
 
 namespace afterglow::aten {
 
@@ -14,7 +15,9 @@ struct Tensor::State {
   std::shared_ptr<State> parent;
   Read read;
   Write write;
-  Value parent_value;  // that `value` was read from
+  Value parent_value;                // that `value` was read from
+  std::shared_ptr<State> imaginary;  // a second parent, which `read` and `write` know of
+  Value imaginary_value;
 
   // A base's. Bases that may share memory count their writes together.
   std::shared_ptr<int64_t> family_writes;
@@ -28,10 +31,13 @@ struct Tensor::State {
       require<UnsupportedError>(writes_seen == *family_writes,
                                 "whether a tensor sees an earlier in-place write depends on its "
                                 "strides, because reshape or contiguous lies between them");
-    } else if (const Value current = parent->get(); current != parent_value) {
-      value = read(current);
-      parent_value = current;
+      return value;
     }
+    const Value current = parent->get();
+    const Value other = imaginary ? imaginary->get() : Value();
+    if (current != parent_value || other != imaginary_value) value = read(current);
+    parent_value = current;
+    imaginary_value = other;
     return value;
   }
 
@@ -76,6 +82,22 @@ Tensor Tensor::complex(const Tensor& real, const Tensor& imaginary) {
   Tensor both = real;
   both.imaginary_slot_ = imaginary.slot_;
   return both;
+}
+
+Tensor Tensor::as_pairs() const {
+  const std::shared_ptr<State> other = *imaginary().slot_;
+  const int64_t last = value().rank();
+  const auto read = [=](Value real) {
+    return graph::concat({insert_axis(real, last), insert_axis(other->get(), last)}, last);
+  };
+  const auto write = [=](Value /*real*/, Value pairs) {
+    other->set(remove_axes(slice(pairs, last, 1, 1), {last}));
+    return remove_axes(slice(pairs, last, 0, 1), {last});
+  };
+  Tensor pairs(std::make_shared<State>(
+      State{.parent = *slot_, .read = read, .write = write, .imaginary = other}));
+  pairs.value();
+  return pairs;
 }
 
 Tensor Tensor::real() const {

@@ -51,6 +51,8 @@ class Tensor {
 
   /// A complex tensor is two real ones of its shape. Everything else here is about the real part.
   static Tensor complex(const Tensor& real, const Tensor& imaginary);
+  /// A view of both parts. It is read from and written to them with their pairs as a last axis.
+  Tensor as_pairs() const;
   bool is_complex() const { return imaginary_slot_ != nullptr; }
   Tensor real() const;
   Tensor imaginary() const;

@@ -127,3 +127,24 @@ def test_complex_functions_at_their_edges():
     torch.testing.assert_close(
         afterglow.compile(torch.exp, large, fallback=False)(large), large.exp()
     )
+
+
+def test_istft_to_the_length_of_the_input():
+    def enhance(x):
+        window = torch.hann_window(16)
+        spectrum = torch.stft(x, 16, 4, window=window, return_complex=True)
+        return torch.istft(spectrum * 0.5, 16, 4, window=window, length=x.shape[0])
+
+    check_calls(enhance, [(R(n),) for n in (64, 41, 130)], ({0: Dim("n", min=32)},))
+
+
+def test_a_complex_tensor_and_its_pairs_see_each_other_s_writes():
+    def write(x):
+        z = torch.complex(x, x * 2)
+        pairs = torch.view_as_real(z)
+        pairs[1:, 1] = 3
+        before = z * 1
+        z.imag.neg_()
+        return before, pairs[:, 1:]
+
+    check_calls(write, [(R(3),)])

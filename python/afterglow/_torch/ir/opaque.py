@@ -31,7 +31,8 @@ def _define(schema: str, eager: Callable[..., Any], shapes: Callable[..., Any]) 
 
 def _stand_in(original: OpOverload, shapes: Callable[..., Any]) -> OpOverload:
     name, signature = original._schema.name.removeprefix("aten::"), str(original._schema)
-    op = _define(name + signature[signature.index("(") :], original, shapes)
+    formals = signature[signature.index("(") :].replace("int? length", "SymInt? length")
+    op = _define(name + formals, original, shapes)
     _ORIGINALS[op] = original
     return op
 

@@ -173,12 +173,7 @@ void define_parts(Library& library) {
     };
     return Tensor::complex(part(0), part(1));
   });
-  library.define_complex("view_as_real", [](const Call& c) {
-    const Tensor z = c[0].tensor();
-    const int64_t last = c.self().rank();
-    return aliasing(
-        z, concat({insert_axis(z.value(), last), insert_axis(z.imaginary().value(), last)}, last));
-  });
+  library.define_complex("view_as_real", [](const Call& c) { return c[0].tensor().as_pairs(); });
   library.define_traced("complex", [](const Call& c) {
     const auto [real, imaginary] = std::pair(floating(c[0].value()), floating(c[1].value()));
     return Complex{broadcast(real, broadcast_shapes(real.shape(), imaginary.shape())), imaginary}
