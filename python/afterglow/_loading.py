@@ -36,7 +36,8 @@ def load(
 ) -> CompiledModel:
     """Compiles a saved model for this CPU. The file holds no code, so it need not be trusted.
 
-    The result takes NumPy arrays and returns such, or takes and returns PyTorch's tensors.
+    The result takes NumPy arrays and returns such, or takes and returns PyTorch's tensors. A
+    function without arguments returns tensors if PyTorch has been imported.
 
     Args:
         source: A path, a binary file or the bytes of one.

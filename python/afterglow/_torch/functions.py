@@ -52,7 +52,9 @@ class Request:
     dynamic_shapes: Any
     calibration: Iterable[Any] | None
 
-    def taking(self, owner: torch.nn.Module, assigned: Sequence[Assigned]) -> Request:
+    def taking(
+        self, owner: torch.nn.Module | None, name: str, assigned: Sequence[Assigned]
+    ) -> Request:
         """Of a function that takes and returns these tensors, as `taking_assigned` makes it."""
         parameters = Parameters(self.function, *self.arguments)
 
@@ -62,28 +64,38 @@ class Request:
 
         leaves = parameters.flatten(*self.arguments)
         dims = Capturer(self.function, self.arguments, self.dynamic_shapes).dims
-        return Request(*taking_assigned(owner, call, leaves, dims, assigned), None)
+        return Request(*taking_assigned(owner, name, call, leaves, dims, assigned), None)
 
 
 def trace_all(
     owner: torch.nn.Module | None, requests: Mapping[str, Request], fallback: bool
 ) -> dict[str, Traced]:
+    """Again and again, until the traces show no further assignment and no further growing axis."""
     assignments = Assignments(owner)
-    try:
-        with assignments.noting(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The tensor attribute")  # they become state below
-            traced = {name: Traced.of(request, fallback) for name, request in requests.items()}
-        assigned = assignments.tensors([own.traces[0].program for own in traced.values()])
-    except Error:  # export fails on some assignments
-        if not (assigned := assignments.tensors(None)):
-            raise
+    assigned: list[Assigned] = []
+
+    def trace_one(name: str, request: Request) -> Traced:
+        pure = request.taking(owner, name, assigned) if assigned else request
+        with assignments.noting(name), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The tensor attribute")  # it becomes state
+            return Traced.of(request, fallback, pure, assigned)
+
+    while True:
+        before = assigned
+        try:
+            traced = {name: trace_one(name, request) for name, request in requests.items()}
+        except Error:  # export fails on some assignments
+            if (assigned := assignments.tensors(None)) == before:
+                raise
+            continue
+        assigned = assignments.tensors([x.program for own in traced.values() for x in own.traces])
+        if assigned == before:
+            break
     if assignments.lost:
         names = ", ".join(f"'{name}'" for name in assignments.lost)
         message = f"the model changes {names}, but only tensors that exist before a call are state"
         warnings.warn(f"{message}: each call starts from the present value", stacklevel=4)
-    if owner is None or not assigned:
-        return traced
-    return {name: Traced.of(x, fallback, owner, assigned) for name, x in requests.items()}
+    return traced
 
 
 @dataclass(frozen=True)
@@ -103,11 +115,9 @@ class Traced:
 
     @staticmethod
     def of(
-        request: Request,
-        fallback: bool,
-        owner: torch.nn.Module | None = None,
-        assigned: Sequence[Assigned] = (),
+        request: Request, fallback: bool, pure: Request, assigned: Sequence[Assigned] = ()
     ) -> Traced:
+        """`pure` is the request that takes the `assigned` too."""
         is_exported = isinstance(request.function, ExportedProgram)
         if is_exported and request.dynamic_shapes is not None:
             raise ValueError(
@@ -115,9 +125,10 @@ class Traced:
             )
         parameters = Parameters(request.function, *request.arguments)
         example = parameters.flatten(*request.arguments)
-        pure = request if owner is None else request.taking(owner, assigned)
         names = [*(leaf.name for leaf in parameters.leaves), *(x.name for x in assigned)]
-        traces = trace(pure.function, pure.arguments, pure.dynamic_shapes, names, fallback)
+        traces = trace(
+            pure.function, pure.arguments, pure.dynamic_shapes, names, fallback, len(assigned)
+        )
         return Traced(
             parameters, example, traces, request.calibration, is_exported, False, assigned
         )

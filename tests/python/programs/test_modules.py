@@ -178,6 +178,41 @@ def test_assignment_replaces_a_buffer_and_leaves_the_old_one(function):
     check_calls(Net(function, a=start, b=start), [(R(2),) for _ in range(4)])
 
 
+def slide(m, x):
+    m.a = torch.cat([m.a, x])
+    if m.a.shape[0] > 9:
+        m.a, m.b = m.a[-9:], m.b + m.a[0]
+    return m.a.sum() + m.b
+
+
+def lag(m, x):
+    m.b, m.a = m.a * 2, torch.cat([m.a, x])
+    return m.b.sum()
+
+
+@pytest.mark.parametrize("function", [slide, lag])
+def test_assignments_that_show_only_as_a_buffer_grows(function):
+    check_calls(Net(function, a=R(2), b=R(2)), [(R(2),) for _ in range(7)])
+
+
+def test_only_the_path_for_size_1_assigns():
+    def decode(m, x):
+        if x.shape[0] == 1:
+            m.last = m.last + x[0]
+        return x + m.last
+
+    check_calls(Net(decode, last=R(2)), [(R(n, 2),) for n in (3, 1, 1, 4)], ({0: Dim("n")},))
+
+
+def test_a_function_assigns_to_a_module_that_it_closes_over():
+    model = Net(delay, a=R(2))
+    eager = copy.deepcopy(model)
+    fast = afterglow.compile(lambda x: model(x) * 2, (R(2),), fallback=False)
+    for x in R(3, 2):
+        assert_same(fast(x), eager(x) * 2)
+    assert_same(model.a, eager.a)
+
+
 def test_buffers_that_come_to_share_memory_are_not_saved():
     def share(m, x):
         y = m.a.add_(x) + m.b
@@ -240,6 +275,7 @@ def start(m, x):
     ("function", "kept"),
     [
         (count, 0),
+        (count, 0.5),
         (start, None),
         (append, []),
         (append, collections.deque(maxlen=2)),
@@ -251,6 +287,15 @@ def test_what_cannot_be_state_is_warned_of_and_left_as_it_was(function, kept):
     with pytest.warns(UserWarning, match="changes 'kept'"):
         afterglow.compile(model, (R(2),))
     assert model.kept == kept
+
+
+def test_a_tensor_that_is_read_and_replaced_in_a_container_is_refused():
+    def accumulate(m, x):
+        m.kept["total"] = m.kept["total"] + x
+        return m.kept["total"] * 1
+
+    with pytest.raises(afterglow.UnsupportedError, match="reads a tensor in 'kept'"):
+        afterglow.compile(Net(accumulate, kept={"total": R(2)}), (R(2),))
 
 
 def test_assigning_to_data_is_refused_unless_it_changes_nothing():

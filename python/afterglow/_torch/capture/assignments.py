@@ -7,11 +7,11 @@ returns their successors after its results.
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,14 +21,11 @@ from afterglow._errors import UnsupportedError
 from afterglow._torch._compat import patches
 from afterglow._torch._compat.core import pytree
 from afterglow._torch._compat.tracing import FakeTensor
+from afterglow._torch.capture import containers
 from afterglow._torch.capture.examples import Arguments, Dims
 from afterglow._torch.ir.sizes import shape_of
 
-_Container = list[Any] | dict[Any, Any] | collections.deque[Any]
-_CONTAINERS = (list, dict, collections.deque)
 _MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
-#: Enough for a cache object's list of layer objects.
-_MOST_NESTING = 4
 
 
 @dataclass(frozen=True)
@@ -37,62 +34,103 @@ class Assigned:
     attribute: str
     #: As in `state_dict`.
     name: str
-    tensor: torch.Tensor
+    tensor: torch.Tensor = field(compare=False)
     #: Those whose sizes change.
-    axes: frozenset[int]
+    axes: frozenset[int] = frozenset()
+    #: The names of those that assign it, for some sizes at least.
+    functions: frozenset[str] = frozenset()
 
 
 class Assignments:
-    """Those that a model makes to its modules while it is traced."""
+    """Those that a model makes to modules while it is traced. They add up over all traces."""
 
     def __init__(self, owner: torch.nn.Module | None) -> None:
-        self._modules = modules = [] if owner is None else list(owner.named_modules())
+        modules = [] if owner is None else list(owner.named_modules())
         self._paths = {id(module): path for path, module in modules}
-        self._values: dict[tuple[int, str], tuple[torch.nn.Module, list[torch.Tensor]]] = {}
+        self._modules = [module for _, module in modules]
+        #: The tensors that each attribute starts with. Tracing replaces those of the owner.
+        self._first = {
+            (id(module), key): value
+            for module in self._modules
+            for key, value in (vars(module) | module._buffers).items()
+            if isinstance(value, torch.Tensor)
+        }
+        self._found: dict[tuple[int, str], Assigned] = {}
+        self._successors: dict[tuple[int, str], list[torch.Tensor]] = {}
+        self._read: set[int] = set()
         #: The attributes that change but are no tensors, so that calls will not follow them.
-        self.lost: dict[str, None] = {}
+        #: Each has the old values that were replaced.
+        self.lost: dict[str, list[Any]] = {}
 
     @contextlib.contextmanager
-    def noting(self) -> Iterator[None]:
-        held = [
-            (self._name(module, key), container)
-            for _, module in self._modules
+    def noting(self, function: str) -> Iterator[None]:
+        attributes = {
+            self._name(module, key): value
+            for module in self._modules
             for key, value in vars(module).items()
             if key not in _MODULE_ATTRIBUTES
-            for container in _containers(value, _MOST_NESTING)
-        ]
-        before = [_items(container) for _, container in held]
+        }
+        assign = functools.partial(self._assign, function)
         try:
-            with patches.wrapped(torch.nn.Module, "__setattr__", self._assign):
+            with (
+                containers.restoring(attributes, self._lose),
+                patches.wrapped(torch.nn.Module, "__setattr__", assign),
+            ):
                 yield
         finally:
-            for (name, container), old in zip(held, before, strict=True):
-                if _restore(container, old):
-                    self.lost[name] = None
+            for x in self._found.values():  # export restores only the modules that it knows of
+                is_buffer = x.attribute in x.module._buffers
+                (x.module._buffers if is_buffer else vars(x.module))[x.attribute] = x.tensor
+
+    def _lose(self, name: str, replaced: list[Any]) -> None:
+        self.lost.setdefault(name, []).extend(replaced)
 
     def _name(self, module: object, key: str) -> str:
-        return f"{self._paths[id(module)]}.{key}".removeprefix(".")
+        return f"{self._paths.get(id(module), type(module).__name__)}.{key}".removeprefix(".")
 
-    def _assign(self, original: Callable[..., None], module: Any, key: str, value: Any) -> None:
-        if id(module) in self._paths:
-            old = module._buffers.get(key, vars(module).get(key))
-            if value is old:
-                pass
-            elif isinstance(old, torch.Tensor) and isinstance(value, FakeTensor):
-                self._values.setdefault((id(module), key), (module, []))[1].append(value)
-            elif _is_progress(old, value):
-                self.lost[self._name(module, key)] = None
+    def _assign(
+        self, function: str, original: Callable[..., None], module: Any, key: str, value: Any
+    ) -> None:
+        place, own = (id(module), key), vars(module)
+        old = own.get("_buffers", {}).get(key, own.get(key))
+        if isinstance(old, torch.Tensor) and not isinstance(old, FakeTensor):
+            self._first.setdefault(place, old)  # of a module that a function has closed over
+        if value is old:
+            pass
+        elif place in self._first and isinstance(value, FakeTensor):
+            new = Assigned(module, key, self._name(module, key), self._first[place])
+            known = self._found.get(place, new)
+            self._found[place] = replace(known, functions=known.functions | {function})
+            self._successors.setdefault(place, []).append(value)
+        elif self._is_progress(module, key, old, value):
+            self._lose(self._name(module, key), [old])
         original(module, key, value)
 
+    def _is_progress(self, module: object, key: str, old: object, new: object) -> bool:
+        """Whether it looks like state: a number that moves, or something that gets tensors."""
+        is_users = key in vars(module) and not type(module).__module__.startswith("torch.")
+        if id(module) not in self._paths and not is_users:  # tracing makes modules of its own
+            return False
+        if type(old) is type(new) and isinstance(old, int | float):
+            return old != new
+        return containers.holds_traced(new)
+
     def tensors(self, programs: Sequence[ExportedProgram] | None) -> list[Assigned]:
-        """A plain attribute counts only if a program reads its old value, or if there are none."""
-        read = {id(tensor) for program in programs or () for tensor in program.constants.values()}
-        found = []
-        for (_, key), (module, values) in self._values.items():
-            old, name = getattr(module, key, None), self._name(module, key)
-            counts = key in module._buffers or programs is None or id(old) in read
-            if counts and isinstance(old, torch.Tensor):
-                found.append(Assigned(module, key, name, old, _changing_axes(name, old, values)))
+        """A plain attribute counts only once a program has read its old value, or without any."""
+        if programs is None:
+            self._read.update(id(x.tensor) for x in self._found.values())
+        self._read.update(id(x) for program in programs or () for x in program.constants.values())
+        for name, replaced in self.lost.items():
+            if not self._read.isdisjoint(map(id, pytree.tree_leaves(replaced))):
+                raise UnsupportedError(
+                    f"the model reads a tensor in '{name}' and puts another in its place, which "
+                    "later calls would not see: make it a buffer or an attribute of a module"
+                )
+        found = [
+            replace(x, axes=_changing_axes(x.name, x.tensor, self._successors[place]))
+            for place, x in self._found.items()
+            if x.attribute in x.module._buffers or id(x.tensor) in self._read
+        ]
         return found + self._twins_of(found)
 
     def _twins_of(self, found: Sequence[Assigned]) -> list[Assigned]:
@@ -100,51 +138,11 @@ class Assignments:
         tensors = {id(x.tensor): x for x in found}
         places = {(id(x.module), x.attribute) for x in found}
         return [
-            replace(tensors[id(value)], module=module, attribute=key, name=self._name(module, key))
-            for _, module in self._modules
+            Assigned(module, key, self._name(module, key), value, tensors[id(value)].axes)
+            for module in self._modules
             for key, value in module._buffers.items()
-            if id(value) in tensors and (id(module), key) not in places
+            if value is not None and id(value) in tensors and (id(module), key) not in places
         ]
-
-
-def _is_progress(old: object, new: object) -> bool:
-    """Whether it looks like state: a counter that moves, or something that gets tensors."""
-    if type(old) is int and type(new) is int:
-        return old != new
-    return any(
-        isinstance(leaf, FakeTensor) and not isinstance(leaf, torch.nn.Parameter)
-        for leaf in pytree.tree_leaves(new)
-    )
-
-
-def _items(container: _Container) -> dict[Any, Any]:
-    return dict(container.items() if isinstance(container, dict) else enumerate(container))
-
-
-def _containers(value: object, depth: int) -> Iterator[_Container]:
-    """Those in an attribute that could keep a tensor. A plain object counts as its `vars`."""
-    if depth == 0 or isinstance(value, torch.Tensor | types.ModuleType) or callable(value):
-        return
-    items: Any = (
-        value if isinstance(value, (*_CONTAINERS, tuple)) else getattr(value, "__dict__", ())
-    )
-    if isinstance(items, _CONTAINERS):
-        yield items
-    for item in items.values() if isinstance(items, dict) else items:
-        yield from _containers(item, depth - 1)
-
-
-def _restore(container: _Container, old: dict[Any, Any]) -> bool:
-    """If the trace has left its tensors in it."""
-    new = (x for key, x in _items(container).items() if x is not old.get(key))
-    if not any(_is_progress(None, x) for x in new):
-        return False
-    container.clear()
-    if isinstance(container, dict):
-        container.update(old)
-    else:
-        container.extend(old.values())
-    return True
 
 
 def _changing_axes(name: str, old: torch.Tensor, values: Sequence[torch.Tensor]) -> frozenset[int]:
@@ -158,7 +156,8 @@ def _changing_axes(name: str, old: torch.Tensor, values: Sequence[torch.Tensor])
 
 
 def taking_assigned(
-    owner: torch.nn.Module,
+    owner: torch.nn.Module | None,
+    function: str,
     call: Callable[[Sequence[Any]], Any],
     leaves: Sequence[Any],
     dims: Dims,
@@ -174,7 +173,8 @@ def taking_assigned(
                 stack.enter_context(_as_attribute(x.module, x.attribute, tensor))
             results = call(values[: len(leaves)])
             after = [getattr(x.module, x.attribute) for x in assigned]
-            return results, {i: tensor for i, tensor in enumerate(after) if tensor is not given[i]}
+            # The same for all sizes, so that the variants agree.
+            return results, {i: after[i] for i, x in enumerate(assigned) if function in x.functions}
 
     def spec(position: int) -> Any:
         axes = dims.get(position, {})
@@ -187,7 +187,8 @@ def taking_assigned(
         *(dict.fromkeys(x.axes, Dim.DYNAMIC) or None for x in assigned),
     ]
     example = [*leaves, *(x.tensor for x in assigned)]
-    return types.MethodType(forward, owner), ((example,), {}), (shapes,)
+    method = types.MethodType(forward, torch.nn.Module() if owner is None else owner)
+    return method, ((example,), {}), (shapes,)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 Models often branch on a size of 0 or 1 only to save work: one token needs no causal mask. So the
 model is traced again along such a branch, and those sizes stay allowed if both traces provably
 compute the same there. Otherwise the other trace is a variant, which calls pick by their sizes.
+So is the other side of a branch on a growing buffer's size, which every long sequence will reach.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ from afterglow._torch.lower.equivalence import are_identical, conditions_for_equ
 _MOST_EXTRA_TRACES = 6
 #: How many sizes may be 0 or 1 at once, on a branch that is tried.
 _MOST_SMALL_SIZES = 3
+#: A growing buffer is followed through the powers of two below this.
+_LARGEST_POWER_TRIED = 24
 
 _Point = Mapping[sympy.Symbol, int]
 
@@ -44,10 +47,16 @@ class Captured:
 
 
 def trace(
-    model: object, arguments: Arguments, dynamic_shapes: Any, names: Sequence[str], fallback: bool
+    model: object,
+    arguments: Arguments,
+    dynamic_shapes: Any,
+    names: Sequence[str],
+    fallback: bool,
+    state_count: int,
 ) -> list[Captured]:
-    """The example's trace, and then the variants. `names` are those of the arguments' leaves. An
-    exported program is its own specification, so it holds wherever its guards do."""
+    """The example's trace, and then the variants. `names` are those of the arguments' leaves, of
+    which the last `state_count` are state. An exported program is its own specification, so it
+    holds wherever its guards do."""
     if isinstance(model, ExportedProgram):
         return [Captured(model, _constrain_exported(model, names, fallback))]
     capturer = Capturer(model, arguments, dynamic_shapes)
@@ -61,6 +70,7 @@ def trace(
     constraints.symbols.layouts = main.layouts
     search = _Search(main, retrace, constraints)
     others = search.run()
+    search.follow_growth(len(names) - state_count)
     results = main.program.call_spec.out_spec
     variants = [
         v.alone(names, fallback) for v in search.variants if v.program.call_spec.out_spec == results
@@ -193,6 +203,20 @@ class _Search:
                 self.variants.append(other)
         return found
 
+    def follow_growth(self, first_state: int) -> None:
+        """Adds variants for the branches that are taken as the state's sizes grow."""
+        growing = [s for s, at in self._symbols.sources.items() if at.position >= first_state]
+        if not growing:
+            return
+        for size in (1 << power for power in range(1, _LARGEST_POWER_TRIED)):
+            point = dict.fromkeys(filter(self._example.__contains__, growing), size)
+            values = {**self._example, **point}
+            if not any(_holds(t.branches, values) for t in [self._main, *self._traces]):
+                if not (other := self._trace_told(values)):
+                    return
+                self._traces.append(other)
+                self.variants.append(other)
+
     @functools.cached_property
     def _example(self) -> dict[sympy.Symbol, int]:
         known = self._environment.backed_var_to_val
@@ -220,17 +244,18 @@ class _Search:
             return known
         other = None
         if not any(point.items() <= small.items() for point in self._stubborn):
-            # A new trace has the same symbols, and has yet to find out which are equal.
-            environment = self._environment
-            told = {
-                s: environment.replace(s).xreplace(values) for s in environment.backed_var_to_val
-            }
-            other = self._attempt(self._main.sizes, told)
+            other = self._trace_told(values)
         if other is None:
             self._stubborn.append(small)
             other = self._trace_fixed(small)
         self._traces += [other] if other else []
         return other
+
+    def _trace_told(self, values: _Point) -> _Trace | None:
+        # A new trace has the same symbols, and has yet to find out which are equal.
+        environment = self._environment
+        told = {s: environment.replace(s).xreplace(values) for s in environment.backed_var_to_val}
+        return self._attempt(self._main.sizes, told)
 
     def _trace_fixed(self, small: _Point) -> _Trace | None:
         sizes = {place: size.subs(small) for place, size in self._main.sizes.items()}

@@ -97,10 +97,12 @@ def verify(
         request = Request(model, arguments, dynamic_shapes, calibration)
         owner = owner_of(model)
         traced = trace_all(owner, {"forward": request}, fallback=True)["forward"]
-        if owner is not None and traced.assigned:  # they become arguments and results
+        if traced.assigned:  # they become arguments and results
             batches = [([*x, *(own.tensor for own in traced.assigned)],) for x in traced.batches()]
-            request = replace(request.taking(owner, traced.assigned), calibration=batches or None)
-            model, traced = request.function, Traced.of(request, fallback=True)
+            request = replace(
+                request.taking(owner, "forward", traced.assigned), calibration=batches or None
+            )
+            model, traced = request.function, Traced.of(request, True, request)
         deferred = DeferredWeights(None, None)
         compilation = Compilation({"forward": traced}, deferred, options, max_error, progress)
         eager = _unguarded(model) if isinstance(model, ExportedProgram) else model
