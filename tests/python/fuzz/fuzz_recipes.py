@@ -79,6 +79,9 @@ jump    t = ($x > 0).sum().item() % ($n + 1); torch._check(t >= 0); torch._check
 jump    {torch._assert_async(($x == $x).all() >= 0)|aten.sym_constrain_range($n, min=0)|aten.sym_constrain_range_for_size($n, min=0)}; $x * 2
 steep   torch.cond({($x > 0).sum() % 2 == 0|$if}, lambda t: {t.tanh()|t.flip($a)|t.cumsum($a).tanh()}.contiguous(), lambda t: (t - 1).contiguous(), ($x,))
 steep   t = ($x > 0).sum() % 4; while_loop(lambda i, x: i < t, lambda i, x: (i + 1, {x.tanh() + i|x.roll(1, $a)|x.softmax($a)}.contiguous()), (torch.tensor(0), $x.contiguous()))[1]
+steep   t = ($x > 0).sum() % {2|4}; while_loop(lambda i, x: t > i, lambda i, x: (torch._check(i >= 0), torch._check(i < 3), i + 1, (x.tanh() + i).contiguous())[2:], (0, $x.contiguous()))[1]
+jump    t = $x.clone(); torch.cond(($x > 0).sum() % 2 == 0, lambda u: {u.clone()|u * 2|u.slice_scatter(-u[1:], 0, 1)}.contiguous(), lambda u: u.slice_scatter(u[:1] * 3, 0, 0, 1).contiguous(), (t,)) + {0|t}
+jump    t = $x.flatten()[:1].sum().item(); {$x * t|$x.clamp(max=t)|$x > t}
 round   torch._check($x.shape[0] > 0); {scan(lambda c, x: ((c * 0.5 + x).tanh().contiguous(), c * 2), $x.new_zeros($x.shape[1:]), $x)[1]|map_rows(lambda x: x.tanh() * 2, $x)}
 """
 
@@ -142,7 +145,7 @@ round   F.glu(torch.cat([$x, $x.flip($a)], $a), $a)
 move    $x.{transpose|swapaxes|swapdims|movedim|moveaxis}($a, $b)
 move    {$x.mT|aten.numpy_T($x)|$x.t()|$x.permute(*range($x.ndim - 1, -1, -1))}
 move    {$x.unsqueeze($a)|$x.squeeze($a)|$x.flatten($a)|$x.unflatten($a, (1, -1))|$x.flip($a)}
-move    {$x.clone().view(-1)|aten._unsafe_view($x.clone(), [-1])|$x.flatten().view_as($x)|$x.mT.reshape_as($x)}
+move    {$x.contiguous().clone().view(-1)|aten._unsafe_view($x.contiguous().clone(), [-1])|$x.flatten().view_as($x)|$x.mT.reshape_as($x)}
 spread  {$x.unsqueeze(0).expand($q, *$x.shape)|$x.expand_as($y)|$x.broadcast_to(2, *$x.shape)}
 spread  {torch.broadcast_tensors($x, $y)|$x.unfold($a, 2, 1)|$x.unfold($a, 3, 2)}
 move    {$x.repeat(2, *[1] * ($x.ndim - 1))|$x.tile(($q,))}
@@ -188,6 +191,7 @@ jump    F.embedding(($x.abs() * 64).long() % 7, $w(7, 3))
 move    F.embedding(torch.arange($p) % max($x.shape[0], 1), $x)
 steep   aten.{embedding_bag|_embedding_bag|_embedding_bag_forward_only}($w(7, 3), ($x.abs() * 64).long().flatten() % 7, torch.arange($x.shape[0]) * $C, False, {0|1|2})[0]
 round   torch._check($x.numel() > 0); t = $x.new_zeros(1, $x.shape[0], 2); {torch.gru($x[None], t, [$w(6, $C), $w(6, 2)]|torch.rnn_tanh($x[None], t, [$w(2, $C), $w(2, 2)]|torch.rnn_relu($x[None], t, [$w(2, $C), $w(2, 2)]}, False, 1, 0.0, False, False, False)[0]
+round   t = $x.new_ones($x.shape[0], 2); {torch.lstm_cell($x, (t, t), $w(8, $C), $w(8, 2))[0]|torch.gru_cell($x, t, $w(6, $C), $w(6, 2))|torch.rnn_tanh_cell($x, t, $w(2, $C), $w(2, 2))|torch.rnn_relu_cell($x, t, $w(2, $C), $w(2, 2))}
 round   torch._check($x.numel() > 0); t = $x.new_zeros(1, $x.shape[0], 2); torch.lstm(torch.stack([$x, -$x]), (t, t), [$w(8, $C), $w(8, 2)], False, 1, 0.0, False, False, False)[0]
 jump    t = (torch.full(($C,), 0.125), torch.zeros($C).long(), 1, -128, 127, torch.int8); quantized.dequantize_per_channel(quantized.quantize_per_channel($x, *t), *t)
 """

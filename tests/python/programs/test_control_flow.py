@@ -161,6 +161,28 @@ def test_a_loop_counts_in_python_and_fills_rows():
     check_calls(powers, [(R(5), torch.tensor(count)) for count in (3, 0, 1, 8)])
 
 
+def double_rows(x, count):
+    def step(i, rows):
+        torch._check(i >= 0)
+        torch._check(i < rows.shape[0])
+        rows = rows.clone()
+        rows[i] *= 2
+        return i + 1, rows
+
+    return while_loop(lambda i, rows: (count > i) & (rows.sum() < 99), step, (0, x))[1]
+
+
+def test_a_check_that_leaves_a_counter_one_value():
+    one = (torch.ones(1, 3), torch.tensor(1))
+    models = check_calls(double_rows, [one])
+    check_calls(double_rows, [(torch.ones(4, 3), torch.tensor(4)), one], (*ROWS, None))
+    compiled = torch.compile(double_rows, backend="afterglow", options={"fallback": False})
+    with torch.no_grad():
+        assert_same(compiled(*one), one[0] * 2)
+    with pytest.raises(afterglow.Error):
+        models["cpu"](one[0], torch.tensor(2))
+
+
 def test_greedy_decoding_stops_at_a_token():
     def generate(m, token):
         def step(i, token, tokens):
@@ -296,3 +318,10 @@ def test_a_recurrent_layer_streams_with_its_state_in_a_buffer():
 
     model = Net(stream, gru=nn.GRU(6, 8, 2), hidden=torch.zeros(2, 8))
     check_calls(model, [(R(n, 6),) for n in (5, 1, 9)], ROWS)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_cells_take_any_batch(kind, bias):
+    model = Net(lambda m, x: m.cell(x * 2, m.cell(x)), cell=kind(5, 7, bias))
+    check_calls(model, [(R(n, 5),) for n in (4, 1, 0, 20)], ROWS)

@@ -1,5 +1,6 @@
 """The private names of export, Dynamo and symbolic sizes. Importing them takes a second."""
 
+import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import UserError
@@ -20,3 +21,13 @@ from torch.utils._sympy.functions import FloorDiv, Identity, Max
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.symbol import SymT
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+
+def forget_checks_on(number: torch.SymInt) -> None:
+    """Makes a symbol from the data unknown again, if checks have pinned it down."""
+    symbol, environment = number.node._expr, number.node.shape_env
+    assert environment is not None
+    if symbol != number.node.expr and environment.is_unbacked_symint(symbol):
+        environment.replacements.pop(symbol, None)
+        environment.var_to_range[symbol] = ValueRanges.unknown_int()
+        environment._bump_replacements_version()

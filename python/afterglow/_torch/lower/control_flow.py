@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import fx
 
+from afterglow import _core
 from afterglow._errors import UnsupportedError
+from afterglow._torch._compat.tracing import forget_checks_on
 from afterglow._torch.ir import fx_nodes
+from afterglow._torch.ir.sizes import expression_of
 from afterglow._torch.lower.operators import Operators
 
 Body = Callable[[list[Any]], list[Any]]
@@ -33,6 +37,9 @@ def apply_control_flow(
     arguments = {key: list(x) if isinstance(x, list | tuple) else x for key, x in given.items()}
     arguments |= {key: body_for(module) for key, module in modules.items()}
 
+    if name == "while_loop":
+        arguments["body_fn"] = _freeing_counters(arguments, modules["cond_fn"], operators)
+
     targets, place = [], 0
     if name == "cond":
         targets = _return_writes(arguments, modules)
@@ -43,6 +50,27 @@ def apply_control_flow(
     for target in targets:
         operators.call("aten::copy_", self=target, src=results.pop(place))
     return results
+
+
+def _freeing_counters(
+    arguments: dict[str, Any], test: fx.GraphModule, operators: Operators
+) -> Body:
+    """Checks in the body may leave a counter one value, which PyTorch then takes it to have in the
+    loop's test too. But that also sees the value after the last step."""
+    inputs = test.graph.find_nodes(op="placeholder")[: len(arguments["carried_inputs"])]
+    counters = {i: x for i, x in enumerate(inputs) if isinstance(x.meta.get("val"), torch.SymInt)}
+    for node in counters.values():
+        node.meta.setdefault("in_body", expression_of(node.meta["val"]))
+        forget_checks_on(node.meta["val"])
+    original: Body = arguments["body_fn"]
+
+    def body(given: list[Any]) -> list[Any]:
+        for position, node in counters.items():  # export has dropped those checks
+            if isinstance(only := node.meta["in_body"], int):
+                operators.unifier.require([_core.Size(only).same(given[position])])
+        return original(given)
+
+    return body
 
 
 def _return_writes(arguments: dict[str, Any], modules: dict[str, fx.GraphModule]) -> list[Any]:

@@ -26,10 +26,7 @@ class Layer {
   /// within their sequence.
   Value sweep(Value x, bool backward, Value is_live, State& state) const {
     const Expr& steps = x.size(0);
-    Value from_input = times_transposed(x, weights_[0]);
-    // A GRU's reset gate scales the hidden state's bias, so that one cannot be added ahead.
-    if (has_biases())
-      from_input = from_input + (cell_ == Cell::Gru ? weights_[2] : weights_[2] + weights_[3]);
+    const Value from_input = share_of_input(x);
 
     LoopBuilder loop(x.graph(), steps);
     const Expr time = backward ? steps - 1 - loop.counter() : loop.counter();
@@ -45,8 +42,12 @@ class Layer {
     return last.back();
   }
 
- private:
-  bool has_biases() const { return weights_.size() >= 4; }
+  Value share_of_input(Value x) const {
+    const Value product = times_transposed(x, weights_[0]);
+    if (!has_biases()) return product;
+    // A GRU's reset gate scales the hidden state's bias, so that one cannot be added ahead.
+    return product + (cell_ == Cell::Gru ? weights_[2] : weights_[2] + weights_[3]);
+  }
 
   State step(Value from_input, const State& state) const {
     const Expr width = state.back().size(2);
@@ -80,6 +81,9 @@ class Layer {
     }
     unreachable();
   }
+
+ private:
+  bool has_biases() const { return weights_.size() >= 4; }
 
   Cell cell_;
   std::span<const Value> weights_;
@@ -153,6 +157,26 @@ Argument::List recurrent(const Call& c, Cell cell) {
   return results;
 }
 
+/// One step, as in nn.LSTMCell.
+Argument one_step(const Call& c, Cell cell) {
+  State state = cell == Cell::Lstm ? c["hx"].values() : State{c["hx"].value()};
+  require(c.self().rank() == 2 && state.size() == (cell == Cell::Lstm ? 2 : 1) &&
+              state.front().rank() == 2,
+          "expected an input and states of 2 dimensions");
+  const Shape shape{c.self().size(0), state[0].size(1)};
+  for (Value& part : state) part = with_rank(conformed(floating(part), shape), 3);
+  std::vector<Value> weights{floating(c["w_ih"].value()), floating(c["w_hh"].value())};
+  if (c["b_ih"] || c["b_hh"]) {
+    for (const Argument& bias : {c["b_ih"], c["b_hh"]})
+      weights.push_back(bias ? floating(bias.value()) : scalar_like(weights[0], 0));
+  }
+  const Layer layer(cell, weights);
+  Argument::List next;
+  for (const Value part : layer.step(layer.share_of_input(with_rank(floating(c.self()), 3)), state))
+    next.emplace_back(convert(remove_axes(part, {0}), c.self().dtype()));
+  return cell == Cell::Lstm ? Argument(next) : next[0];
+}
+
 /// What torch.compile makes of one layer in one direction.
 Argument::List onednn_layer(const Call& c) {
   constexpr int64_t kLstm = 2;
@@ -179,8 +203,11 @@ void define_recurrent(Library& library) {
   for (const auto& [name, cell] : {std::pair("lstm", Cell::Lstm),
                                    {"gru", Cell::Gru},
                                    {"rnn_tanh", Cell::Tanh},
-                                   {"rnn_relu", Cell::Relu}})
+                                   {"rnn_relu", Cell::Relu}}) {
     library.define(name, [cell](const Call& c) { return recurrent(c, cell); });
+    library.define_traced(fmt::format("{}_cell", name),
+                          [cell](const Call& c) { return one_step(c, cell); });
+  }
   library.define("mkldnn_rnn_layer", onednn_layer);
 }
 
