@@ -1,5 +1,7 @@
 """Branches and loops."""
 
+import contextlib
+
 import pytest
 import torch
 from programs_support import Net, R, check_calls, routes
@@ -40,6 +42,32 @@ def test_cond(name):
 
 def test_cond_at_sizes_0_and_1():
     check_calls(BRANCHES["plain"], [*SIGNS, (R(1, 5),), (R(0, 5),)], ROWS)
+
+
+BODIES = {
+    "size 1": lambda x: x * 2 if x.shape[0] == 1 else x * 3,
+    "a threshold": lambda x: x * 2 if x.shape[0] > 4 else x * 3,
+    "a clamped size": lambda x: x + x[:3].shape[0],
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_python_in_a_body_holds_only_for_its_sizes(name):
+    def branch(x):
+        return torch.cond(x.abs().sum() > 0, BODIES[name], torch.cos, (x,))
+
+    fast = afterglow.compile(branch, R(6, 2), dynamic_shapes=ROWS, fallback=False)
+    for x in (R(9, 2), R(1, 2)):
+        assert_same(fast(x), BODIES[name](x))
+    with contextlib.suppress(afterglow.InputError):
+        assert_same(fast(x := R(2, 2)), BODIES[name](x))
+
+
+def test_a_scan_takes_one_step_of_one_row():
+    def total(xs):
+        return scan(lambda c, x: (c + x, c * 2), torch.zeros(xs.shape[1]), xs)
+
+    check_calls(total, [(R(5, 3),), (R(1, 1),)], ({0: Dim("steps"), 1: Dim("batch")},))
 
 
 def test_branches_have_their_own_weights():

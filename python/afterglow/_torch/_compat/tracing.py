@@ -4,6 +4,7 @@ import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import UserError
+from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.source import ConstantSource
 from torch._export import utils as export_utils
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput

@@ -31,7 +31,7 @@ from afterglow._torch.ir.symbols import Symbols, all_of, any_of
 from afterglow._torch.lower.equivalence import are_identical, conditions_for_equality
 
 #: Each takes as long as the first.
-_MOST_EXTRA_TRACES = 6
+_MOST_EXTRA_TRACES = 8
 #: How many sizes may be 0 or 1 at once, on a branch that is tried.
 _MOST_SMALL_SIZES = 3
 #: A growing buffer is followed through the powers of two below this.
@@ -243,7 +243,7 @@ class _Search:
         if known := next((t for t in self._traces if _holds(t.branches, values)), None):
             return known
         other = None
-        if not any(point.items() <= small.items() for point in self._stubborn):
+        if not any(point.keys() <= small.keys() for point in self._stubborn):
             other = self._trace_told(values)
         if other is None:
             self._stubborn.append(small)

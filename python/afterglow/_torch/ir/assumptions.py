@@ -27,7 +27,7 @@ import torch
 from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
 
 from afterglow._torch._compat import patches
-from afterglow._torch._compat.tracing import FakeTensor, SymT, export_utils
+from afterglow._torch._compat.tracing import FakeTensor, OutputGraph, SymT, export_utils
 from afterglow._torch.ir.folding import without_merging
 from afterglow._torch.ir.fx_nodes import TORCH_FOLDER, by_schema
 from afterglow._torch.ir.shape_reads import Read, mark
@@ -133,6 +133,7 @@ class _Watcher:
         self._asks_layout = False
         #: How many slices with an end have been traced.
         self._stops = 0
+        self._dynamos: list[Any] = []
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[Assumptions]:
@@ -145,6 +146,7 @@ class _Watcher:
             (FakeTensor, "__getitem__", self._on_index),
             (FakeTensor, "__setitem__", self._on_index),
             (FakeTensor, "is_contiguous", self._on_contiguity),
+            (OutputGraph, "__init__", self._on_dynamo),
             (torch, "numel", self._on_shape),
             (export_utils, "insert_deferred_runtime_asserts", self._on_assertions),
         ]
@@ -159,6 +161,17 @@ class _Watcher:
             for hook in hooks:
                 stack.enter_context(patches.wrapped(*hook))
             yield self.seen
+
+    def _on_dynamo(
+        self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """Dynamo reads the bodies of branches and loops, with symbols of its own. It keeps all its
+        guards on those, and then asks them of the trace's sizes, where they are noted."""
+        original(graph, *args, **kwargs)
+        self._dynamos.append(graph.shape_env)
+
+    def _is_left_alone(self, node: Any) -> bool:
+        return self._is_answering or any(node.shape_env is own for own in self._dynamos)
 
     def _asker(self) -> _Asker:
         if self._asks_layout:
@@ -238,7 +251,7 @@ class _Watcher:
             self._is_answering = False
 
     def _on_check(self, original: Callable[..., Any], node: Any, file: str, line: int) -> Any:
-        if self._is_answering:
+        if self._is_left_alone(node):
             return original(node, file, line)
         claim = node.expr
         if node.hint and self._operators and (_is_sign(claim) or self._is_slicing()):
@@ -262,14 +275,15 @@ class _Watcher:
 
     def _on_static_question(self, original: Callable[..., Any], question: Any) -> bool | None:
         answer: bool | None = original(question)
-        if answer and not self._is_answering:  # otherwise the general path is taken
+        # Without an answer the general path is taken.
+        if answer and not self._is_left_alone(question.node):
             self._note(self._asker(), question.node.expr)
         return answer
 
     def _on_question(
         self, original: Callable[..., Any], environment: Any, node: Any, fallback_value: Any = None
     ) -> Any:
-        if self._is_answering:
+        if self._is_left_alone(node):
             return original(environment, node, fallback_value)
         question, asker = node.expr, self._asker()
         if node.pytype is bool and node.hint is not None:
