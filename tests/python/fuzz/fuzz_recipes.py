@@ -77,10 +77,10 @@ jump    t = $x.flatten().clamp(0, 1).nan_to_num().mul(3).long(); {t.unique()|t.u
 jump    t = {($x > 0).sum().item()|aten._local_scalar_dense(($x > 0).sum())}; {$x + t % 3|$x.roll(t, $a)|$x + torch.arange(t).sum() % 5}
 jump    t = ($x > 0).sum().item() % ($n + 1); torch._check(t >= 0); torch._check(t <= $n); r = $x.clone(); r.narrow($a, t, $n - t).{zero_()|neg_()}; r
 jump    {torch._assert_async(($x == $x).all() >= 0)|aten.sym_constrain_range($n, min=0)|aten.sym_constrain_range_for_size($n, min=0)}; $x * 2
-steep   torch.cond({($x > 0).sum() % 2 == 0|$if}, lambda t: {t.tanh()|t.flip($a)|t.cumsum($a).tanh()}.contiguous(), lambda t: (t - 1).contiguous(), ($x,))
+steep   torch.cond({($x > 0).sum() % 2 == 0|$if}, lambda t: {t.tanh()|(t.neg() if t.shape[$a] > 3 else t.cos())|t.flip($a)|t.cumsum($a).tanh()}.contiguous(), lambda t: (t - 1).contiguous(), ($x,))
 steep   t = ($x > 0).sum() % 4; while_loop(lambda i, x: i < t, lambda i, x: (i + 1, {x.tanh() + i|x.roll(1, $a)|x.softmax($a)}.contiguous()), (torch.tensor(0), $x.contiguous()))[1]
 steep   t = ($x > 0).sum() % {2|4}; while_loop(lambda i, x: t > i, lambda i, x: (torch._check(i >= 0), torch._check(i < 3), i + 1, (x.tanh() + i).contiguous())[2:], (0, $x.contiguous()))[1]
-jump    t = $x.clone(); torch.cond(($x > 0).sum() % 2 == 0, lambda u: {u.clone()|u * 2|u.slice_scatter(-u[1:], 0, 1)}.contiguous(), lambda u: u.slice_scatter(u[:1] * 3, 0, 0, 1).contiguous(), (t,)) + {0|t}
+jump    t = $x.clone(); torch.cond(($x > 0).sum() % 2 == 0, lambda u: {u.clone()|(u * 2)|u.slice_scatter(-u[1:], 0, 1)}.contiguous(), lambda u: u.slice_scatter(u[:1] * 3, 0, 0, 1).contiguous(), (t,)) + {0|t}
 jump    t = $x.flatten()[:1].sum().item(); {$x * t|$x.clamp(max=t)|$x > t}
 round   torch._check($x.shape[0] > 0); {scan(lambda c, x: ((c * 0.5 + x).tanh().contiguous(), c * 2), $x.new_zeros($x.shape[1:]), $x)[1]|map_rows(lambda x: x.tanh() * 2, $x)}
 """
