@@ -13,6 +13,9 @@ Overwriting::Overwriting(const Graph& graph, const Scopes& scopes) {
   for (const int64_t input : graph.writes().inputs) from_inputs_.insert(graph.inputs()[input]);
   std::unordered_map<Value, size_t> expiries;  // of the values whose memory is overwritten
   for (const Value node : scopes.order()) {
+    const bool is_passed_on = node.is(Op::Carried) || node.is(Op::Result);
+    if (is_passed_on && from_inputs_.contains(below_reshapes(node.operand(0))))
+      from_inputs_.insert(node);
     if (!is_update(node)) continue;
     const Value data = below_reshapes(node.operand(0));
     if (from_inputs_.contains(data)) from_inputs_.insert(node);

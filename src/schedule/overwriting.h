@@ -13,7 +13,7 @@ class Overwriting {
  public:
   Overwriting(const graph::Graph& graph, const graph::Scopes& scopes);
 
-  /// Whether an update goes back, through others, to an input that the graph writes to.
+  /// Whether an update goes back, through others and loops, to an input that the graph writes to.
   bool changes_an_input(graph::Value update) const { return from_inputs_.contains(update); }
 
   /// The position in running order at which something that `node` reads is overwritten, if any is.
