@@ -50,8 +50,7 @@ AFTERGLOW_EMBEDDED int launch_kernel(struct call* call, struct kernel_call* laun
                                  call->sizes,
                                  tasks,
                                  call->arena + program->arena_bytes,
-                                 program->scratch_bytes,
-                                 0};
+                                 program->scratch_bytes};
   return 1;
 }
 

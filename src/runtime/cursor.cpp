@@ -16,10 +16,7 @@ const Instruction* Cursor::step(std::span<std::byte* const> addresses) {
     int64_t& counter = sizes.values[sizes.position_of(*start.counter.as_symbol())];
     if (counter + 1 < sizes(start.count) && sizes(end->again) > 0) {
       ++counter;
-      is_odd_ = !is_odd_;
       next_ = end->loop + 1;
-    } else if (counter % 2 == 1) {
-      is_odd_ = !is_odd_;
     }
   } else if (const auto* bind = std::get_if<Bind>(instruction)) {
     int64_t value = 0;

@@ -16,14 +16,10 @@ class Cursor {
   /// carry out, and any other has been. `addresses` are the buffers'. Throws if a check fails.
   const Instruction* step(std::span<std::byte* const> addresses);
 
-  /// Whether the counters of the running loops add up to an odd number.
-  bool is_in_odd_iteration() const { return is_odd_; }
-
  private:
   std::span<const Instruction> instructions_;
   Sizes* sizes_;
   size_t next_ = 0;
-  bool is_odd_ = false;
 };
 
 /// Throws the error that goes with one of a launch's checks.

@@ -229,8 +229,7 @@ class Execution final : public Region {
             .sizes = sizes_.values.data(),
             .tasks = tasks > 0 ? tasks : tasks_of(*launch_, sizes_),
             .scratch = reinterpret_cast<char*>(arena.scratch),
-            .scratch_bytes = arena.scratch_bytes,
-            .is_backward = cursor_.is_in_odd_iteration() ? 1 : 0};
+            .scratch_bytes = arena.scratch_bytes};
     return true;
   }
 

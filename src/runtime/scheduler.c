@@ -83,8 +83,7 @@ struct pieces {
 
 static struct pieces first_pieces(const struct shared* shared, int64_t tasks) {
   enum { PIECES_PER_SHARE = 16, LEAST_ALONE = 64 }; /* a lone thread has no load to balance */
-  const int is_coarse = shared->threads == 1 && !shared->call.is_backward;
-  const int64_t least_size = is_coarse ? least(tasks, LEAST_ALONE) : 1;
+  const int64_t least_size = shared->threads == 1 ? least(tasks, LEAST_ALONE) : 1;
   const int64_t balanced = tasks / shared->threads / PIECES_PER_SHARE;
   const int64_t most = balanced > least_size ? balanced : least_size;
   if (shared->region->should_stop == NULL || most == 1) return (struct pieces){most, most, 0};
@@ -106,13 +105,9 @@ static void* fresh_scratch(const struct shared* shared, int thread) {
   return scratch;
 }
 
-/* The next `count` of a share that has the tasks from `first` up to `end`, of which `left` remain.
- */
-static void run_tasks(struct shared* shared, int64_t first, int64_t end, int64_t left,
-                      int64_t count, void* scratch) {
+static void run_tasks(struct shared* shared, int64_t begin, int64_t end, void* scratch) {
   const struct kernel_call* call = &shared->call;
-  const int64_t begin = call->is_backward ? first + left - count : end - left;
-  const int32_t check = call->kernel(call->buffers, call->sizes, begin, begin + count, scratch);
+  const int32_t check = call->kernel(call->buffers, call->sizes, begin, end, scratch);
   if (check != 0) shared->failed_check = check;
   poll_for_stop(shared);
 }
@@ -121,10 +116,10 @@ static void run_alone(struct shared* shared, int thread) {
   const int64_t tasks = shared->call.tasks;
   void* scratch = fresh_scratch(shared, thread);
   struct pieces pieces = first_pieces(shared, tasks);
-  for (int64_t left = tasks; left > 0 && !shared->is_stopped; grow_if_quick(&pieces)) {
-    const int64_t taken = least(pieces.size, left);
-    run_tasks(shared, 0, tasks, left, taken, scratch);
-    left -= taken;
+  for (int64_t begin = 0; begin < tasks && !shared->is_stopped; grow_if_quick(&pieces)) {
+    const int64_t end = least(begin + pieces.size, tasks);
+    run_tasks(shared, begin, end, scratch);
+    begin = end;
   }
 }
 
@@ -182,13 +177,12 @@ static void help(struct shared* shared, int thread) {
       const int64_t wanted = skips ? left : pieces.size;
       left = atomic_fetch_sub_explicit(share, wanted, memory_order_acquire);
       if (left <= 0) break;
+      const int64_t begin = share_start(shared->call.tasks, threads, owner + 1) - left;
       const int64_t taken = least(wanted, left);
       done += taken;
       if (skips) continue;
       if (scratch == NULL) scratch = fresh_scratch(shared, thread);
-      const int64_t tasks = shared->call.tasks;
-      run_tasks(shared, share_start(tasks, threads, owner), share_start(tasks, threads, owner + 1),
-                left, taken, scratch);
+      run_tasks(shared, begin, begin + taken, scratch);
       grow_if_quick(&pieces);
     }
   }

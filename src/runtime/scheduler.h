@@ -32,10 +32,6 @@ struct kernel_call {
   int64_t tasks; /* at least 1 */
   char* scratch;
   int64_t scratch_bytes; /* for each thread */
-  /* Whether threads go through their shares from the end. A loop alternates, so that a kernel
-     starts with the weights that it read last, which are still cached even if not all of them fit.
-   */
-  int is_backward;
 };
 
 struct region {
