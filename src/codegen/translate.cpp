@@ -276,7 +276,7 @@ class Translator {
 
   Value* evaluate(const Atom& atom) {
     if (atom.kind == Atom::Kind::Symbol) return symbols_.at(&atom);
-    if (atom.kind == Atom::Kind::Truncated) return formula(atom);
+    if (atom.kind == Atom::Kind::Truncated) return formula(*atom.real);
     Value* a = evaluate(atom.lhs);
     Value* b = evaluate(atom.rhs);
     if (atom.kind != Atom::Kind::FloorDiv) {
@@ -291,14 +291,15 @@ class Translator {
 
   /// It depends on a call's sizes alone. So it is worked out once, at the start: LLVM would leave a
   /// call of the maths library in the innermost loop.
-  Value* formula(const Atom& atom) {
-    if (!symbols_.contains(&atom)) {
-      const llvm::IRBuilderBase::InsertPointGuard guard(ir_);
-      ir_.SetInsertPoint(function_->getEntryBlock().getTerminator());
-      Value* value = truncated(evaluate(*atom.real));
-      symbols_[&atom] = value;
+  Value* formula(const Real& real) {
+    for (const auto& [known, value] : formulas_) {
+      if (structural_order(known, real) == 0) return value;
     }
-    return symbols_[&atom];
+    const llvm::IRBuilderBase::InsertPointGuard guard(ir_);
+    ir_.SetInsertPoint(function_->getEntryBlock().getTerminator());
+    Value* value = truncated(evaluate(real));
+    formulas_.emplace_back(real, value);
+    return value;
   }
 
   Value* evaluate(const Real& real) {
@@ -393,6 +394,7 @@ class Translator {
   std::vector<Value*> values_;  // by Id
   std::vector<Type> types_;
   std::unordered_map<const Atom*, Value*> symbols_;
+  std::vector<std::pair<Real, Value*>> formulas_;
 };
 
 }  // namespace
