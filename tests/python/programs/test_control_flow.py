@@ -63,6 +63,16 @@ def test_python_in_a_body_holds_only_for_its_sizes(name):
         assert_same(fast(x := R(2, 2)), BODIES[name](x))
 
 
+def test_strides_in_a_body_exclude_no_size():
+    def pool(m, x):
+        return torch.cond(
+            x.sum() > 0, lambda t: m.conv(t).relu().mean(2), lambda t: t.mean(2), (x,)
+        )
+
+    calls = [(R(2, 3, n) + 1,) for n in (9, 2, 1)]
+    check_calls(Net(pool, conv=nn.Conv1d(3, 3, 3, 2, 1)), calls, ({2: Dim("n")},))
+
+
 def test_a_scan_takes_one_step_of_one_row():
     def total(xs):
         return scan(lambda c, x: (c + x, c * 2), torch.zeros(xs.shape[1]), xs)

@@ -55,6 +55,7 @@ _LAYOUT_CODE = re.compile(
     "|TensorImpl|TensorUtils|EmptyTensor|storage|logical_to_physical|should_swap"
 )
 _MATH = ("sqrt", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
+_BOUNDS = (sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge)
 _SLICES = ("aten::slice", "aten::slice_scatter")
 
 
@@ -165,7 +166,7 @@ class _Watcher:
     def _on_dynamo(
         self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any
     ) -> None:
-        """Dynamo reads the bodies of branches and loops, with symbols of its own. It keeps all its
+        """Dynamo reads the bodies of branches and loops, with symbols of its own. It keeps its
         guards on those, and then asks them of the trace's sizes, where they are noted."""
         original(graph, *args, **kwargs)
         self._dynamos.append(graph.shape_env)
@@ -283,9 +284,16 @@ class _Watcher:
     def _on_question(
         self, original: Callable[..., Any], environment: Any, node: Any, fallback_value: Any = None
     ) -> Any:
-        if self._is_left_alone(node):
+        if self._is_answering:
             return original(environment, node, fallback_value)
         question, asker = node.expr, self._asker()
+        if self._is_left_alone(node):
+            if node.pytype is bool and node.hint is not None and asker is not _Asker.MODEL:
+                claim = _claim(question, node.hint)
+                if asker is _Asker.LAYOUT or (_is_usual(claim) and not claim.has(*_BOUNDS)):
+                    return sympy.sympify(bool(node.hint))  # the trace will ask it again
+            with self._answering():
+                return original(environment, node, fallback_value)
         if node.pytype is bool and node.hint is not None:
             if asker is _Asker.MODEL and self._pretended:
                 answer = is_true_at(question, {**environment.backed_var_to_val, **self._pretended})
