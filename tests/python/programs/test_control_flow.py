@@ -312,6 +312,15 @@ def test_a_size_of_1_gets_its_own_path():
         assert fast.profile(R(1, 5)).kernels
 
 
+def test_a_path_with_another_rank_is_refused_and_the_rest_is_saved():
+    def unbatch(x):
+        return x[0] * 2 if x.shape[0] == 1 else x * 2
+
+    for fast in check_calls(unbatch, [(R(n, 3),) for n in (4, 2)], ROWS).values():
+        with pytest.raises(afterglow.InputError):
+            fast(R(1, 3))
+
+
 def test_a_view_that_is_traced_with_one_row_keeps_its_size_open():
     check_calls(
         lambda x: x.split([1, x.shape[0] - 1])[1],

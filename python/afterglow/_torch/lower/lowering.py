@@ -14,6 +14,7 @@ from afterglow import _core
 from afterglow._errors import Blocker, Error, InternalError, UnsupportedError
 from afterglow._reports.steps import fallbacks_of
 from afterglow._runtime.calls import Code
+from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.lower.options import UserOptions
@@ -121,10 +122,19 @@ def lower(
     for number, variant in enumerate(others, 1):
         with _unless_it_fails():
             whole = whole_of(variant, number)
-            if whole.leaves == wholes[0].leaves and not whole.ignores_strides:
+            if (
+                _interface(variant, whole) == _interface(main, wholes[0])
+                and not whole.ignores_strides
+            ):
                 wholes.append(whole)
     code = WholeCode(_function("", wholes, taken, main.replaced, ""), wholes, main.program)
     return Lowered(code, wholes, (), wholes[0].conditions, taken)
+
+
+def _interface(variant: Variant, whole: Whole) -> object:
+    """The C API states one dtype and one rank for each result, whatever the sizes."""
+    results = fx_nodes.traced(variant.program.graph.output_node().args[0])
+    return whole.leaves, [(x.dtype, x.ndim) for x in results if isinstance(x, torch.Tensor)]
 
 
 def _function(
