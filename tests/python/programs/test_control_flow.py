@@ -63,6 +63,16 @@ def test_python_in_a_body_holds_only_for_its_sizes(name):
         assert_same(fast(x := R(2, 2)), BODIES[name](x))
 
 
+def test_a_body_reads_the_shape_of_a_clamped_operand():
+    def branch(x):
+        return torch.cond(x.abs().sum() > 0, BODIES["a threshold"], torch.cos, (x[:5] * 1,))
+
+    fast = afterglow.compile(branch, R(6, 2), dynamic_shapes=ROWS, fallback=False)
+    assert_same(fast(x := R(9, 2)), x[:5] * 2)
+    with pytest.raises(afterglow.InputError):
+        fast(R(3, 2))
+
+
 def test_strides_in_a_body_exclude_no_size():
     def pool(m, x):
         return torch.cond(

@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from afterglow._torch._compat.core import OpOverload
 from afterglow._torch.ir import fx_nodes, opaque
 from afterglow._torch.ir.folding import unfolded
-from afterglow._torch.ir.shape_reads import Read, read_of
+from afterglow._torch.ir.shape_reads import Read, mark, read_of
 from afterglow._torch.ir.sizes import SYMBOLIC
 from afterglow._torch.ir.symbols import Symbols
 
@@ -164,6 +164,9 @@ class _Builder:
 
         node = self._graph.create_node(original.op, target, args, dict(kwargs), original.name)
         node.meta = dict(original.meta)
+        if name in fx_nodes.CONTROL_FLOW:  # Dynamo may have read their shapes for the bodies
+            for operand in node.all_input_nodes:
+                mark(operand, Read.SHAPE)
         if not isinstance(target, OpOverload):
             self._correct_number(node)
         return _result_of(node)
