@@ -52,7 +52,7 @@ class Assignments:
         self._first = {
             (id(module), key): value
             for module in self._modules
-            for key, value in (vars(module) | module._buffers).items()
+            for key, value in (*vars(module).items(), *module._buffers.items())
             if isinstance(value, torch.Tensor)
         }
         self._found: dict[tuple[int, str], Assigned] = {}
