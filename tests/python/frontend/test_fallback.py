@@ -52,7 +52,7 @@ CASES = {
     "writing": (writes_between, ["afterglow_tests::increment_"] * 2),
     "control_flow": (branches, ["cond"]),
     "data_dependent_shape": (selects, ["afterglow_tests::doubled"]),
-    "item": (lambda x: F.leaky_relu(x.sin(), x.max().item()) * 2, ["aten::leaky_relu"]),
+    "item": (lambda x: torch.add(x.exp(), x, alpha=x.max().item()) * 2, ["aten::add"]),
     "complex": (lambda x: doubled(torch.fft.rfft(x + 1)).abs() * 2, ["afterglow_tests::doubled"]),
     "random": (
         lambda x: (torch.rand(3), F.dropout(x.exp(), 0.5, True) + torch.randn_like(x))[1],
