@@ -52,7 +52,7 @@ Value survivors(Value boxes, Value order, Value ends, double threshold) {
 
 /// Only boxes of one class suppress each other, unless `classes` is null.
 Value suppress(const Call& c, Value boxes, Value classes) {
-  const Expr count = boxes.size(0);
+  const Expr& count = boxes.size(0);
   const double threshold = threshold_for(boxes.dtype(), c["iou_threshold"].number());
   const Value scores = conformed(c["scores"].value(), {count});
   const Value order =
