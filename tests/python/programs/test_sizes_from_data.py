@@ -34,6 +34,7 @@ SELECTIONS = {
     "joined": lambda x: torch.cat([x[x > 0], x[x < -1], x[:, 0]]),
     "repeat_interleave": lambda x: x.repeat_interleave(counts(x[:, 0]), 0),
     "unique": lambda x: counts(x).unique(return_inverse=True, return_counts=True),
+    "unique with counts": lambda x: counts(x).unique(return_counts=True),
     "unique_consecutive": lambda x: counts(x[:, 0]).unique_consecutive(return_counts=True),
     "bincount": lambda x: counts(x).flatten().bincount(),
     "count": lambda x: (x[x > 0].shape[0], x.shape[0] * 2),

@@ -210,9 +210,9 @@ class Operators:
             if result is NotImplemented:
                 raise  # the first reason is the better one
         traced = node.meta.get("val")
-        check_type(_used_part(node, result), traced)
+        check_type(used := _used_part(node, result), traced)
         if fx_nodes.reads_data(node):  # the trace may have found its new sizes equal to others
-            result = self.unifier.held_to_trace(result, traced)
+            result = self.unifier.held_to_trace(used, traced)
         self.symbols.learn(traced, result)
         return result
 
