@@ -8,11 +8,11 @@
 #include <limits>
 
 #include "base/format.h"
+#include "graph/views.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "kernels/tile.h"
-#include "kernels/views.h"
 #include "loops/math.h"
 
 namespace afterglow::kernels {
@@ -172,7 +172,7 @@ class AttentionKernel {
   Value with_bias(Value score, const Expr& key, const Lanes& queries) {
     if (node_->operands.size() < 6) return score;
     const graph::Value bias = node_.operand(5);
-    const Index at = broadcast_index(joined(head_, {key, queries.position}), bias.shape());
+    const Index at = graph::broadcast_index(joined(head_, {key, queries.position}), bias.shape());
     return score + e_.element(bias, at, queries.mask);
   }
 

@@ -10,10 +10,10 @@
 
 #include "base/buffer.h"
 #include "base/format.h"
+#include "graph/views.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "kernels/tile.h"
-#include "kernels/views.h"
 #include "loops/math.h"
 #include "target/tuning.h"
 
@@ -227,7 +227,7 @@ class ContractionKernel {
   void for_each_panel(const Expr& group, const loops::Builder::Body& body) {
     for_each_in_group(b_, panels_, plan_.group, group, [&](const Expr& panel) {
       const Shape batch = trimmed(weights_.shape(), 0, weights_.rank() - std::ssize(batch_));
-      const Expr number = flatten(broadcast_index(batch_, batch), batch) * panels_ + panel;
+      const Expr number = flatten(graph::broadcast_index(batch_, batch), batch) * panels_ + panel;
       panel_number_ = number;
       panel_ = b_.advance(e_.dense(weights_), number * panel_size());
       columns_.clear();

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "graph/builders.h"
 #include "graph/updates.h"
-#include "kernels/views.h"
+#include "graph/views.h"
 #include "loops/math.h"
 
 namespace afterglow::kernels {
@@ -171,7 +171,7 @@ loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mas
   }
   std::vector<loops::Value> operands;
   for (const graph::Value operand : node->operands) {
-    operands.push_back(visit(operand, broadcast_index(index, operand.shape()), mask));
+    operands.push_back(visit(operand, graph::broadcast_index(index, operand.shape()), mask));
   }
   if ((node.is(Fn::Div) || node.is(Fn::Rem)) && is_integer(node.dtype())) {
     check(equal(operands[1], 0), mask,

@@ -1,9 +1,9 @@
 // Matmul and convolution as contractions.
 #include "base/format.h"
+#include "graph/views.h"
 #include "kernels/contraction.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
-#include "kernels/views.h"
 #include "target/tuning.h"
 
 namespace afterglow::kernels {
@@ -16,9 +16,8 @@ void emit_matmul(Emitter& e) {
   const Expr depth = a.size(-1) / taps;
   const auto left = [&](const Index& batch, const Expr& row, const Expr& tap) {
     return [&e, a, first = tap * depth,
-            at = joined(broadcast_index(batch, trimmed(a.shape(), 0, 2)), {row})](const Expr& k) {
-      return e.element(a, joined(at, {first + k}));
-    };
+            at = joined(graph::broadcast_index(batch, trimmed(a.shape(), 0, 2)), {row})](
+               const Expr& k) { return e.element(a, joined(at, {first + k})); };
   };
   const auto result_index = [](const Index& batch, const Expr& row, const Expr& column) {
     return joined(batch, {row, column});

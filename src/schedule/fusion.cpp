@@ -7,7 +7,7 @@
 
 #include "graph/builders.h"
 #include "graph/updates.h"
-#include "kernels/views.h"
+#include "graph/views.h"
 #include "schedule/overwriting.h"
 
 namespace afterglow::schedule {
@@ -170,7 +170,7 @@ class Fuser {
     for (const Expr& size : view.shape()) counters.push_back(Expr::counter("i", size));
     Index index = counters;
     for (; is_view(view) && !stored_.contains(view); view = view.operand(0)) {
-      index = kernels::operand_index(view, index);
+      index = operand_index(view, index);
     }
     const Expr offset = flatten(index, view.shape());
     const std::optional<Expr> stride = counters.empty() ? 0 : offset.stride_of(counters.back());

@@ -1,12 +1,10 @@
-#include "kernels/views.h"
+#include "graph/views.h"
 
 #include "base/error.h"
 #include "graph/updates.h"
 
-namespace afterglow::kernels {
+namespace afterglow::graph {
 namespace {
-
-using graph::Op;
 
 /// Works group by group, so that an axis which the reshape leaves alone needs no simplifying.
 Index reshape_index(const Index& index, const Shape& from, const Shape& to) {
@@ -21,8 +19,8 @@ Index reshape_index(const Index& index, const Shape& from, const Shape& to) {
 
 }  // namespace
 
-Index operand_index(graph::Value view, const Index& index) {
-  const graph::Attributes& attributes = view->attributes;
+Index operand_index(Value view, const Index& index) {
+  const Attributes& attributes = view->attributes;
   switch (view->op) {
     case Op::Reshape: return reshape_index(index, view.shape(), view.operand(0).shape());
     case Op::Transpose: return pick(index, inverse_permutation(attributes.axes));
@@ -32,7 +30,7 @@ Index operand_index(graph::Value view, const Index& index) {
   }
 }
 
-Index result_index(graph::Value view, const Index& index) {
+Index result_index(Value view, const Index& index) {
   if (view.is(Op::Transpose)) return pick(index, view->attributes.axes);
   ensure(view.is(Op::Reshape), "the view has an inverse");
   return reshape_index(index, view.operand(0).shape(), view.shape());
@@ -46,4 +44,4 @@ Index broadcast_index(const Index& index, const Shape& shape) {
   return result;
 }
 
-}  // namespace afterglow::kernels
+}  // namespace afterglow::graph
