@@ -128,6 +128,11 @@ Value pad(Value x, const Shape& before, const Shape& after, Scalar fill) {
   return x.graph().add(Op::Pad, {x, scalar_like(x, fill)}, {.shape = shape, .starts = before});
 }
 
+Value padded_to(Value x, int64_t axis, int64_t multiple) {
+  const Shape none(x.rank());
+  return pad(x, none, replaced(none, axis, round_up(x.size(axis), multiple) - x.size(axis)));
+}
+
 Value concat(std::vector<Value> parts, int64_t axis) {
   if (parts.size() == 1) return parts[0];
   Graph& graph = parts.at(0).graph();

@@ -78,6 +78,8 @@ Value broadcast(Value x, Shape shape);
 Value slice(Value x, int64_t axis, const Expr& start, const Expr& length, int64_t step = 1);
 
 Value pad(Value x, const Shape& before, const Shape& after, Scalar fill = 0);
+/// With zeros at the end of one axis.
+Value padded_to(Value x, int64_t axis, int64_t multiple);
 Value concat(std::vector<Value> parts, int64_t axis);
 /// Indexes the leading axes of `data`. The indices broadcast against each other.
 Value gather(Value data, const std::vector<Value>& indices);

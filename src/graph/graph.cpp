@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "graph/blocks.h"
 
 namespace afterglow::graph {
 
@@ -41,8 +42,11 @@ Expr multiply_adds(Value node) {
     case Op::PackedConv:
     case Op::WinogradConv:
       return results * taps * node.operand(1).size(-2) * node->attributes.interleave;
+    case Op::BlockMatMul: return results * node.operand(0).size(-2) * kBlock;
     case Op::Attention:
-      return (results + numel(node.operand(0).shape())) * node.operand(1).size(-2);
+    case Op::PartialAttention:
+      return numel(trimmed(node.operand(0).shape(), 0, 1)) * node.operand(1).size(-2) *
+             (node.operand(1).size(-1) + node.operand(2).size(-1));
     default: return 0;
   }
 }
@@ -222,6 +226,11 @@ void Graph::wrap(const std::function<Value(Value)>& wrapper) {
     wrapped.emplace(node, wrapper(Value(node)));
   }
   std::ranges::for_each(outputs_, redirect);
+}
+
+void Graph::move_constants_first() {
+  std::ranges::stable_partition(
+      nodes_, [](const auto& node) { return node->known == Known::WhenCompiled; });
 }
 
 void Graph::replace_by_sources(const std::vector<Value>& nodes, const std::vector<Value>& sources) {

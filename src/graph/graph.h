@@ -202,6 +202,9 @@ class Graph {
   /// Puts each of `sources`, which are inputs or constants, in the place of one of `nodes`.
   void replace_by_sources(const std::vector<Value>& nodes, const std::vector<Value>& sources);
 
+  /// Puts what follows from constants ahead of all other nodes.
+  void move_constants_first();
+
   /// Erases the nodes that no output needs. Inputs and effects stay.
   void erase_unused();
 

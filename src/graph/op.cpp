@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "graph/blocks.h"
 #include "graph/updates.h"
 
 namespace afterglow::graph {
@@ -302,9 +303,35 @@ TensorType packed_int4_matmul(Types in, const Attributes& a) {
                      a);
 }
 
+TensorType quantize_blocks(Types in, const Attributes& /*unused*/) {
+  require(in[0].dtype == DType::F32 && rank(in[0]) > 0 && in[0].shape.back().value() % kBlock == 0,
+          "needs rows of float32 in whole blocks");
+  return {DType::I32,
+          joined(trimmed(in[0].shape, 0, 1), {in[0].shape.back() / kBlock, kBlockWords})};
+}
+
+TensorType block_matmul(Types in, const Attributes& a) {
+  const auto [rows, levels] = std::tie(in[0].shape, in[1].shape);
+  require(in[0].dtype == DType::I32 && rows.size() >= 3 && rows.back() == kBlockWords,
+          "needs quantized rows");
+  const Shape batch = trimmed(rows, 0, 3);
+  const int64_t blocks = rows[rows.size() - 2].value();
+  require(a.columns.value() > 0 && blocks > 0, "needs columns and blocks");
+  const Shape panels = joined(batch, {round_up(a.columns, kPaddedColumns) / kPanel});
+  const auto has_bits = [&](int64_t bits) {
+    return levels == joined(panels, {blocks * bits, kPanel * 4});
+  };
+  require(in[1].dtype == DType::U8 && (has_bits(4) || has_bits(8)) &&
+              in[2] == TensorType{DType::BF16, joined(panels, {blocks, kPanel})},
+          "the levels and scales do not fit");
+  return {DType::F32, joined(trimmed(rows, 0, 2), {a.columns})};
+}
+
 TensorType attention(Types in, const Attributes& /*unused*/) {
+  require(in.size() <= 6 || in.size() == 9, "wrong number of operands");
+  const Types floats = in.first(std::min<size_t>(in.size(), 7));
   const bool is_narrow = in[0].dtype == DType::BF16 && in[3].dtype == DType::F32;
-  require_domain(Domain::Floats, is_narrow ? in.subspan(3) : in);
+  require_domain(Domain::Floats, is_narrow ? floats.subspan(3) : floats);
   const auto [q, k, v] = std::tie(in[0].shape, in[1].shape, in[2].shape);
   require(q.size() >= 2 && k.size() == q.size() && v.size() == q.size(), "the ranks differ");
   require(!is_narrow || (in[1].dtype == DType::BF16 && in[2].dtype == DType::BF16),
@@ -315,12 +342,25 @@ TensorType attention(Types in, const Attributes& /*unused*/) {
           "the queries, keys and values do not fit each other");
   require(in[3].shape.empty() && in[4].shape.empty(),
           "the scale and the masked weight must have rank 0");
-  if (in.size() == 6) {
-    const Shape scores = joined(trimmed(k, 0, 1), {q[q.size() - 2]});
-    require(in[5].shape.size() == q.size() && broadcast_shapes(scores, in[5].shape) == scores,
-            "the bias does not fit the scores");
-  }
+  const auto fits = [](const TensorType& x, const Shape& whole) {
+    return x.shape.empty() ||
+           (x.shape.size() == whole.size() && broadcast_shapes(whole, x.shape) == whole);
+  };
+  require(in.size() < 6 || fits(in[5], joined(trimmed(k, 0, 1), {q[q.size() - 2]})),
+          "the bias does not fit the scores");
+  require(in.size() < 7 || in[6].shape.empty(), "the cap must have rank 0");
+  for (const TensorType& limit : in.subspan(floats.size()))
+    require(limit.dtype == DType::I64 && fits(limit, trimmed(q, 0, 1)),
+            "a limit does not fit the queries");
   return {in[3].dtype, joined(trimmed(q, 0, 1), {v.back()})};
+}
+
+TensorType partial_attention(Types in, const Attributes& a) {
+  const auto [dtype, whole] = attention(in, a);
+  require(a.columns.value() > 0 && in[0].dtype == dtype,
+          "needs runs of keys, and no narrow operands");
+  const Expr runs = ceil_div(in[1].shape[whole.size() - 2], a.columns);
+  return {dtype, joined(trimmed(whole, 0, 2), {runs, whole[whole.size() - 2], whole.back() + 2})};
 }
 
 /// Of the nodes that have no value.
@@ -406,7 +446,10 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::PackedMatMul, "packed_matmul", Anchor, 2, 2, packed_matmul},
     {Op::Int4MatMul, "int4_matmul", Anchor, 3, 3, int4_matmul},
     {Op::PackedInt4MatMul, "packed_int4_matmul", Anchor, 3, 3, packed_int4_matmul},
-    {Op::Attention, "attention", Anchor, 5, 6, attention},
+    {Op::QuantizeBlocks, "quantize_blocks", Anchor, 1, 1, quantize_blocks},
+    {Op::BlockMatMul, "block_matmul", Anchor, 3, 3, block_matmul},
+    {Op::Attention, "attention", Anchor, 5, 9, attention},
+    {Op::PartialAttention, "partial_attention", Anchor, 5, 9, partial_attention},
     {Op::Loop, "loop", Control, 0, 1, loop},
     {Op::Carried, "carried", Control, 2, 2, same_as_first},
     {Op::Capture, "capture", Control, 2, 2, same_as_first},
@@ -427,7 +470,7 @@ Category category(Op op) { return row(op).category; }
 
 bool is_packed(Op op) {
   return op == Op::DepthwiseConv || op == Op::PackedConv || op == Op::WinogradConv ||
-         op == Op::PackedMatMul || op == Op::PackedInt4MatMul;
+         op == Op::PackedMatMul || op == Op::PackedInt4MatMul || op == Op::PartialAttention;
 }
 
 bool has_effect(Op op) { return op == Op::EndLoop || op == Op::Bind || op == Op::Publish; }

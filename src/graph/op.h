@@ -99,11 +99,17 @@ enum class Op : uint8_t {
   Int4MatMul,
   /// (a, levels[panel, k / 2, column of the panel], scales[panel, group, 2, column of the panel])
   PackedInt4MatMul,
-  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, bias[batch..., s,
-  /// l]): softmax(scale * q k' + bias') v. The bias broadcasts and may be left out. A query whose
-  /// scores are all -inf has the weights `masked`, 0 or NaN. q, k and v may be bf16, and all else
-  /// f32.
+  /// (x[batch..., k]) gives i32[batch..., block of k, word]: x in 8 bits, as in blocks.h.
+  QuantizeBlocks,
+  /// (blocks[batch..., m, block, word], levels[batch..., panel, step, byte], scales[batch...,
+  /// panel, block, column of the panel]), with n = `columns`. See blocks.h.
+  BlockMatMul,
+  /// (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], scale, masked, ...): softmax(scale *
+  /// q k') v. attention.h has the further operands. q, k and v may be bf16, and the result f32.
   Attention,
+  /// Attention to each run of `columns` keys, as [batch..., run, l, e + 2]: the values weighted by
+  /// exp(score - largest), the sum of those weights, and the largest score.
+  PartialAttention,
 
   // A loop's body lies in the same graph: it is the nodes that depend on the Loop. See scopes.h.
   /// (enclosing loop, if there is one): the body runs `count` times, and `symbol` counts from 0. A
@@ -146,6 +152,8 @@ struct Attributes {
   int64_t exact = 0;
   /// 1 for a gather that is an embedding layer, and so may have its precision lowered.
   int64_t embeds = 0;
+  /// 1 if blocks go through the Walsh-Hadamard transform before they are quantized.
+  int64_t rotates = 0;
   Expr symbol = 0;
   Expr count = 0;
   Expr again = 1;
@@ -168,6 +176,7 @@ void for_each_attribute(const Visitor& visit) {
   visit("pair_limit", &Attributes::pair_limit);
   visit("exact", &Attributes::exact);
   visit("embeds", &Attributes::embeds);
+  visit("rotates", &Attributes::rotates);
   visit("symbol", &Attributes::symbol);
   visit("count", &Attributes::count);
   visit("again", &Attributes::again);
@@ -186,7 +195,7 @@ std::string_view to_string(Op op);
 std::optional<Op> parse_op(std::string_view name);
 Category category(Op op);
 
-/// Whether it reads weights in a layout that was chosen for one target.
+/// Whether it has a form that was chosen for one target, which no file holds.
 bool is_packed(Op op);
 
 /// Whether it counts even if nothing uses it.

@@ -25,6 +25,16 @@ bool is_depthwise(Value product) {
          product.operand(0).size(-1) != 1;
 }
 
+std::optional<PickedMatrices> as_picked_matrices(Value x) {
+  const Value picked = below_reshapes(x);
+  if (!picked.is(Op::Gather) || picked->operands.size() != 2 || x.rank() < 3) return std::nullopt;
+  const Value all = picked.operand(0);
+  if (all->known == Known::WhenCalled || picked->known != Known::WhenCalled ||
+      trimmed(all.shape(), 1, 0) != trimmed(x.shape(), x.rank() - 2, 0))
+    return std::nullopt;
+  return PickedMatrices{all, reshape(picked.operand(1), trimmed(x.shape(), 0, 2))};
+}
+
 Ints summed_axes(Value product) {
   const int64_t rank = product.operand(1).rank();
   return product.is(Op::Conv) ? axis_range(1, rank) : Ints{rank - 2};

@@ -1,6 +1,8 @@
 // What matmuls and convolutions have in common.
 #pragma once
 
+#include <optional>
+
 #include "graph/graph.h"
 
 namespace afterglow::graph {
@@ -14,6 +16,13 @@ Value before_widening(Value x);
 
 inline bool is_product(Value node) { return node.is(Op::MatMul) || node.is(Op::Conv); }
 bool is_depthwise(Value product);
+
+/// A batch of matrices that are each picked from some weights, as in a mixture of experts.
+struct PickedMatrices {
+  Value all;      // [choice, rows, columns]
+  Value choices;  // [batch...]
+};
+std::optional<PickedMatrices> as_picked_matrices(Value x);
 
 /// The axes of a product's weight that it sums over.
 Ints summed_axes(Value product);

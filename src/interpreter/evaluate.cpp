@@ -56,7 +56,10 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::PackedMatMul:
     case Op::Int4MatMul:
     case Op::PackedInt4MatMul: return matmul(call);
+    case Op::QuantizeBlocks: return quantize_blocks(call);
+    case Op::BlockMatMul: return block_matmul(call);
     case Op::Attention: return attention(call);
+    case Op::PartialAttention: return partial_attention(call);
     case Op::Input:
     case Op::Loop:
     case Op::Carried:

@@ -76,6 +76,10 @@ Array convolve(const Evaluation& call);
 
 Array matmul(const Evaluation& call);
 Array attention(const Evaluation& call);
+Array partial_attention(const Evaluation& call);
+
+Array quantize_blocks(const Evaluation& call);
+Array block_matmul(const Evaluation& call);
 
 /// Undoes packing: [..., panel, k..., column] becomes [..., k..., columns].
 Array unpack(Array packed, int64_t panel_axis, int64_t columns, int64_t interleave = 1);

@@ -64,7 +64,7 @@ TEST(Text, DamagedTextParsesOrIsRefused) {
 
 TEST(Tables, FollowTheirEnumerations) {
   for (const FnInfo& row : all_functions()) EXPECT_EQ(&info(row.fn), &row);
-  for (int i = 0; i <= static_cast<int>(Op::Attention); ++i) {
+  for (int i = 0; i <= static_cast<int>(Op::Reread); ++i) {
     EXPECT_EQ(parse_op(to_string(static_cast<Op>(i))), static_cast<Op>(i));
   }
 }
