@@ -44,8 +44,9 @@ Value* as_word(llvm::IRBuilder<>& ir, Value* run) {
                                                    load->getAlign());
 }
 
-Value* spelled_out(llvm::IRBuilder<>& ir, DType element, int lanes, Value* sums, Value* left,
+Value* spelled_out(llvm::IRBuilder<>& ir, DotTypes types, int lanes, Value* sums, Value* left,
                    Value* right) {
+  const DType element = types.left;
   const auto run = static_cast<int>(4 / size_of(element));
   const DType sum_type = is_float(element) ? DType::F32 : DType::I32;
   for (int step = 0; step < run; ++step) {
@@ -54,18 +55,22 @@ Value* spelled_out(llvm::IRBuilder<>& ir, DType element, int lanes, Value* sums,
       return convert(ir, picked, {from, lanes}, sum_type);
     };
     sums = apply(ir, Fn::MulAdd, sum_type,
-                 std::array{widened(left, element),
-                            widened(right, is_byte(element) ? DType::I8 : element), sums});
+                 std::array{widened(left, element), widened(right, types.right), sums});
   }
   return sums;
 }
 
 }  // namespace
 
-Value* dot(llvm::IRBuilder<>& ir, const Target& target, DType element, Value* sums, Value* left,
+Value* dot(llvm::IRBuilder<>& ir, const Target& target, DotTypes types, Value* sums, Value* left,
            Value* right) {
   const int lanes = target.lanes();
   left = ir.CreateBitCast(ir.CreateVectorSplat(lanes, as_word(ir, left)), right->getType());
+  if (types.right == DType::U8) {  // x86 takes the unsigned bytes first
+    std::swap(left, right);
+    std::swap(types.left, types.right);
+  }
+  const DType element = types.left;
   if (element == DType::U8 && target.has("avx512vnni")) {
     return call(ir, intrinsic::x86_avx512_vpdpbusd_512, {sums, left, right});
   }
@@ -82,12 +87,13 @@ Value* dot(llvm::IRBuilder<>& ir, const Target& target, DType element, Value* su
     const intrinsic::ID id = target.has("avx512bw") ? intrinsic::x86_avx512_pmaddubs_w_512
                                                     : intrinsic::x86_avx2_pmadd_ub_sw;
     Value* pairs = call(ir, id, {left, right});
+    if (sums->getType() == pairs->getType()) return pinned(ir, ir.CreateAdd(sums, pairs));
     return dot_of_words(ir, target, sums, pairs, llvm::ConstantInt::get(pairs->getType(), 1));
   }
   if (element == DType::I16 && target.architecture == Architecture::X86) {
     return dot_of_words(ir, target, sums, left, right);
   }
-  return spelled_out(ir, element, lanes, sums, left, right);
+  return spelled_out(ir, types, lanes, sums, left, right);
 }
 
 }  // namespace afterglow::codegen

@@ -6,8 +6,13 @@
 
 namespace afterglow::codegen {
 
-/// A loops::Dot whose left operand has the type `element`: one instruction if the target has it.
-llvm::Value* dot(llvm::IRBuilder<>& ir, const Target& target, DType element, llvm::Value* sums,
+struct DotTypes {
+  DType left;
+  DType right;
+};
+
+/// A loops::Dot: one instruction if the target has it.
+llvm::Value* dot(llvm::IRBuilder<>& ir, const Target& target, DotTypes types, llvm::Value* sums,
                  llvm::Value* left, llvm::Value* right);
 
 }  // namespace afterglow::codegen

@@ -95,8 +95,8 @@ class Translator {
   }
 
   Value* emit(const Dot& s, Type /*unused*/) {
-    return dot(ir_, target_, types_[s.left].element, values_[s.sums], values_[s.left],
-               values_[s.right]);
+    return dot(ir_, target_, {types_[s.left].element, types_[s.right].element}, values_[s.sums],
+               values_[s.left], values_[s.right]);
   }
 
   Value* emit(const Cast& s, Type type) {

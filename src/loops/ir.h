@@ -51,6 +51,7 @@ struct Ldexp {
 };
 /// Adds to each lane of `sums` the dot product of `left` with that lane's run of `right`. Runs are
 /// 32 bits long. Integer sums are exact, if bytes keep to what `Target::has_paired_byte_dot` says.
+/// Such a target may also have sums of i16, one for each half of a run.
 struct Dot {
   Id sums;
   Id left;

@@ -28,9 +28,6 @@ Value polynomial(Value x, std::initializer_list<double> coefficients) {
   return sum;
 }
 
-/// The nearest i32 to a float32 below 2^22 in size. Adding 1.5 * 2^23 leaves it in the low bits.
-Value round_small(Value x) { return x.builder->bits(x + 0x1.8p23, DType::I32) - 0x4B400000; }
-
 /// x * 2^n for a whole n from -252 to 254, rounded once.
 Value scale(Value x, Value n) {
   Builder& b = *x.builder;
@@ -99,6 +96,20 @@ std::vector<int> counting(int from, int count) {
   return numbers;
 }
 
+/// Two rows of a matrix, with the off-diagonal quarters of its squares of 2 * `block` swapped.
+std::pair<Value, Value> swap_quarters(Value top, Value bottom, int lanes, int block) {
+  Builder& b = *top.builder;
+  std::vector<int> upper(lanes);
+  std::vector<int> lower(lanes);
+  for (int lane = 0; lane < lanes; ++lane) {
+    upper[lane] = (lane & block) == 0 ? lane : lanes + lane - block;
+    lower[lane] = upper[lane] + block;
+  }
+  top = b.splat(top, lanes);
+  bottom = b.splat(bottom, lanes);
+  return {b.shuffle(top, bottom, std::move(upper)), b.shuffle(top, bottom, std::move(lower))};
+}
+
 }  // namespace
 
 Value compute(Fn fn, const std::vector<Value>& operands) {
@@ -111,6 +122,9 @@ Value compute(Fn fn, const std::vector<Value>& operands) {
   }
   return x.builder->apply(fn, operands);
 }
+
+// Adding 1.5 * 2^23 leaves it in the low bits.
+Value round_small(Value x) { return x.builder->bits(x + 0x1.8p23, DType::I32) - 0x4B400000; }
 
 Value normal_exp(Value x) {
   if (x.type.element != DType::F32) return compute(Fn::Exp, {x});
@@ -133,23 +147,24 @@ Value fold_lanes(Fn fn, Value vector) {
   return vector;
 }
 
-// Swaps the off-diagonal quarters of ever smaller blocks.
+Value sum_each(std::vector<Value> vectors) {
+  const int size = static_cast<int>(vectors.size());
+  for (int block = size / 2; block > 0; block /= 2) {
+    for (int row = 0; row < block; ++row) {
+      const auto [top, bottom] = swap_quarters(vectors[row], vectors[row + block], size, block);
+      vectors[row] = top + bottom;
+    }
+  }
+  return vectors.at(0);
+}
+
 std::vector<Value> transpose(std::vector<Value> rows) {
   const int size = static_cast<int>(rows.size());
-  Builder& b = *rows.at(0).builder;
   for (int block = size / 2; block > 0; block /= 2) {
-    std::vector<int> upper(size);
-    std::vector<int> lower(size);
-    for (int lane = 0; lane < size; ++lane) {
-      upper[lane] = (lane & block) == 0 ? lane : size + lane - block;
-      lower[lane] = upper[lane] + block;
-    }
     for (int row = 0; row < size; ++row) {
       if ((row & block) != 0) continue;
-      const Value top = b.splat(rows[row], size);
-      const Value bottom = b.splat(rows[row + block], size);
-      rows[row] = b.shuffle(top, bottom, upper);
-      rows[row + block] = b.shuffle(top, bottom, lower);
+      std::tie(rows[row], rows[row + block]) =
+          swap_quarters(rows[row], rows[row + block], size, block);
     }
   }
   return rows;

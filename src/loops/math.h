@@ -17,8 +17,14 @@ Value compute(Fn fn, const std::vector<Value>& operands);
 /// work.
 Value normal_exp(Value x);
 
+/// The nearest i32 to a float32 below 2^22 in size.
+Value round_small(Value x);
+
 /// Folds a vector's lanes into one scalar.
 Value fold_lanes(Fn fn, Value vector);
+
+/// The sums of the lanes of as many vectors as each has lanes.
+Value sum_each(std::vector<Value> vectors);
 
 /// Transposes a square matrix that is held as one vector for each row.
 std::vector<Value> transpose(std::vector<Value> rows);

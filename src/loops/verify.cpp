@@ -71,8 +71,8 @@ class Verifier {
   void check(const Dot& s) const {
     const Type left = use(s.left);
     ensure(use(s.sums) == type_ && left.lanes * size_of(left.element) == 4 &&
-               use(s.right).lanes == type_.lanes * left.lanes,
-           "a dot product has 32 bits for each sum");
+               use(s.right).lanes * size_of(left.element) == type_.lanes * size_of(type_.element),
+           "a dot product has as many bits as its sums");
   }
   void check(const Cast& s) const {
     const Type from = use(s.operand);
