@@ -103,6 +103,17 @@ loops::Pointer Emitter::dense(graph::Value value) {
   return buffer(value);
 }
 
+loops::Pointer Emitter::matrix(size_t position, const Index& batch) {
+  const graph::Value x = anchor().operand(position);
+  const Shape outer = trimmed(x.shape(), 0, x.rank() - std::ssize(batch));
+  const Expr size = numel(trimmed(x.shape(), std::ssize(batch), 0));
+  const Index at = graph::broadcast_index(batch, outer);
+  if (!picks_matrices(anchor(), position) || !computes(x))
+    return builder_.advance(dense(x), flatten(at, outer) * size);
+  const Expr chosen = checked_index(x, element(x.operand(1), at), x.operand(0).size(0));
+  return builder_.advance(dense(x.operand(0)), chosen * size);
+}
+
 loops::Value Emitter::element(graph::Value value, const Index& index, const Mask& mask) {
   known_.clear();
   return visit(value, index, mask);

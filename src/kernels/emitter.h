@@ -28,6 +28,9 @@ class Emitter {
   /// The memory of an operand that fusion has made dense.
   loops::Pointer dense(graph::Value value);
 
+  /// Likewise for the matrix that one member of the batch has in an operand of the anchor.
+  loops::Pointer matrix(size_t position, const Index& batch);
+
   /// For a generator that updates its result in place. It has no epilogue then.
   const loops::Pointer& result() const { return result_; }
 

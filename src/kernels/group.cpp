@@ -32,6 +32,12 @@ bool has_padding(Value convolution) {
 
 bool has_narrow_rows(Value product) { return product.operand(0).dtype() != product.dtype(); }
 
+bool picks_matrices(Value product, size_t position) {
+  const Value x = product.operand(position);
+  return (product.is(Op::PackedMatMul) || product.is(Op::BlockMatMul)) && position > 0 &&
+         x.is(Op::Gather) && x->operands.size() == 2 && x.operand(1).rank() == product.rank() - 2;
+}
+
 bool reads_whole_pixels(Value convolution) {
   return has_padding(convolution) || has_narrow_rows(convolution);
 }

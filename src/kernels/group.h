@@ -39,6 +39,9 @@ bool has_padding(graph::Value convolution);
 /// Whether a product's left operand is narrower than its sums.
 bool has_narrow_rows(graph::Value product);
 
+/// Whether a product's operand is a gather that picks a matrix for each member of the batch.
+bool picks_matrices(graph::Value product, size_t position);
+
 /// Whether a convolution takes its input by a pointer to each pixel.
 bool reads_whole_pixels(graph::Value convolution);
 

@@ -16,11 +16,6 @@ using namespace quantize;
 
 namespace {
 
-Value padded_to(Value x, int64_t axis, int64_t multiple) {
-  const Shape none(x.rank());
-  return pad(x, none, replaced(none, axis, round_up(x.size(axis), multiple) - x.size(axis)));
-}
-
 /// [outer..., depth..., columns] becomes [outer..., panel, depth..., width], so that a kernel reads
 /// one panel from start to end. Then `interleave` rows move into each column.
 Value into_panels(Value matrix, int64_t outer_axes, int64_t width, int64_t interleave = 1) {
@@ -45,8 +40,12 @@ Value pack_matmul(Value node, const Factors& factors, const Packer& packer) {
     a = reshape(a, {numel(trimmed(a.shape(), 0, 1)), a.size(-1)});
     b = reshape(b, {b.size(-2), b.size(-1)});
   }
-  const Value packed = into_panels(b, b.rank() - 2, packer.panel_width(node.dtype(), b.size(-1)),
-                                   factors.interleave);
+  const auto pack = [&](Value x) {
+    return into_panels(x, x.rank() - 2, packer.panel_width(node.dtype(), b.size(-1)),
+                       factors.interleave);
+  };
+  const std::optional<PickedMatrices> picked = as_picked_matrices(b);
+  const Value packed = picked ? gather(pack(picked->all), {picked->choices}) : pack(b);
   return reshape(node.graph().add(Op::PackedMatMul, {a, packed},
                                   {.columns = b.size(-1), .interleave = factors.interleave}),
                  node.shape());

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/products.h"
 #include "graph/updates.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
@@ -91,6 +92,16 @@ Value remove_trivial_reduction(Value node) {
   return node.is(Op::ReduceSum) ? node.operand(0) + 0 : node.operand(0);  // a sum is never -0
 }
 
+/// Only weights on the right are packed ahead of the call.
+Value picked_matrices_last(Value node) {
+  if (!node.is(Op::MatMul) || node.size(-1) != 1) return {};
+  const std::optional<PickedMatrices> weights = as_picked_matrices(node.operand(0));
+  if (!weights || as_picked_matrices(node.operand(1))) return {};
+  const Value row = swap_axes(node.operand(1), node.rank() - 2, node.rank() - 1);
+  return reshape(matmul(row, gather(swap_axes(weights->all, 1, 2), {weights->choices})),
+                 node.shape());
+}
+
 }  // namespace
 
 Value merge_views(Value node) {
@@ -114,7 +125,7 @@ Value merge_views(Value node) {
 void simplify(Graph& graph) {
   apply_rules(graph, {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
                       transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
-                      remove_trivial_reduction, simplify_update});
+                      remove_trivial_reduction, simplify_update, picked_matrices_last});
 }
 
 }  // namespace afterglow::passes

@@ -43,8 +43,10 @@ Need need_of(Value node, size_t position) {
     case Op::SampleSum: return position == 0 ? Need::Vectors : Need::Memory;
     case Op::MaxPool:
     case Op::SumPool:
-    case Op::DepthwiseConv:
-    case Op::Attention: return Need::Vectors;
+    case Op::DepthwiseConv: return Need::Vectors;
+    case Op::Attention: return position <= 5 ? Need::Vectors : Need::Memory;
+    case Op::PartialAttention: return position <= 2 ? Need::Vectors : Need::Memory;
+    case Op::BlockMatMul: return Need::Dense;
     case Op::WinogradConv: return position == 1 ? Need::Dense : Need::Vectors;
     case Op::PackedConv:
       return position == 1 || kernels::reads_whole_pixels(node) ? Need::Dense : Need::Strided;
@@ -73,13 +75,18 @@ bool decodes(Value node) {
   return false;
 }
 
-bool is_repeated(Value node) { return is_view(node) || decodes(node); }
+bool reads_keys_or_values(Value node, size_t position) {
+  return (node.is(Op::Attention) || node.is(Op::PartialAttention)) &&
+         (position == 1 || position == 2);
+}
 
-/// Windows are the only kernels with an inner loop that has time to decode its input.
+/// Few kernels have time to decode an input: windows, and attention, which reads each key once for
+/// many queries or else waits for memory.
 bool takes_decoding(Value node, size_t position) {
   const bool is_window = node.is(Op::MaxPool) || node.is(Op::SumPool) ||
                          node.is(Op::DepthwiseConv) || node.is(Op::WinogradConv);
-  return need_of(node, position) <= Need::Memory || (is_window && position == 0);
+  return need_of(node, position) <= Need::Memory || (is_window && position == 0) ||
+         reads_keys_or_values(node, position);
 }
 
 /// One way in which a kernel reads a node.
@@ -124,6 +131,7 @@ class Fuser {
 
   std::vector<Group> fuse() && {
     for (const Value node : scopes_.order()) store_whole_operands(node);
+    for (const Value node : scopes_.order()) note_lookups(node);
     for (const Value node : scopes_.order()) store_awkward_operands(node);
     // Users first, so that every use of a node is known when its turn comes.
     for (const Value node : scopes_.order() | std::views::reverse) place(node);
@@ -144,6 +152,25 @@ class Fuser {
       if (!overwriting_.changes_an_input(node)) return;
       for (const Value index : trimmed(node->operands, 2, 0)) store_elements_of(index);
     }
+  }
+
+  /// A gather of whole rows of a cache, or of whole matrices of experts, costs its reader only an
+  /// address.
+  void note_lookups(Value node) {
+    for (size_t position = 0; position < node->operands.size(); ++position) {
+      Value x = node.operand(position);
+      if (reads_keys_or_values(node, position)) {
+        while (is_view(x) || x.is(Op::Convert)) x = x.operand(0);
+        if (x.is(Op::Gather) && x.rank() > x.operand(1).rank()) lookups_.insert(x);
+      } else if (kernels::picks_matrices(node, position)) {
+        lookups_.insert(x);
+        store_elements_of(x.operand(0));
+      }
+    }
+  }
+
+  bool is_repeated(Value node) const {
+    return is_view(node) || decodes(node) || lookups_.contains(node);
   }
 
   void store_awkward_operands(Value node) {
@@ -264,6 +291,7 @@ class Fuser {
   const graph::Scopes& scopes_;
   Overwriting overwriting_;
   std::unordered_set<Value> stored_;  // whatever their uses
+  std::unordered_set<Value> lookups_;
   std::unordered_map<Value, std::vector<Use>> uses_;
   std::vector<Group> groups_;
 };
