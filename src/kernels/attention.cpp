@@ -1,19 +1,26 @@
-// A task is one head and one block of queries, whose scores never leave the thread's scratch.
+// Attention for many queries. A task is one head and one block of queries. It copies a block of
+// keys and values into scratch, from wherever and in whatever type they lie, and takes each panel
+// of its queries through those that they see. The softmax is online: a query keeps its largest
+// score so far, and scales its sums down when that grows.
 //
 // The scores are computed transposed, with the queries in the lanes. Then the keys need no
 // transposing, and the softmax no sums across lanes.
 //
 // For bfloat16 operands a step of a tile is a dot product of pairs. Scratch then holds a pair in
-// the place of each float32: two features of a query, or the weights or values of two keys.
+// the place of each float32: two features of a query or a key, or the weights or values of two
+// keys.
+#include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/format.h"
-#include "graph/views.h"
+#include "kernels/attention_rules.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "kernels/tile.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
@@ -31,266 +38,373 @@ Value pair_of(Value first, Value second) {
   return b.bits(((rounded(first) >> 16) & 0xFFFF) | (rounded(second) & ~0xFFFF), DType::F32);
 }
 
+struct Plan {
+  Plan(graph::Value node, const Target& target)
+      : step(static_cast<int>(size_of(node.dtype()) / size_of(node.operand(0).dtype()))),
+        lanes(target.lanes(node.dtype())),
+        width(panel_width(target, node.dtype(), node.size(-2))),
+        value_width(panel_width(target, node.dtype(), node.size(-1))),
+        key_rows(tile_rows(target, width / lanes)) {
+    const auto given = graph::Attention::of(node);
+    const Expr& keys = given.key.size(-2);
+    is_fixed =
+        !given.first && !given.end && keys.is_constant() && always_le(keys, tuning::kKeysPerBlock);
+    grain = is_fixed ? step : std::lcm(key_rows, target.unrolled_steps * step);
+    keys_per_block =
+        round_up(min(std::max<int64_t>(keys.range().high, 1), tuning::kKeysPerBlock), grain)
+            .value();
+
+    const int64_t all = std::max<int64_t>(ceil_div(estimate(node.size(-2)), width).value(), 1);
+    const int64_t heads = std::max<int64_t>(estimate(numel(trimmed(node.shape(), 0, 2))), 1);
+    const int64_t most =
+        std::min(tuning::kQueriesPerTask / width, all * heads / tuning::kFewestTasks);
+    panels = is_fixed ? 1 : even_share(all, std::max<int64_t>(most, 1));
+  }
+
+  int step;  // features or keys in one step of a tile
+  int lanes;
+  int64_t width;  // queries in a panel
+  int64_t value_width;
+  int64_t key_rows;  // in a tile of scores
+  /// Whether every query sees all of one block of keys, which a thread then copies once for a head.
+  bool is_fixed;
+  /// Keys are taken in multiples of this, so that no loop has a remainder.
+  int64_t grain;
+  int64_t keys_per_block;
+  int64_t panels;  // in a task
+};
+
 class AttentionKernel {
  public:
   explicit AttentionKernel(Emitter& e)
       : e_(e),
         b_(e.builder()),
         node_(e.anchor()),
+        given_(graph::Attention::of(node_)),
         dtype_(node_.dtype()),
-        given_(node_.operand(0).dtype()),
-        step_(static_cast<int>(size_of(dtype_) / size_of(given_))),
-        lanes_(b_.target().lanes(dtype_)),
+        plan_(node_, b_.target()),
         queries_(node_.size(-2)),
-        keys_(node_.operand(1).size(-2)),
-        key_steps_(ceil_div(keys_, step_)),
-        depth_(node_.operand(0).size(-1)),
-        width_(panel_width(b_.target(), dtype_, queries_)),
-        vectors_(width_ / lanes_),
-        lane_(b_.lane(lanes_, lanes_)),
-        packed_(b_.scratch(dtype_, round_up(depth_ / step_, lanes_) * width_)),
-        scores_(b_.scratch(dtype_, key_steps_ * step_ * width_)),
-        scales_(b_.scratch(dtype_, width_)),
-        value_width_(panel_width(b_.target(), dtype_, node_.size(-1))) {
-    if (step_ > 1 || estimate(queries_) > tile_rows(b_.target(), value_width_ / lanes_)) {
-      values_ = b_.scratch(dtype_, round_up(node_.size(-1), value_width_) * key_steps_);
-    }
-  }
+        keys_(given_.key.size(-2)),
+        blocks_(ceil_div(keys_, plan_.keys_per_block)),
+        depth_(round_up(given_.query.size(-1) / plan_.step, plan_.lanes)),
+        features_(round_up(node_.size(-1), plan_.value_width)),
+        vectors_(plan_.width / plan_.lanes),
+        lane_(b_.lane(plan_.lanes, plan_.lanes)),
+        packed_queries_(b_.scratch(dtype_, depth_ * block_size())),
+        packed_keys_(b_.scratch(dtype_, depth_ * plan_.keys_per_block)),
+        packed_values_(b_.scratch(dtype_, features_ * plan_.keys_per_block / plan_.step)),
+        scores_(b_.scratch(dtype_, plan_.keys_per_block * plan_.width)),
+        shrinkage_(b_.scratch(dtype_, plan_.width)),
+        largest_(b_.scratch(dtype_, block_size())),
+        totals_(b_.scratch(accumulator_type(Fn::Add, dtype_, blocks_), block_size())),
+        sums_(b_.scratch(totals_.element, features_ * block_size())) {}
 
   void emit() {
-    const Shape grid = joined(trimmed(node_.shape(), 0, 2), {ceil_div(queries_, width_)});
-    parallel_for_each(b_, grid, keys_ * width_ * 4, [&](const Index& task) {
+    const Shape grid = joined(trimmed(node_.shape(), 0, 2), {ceil_div(queries_, block_size())});
+    parallel_for_each(b_, grid, keys_ * block_size() * 4, [&](const Index& task) {
       head_ = trimmed(task, 0, 1);
-      first_ = task.back() * width_;
-      if (values_) pack_values();
-      pack_queries();
-      score();
-      exponentiate();
-      weigh_values();
+      first_ = task.back() * block_size();
+      count_ = min(block_size(), queries_ - first_);
+      emit_task(AttentionRules(e_, head_));
     });
-    e_.describe("attention",
-                fmt::format("{}blocks of {} queries", step_ == 1 ? "" : "bf16 by bf16, ", width_));
+    e_.describe(
+        "attention",
+        fmt::format("{}blocks of {} queries and {} keys{}", plan_.step == 1 ? "" : "bf16 by bf16, ",
+                    block_size(), plan_.keys_per_block,
+                    given_.first || given_.end ? ", skipping hidden keys" : ""));
   }
 
  private:
+  /// Some of the block of keys, from a multiple of the grain.
+  struct Keys {
+    Expr first;
+    Expr offset;  // in the block
+    Expr count;
+  };
+
+  int64_t block_size() const { return plan_.panels * plan_.width; }
   Expr slot(const Expr& row, const Expr& vector) const {
-    return row * width_ + vector * lanes_ + lane_;
+    return row * plan_.width + vector * plan_.lanes + lane_;
+  }
+  Expr value_slot(const Expr& panel, const Expr& step, int64_t vector) const {
+    return (panel * (plan_.keys_per_block / plan_.step) + step) * plan_.value_width +
+           vector * plan_.lanes + lane_;
   }
 
   /// One step's worth of an operand, from scratch.
   Value factor(const loops::Pointer& scratch, const Expr& at) {
     const Value stored = b_.load(scratch, at);
-    return step_ == 1 ? stored : b_.bits(stored, given_);
+    return plan_.step == 1 ? stored : b_.bits(stored, given_.query.dtype());
   }
 
-  /// A head's values lie far apart, and often in the same cache sets. They are copied together once
-  /// for all the blocks that this thread does of that head.
-  void pack_values() {
-    const loops::Pointer memo = b_.memo();
-    const Value number = b_.index(flatten(head_, trimmed(node_.shape(), 0, 2)) + 1);
-    b_.when(~equal(b_.load(memo, 0), number), [&] {
-      b_.store(memo, 0, number);
-      for_each_index(
-          b_, {key_steps_, ceil_div(node_.size(-1), value_width_)}, [&](const Index& at) {
-            const std::vector<Lanes> columns = value_columns(at[1]);
-            for (int64_t v = 0; v < std::ssize(columns); ++v) {
-              b_.store(*values_, value_slot(at[1], at[0], v), value_step(at[0], columns[v]));
-            }
-          });
+  void for_each_panel(const loops::Builder::Body& body) {
+    b_.loop(plan_.panels == 1 ? 1 : ceil_div(count_, plan_.width), body);
+  }
+
+  void emit_task(const AttentionRules& rules) {
+    for_each_panel([&](const Expr& panel) { pack_queries(panel); });
+    fill(largest_, -kInfinity);
+    fill(totals_, 0);
+    fill(sums_, 0);
+    const auto attend_to = [&](const Expr& block) {
+      pack_keys_and_values(block);
+      for_each_panel([&](const Expr& panel) {
+        const Keys keys = keys_for(rules, panel, block);
+        b_.when(b_.where_less(0, keys.count), [&] {
+          score(rules, panel, keys);
+          hide(rules, panel, keys);
+          exponentiate(panel, keys);
+          weigh_values(panel, keys);
+        });
+      });
+    };
+    if (rules.has_limits()) {
+      const KeyRange range = rules.range_of(first_, count_);
+      b_.partial_loop(blocks_, b_.bind(range.first, {.low = 0}) / plan_.keys_per_block,
+                      ceil_div(b_.bind(range.end, {.low = 0}), plan_.keys_per_block), attend_to);
+    } else {
+      b_.loop(blocks_, attend_to);
+    }
+    finish();
+  }
+
+  void fill(const loops::Pointer& scratch, double number) {
+    b_.loop(scratch.size / plan_.lanes, [&](const Expr& i) {
+      b_.store(scratch, i * plan_.lanes + lane_, b_.literal(scratch.element, number));
+    });
+  }
+
+  /// A vector's worth of steps along the features of a query or a key.
+  Value steps_of(graph::Value x, const Expr& row, const Expr& part) {
+    const int length = plan_.lanes * plan_.step;
+    const Lanes features = vector_at(b_, part * length, x.size(-1), length);
+    const Value read = e_.element(x, joined(head_, {row, features.position}), features.mask);
+    return plan_.step == 1 ? read : b_.bits(b_.splat(read, length), dtype_);
+  }
+
+  /// Past the last query it repeats that one, and those results are never used.
+  void pack_queries(const Expr& panel) {
+    for_each_index(b_, {vectors_, depth_ / plan_.lanes}, [&](const Index& at) {
+      std::vector<Value> square(plan_.lanes);
+      for (int i = 0; i < plan_.lanes; ++i) {
+        const Expr query = first_ + panel * plan_.width + at[0] * plan_.lanes + i;
+        square[i] = steps_of(given_.query, min(query, queries_ - 1), at[1]);
+      }
+      square = transpose(std::move(square));
+      for (int i = 0; i < plan_.lanes; ++i)
+        b_.store(packed_queries_, slot(panel * depth_ + at[1] * plan_.lanes + i, at[0]), square[i]);
     });
   }
 
   std::vector<Lanes> value_columns(const Expr& panel) {
     std::vector<Lanes> columns;
-    for (int64_t start = 0; start < value_width_; start += lanes_) {
-      columns.push_back(vector_at(b_, panel * value_width_ + start, node_.size(-1), lanes_));
-    }
+    for (int64_t start = 0; start < plan_.value_width; start += plan_.lanes)
+      columns.push_back(
+          vector_at(b_, panel * plan_.value_width + start, node_.size(-1), plan_.lanes));
     return columns;
   }
 
-  Value given_value(const Expr& key, const Lanes& column) {
-    return e_.element(node_.operand(2), joined(head_, {key, column.position}), column.mask);
+  /// Past the last key it is 0.
+  Value value_step(const Expr& key, const Lanes& column) {
+    const auto of = [&](const Expr& own) {
+      const Index at = joined(head_, {min(own, keys_ - 1), column.position});
+      return blend(b_.where_less(own, keys_),
+                   b_.convert(e_.element(given_.value, at, column.mask), dtype_), 0);
+    };
+    return plan_.step == 1 ? of(key) : pair_of(of(key), of(key + 1));
   }
 
-  Value value_step(const Expr& step, const Lanes& column) {
-    if (step_ == 1) return given_value(step, column);
-    const Expr second = step * 2 + 1;
-    const Value nearest = b_.convert(given_value(min(second, keys_ - 1), column), dtype_);
-    return pair_of(given_value(step * 2, column), blend(b_.where_less(second, keys_), nearest, 0));
-  }
-
-  Expr value_slot(const Expr& panel, const Expr& step, int64_t vector) const {
-    return (panel * key_steps_ + step) * value_width_ + vector * lanes_ + lane_;
-  }
-
-  /// Past the last query it repeats that one, and those results are never used.
-  void pack_queries() {
-    const int length = lanes_ * step_;
-    b_.loop(vectors_, [&](const Expr& v) {
-      b_.loop(ceil_div(depth_, length), [&](const Expr& part) {
-        const Lanes features = vector_at(b_, part * length, depth_, length);
-        std::vector<Value> square(lanes_);
-        for (int i = 0; i < lanes_; ++i) {
-          const Expr query = min(first_ + v * lanes_ + i, queries_ - 1);
-          square[i] = e_.element(node_.operand(0), joined(head_, {query, features.position}),
-                                 features.mask);
-          if (step_ > 1) square[i] = b_.bits(b_.splat(square[i], length), dtype_);
-        }
-        square = transpose(std::move(square));
-        for (int i = 0; i < lanes_; ++i) b_.store(packed_, slot(part * lanes_ + i, v), square[i]);
+  /// A head's rows lie far apart, and often in the same cache sets. The memo tells whether this
+  /// thread's last task has left the same block.
+  void pack_keys_and_values(const Expr& block) {
+    const loops::Pointer memo = b_.memo();
+    const Value number =
+        b_.index(flatten(head_, trimmed(node_.shape(), 0, 2)) * blocks_ + block + 1);
+    b_.when(~equal(b_.load(memo, 0), number), [&] {
+      b_.store(memo, 0, number);
+      const Expr start = block * plan_.keys_per_block;
+      const Expr count = min(plan_.keys_per_block, round_up(keys_ - start, plan_.grain));
+      for_each_index(b_, {count, depth_ / plan_.lanes}, [&](const Index& at) {
+        b_.store(packed_keys_, at[0] * depth_ + at[1] * plan_.lanes + lane_,
+                 steps_of(given_.key, min(start + at[0], keys_ - 1), at[1]));
+      });
+      for_each_index(b_, {count / plan_.step, features_ / plan_.value_width}, [&](const Index& at) {
+        const std::vector<Lanes> columns = value_columns(at[1]);
+        for (int64_t v = 0; v < std::ssize(columns); ++v)
+          b_.store(packed_values_, value_slot(at[1], at[0], v),
+                   value_step(start + at[0] * plan_.step, columns[v]));
       });
     });
   }
 
-  void score() {
-    const Value scale = e_.element(node_.operand(3), {});
+  Expr queries_in(const Expr& panel) const {
+    return min(plan_.width, queries_ - first_ - panel * plan_.width);
+  }
+
+  Keys keys_for(const AttentionRules& rules, const Expr& panel, const Expr& block) {
+    if (plan_.is_fixed) return {0, 0, plan_.keys_per_block};
+    const Expr start = block * plan_.keys_per_block;
+    const KeyRange range = rules.range_of(first_ + panel * plan_.width, queries_in(panel));
+    const auto in_block = [&](Value key) {
+      const int64_t most = plan_.keys_per_block;
+      return b_.bind(minimum(maximum(key - b_.index(start), 0), most), {0, most});
+    };
+    const Expr first = given_.first ? in_block(range.first) / plan_.grain : 0;
+    const Expr grains = max(ceil_div(in_block(range.end), plan_.grain) - first, 0);
+    return {start + first * plan_.grain, first * plan_.grain, grains * plan_.grain};
+  }
+
+  void score(const AttentionRules& rules, const Expr& panel, const Keys& keys) {
     std::vector<Lanes> columns(vectors_);
-    for (int64_t v = 0; v < vectors_; ++v) {
-      columns[v] = vector_at(b_, first_ + v * lanes_, queries_, lanes_);
-    }
-    const Expr feature = step_ == 1 ? 0 : b_.lane(step_, step_);
-    for_each_tile(b_, keys_, tile_rows(b_.target(), vectors_), [&](const Expr& key, int64_t rows) {
+    for (int64_t v = 0; v < vectors_; ++v)
+      columns[v] =
+          vector_at(b_, first_ + panel * plan_.width + v * plan_.lanes, queries_, plan_.lanes);
+    for_each_tile(b_, keys.count, plan_.key_rows, [&](const Expr& key, int64_t rows) {
       Tile tile(b_, dtype_, rows, vectors_);
       tile.accumulate(
-          depth_ / step_,
+          given_.query.size(-1) / plan_.step,
           [&](int64_t r, const Expr& k) {
-            const Index at = joined(head_, {key + r, k * step_ + feature});
-            return b_.splat(e_.element(node_.operand(1), at), step_);
+            return factor(packed_keys_, (keys.offset + key + r) * depth_ + k);
           },
-          [&](int64_t v, const Expr& k) { return factor(packed_, slot(k, v)); });
+          [&](int64_t v, const Expr& k) {
+            return factor(packed_queries_, slot(panel * depth_ + k, v));
+          });
       tile.for_each([&](int64_t r, int64_t v, Value sum) {
-        b_.store(scores_, slot(key + r, v), with_bias(sum * scale, key + r, columns[v]));
-      });
-    });
-    if (keys_ % step_ == 0) return;
-    b_.when(b_.where_less(0, keys_ % step_), [&] {  // the last key's partner has no weight
-      for (int64_t v = 0; v < vectors_; ++v)
-        b_.store(scores_, slot(key_steps_ * step_ - 1, v), b_.literal(dtype_, -kInfinity));
-    });
-  }
-
-  Value with_bias(Value score, const Expr& key, const Lanes& queries) {
-    if (node_->operands.size() < 6) return score;
-    const graph::Value bias = node_.operand(5);
-    const Index at = graph::broadcast_index(joined(head_, {key, queries.position}), bias.shape());
-    return score + e_.element(bias, at, queries.mask);
-  }
-
-  /// Folds `term(row, vector)` over `rows` of the scores, for each vector of queries.
-  /// A long sum goes in parts, which are added up in float64.
-  std::vector<Value> fold_rows(Fn fn, const Expr& rows,
-                               const std::function<Value(const Expr&, int64_t)>& term) {
-    using Totals = std::vector<loops::Variable>;
-    const auto start = [&](DType dtype) {
-      Totals totals(vectors_);
-      for (auto& total : totals) total = b_.variable(loops::identity(b_, fn, {dtype, lanes_}));
-      return totals;
-    };
-    const auto add = [&](const loops::Variable& total, Value x) {
-      b_.assign(total, b_.apply(fn, {b_.read(total), b_.convert(x, total.type.element)}));
-    };
-    const auto add_row = [&](const Totals& totals, const Expr& row) {
-      for (int64_t v = 0; v < vectors_; ++v) add(totals[v], term(row, v));
-    };
-    const DType wide = accumulator_type(fn, dtype_, rows, kLongestChain);
-    const Totals totals = start(wide);
-    if (wide == dtype_) {
-      b_.loop(rows, [&](const Expr& row) { add_row(totals, row); });
-    } else {
-      b_.loop(ceil_div(rows, kLongestChain), [&](const Expr& number) {
-        const Totals part = start(dtype_);
-        for_each_in_group(b_, rows, kLongestChain, number,
-                          [&](const Expr& row) { add_row(part, row); });
-        for (int64_t v = 0; v < vectors_; ++v) add(totals[v], b_.read(part[v]));
-      });
-    }
-    std::vector<Value> results(vectors_);
-    for (int64_t v = 0; v < vectors_; ++v) results[v] = b_.convert(b_.read(totals[v]), dtype_);
-    return results;
-  }
-
-  /// Leaves the softmax's numerators in the scores, and its inverse denominators in the scales.
-  void exponentiate() {
-    std::vector<Value> largest = fold_rows(
-        Fn::Max, keys_, [&](const Expr& key, int64_t v) { return b_.load(scores_, slot(key, v)); });
-    // A query with every key masked gets weights of 0, and so a sum of 0.
-    for (Value& x : largest) x = select(equal(x, -kInfinity), 0, x);
-    const std::vector<Value> sums =
-        fold_rows(Fn::Add, key_steps_, [&](const Expr& step, int64_t v) {
-          const auto weight = [&](int64_t i) {
-            return loops::normal_exp(b_.load(scores_, slot(step * step_ + i, v)) - largest[v]);
-          };
-          const Value first = weight(0);
-          const Value last = step_ == 1 ? first : weight(1);
-          b_.store(scores_, slot(step, v), step_ == 1 ? first : pair_of(first, last));
-          return step_ == 1 ? first : first + last;
-        });
-    // Without keys there is no weight at all, not even a NaN.
-    const Value masked = blend(b_.where_less(0, keys_), e_.element(node_.operand(4), {}), 0);
-    for (int64_t v = 0; v < vectors_; ++v) {
-      b_.store(scales_, slot(0, v), select(equal(sums[v], 0), masked, 1 / sums[v]));
-    }
-  }
-
-  void weigh_values() {
-    const int64_t vectors = value_width_ / lanes_;
-    const int64_t rows = even_share(width_, tile_rows(b_.target(), vectors));
-    const Expr count = min(width_, queries_ - first_);
-    b_.loop(ceil_div(node_.size(-1), value_width_), [&](const Expr& panel) {
-      const std::vector<Lanes> columns = value_columns(panel);
-      for_each_query_tile(count, rows, [&](const Expr& query, int64_t size) {
-        Tile tile(b_, dtype_, size, vectors);
-        tile.accumulate(
-            key_steps_,
-            [&](int64_t r, const Expr& step) { return factor(scores_, step * width_ + query + r); },
-            [&](int64_t v, const Expr& step) {
-              return values_ ? factor(*values_, value_slot(panel, step, v))
-                             : given_value(step, columns[v]);
-            });
-        tile.for_each([&](int64_t r, int64_t v, Value sum) {
-          e_.finish(joined(head_, {first_ + query + r, columns[v].position}),
-                    sum * b_.load(scales_, query + r), columns[v].mask);
-        });
+        const Expr own = min(keys.first + key + r, keys_ - 1);
+        b_.store(scores_, slot(key + r, v),
+                 rules.score(sum, own, columns[v].position, columns[v].mask));
       });
     });
   }
 
-  /// Tiles the block's `count` queries. Only the last block can be short, so with a fixed number of
-  /// queries both cases get exact tiles.
-  void for_each_query_tile(const Expr& count, int64_t rows,
-                           const std::function<void(const Expr&, int64_t)>& body) {
-    if (count.is_constant() || !queries_.is_constant()) {
-      for_each_tile(b_, count, rows, body);
+  /// The ranges of a panel's queries differ little, so few scores are outside their own.
+  void hide(const AttentionRules& rules, const Expr& panel, const Keys& keys) {
+    const Value hidden = b_.literal(dtype_, -kInfinity);
+    if (!rules.has_limits()) {
+      b_.partial_loop(keys.count, keys_ - keys.first, keys.count, [&](const Expr& key) {
+        for (int64_t v = 0; v < vectors_; ++v) b_.store(scores_, slot(key, v), hidden);
+      });
       return;
     }
-    b_.when(b_.where_less(width_ - 1, count), [&] { for_each_tile(b_, width_, rows, body); });
-    b_.when(b_.where_less(count, width_),
-            [&] { for_each_tile(b_, queries_ % width_, rows, body); });
+    b_.loop(queries_in(panel), [&](const Expr& query) {
+      const KeyRange range = rules.range_of(first_ + panel * plan_.width + query);
+      const auto row_of = [&](Value key) { return b_.bind(key, {.low = 0}) - keys.first; };
+      const auto hide_key = [&](const Expr& key) {
+        b_.store(scores_, key * plan_.width + query, hidden);
+      };
+      if (given_.first)
+        b_.partial_loop(keys.count, 0, min(row_of(range.first), keys.count), hide_key);
+      b_.partial_loop(keys.count, max(row_of(range.end), 0), keys.count, hide_key);
+    });
+  }
+
+  void shrink_and_add(const loops::Pointer& sums, const Expr& at, Value shrinkage, Value term) {
+    b_.store(sums, at,
+             mul_add(b_.load(sums, at), b_.convert(shrinkage, sums.element),
+                     b_.convert(term, sums.element)));
+  }
+
+  /// Leaves the softmax's numerators in the scores.
+  void exponentiate(const Expr& panel, const Keys& keys) {
+    std::vector<Value> reference(vectors_);
+    std::vector<loops::Variable> largest(vectors_);
+    for (int64_t v = 0; v < vectors_; ++v)
+      largest[v] = b_.variable(b_.load(largest_, slot(panel, v)));
+    b_.loop(keys.count, [&](const Expr& key) {
+      for (int64_t v = 0; v < vectors_; ++v) {
+        b_.assign(largest[v], larger(b_.read(largest[v]), b_.load(scores_, slot(key, v))));
+      }
+    });
+    for (int64_t v = 0; v < vectors_; ++v) reference[v] = reference_for(b_.read(largest[v]));
+    std::vector<loops::Variable> totals(vectors_);
+    for (auto& total : totals)
+      total = b_.variable(loops::identity(b_, Fn::Add, {dtype_, plan_.lanes}));
+    b_.loop(keys.count / plan_.step, [&](const Expr& step) {
+      for (int64_t v = 0; v < vectors_; ++v) {
+        const auto weight = [&](int64_t i) {
+          return loops::normal_exp(b_.load(scores_, slot(step * plan_.step + i, v)) - reference[v]);
+        };
+        const Value first = weight(0);
+        const Value last = plan_.step == 1 ? first : weight(1);
+        b_.store(scores_, slot(step, v), plan_.step == 1 ? first : pair_of(first, last));
+        b_.assign(totals[v], b_.read(totals[v]) + (plan_.step == 1 ? first : first + last));
+      }
+    });
+    for (int64_t v = 0; v < vectors_; ++v) {
+      const Value shrinkage = loops::normal_exp(b_.load(largest_, slot(panel, v)) - reference[v]);
+      b_.store(shrinkage_, slot(0, v), shrinkage);
+      b_.store(largest_, slot(panel, v), b_.read(largest[v]));
+      shrink_and_add(totals_, slot(panel, v), shrinkage, b_.read(totals[v]));
+    }
+  }
+
+  void weigh_values(const Expr& panel, const Keys& keys) {
+    const int64_t vectors = plan_.value_width / plan_.lanes;
+    const int64_t rows = even_share(plan_.width, tile_rows(b_.target(), vectors));
+    b_.loop(features_ / plan_.value_width, [&](const Expr& columns) {
+      for_each_tile(b_, plan_.width, rows, [&](const Expr& query, int64_t size) {
+        b_.when(b_.where_less(query, queries_in(panel)), [&] {
+          Tile tile(b_, dtype_, size, vectors);
+          tile.accumulate(
+              keys.count / plan_.step,
+              [&](int64_t r, const Expr& step) {
+                return factor(scores_, step * plan_.width + query + r);
+              },
+              [&](int64_t v, const Expr& step) {
+                return factor(packed_values_,
+                              value_slot(columns, keys.offset / plan_.step + step, v));
+              });
+          tile.for_each([&](int64_t r, int64_t v, Value sum) {
+            const Expr row = panel * plan_.width + query + r;
+            shrink_and_add(sums_,
+                           row * features_ + columns * plan_.value_width + v * plan_.lanes + lane_,
+                           b_.load(shrinkage_, query + r), sum);
+          });
+        });
+      });
+    });
+  }
+
+  void finish() {
+    // Without keys there is no weight at all, not even a NaN.
+    const Value masked = blend(b_.where_less(0, keys_), e_.element(given_.masked, {}), 0);
+    b_.loop(count_, [&](const Expr& query) {
+      const Value total = b_.convert(b_.load(totals_, query), dtype_);
+      const Value scale = select(equal(total, 0), masked, 1 / total);
+      for_each_vector(b_, node_.size(-1), plan_.lanes, [&](const Lanes& column) {
+        const Value sum = b_.load(sums_, query * features_ + column.position, column.mask);
+        e_.finish(joined(head_, {first_ + query, column.position}), b_.convert(sum, dtype_) * scale,
+                  column.mask);
+      });
+    });
   }
 
   Emitter& e_;
   loops::Builder& b_;
   graph::Value node_;
+  graph::Attention given_;
   DType dtype_;
-  DType given_;  // of the queries, keys and values
-  int step_;     // features or keys in one step of a tile
-  int lanes_;
+  Plan plan_;
   Expr queries_;
   Expr keys_;
-  Expr key_steps_;
-  Expr depth_;
-  int64_t width_;  // queries in a block
+  Expr blocks_;    // of keys
+  Expr depth_;     // in steps, and padded
+  Expr features_;  // of a value, padded
   int64_t vectors_;
   Expr lane_;
-  loops::Pointer packed_;  // [feature, query]
-  loops::Pointer scores_;  // [key, query]
-  loops::Pointer scales_;  // [query]
-  int64_t value_width_;
-  std::optional<loops::Pointer> values_;  // [panel, key, feature]; none for a few queries
+  loops::Pointer packed_queries_;  // [panel, step, query]
+  loops::Pointer packed_keys_;     // [key, step]
+  loops::Pointer packed_values_;   // [panel of features, step, feature]
+  loops::Pointer scores_;          // [key, query of the panel]
+  loops::Pointer shrinkage_;       // [query of the panel]
+  loops::Pointer largest_;         // [query]
+  loops::Pointer totals_;          // [query], of the weights
+  loops::Pointer sums_;            // [query, feature]
 
   // Of the task being written.
   Index head_;
   Expr first_;
+  Expr count_;
 };
 
 }  // namespace

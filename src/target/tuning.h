@@ -33,6 +33,8 @@ inline constexpr int64_t kColumnsPerTask = 64;
 inline constexpr int64_t kIndependentSums = 8;
 /// Each row of a convolution's tile has its own pointer, and x86 has few integer registers.
 inline constexpr int64_t kMostTileRows = 10;
+/// A tile of quantized blocks has a sum of integers beside each of floats.
+inline constexpr int64_t kMostBlockTileRows = 6;
 /// A sum of no more steps gets no loop.
 inline constexpr int64_t kMostUnrolledDepth = 4;
 /// How far ahead a weight is prefetched if it is used only once.
@@ -52,6 +54,25 @@ inline constexpr int64_t kMostUnrolledTaps = 11;
 /// Independent accumulators hide the latency of the folding instruction.
 inline constexpr int64_t kAccumulators = 4;
 
+// Attention.
+
+/// The keys and values that a task holds in scratch at once: with 64 features, 120 KiB.
+inline constexpr int64_t kKeysPerBlock = 240;
+/// Copying those costs 3% of the work for so many queries.
+inline constexpr int64_t kQueriesPerTask = 128;
+/// Up to so many queries fill too little of a register tile, so the threads split the keys instead.
+/// Rounding the keys and values to bfloat16 then costs more than it saves.
+inline constexpr int64_t kFewQueries = 16;
+/// Then a task takes so many keys, which is a few microseconds.
+inline constexpr int64_t kKeysPerRun = 256;
+/// With no more keys, neither splitting nor skipping them repays its extra kernels.
+inline constexpr int64_t kFewKeys = 128;
+
+// Generation.
+
+/// A longer prompt goes in equal parts, which bounds the memory of a call.
+inline constexpr int64_t kTokensPerPrefill = 256;
+
 // Winograd's method.
 
 /// Transformed weights are float32. Narrow ones were meant to be small, so only few may grow.
@@ -63,8 +84,6 @@ inline constexpr double kLeastWinogradGain = 1.15;
 
 // Where a lower precision pays.
 
-/// Up to so many queries, rounding attention's keys and values costs more than it saves.
-inline constexpr int64_t kFewQueries = 16;
 /// Up to this many uses of each weight in a call, fetching the weights takes most of the time.
 inline constexpr double kMemoryBoundReuse = 16;
 /// ResNet-18 has 92% of its work in 3x3 convolutions, and with AVX2 int8 gains it nothing.
