@@ -3,14 +3,17 @@
 // taken in slabs, with the partial sums kept in scratch.
 //
 // Narrow weights are decoded as they are loaded. A tile's narrow rows are first staged: copied into
-// scratch in the type that the tile multiplies, once for all the panels of the group.
+// scratch in the type that the tile multiplies, once for all the panels of the group. Quantized
+// blocks come ready to multiply.
 #include "kernels/contraction.h"
 
 #include <algorithm>
 
 #include "base/buffer.h"
 #include "base/format.h"
+#include "graph/blocks.h"
 #include "graph/views.h"
+#include "kernels/blocks.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "kernels/tile.h"
@@ -34,6 +37,12 @@ struct Operands {
         step(product->attributes.interleave),
         width(product.operand(1).size(-1).value() / step) {
     left = right = sums;
+    if (product.is(graph::Op::BlockMatMul)) {
+      are_staged = false;
+      block_bits = (product.operand(1).size(-2) / product.operand(2).size(-2)).value();
+      width = int64_t{2} * target.lanes();
+      temporaries = 4;
+    }
     if (step == 1) return;
     const bool is_widened = !is_float(sums) && step == 2;
     left = is_widened ? DType::I16 : product.operand(0).dtype();
@@ -43,7 +52,9 @@ struct Operands {
   }
 
   /// How many elements of a panel hold `depth` rows of weights.
-  Expr extent(const Expr& depth) const { return depth * width / (are_int4 ? 2 : 1); }
+  Expr extent(const Expr& depth) const {
+    return depth * width / (are_int4 || block_bits == 4 ? 2 : 1);
+  }
 
   DType sums;
   DType weights;
@@ -51,6 +62,7 @@ struct Operands {
   DType right;
   bool are_staged;
   bool are_int4;
+  int64_t block_bits = 0;   // of the weights, if both operands are quantized blocks
   int64_t step;             // along k, in one step of a tile
   int64_t width;            // of a panel
   int64_t temporaries = 0;  // registers that a step needs besides its operands
@@ -87,7 +99,8 @@ Blocking choose_blocking(const Contraction& c, const Target& target, const Opera
   const int64_t rows = std::max<int64_t>(estimate(c.rows), 1);
   const int64_t depth = std::max<int64_t>(estimate(c.depth), 1);
   const int64_t most_rows =
-      tile_rows(target, width / target.lanes(operands.sums), operands.temporaries);
+      std::min(tile_rows(target, width / target.lanes(operands.sums), operands.temporaries),
+               operands.block_bits == 0 ? tuning::kMostTileRows : tuning::kMostBlockTileRows);
   plan.tile_rows =
       c.rows.is_constant() && rows < 4 * most_rows ? even_share(rows, most_rows) : most_rows;
 
@@ -114,8 +127,8 @@ Blocking choose_blocking(const Contraction& c, const Target& target, const Opera
                                       row_bytes / size_of(operands.left));
   // A tile cuts up one long run itself, but not many short ones.
   const bool has_long_chain = c.taps > 1 && c.taps * depth > 8 * kLongestChain;
-  if (plan.tiles == 1 && c.rows.is_constant() && !has_long_chain) {
-    plan.runs_per_slab = c.taps;  // nothing is read twice
+  if (operands.block_bits != 0 || (plan.tiles == 1 && c.rows.is_constant() && !has_long_chain)) {
+    plan.runs_per_slab = c.taps;  // the weights are small, or none is read twice
   } else if (depth > slab_depth) {
     const bool must_divide = operands.are_staged || operands.are_int4;
     plan.run = must_divide ? dividing_run(depth, slab_depth, std::max<int64_t>(operands.step, 2))
@@ -171,10 +184,12 @@ class ContractionKernel {
 
   std::string decisions() const {
     const DType given = e_.anchor().operand(0).dtype();
-    const std::string_view weights = operands_.are_int4 ? "u4" : to_string(operands_.weights);
+    std::string types =
+        fmt::format("{} by {}, ", given, operands_.are_int4 ? "u4" : to_string(operands_.weights));
+    if (operands_.block_bits != 0)
+      types = fmt::format("blocks of i8 by u{}, ", operands_.block_bits);
     const bool is_plain = given == dtype_ && operands_.weights == dtype_;
-    return fmt::format("{}tile {}x{}, blocks of {}x{}{}",
-                       is_plain ? "" : fmt::format("{} by {}, ", given, weights), plan_.tile_rows,
+    return fmt::format("{}tile {}x{}, blocks of {}x{}{}", is_plain ? "" : types, plan_.tile_rows,
                        plan_.width, block_rows_, plan_.group * plan_.width,
                        plan_.slabs == 1 ? "" : fmt::format(", {} slabs", plan_.slabs));
   }
@@ -226,10 +241,8 @@ class ContractionKernel {
   /// Innermost, so that a tile's rows stay in L1 and its results lie side by side.
   void for_each_panel(const Expr& group, const loops::Builder::Body& body) {
     for_each_in_group(b_, panels_, plan_.group, group, [&](const Expr& panel) {
-      const Shape batch = trimmed(weights_.shape(), 0, weights_.rank() - std::ssize(batch_));
-      const Expr number = flatten(graph::broadcast_index(batch_, batch), batch) * panels_ + panel;
-      panel_number_ = number;
-      panel_ = b_.advance(e_.dense(weights_), number * panel_size());
+      panel_number_ = panel;
+      panel_ = b_.advance(e_.matrix(1, batch_), panel * panel_size());
       columns_.clear();
       for (int64_t v = 0; v < vectors_; ++v) {
         columns_.push_back(vector_at(b_, panel * plan_.width + v * lanes_, c_.columns, lanes_));
@@ -303,12 +316,14 @@ class ContractionKernel {
   }
 
   Tile multiply(const Expr& block, const Expr& row, int64_t rows, const Expr& slab) {
+    const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
+    if (operands_.block_bits != 0)
+      return multiply_blocks(b_, blocks_from(row, tile_number), rows, vectors_);
     // Only where all rows are in one tile, so that a row's result does not depend on its place.
     const int64_t copies =
         c_.rows == rows ? std::clamp<int64_t>(tuning::kIndependentSums / (rows * vectors_), 1, 4)
                         : 1;
     Tile tile(b_, dtype_, rows, vectors_, copies);
-    const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
     const auto accumulate = [&](const Expr& position, const Expr& depth, const Tile::Reader& left,
                                 int64_t unroll) {
       const Run run = run_at(slab, position);
@@ -340,6 +355,22 @@ class ContractionKernel {
           [&](int64_t r, const Expr& k) { return readers[r](run.start + k); }, c_.unroll);
     });
     return tile;
+  }
+
+  /// The number of tiles shows only in a call. So each fetches all that it will soon read, as a
+  /// lone one must, and one line in each block of the next group, which is enough if they are many.
+  BlockFactors blocks_from(const Expr& row, const Expr& tile_number) {
+    const int64_t lines = operands_.block_bits;
+    const auto prefetch = [=, this](const loops::Pointer& levels) {
+      for (int64_t line = 0; line < lines; ++line)
+        b_.prefetch(levels, tuning::kLeastBytesAhead + (line * kAlignment));
+      if (plan_.tiles >= lines)
+        b_.prefetch(levels, plan_.group * panel_size() + tile_number % lines * kAlignment);
+    };
+    return {e_.matrix(0, batch_),        e_.matrix(1, batch_),
+            e_.matrix(2, batch_),        c_.depth.value() / graph::kBlock,
+            operands_.block_bits,        row,
+            panel_number_ * plan_.width, prefetch};
   }
 
   /// For the steps from row `first` of the panel.

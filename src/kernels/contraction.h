@@ -10,7 +10,8 @@ namespace afterglow::kernels {
 
 /// result[batch, row, column] = sum over tap and k of left(batch, row, tap)(k) * weight. The
 /// weights are the anchor's second operand: [batch..., panel, tap, k, column of the panel]. For
-/// 4-bit weights a tap is one of their groups.
+/// 4-bit weights a tap is one of their groups. Quantized blocks have a layout of their own, and no
+/// `left`.
 struct Contraction {
   /// For a narrow left operand, `k` has lanes.
   using RowReader = std::function<loops::Value(const Expr& k)>;

@@ -24,6 +24,9 @@ void emit_sample_sum(Emitter& e);
 void emit_matmul(Emitter& e);
 void emit_convolution(Emitter& e);
 void emit_winograd(Emitter& e);
+void emit_quantize_blocks(Emitter& e);
+
 void emit_attention(Emitter& e);
+void emit_partial_attention(Emitter& e);
 
 }  // namespace afterglow::kernels

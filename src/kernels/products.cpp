@@ -1,5 +1,6 @@
 // Matmul and convolution as contractions.
 #include "base/format.h"
+#include "graph/blocks.h"
 #include "graph/views.h"
 #include "kernels/contraction.h"
 #include "kernels/generators.h"
@@ -13,7 +14,8 @@ void emit_matmul(Emitter& e) {
   const graph::Value a = node.operand(0);
   const bool is_int4 = node.is(graph::Op::PackedInt4MatMul);
   const int64_t taps = is_int4 ? node.operand(2).size(1).value() : 1;
-  const Expr depth = a.size(-1) / taps;
+  const Expr depth =
+      node.is(graph::Op::BlockMatMul) ? a.size(-2) * graph::kBlock : a.size(-1) / taps;
   const auto left = [&](const Index& batch, const Expr& row, const Expr& tap) {
     return [&e, a, first = tap * depth,
             at = joined(graph::broadcast_index(batch, trimmed(a.shape(), 0, 2)), {row})](

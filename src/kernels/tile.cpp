@@ -123,6 +123,11 @@ void Tile::loop_in_parts(const Expr& iterations, int64_t part, const loops::Buil
   });
 }
 
+void Tile::add_product(int64_t row, int64_t vector, loops::Value a, loops::Value b) {
+  const loops::Variable& sum = sums_[((row * vectors_) + vector) * copies_];
+  b_->assign(sum, mul_add(a, b, b_->read(sum)));
+}
+
 void Tile::for_each(const std::function<void(int64_t, int64_t, loops::Value)>& visit) {
   for (int64_t row = 0; row < rows_; ++row) {
     for (int64_t vector = 0; vector < vectors_; ++vector) {

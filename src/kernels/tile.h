@@ -40,6 +40,8 @@ class Tile {
   /// Adds `depth` outer products, `unroll` in each iteration, or for 0 as many as suit the target.
   void accumulate(const Expr& depth, const Reader& left, const Reader& right,
                   const Extra& also = {}, int64_t unroll = 0);
+  /// Adds `a * b` to one of the sums.
+  void add_product(int64_t row, int64_t vector, loops::Value a, loops::Value b);
   void for_each(const std::function<void(int64_t row, int64_t vector, loops::Value sum)>& visit);
 
  private:
