@@ -1,6 +1,7 @@
 #include "compiler/backends.h"
 #include "graph/text.h"
 #include "graph/verify.h"
+#include "lower/attention.h"
 #include "lower/concatenation.h"
 #include "lower/packing.h"
 #include "passes/passes.h"
@@ -76,6 +77,7 @@ void specialize(graph::Graph& graph, const Target& target, const Options& option
       {
           {"apart", assume_no_overlap},
           {"boundary", [&](graph::Graph& g) { transpose_boundary(g, options.orders); }},
+          {"runs", split_attention},
           {"packed", pack},
           {"layouts", propagate_layouts},  // packing pads some inputs
           {"simplified", simplify},

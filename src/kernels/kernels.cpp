@@ -34,8 +34,11 @@ auto generator_for(graph::Value anchor) {
     case Op::PackedConv: return emit_convolution;
     case Op::WinogradConv: return emit_winograd;
     case Op::PackedMatMul:
-    case Op::PackedInt4MatMul: return emit_matmul;
+    case Op::PackedInt4MatMul:
+    case Op::BlockMatMul: return emit_matmul;
+    case Op::QuantizeBlocks: return emit_quantize_blocks;
     case Op::Attention: return emit_attention;
+    case Op::PartialAttention: return emit_partial_attention;
     case Op::Conv:
     case Op::MatMul:
     case Op::Int4MatMul: unreachable("weights are packed before scheduling");
