@@ -54,6 +54,8 @@ std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
           {"folded", fold_constants},
           {"shared", eliminate_common_subexpressions},
           {"attention", match_attention},
+          {"ranges", find_attention_ranges},
+          {"groups", group_attention_heads},
           {"layouts", propagate_layouts},
           {"folded", fold_constants},  // per-channel constants have followed the layout
           {"padding", fold_padding},

@@ -1,4 +1,6 @@
 // softmax(scale * q k' + bias) v, written out with matmuls, becomes one primitive.
+#include "graph/attention.h"
+
 #include <cmath>
 #include <limits>
 
@@ -20,7 +22,8 @@ bool keeps_matrices(const Shape& from, const Shape& to) {
 class Scores {
  public:
   explicit Scores(Value top) : shape_(top.shape()), at_(top) {
-    while (at_->uses == 1 && (take_reshape() || take_bias() || take_scale())) continue;
+    while (at_->uses == 1 && (take_reshape() || take_bias() || take_cap() || take_scale()))
+      continue;
   }
 
   bool end_in_product() const { return at_.is(Op::MatMul) && at_->uses == 1; }
@@ -33,6 +36,7 @@ class Scores {
 
   /// Null if there is none.
   Value bias() const { return bias_; }
+  Value cap() const { return cap_ ? reshape(cap_, {}) : Value(); }
 
  private:
   bool take_reshape() {
@@ -43,10 +47,25 @@ class Scores {
 
   /// Only one, since adding two to each other first would round them otherwise.
   bool take_bias() {
-    if (!at_.is(Fn::Add) || scaling_ || bias_ || at_.shape() != shape_) return false;
+    if (!at_.is(Fn::Add) || scaling_ || bias_ || cap_ || at_.shape() != shape_) return false;
     if (at_.operand(0).shape() != shape_) return false;
     bias_ = at_.operand(1);
     at_ = at_.operand(0);
+    return true;
+  }
+
+  /// tanh(x / cap) * cap
+  bool take_cap() {
+    if (!at_.is(Fn::Mul) || scaling_ || cap_ || !at_.operand(0).is(Fn::Tanh)) return false;
+    const Value quotient = at_.operand(0).operand(0);
+    if (!quotient.is(Fn::Div) || quotient->uses != 1 || at_.operand(0)->uses != 1) return false;
+    const std::optional<Scalar> cap = as_scalar(at_.operand(1));
+    const std::optional<Scalar> divisor = as_scalar(quotient.operand(1));
+    if (!cap || !divisor || cap->to_double() != divisor->to_double() || cap->to_double() == 0 ||
+        quotient.operand(0).shape() != at_.shape())
+      return false;
+    cap_ = at_.operand(1);
+    at_ = quotient.operand(0);
     return true;
   }
 
@@ -65,6 +84,7 @@ class Scores {
   Value at_;
   Value scaling_;
   Value bias_;
+  Value cap_;
 };
 
 Value transposed(Value matrices) {
@@ -90,12 +110,15 @@ Value match(Value node) {
     return reshape(broadcast(x, joined(trimmed(product.shape(), 0, 2), matrix)),
                    joined(batch, matrix));
   };
-  std::vector<Value> operands{
-      batched(scores.product(), 0), transposed(batched(scores.product(), 1)), batched(node, 1),
-      scores.scale(), scalar_like(node, std::numeric_limits<double>::quiet_NaN())};
+  Attention attention{.query = batched(scores.product(), 0),
+                      .key = transposed(batched(scores.product(), 1)),
+                      .value = batched(node, 1),
+                      .scale = scores.scale(),
+                      .masked = scalar_like(node, std::numeric_limits<double>::quiet_NaN()),
+                      .cap = scores.cap()};
   if (const Value bias = scores.bias())
-    operands.push_back(transposed(with_rank(bias, weights.rank())));
-  return reshape(node.graph().add(Op::Attention, std::move(operands)), node.shape());
+    attention.bias = transposed(with_rank(bias, weights.rank()));
+  return reshape(attention.add(), node.shape());
 }
 
 }  // namespace

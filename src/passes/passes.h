@@ -23,6 +23,13 @@ void simplify(graph::Graph& graph);
 /// graph, before layouts are propagated.
 void match_attention(graph::Graph& graph);
 
+/// Tells attention which keys each query can see at all, so that it skips the others.
+void find_attention_ranges(graph::Graph& graph);
+
+/// Makes one product of the heads or sequences that attend to the same keys and values. Needs the
+/// ranges found.
+void group_attention_heads(graph::Graph& graph);
+
 /// Moves transposes toward the outputs, so that those around neighbouring convolutions cancel and
 /// everything between them works channels-last.
 void propagate_layouts(graph::Graph& graph);
