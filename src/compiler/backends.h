@@ -46,9 +46,4 @@ Assembled generate_program(const graph::Graph& graph, const Target& target, cons
 std::vector<Array> fill_block(const std::vector<runtime::Parameter>& tensors,
                               const std::function<void(std::span<std::byte* const>)>& fill);
 
-/// Gives the outputs from `first_reading` on to the calibration, and the caller the others.
-std::shared_ptr<const runtime::Executable> with_readings_recorded(
-    std::shared_ptr<const runtime::Executable> probed, size_t first_reading,
-    const Options& options);
-
 }  // namespace afterglow::compiler

@@ -86,7 +86,11 @@ Compiled compile(graph::Graph graph, Options options) {
       (is_interpreted ? compile_for_interpreter : compile_for_cpu)(std::move(graph), options);
   compiled.report.layers = std::move(layers);
   compiled.executable = overlaps.guard(std::move(compiled.executable), compiled.portable);
-  compiled.executable = with_readings_recorded(std::move(compiled.executable), results, options);
+  if (options.probe) {
+    compiled.executable = with_readings(
+        std::move(compiled.executable), results,
+        std::bind_front(&quantize::Calibration::record, options.calibration, *options.probe));
+  }
   return compiled;
 }
 

@@ -105,6 +105,13 @@ Relocatable compile_ahead(graph::Graph graph, const Options& options, std::strin
 std::vector<Array> prepare(const runtime::Executable& preparation,
                            std::span<const TensorView> weights, runtime::Team team);
 
+using Readings = std::function<void(std::span<const Array>)>;
+
+/// Gives the outputs from `first_reading` on to `record`, one call at a time, and the caller the
+/// others.
+std::shared_ptr<const runtime::Executable> with_readings(
+    std::shared_ptr<const runtime::Executable> probed, size_t first_reading, Readings record);
+
 /// Measures how many float32 multiply-adds a second the team can do at best with this target.
 double measure_peak(const std::string& target, runtime::Team team);
 
