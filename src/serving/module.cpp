@@ -28,7 +28,7 @@ runtime::SizeLimits Function::limits() const {
 }
 
 storage::Model Module::with_state(std::vector<storage::Slot> state) const {
-  storage::Model model{.state = std::move(state), .winograd = winograd};
+  storage::Model model{.state = std::move(state), .winograd = winograd, .attachments = attachments};
   for (const Function& function : functions) {
     storage::Function& stored = model.functions.emplace_back(storage::Function{
         function.name, {}, function.state, function.replaced, function.description});
@@ -48,7 +48,8 @@ Module compile_module(const storage::Model& model, compiler::Options options) {
   if (model.functions.size() > 1 || model.functions.at(0).variants.size() > 1)
     options.weights = std::make_shared<compiler::WeightPool>();
   Module module{.initial_state = std::make_shared<const InitialState>(model.state),
-                .winograd = model.winograd};
+                .winograd = model.winograd,
+                .attachments = model.attachments};
   for (const storage::Function& stored : model.functions) {
     Function& function = module.functions.emplace_back(
         Function{stored.name, {}, stored.state, stored.replaced, stored.description});

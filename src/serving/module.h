@@ -33,6 +33,7 @@ struct Module {
   /// Null if the caller keeps the state, as PyTorch does in a model's buffers.
   std::shared_ptr<const InitialState> initial_state;
   bool winograd = true;
+  storage::Attachments attachments;
 
   /// Throws UnsupportedError if it cannot be saved.
   storage::Model with_state(std::vector<storage::Slot> state) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -32,11 +33,15 @@ struct Slot {
   Array value;
 };
 
+/// Texts that travel with a model, such as its tokenizer, by name.
+using Attachments = std::map<std::string, std::string, std::less<>>;
+
 /// Deferred constants of one name are one weight, which is stored and packed once.
 struct Model {
   std::vector<Function> functions;
   std::vector<Slot> state;
   bool winograd = true;
+  Attachments attachments;
 };
 
 using Sink = std::function<void(std::span<const std::byte>)>;

@@ -19,6 +19,7 @@ using nlohmann::json;
 
 constexpr int64_t kMostHeaderBytes = int64_t{256} << 20;
 constexpr int kMostHeaderNesting = 8;
+constexpr size_t kMostAttachments = 16;
 
 /// Bytes that are followed by their checksum.
 struct Section {
@@ -136,6 +137,14 @@ class Reader {
     }
     Model model{.winograd = header.at("winograd").get<bool>()};
     for (const json& slot : header.at("state")) model.state.push_back(read_slot(slot));
+    for (const auto& [name, number] : header.value("attachments", json::object_t())) {
+      const Section& section = sections_[position(number, sections_.size())];
+      if (!source_.read) continue;
+      require(section.bytes <= kMostHeaderBytes && model.attachments.size() < kMostAttachments,
+              "its attachments are too large");
+      section.read(source_,
+                   model.attachments.try_emplace(name, section.bytes, '\0').first->second.data());
+    }
     std::set<std::string> names;
     for (const json& function : header.at("functions")) {
       model.functions.push_back(read_function(function, model.state));

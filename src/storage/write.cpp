@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
@@ -48,11 +49,20 @@ class Contents {
                        {"shape", slot.value.shape()},
                        {"tensor", add_section(slot.value.type(), [&slot] { return slot.value; })}});
     }
+    json attachments = json::object();
+    for (const auto& [name, text] : model.attachments) {
+      attachments[name] = add_section({DType::U8, {std::ssize(text)}}, [&text = text] {
+        Array bytes(DType::U8, {std::ssize(text)});
+        std::ranges::copy(std::as_bytes(std::span(text)), bytes.view().data);
+        return bytes;
+      });
+    }
     json table = json::array();
     for (const Section& section : sections_) table.push_back({section.offset, section.bytes});
-    const json header = {{"functions", functions}, {"state", state},
-                         {"origins", origins_},    {"alignment", kSectionAlignment},
-                         {"sections", table},      {"winograd", model.winograd}};
+    const json header = {{"functions", functions},    {"state", state},
+                         {"origins", origins_},       {"alignment", kSectionAlignment},
+                         {"sections", table},         {"winograd", model.winograd},
+                         {"attachments", attachments}};
     header_ = header.dump(-1, ' ', true, json::error_handler_t::replace);
   }
 
