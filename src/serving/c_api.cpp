@@ -1,14 +1,12 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <deque>
-#include <system_error>
 
-#include "afterglow/afterglow.h"
-#include "serving/module.h"
+#include "serving/c_support.h"
 
 using namespace afterglow;
+using serving::guarded;
+using serving::make;
+using serving::require_pointer;
 
 /// By the numbers of `afterglow_dtype`, which are part of the ABI.
 static constexpr std::array kCDTypes{DType::Bool, DType::U8,  DType::I8,   DType::I16, DType::I32,
@@ -28,15 +26,7 @@ struct afterglow_model {
   /// What the handles of one model's functions share. It is freed through that of the first.
   struct Loaded {
     Loaded(const storage::Source& source, runtime::Team team)
-        : team(team),
-          module(compile(storage::read_model(source), team)),
-          state(module.initial_state) {}
-
-    static serving::Module compile(const storage::Model& model, runtime::Team team) {
-      auto options = compiler::Options::from_environment(compiler::Backend::Cpu);
-      options.team = team;
-      return serving::compile_module(model, std::move(options));
-    }
+        : team(team), module(serving::load_module(source, team)), state(module.initial_state) {}
 
     runtime::Team team;
     serving::Module module;
@@ -77,41 +67,6 @@ struct afterglow_model {
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
-
-thread_local std::string last_error;
-
-afterglow_status guarded(const auto& work) noexcept {
-  const auto failed = [](afterglow_status status, const char* message) {
-    try {
-      last_error = message;
-    } catch (const std::bad_alloc&) {
-      last_error.clear();
-    }
-    return status;
-  };
-  try {
-    work();
-    return AFTERGLOW_OK;
-  } catch (const FormatError& error) {
-    return failed(AFTERGLOW_FORMAT_ERROR, error.what());
-  } catch (const InputError& error) {
-    return failed(AFTERGLOW_ARGUMENT_ERROR, error.what());
-  } catch (const IndexError& error) {
-    return failed(AFTERGLOW_INDEX_ERROR, error.what());
-  } catch (const Error& error) {
-    return failed(AFTERGLOW_OTHER_ERROR, error.what());
-  } catch (const std::system_error& error) {
-    return failed(AFTERGLOW_FILE_ERROR, error.what());
-  } catch (const std::bad_alloc&) {
-    return failed(AFTERGLOW_MEMORY_ERROR, "out of memory");
-  } catch (const std::exception& error) {
-    return failed(AFTERGLOW_INTERNAL_ERROR, error.what());
-  }
-}
-
-void require_pointer(const void* pointer, std::string_view name, size_t count = 1) {
-  require<InputError>(pointer != nullptr || count == 0, "{} is null", name);
-}
 
 /// The caller's tensors as views. Each thread reuses one, so that a call allocates nothing.
 class Views {
@@ -179,21 +134,9 @@ void check_output(const TensorView& given, DType dtype, const Ints& shape, size_
   require_pointer(given.data, "an output's data", given.numel());
 }
 
-/// For the functions that return a new object through a pointer.
-template <typename T>
-afterglow_status make(T** place, const auto& make_it) {
-  return guarded([&] {
-    require_pointer(static_cast<void*>(place), "the place for the result");
-    *place = nullptr;
-    *place = make_it();
-  });
-}
-
 afterglow_status load(const auto& open_source, int threads, afterglow_model** model) {
   return make(model, [&] {
-    require<InputError>(threads >= 0, "the number of threads is negative");
-    const runtime::Team team{&runtime::own_threads(),
-                             threads > 0 ? threads : runtime::default_thread_count()};
+    const runtime::Team team = serving::team_of(threads);
     auto loaded = std::make_unique<afterglow_model::Loaded>(open_source(), team);
     for (const serving::Function& function : loaded->module.functions)
       loaded->handles.push_back(std::make_unique<afterglow_model>(*loaded, function));
@@ -203,21 +146,12 @@ afterglow_status load(const auto& open_source, int threads, afterglow_model** mo
 
 }  // namespace
 
-const char* afterglow_last_error() { return last_error.c_str(); }
-
 size_t afterglow_dtype_size(afterglow_dtype dtype) {
   return static_cast<unsigned>(dtype) < kCDTypes.size() ? size_of(kCDTypes[dtype]) : 0;
 }
 
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model) {
-  const auto open_file = [&] {
-    require_pointer(path, "the path");
-    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) throw std::system_error(errno, std::generic_category(), path);
-    const std::shared_ptr<void> closer(nullptr, [file](void* /*unused*/) { close(file); });
-    return storage::file_source(file);
-  };
-  return load(open_file, threads, model);
+  return load([&] { return serving::open_file(path); }, threads, model);
 }
 
 afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threads,

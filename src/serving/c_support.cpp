@@ -1,0 +1,40 @@
+#include "serving/c_support.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+static thread_local std::string last_error;
+
+const char* afterglow_last_error() { return last_error.c_str(); }
+
+namespace afterglow::serving {
+
+afterglow_status failed(afterglow_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
+  }
+  return status;
+}
+
+storage::Source open_file(const char* path) {
+  require_pointer(path, "the path");
+  const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) throw std::system_error(errno, std::generic_category(), path);
+  const std::shared_ptr<void> closer(nullptr, [file](void* /*unused*/) { close(file); });
+  return storage::file_source(file);
+}
+
+runtime::Team team_of(int threads) {
+  require<InputError>(threads >= 0, "the number of threads is negative");
+  return {&runtime::own_threads(), threads > 0 ? threads : runtime::default_thread_count()};
+}
+
+Module load_module(const storage::Source& source, runtime::Team team) {
+  auto options = compiler::Options::from_environment(compiler::Backend::Cpu);
+  options.team = team;
+  return compile_module(storage::read_model(source), std::move(options));
+}
+
+}  // namespace afterglow::serving
