@@ -33,6 +33,7 @@ afterglow_layer(codegen USES loops)
 afterglow_layer(compiler USES codegen lower passes runtime schedule)
 afterglow_layer(storage USES graph)
 afterglow_layer(serving USES compiler storage)
+afterglow_layer(generate USES serving)
 afterglow_layer(bundle USES compiler storage)
 
 target_sources(afterglow_platform PRIVATE platform/cpu_features.c)
@@ -44,6 +45,7 @@ target_compile_options(afterglow_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-may
 target_include_directories(afterglow_base SYSTEM PRIVATE ${AFTERGLOW_XXHASH_INCLUDE})
 target_include_directories(afterglow_compiler SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_include_directories(afterglow_storage SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
+target_include_directories(afterglow_generate SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_link_libraries(afterglow_storage PRIVATE ZLIB::ZLIB)
 target_link_libraries(afterglow PRIVATE ZLIB::ZLIB)
 

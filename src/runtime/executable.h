@@ -24,6 +24,8 @@ struct CallFrame {
   std::span<double> launch_seconds;
   /// If set, it logs the writes, and the caller commits them.
   Journal* journal = nullptr;
+  /// If not, a call that throws may have written to its inputs, which saves it a log.
+  bool keeps_inputs = true;
 };
 
 /// Immutable, so any number of threads may run it at once.

@@ -242,7 +242,7 @@ class Execution final : public Region {
         measure(memory->arena);
         reserve(memory->arena, 0);
       } else if (const auto* backup = std::get_if<Backup>(instruction)) {
-        journal_.record(*backup, sizes_, w_.addresses);
+        if (call_.keeps_inputs) journal_.record(*backup, sizes_, w_.addresses);
       } else if (std::holds_alternative<EndLoop>(*instruction) && is_interrupted()) {
         break;
       }
