@@ -301,6 +301,7 @@ class Model:
     def from_file(descriptor: int, /) -> Model: ...
     @staticmethod
     def from_bytes(contents: bytes, /) -> Model: ...
+    def has_attachment(self, name: str, /) -> bool: ...
     def write(self, write: Write, /) -> None: ...
 
 class Module:
@@ -310,10 +311,75 @@ class Module:
         """The caller keeps its state."""
     @staticmethod
     def compile(model: Model, options: Options, threads: int, /) -> Module: ...
+    def attachment(self, name: str, /) -> bytes | None: ...
     def new_state(self) -> State:
         """Only for one that `compile` has made."""
     def with_state(self, state: State, /) -> Model: ...
     def with_tensors(self, names: list[str], state: list[torch.Tensor], /) -> Model: ...
+
+class Request:
+    """It borrows NumPy's arrays."""
+
+    def __init__(self, inputs: Any, attention_mask: Any, decoder_input_ids: Any, /) -> None: ...
+
+class Segment:
+    start: float
+    end: float
+    tokens: list[int]
+
+class Response:
+    #: With their prompts, and each as long as it came out.
+    sequences: list[list[int]]
+    padding: int
+    has_filled_context: bool
+    sequence_scores: list[float]
+    beam_indices: list[list[int]]
+    scores: list[Any]
+    logits: list[Any]
+    #: Of speech, for each row.
+    segments: list[list[Segment]]
+    wants_record: bool
+    wants_segments: bool
+    has_timestamps: bool
+
+class Conversation:
+    tokens: list[int]
+    reused: int
+
+class Generator:
+    module: Module
+    vocabulary: int
+    context: int
+
+    def __init__(self, module: Module, /) -> None: ...
+    def new_conversation(self) -> Conversation: ...
+    def generate(
+        self,
+        request: Request,
+        settings: str,
+        conversation: Conversation | None,
+        on_tokens: Callable[[Any], object] | None,
+        noise: Callable[[Any], object] | None,
+        threads: int,
+        /,
+    ) -> Response:
+        """`settings` is JSON. `noise` fills an array from the exponential distribution."""
+    def score(self, request: Request, threads: int, /) -> Any: ...
+    def transcribe(
+        self, samples: Any, settings: str, on_segment: Callable[[Segment], object], threads: int, /
+    ) -> list[Segment]: ...
+
+def build_generator(
+    step: Imported,
+    encoder: list[Imported],
+    features: list[Imported],
+    attachments: dict[str, str],
+    options: Options,
+    bits: int | None,
+    calibration: list[Request],
+    /,
+) -> Module:
+    """Consumes the graphs."""
 
 class Tuned:
     model: Any

@@ -97,6 +97,12 @@ void bind_module(nb::module_& module) {
                     return serving::compile_module(model, std::move(options));
                   })
       .def_ro("functions", &Module::functions)
+      .def("attachment",
+           [](const Module& m, const std::string& name) -> nb::object {
+             const auto found = m.attachments.find(name);
+             if (found == m.attachments.end()) return nb::none();
+             return nb::bytes(found->second.data(), found->second.size());
+           })
       .def("new_state", [](const Module& m) { return new serving::State(m.initial_state); })
       .def("with_state",
            [](const Module& m, const serving::State& state) {
@@ -159,6 +165,10 @@ void bind_model(nb::module_& module) {
             }
             return described;
           })
+      .def("has_attachment",
+           [](const Model& model, const std::string& name) {
+             return model.attachments.contains(name);
+           })
       .def("write", [](const Model& model, const nb::callable& write) {
         const Unlocked unlocked;
         storage::write_model(model, sink_into(write));

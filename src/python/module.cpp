@@ -63,4 +63,5 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_model(module);
   bind_caller(module);
+  bind_generator(module);
 }

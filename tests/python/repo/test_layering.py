@@ -15,7 +15,7 @@ def allowed_layers():
         rf"afterglow_layer\(({LAYER})(?: USES ([\w/ ]+))?\)",
         (SOURCES / "CMakeLists.txt").read_text(),
     )
-    modules = [("python", "bundle frontend/aten serving"), (BRIDGE, "compiler frontend/aten")]
+    modules = [("python", "bundle frontend/aten generate"), (BRIDGE, "compiler frontend/aten")]
     allowed = {}
     for layer, uses in [*declared, *modules]:
         allowed[layer] = {layer}.union(*(allowed[used] for used in uses.split()))
@@ -52,8 +52,9 @@ PYTHON_LAYERS = [
     "_torch.verify",
     "_cli",
 ]
+WITH_PYTORCH = {"_cli.pretrained", "_cli.pytorch_files"}
 #: A pickle names the function that loads it.
-EXCEPTIONS = {("_runtime.model", "_loading")}
+EXCEPTIONS = {("_runtime.model", "_loading"), ("_runtime.generator", "_loading")}
 
 
 def imports_of(path):
@@ -75,7 +76,7 @@ def test_imports_follow_the_layers():
         if (layer := layer_of(module)) is None:
             assert module in ("__init__", "__main__")
             continue
-        may_import_torch = layer.startswith("_torch") or module == "_cli.pytorch_files"
+        may_import_torch = layer.startswith("_torch") or module in WITH_PYTORCH
         for name, is_eager in imports_of(path):
             used = name.startswith("afterglow.") and layer_of(name.removeprefix("afterglow."))
             if used and (module, used) not in EXCEPTIONS:
