@@ -65,3 +65,7 @@ class FallbackWarning(UserWarning):
 
 class PrecisionWarning(UserWarning):
     """A lower precision will be slower, less complete or less accurate than one would expect."""
+
+
+class ContextWarning(UserWarning):
+    """A generator has stopped early, because the sequence fills the model's context."""

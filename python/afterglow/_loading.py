@@ -33,11 +33,12 @@ def load(
     *,
     backend: Literal["cpu", "interpreter"] = "cpu",
     threads: int | None = None,
-) -> CompiledModel:
+) -> Any:
     """Compiles a saved model for this CPU. The file holds no code, so it need not be trusted.
 
-    The result takes NumPy arrays and returns such, or takes and returns PyTorch's tensors. A
-    function without arguments returns tensors if PyTorch has been imported.
+    The result is a `CompiledModel`, or for a generator's file a `Generator`. It takes NumPy
+    arrays and returns such, or takes and returns PyTorch's tensors. A function without arguments
+    returns tensors if PyTorch has been imported.
 
     Args:
         source: A path, a binary file or the bytes of one.
@@ -59,7 +60,7 @@ def load(
         raise FormatError(f"{where}{error}") from None
 
 
-def from_pickle(contents: bytes, backend: str, threads: int, function: str = "") -> CompiledModel:
+def from_pickle(contents: bytes, backend: str, threads: int, function: str = "") -> Any:
     """Stored pickles name this function, so it has to stay where it is."""
     model = _compile(_core.Model.from_bytes(contents), backend, threads)
     return model.function(function) if function else model
@@ -78,12 +79,17 @@ def _read(source: object) -> _core.Model:
     return _core.Model.from_bytes(bytes(source))
 
 
-def _compile(model: _core.Model, backend: str, threads: int) -> CompiledModel:
+def _compile(model: _core.Model, backend: str, threads: int) -> Any:
     start = time.perf_counter()
-    descriptions = read_descriptions(model)
+    is_generator = model.has_attachment("generator")
+    descriptions = [] if is_generator else read_descriptions(model)
     options = _core.Options.from_environment(_core.Backend[backend])
     module = _core.Module.compile(model, options, threads)
     seconds = time.perf_counter() - start
+    if is_generator:
+        from afterglow._runtime.generator import Generator
+
+        return Generator(module, threads, seconds)
     functions = {}
     for function, described in zip(module.functions, descriptions, strict=True):
         code = LoadedCode(function, described, threads)

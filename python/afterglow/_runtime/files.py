@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
+
+from afterglow import _core
 
 PathLike = str | os.PathLike[str]
 
@@ -40,3 +43,19 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def write_model(model: _core.Model, destination: PathLike | IO[bytes]) -> None:
+    if isinstance(destination, str | os.PathLike):
+        with replacing(destination) as file:
+            model.write(file.write)
+    elif isinstance(destination, io.RawIOBase):  # which may take only part of a write
+        buffered = io.BufferedWriter(destination)
+        try:
+            model.write(buffered.write)
+        finally:
+            buffered.detach()
+    elif hasattr(destination, "write"):
+        model.write(destination.write)
+    else:
+        raise TypeError(f"expected a path or a binary file, got {type(destination).__name__}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import io
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from afterglow._reports.steps import Timing
 from afterglow._runtime.bundles import build_bundle
 from afterglow._runtime.calls import Code
 from afterglow._runtime.description import read_descriptions
-from afterglow._runtime.files import PathLike, replacing
+from afterglow._runtime.files import PathLike, write_model
 from afterglow._runtime.state import State
 
 
@@ -133,19 +132,7 @@ class CompiledModel:
             read_descriptions(model)
         except FormatError as error:
             raise UnsupportedError(f"the model cannot be saved: {error}") from None
-        if isinstance(destination, str | os.PathLike):
-            with replacing(destination) as file:
-                model.write(file.write)
-        elif isinstance(destination, io.RawIOBase):  # which may take only part of a write
-            buffered = io.BufferedWriter(destination)
-            try:
-                model.write(buffered.write)
-            finally:
-                buffered.detach()
-        elif hasattr(destination, "write"):
-            model.write(destination.write)
-        else:
-            raise TypeError(f"expected a path or a binary file, got {type(destination).__name__}")
+        write_model(model, destination)
 
     def bundle(
         self,
