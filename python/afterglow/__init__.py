@@ -12,6 +12,7 @@ from importlib.metadata import version as _version
 
 from afterglow._errors import (
     Blocker,
+    ContextWarning,
     Error,
     FallbackWarning,
     FormatError,
@@ -29,19 +30,24 @@ from afterglow._runtime.model import CompiledModel
 from afterglow._runtime.state import State
 
 if _typing.TYPE_CHECKING:
+    from afterglow._runtime.generator import Cache, Generator, Segment
     from afterglow._torch.compile import Example, compile, compile_methods
+    from afterglow._torch.generation import compile_generator
     from afterglow._torch.verify.routes import verify
 
 __version__ = _version("torch-afterglow")
 
 __all__ = [
     "Blocker",
+    "Cache",
     "CompiledModel",
+    "ContextWarning",
     "Error",
     "Example",
     "Explanation",
     "FallbackWarning",
     "FormatError",
+    "Generator",
     "InputError",
     "InternalError",
     "Kernel",
@@ -51,17 +57,24 @@ __all__ = [
     "PrecisionWarning",
     "Profile",
     "RouteResult",
+    "Segment",
     "SizeRange",
     "State",
     "UnsupportedError",
     "Verification",
     "compile",
+    "compile_generator",
     "compile_methods",
     "load",
     "verify",
 ]
 
-_NEED_PYTORCH = {
+#: They need PyTorch or NumPy, which take long to import.
+_LAZY = {
+    "Cache": "_runtime.generator",
+    "Generator": "_runtime.generator",
+    "Segment": "_runtime.generator",
+    "compile_generator": "_torch.generation",
     "Example": "_torch.compile",
     "compile": "_torch.compile",
     "compile_methods": "_torch.compile",
@@ -70,9 +83,9 @@ _NEED_PYTORCH = {
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name not in _NEED_PYTORCH:
+    if name not in _LAZY:
         raise AttributeError(f"module 'afterglow' has no attribute {name!r}")
-    globals()[name] = getattr(_importlib.import_module(f"afterglow.{_NEED_PYTORCH[name]}"), name)
+    globals()[name] = getattr(_importlib.import_module(f"afterglow.{_LAZY[name]}"), name)
     return globals()[name]
 
 

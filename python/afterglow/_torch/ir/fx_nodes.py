@@ -54,6 +54,11 @@ def layer_of(node: fx.Node) -> str:
     return re.sub(r"^L\['self'\]\.?", "", str(stack[-1][0])) if stack else ""
 
 
+def drop_layer_prefix(node: fx.Node, prefix: str) -> None:
+    name = f"{layer_of(node)}.".removeprefix(f"{prefix}.").removesuffix(".")
+    node.meta["nn_module_stack"] = {name: (name, "")}
+
+
 def source_of(node: fx.Node) -> str:
     """The innermost line that is not PyTorch's own, if there is one."""
     return _innermost_line(node.stack_trace or "")

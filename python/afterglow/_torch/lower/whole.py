@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,8 +48,29 @@ def compile_whole(
 ) -> Whole:
     """`state` includes the program's own. Raises UnsupportedError with the first blocker."""
     builder = _Builder(program, state)
-    try:
+    with _naming_blocker(builder):
         return builder.run(conditions, options)
+
+
+@dataclass(frozen=True)
+class ImportedWhole:
+    graph: _core.Imported
+    #: What the graph borrows its weights from.
+    lender: object
+
+
+def import_whole(program: FxProgram, conditions: Sequence[_core.Condition]) -> ImportedWhole:
+    """For a program without state whose results are all tensors. Raises as `compile_whole`."""
+    builder = _Builder(program, [])
+    with _naming_blocker(builder):
+        results = [result.copy() for result in builder.walk_through(conditions)]
+        return ImportedWhole(builder.importer.finish(results), builder)
+
+
+@contextlib.contextmanager
+def _naming_blocker(builder: _Builder) -> Iterator[None]:
+    try:
+        yield
     except UnsupportedError as error:
         blocker = fx_nodes.blocker_at(builder.walk.node, str(error))
         raise UnsupportedError(str(blocker), [blocker]) from None
@@ -108,12 +130,20 @@ class _Builder:
         self._wanted: dict[fx.Node, int] = {}
         self._rest: list[fx.Node] = []
 
-    def run(self, conditions: Sequence[_core.Condition], options: _core.Options) -> Whole:
-        operators, symbols = self._operators, self._program.symbols
+    @property
+    def importer(self) -> _core.Importer:
+        return self._operators.importer
+
+    def walk_through(self, conditions: Sequence[_core.Condition]) -> list[Any]:
+        symbols = self._program.symbols
         self._add_inputs()
         for condition in [*conditions, *symbols.conditions(self._aliases.claims(symbols.layouts))]:
-            operators.importer.add_condition(condition)
-        self.walk.run()
+            self.importer.add_condition(condition)
+        return self.walk.run()
+
+    def run(self, conditions: Sequence[_core.Condition], options: _core.Options) -> Whole:
+        operators, symbols = self._operators, self._program.symbols
+        self.walk_through(conditions)
         results: Any = self._program.graph.output_node().args[0]
         self._outputs = [x for x in results if _leaf_for(x) in trees.LEAVES]
         saved = len(self._outputs)
@@ -143,7 +173,7 @@ class _Builder:
         )
 
     def _add_inputs(self) -> None:
-        importer, real = self._operators.importer, iter(self._plan.placeholders)
+        importer, real = self.importer, iter(self._plan.placeholders)
         for node in self._program.placeholders:
             self.walk.node, self._real[node], traced = node, next(real), node.meta.get("val")
             if isinstance(traced, torch.SymInt | torch.SymFloat):
