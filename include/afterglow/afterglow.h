@@ -118,6 +118,56 @@ afterglow_status afterglow_state_reset(afterglow_state* state);
 /* Accepts null. A state may outlive its model. */
 void afterglow_state_free(afterglow_state* state);
 
+/* A model that `compile_generator` has made. Any number of threads may use one at once. */
+typedef struct afterglow_generator afterglow_generator;
+/* The keys and values of one conversation's tokens, for a model without an encoder. */
+typedef struct afterglow_cache afterglow_cache;
+
+/* As afterglow_load. */
+afterglow_status afterglow_generator_load(const char* path, int threads,
+                                          afterglow_generator** generator);
+/* Accepts null. */
+void afterglow_generator_free(afterglow_generator* generator);
+
+/* How many tokens there are, and how many a sequence may have. */
+size_t afterglow_vocabulary_size(const afterglow_generator* generator);
+size_t afterglow_context_length(const afterglow_generator* generator);
+/* A text that was saved with the model, or null: "tokenizer", which is a tokenizer.json, or
+   "chat_template". Valid for as long as the generator is. */
+const char* afterglow_generator_text(const afterglow_generator* generator, const char* name);
+
+afterglow_status afterglow_cache_create(const afterglow_generator* generator,
+                                        afterglow_cache** cache);
+/* Accepts null. A cache may outlive its generator. */
+void afterglow_cache_free(afterglow_cache* cache);
+
+/* Takes a new token on the calling thread, and returns 0 to stop there. */
+typedef int (*afterglow_token_handler)(void* context, int64_t token);
+
+/* Continues a prompt, or with an encoder answers it, and hands over each new token at once, or with
+   beams at the end. `settings` is null or a JSON object of transformers' arguments, such as
+   {"max_new_tokens": 64, "do_sample": true, "seed": 1}. As far as the prompt begins like the
+   cache's tokens, it is not computed again. A null `cache` is the generator's own. */
+afterglow_status afterglow_generate(const afterglow_generator* generator, afterglow_cache* cache,
+                                    const int64_t* prompt, size_t length, const char* settings,
+                                    afterglow_token_handler handle, void* context);
+
+/* For a caller that chooses tokens itself. Appends some to the cache, and writes the logits of the
+   next, one for each of the vocabulary. A call that fails leaves the cache's tokens as they were.
+ */
+afterglow_status afterglow_feed(const afterglow_generator* generator, afterglow_cache* cache,
+                                const int64_t* tokens, size_t length, float* logits);
+
+/* Takes a stretch of speech, from `start` to `end` in seconds, and returns 0 to stop there. */
+typedef int (*afterglow_segment_handler)(void* context, double start, double end,
+                                         const int64_t* tokens, size_t length);
+
+/* For a Whisper model that was compiled with its feature extractor. It takes one channel of any
+   length, at 16 kHz. */
+afterglow_status afterglow_transcribe(const afterglow_generator* generator, const float* samples,
+                                      size_t length, const char* settings,
+                                      afterglow_segment_handler handle, void* context);
+
 #ifdef __cplusplus
 }
 #endif
