@@ -14,11 +14,17 @@ from typing import Any
 
 import afterglow
 from afterglow import _core
-from afterglow._cli import commands
+from afterglow._cli import commands, generating, pretrained
 from afterglow._cli.inputs import UsageError
 from afterglow._cli.sources import open_source
 
 _FAILURE, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
+_NEEDS = {
+    "torch": ".pt and .pt2 files, Hugging Face's models and the verify command need PyTorch",
+    "transformers": "a Hugging Face name or folder needs torch-afterglow[models]",
+    **dict.fromkeys(["jinja2", "tokenizers"], "text needs torch-afterglow[chat]"),
+    **dict.fromkeys(["soundfile", "soxr"], "recordings need torch-afterglow[audio]"),
+}
 _EPILOG = """\
 Opening a .pt or .pt2 file can run any code, so it must be trusted. An .afterglow file need not be.
 The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
@@ -33,10 +39,37 @@ def _positive(kind: type) -> Callable[[str], Any]:
     return positive_number
 
 
+def _add_threads(add: Callable[..., Any]) -> None:
+    add("--threads", type=_positive(int), metavar="N", help="by default, all that may be used")
+
+
+def _add_precision(add: Callable[..., Any]) -> None:
+    add(
+        "--precision",
+        choices=[*_core.Precision.__members__, "int4"],
+        default="float32",
+        help="of convolutions and linear layers; int4 is for generators (default: %(default)s)",
+    )
+    add(
+        "--calibration",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="real inputs: one call's tensors in each file, or for a generator text or audio",
+    )
+    add("--float-layers", nargs="+", default=[], metavar="NAME", help="layers that stay in float32")
+
+
 def _shared_arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
     add = parser.add_argument
-    add("model", type=Path, help="a .pt2, TorchScript .pt or .afterglow file")
+    add(
+        "model",
+        type=Path,
+        help="a .pt2, TorchScript .pt or .afterglow file; for compile, also the "
+        "Hugging Face name or folder of a model that generates",
+    )
     add(
         "-i",
         "--inputs",
@@ -45,24 +78,10 @@ def _shared_arguments() -> argparse.ArgumentParser:
         metavar="FILE",
         help="one call's tensors: .npy files in order, or an .npz; by default a .pt2's own",
     )
-    add("--threads", type=_positive(int), metavar="N", help="by default, all that may be used")
+    _add_threads(add)
     add("--json", action="store_true", help="print one JSON object")
-    add = parser.add_argument_group("for .pt2 and TorchScript files").add_argument
-    add(
-        "--precision",
-        choices=list(_core.Precision.__members__),
-        default="float32",
-        help="of convolutions and linear layers (default: %(default)s)",
-    )
-    add(
-        "--calibration",
-        type=Path,
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="real inputs for int8, one call's in each file",
-    )
-    add("--float-layers", nargs="+", default=[], metavar="NAME", help="layers that stay in float32")
+    add = parser.add_argument_group("for a model that is not compiled yet").add_argument
+    _add_precision(add)
     add(
         "--max-error",
         type=_positive(float),
@@ -71,6 +90,38 @@ def _shared_arguments() -> argparse.ArgumentParser:
     )
     add("--no-winograd", dest="winograd", action="store_false", help="use only direct convolutions")
     return parser
+
+
+def _add_generator_commands(group: Any) -> None:
+    def command(name: str, action: Callable[..., commands.Outcome], summary: str) -> Any:
+        own = group.add_parser(name, help=summary, description=summary)
+        own.set_defaults(generator_action=action, json=False)
+        own.add_argument(
+            "model", type=Path, help="an .afterglow file, or a Hugging Face name or folder"
+        )
+        _add_threads(own.add_argument)
+        _add_precision(own.add_argument_group("for a model that is not compiled yet").add_argument)
+        return own.add_argument
+
+    add = command("chat", generating.chat, "talk to a language model, a line at a time")
+    add("--system", metavar="TEXT", help="the system prompt")
+    add(
+        "--max-new-tokens",
+        type=_positive(int),
+        default=1024,
+        metavar="N",
+        help="in a reply (default: %(default)s)",
+    )
+    add("--temperature", type=float, metavar="T", help="0 is greedy; by default as the model says")
+    add("--top-p", type=float, metavar="P", help="sample from so much of the probability")
+    add("--seed", type=int, metavar="N", help="makes sampling repeatable")
+    add = command("transcribe", generating.transcribe, "turn a recording into text, with Whisper")
+    add("audio", type=Path, help="a WAV, FLAC, Ogg or MP3 file of any length")
+    add("--language", help="a name or a code; by default it is detected")
+    add("--task", choices=["transcribe", "translate"], help="the latter gives English")
+    add("--beams", dest="num_beams", type=_positive(int), metavar="N", help="by default 1")
+    add("--timestamps", action="store_true", help="print when each line is said")
+    add("--json", action="store_true", help="print one JSON object")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -103,7 +154,13 @@ def _parser() -> argparse.ArgumentParser:
         return own.add_argument
 
     add = command("compile", commands.compile_model, "save a model as an .afterglow file")
-    add("-o", "--output", type=Path, metavar="FILE", help="by default, beside the model")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="by default beside the model, or for a generator here",
+    )
     add = command("run", commands.run, "call a model once")
     add("-o", "--output", type=Path, metavar="FILE", help="an .npz or .npy file; or else print")
     add = command("bench", commands.bench, "time a model")
@@ -126,6 +183,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--shared", action="store_true", help="make a shared library, and not a static one")
     add("--cc", metavar="COMMAND", help="the C compiler")
+    _add_generator_commands(group)
     return parser
 
 
@@ -143,13 +201,31 @@ def _as_json(value: Any) -> Any:
     return str(value) if is_spelled else value
 
 
-def _perform(options: argparse.Namespace) -> int:
-    with warnings.catch_warnings(record=True) as caught:
+def _act(options: argparse.Namespace) -> commands.Outcome:
+    if "generator_action" in options:
+        outcome: commands.Outcome = options.generator_action(options)
+    elif options.command == "compile" and pretrained.is_pretrained(options.model):
+        outcome = generating.compile_generator(options)
+    else:
         outcome = options.action(open_source(options), options)
-    for warning in caught:
-        if warning.category in (afterglow.FallbackWarning, afterglow.PrecisionWarning):
-            print(f"afterglow: warning: {warning.message}", file=sys.stderr)
-    print(json.dumps(_as_json(outcome.facts)) if options.json else outcome.text, flush=True)
+    return outcome
+
+
+def _show_warning(message: Warning | str, category: type, *_: Any) -> None:
+    if category in (
+        afterglow.FallbackWarning,
+        afterglow.PrecisionWarning,
+        afterglow.ContextWarning,
+    ):
+        print(f"afterglow: warning: {message}", file=sys.stderr)
+
+
+def _perform(options: argparse.Namespace) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
+        outcome = _act(options)
+    if options.json or outcome.text:
+        print(json.dumps(_as_json(outcome.facts)) if options.json else outcome.text, flush=True)
     return 0 if outcome.ok else _FAILURE
 
 
@@ -171,7 +247,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UsageError, afterglow.Error, OSError, ValueError, MemoryError, ImportError) as error:
         message = "out of memory" if isinstance(error, MemoryError) else str(error)
         if isinstance(error, ImportError):
-            message += "; .pt and .pt2 files, and the verify command, need PyTorch"
+            message += f"; {_NEEDS.get(error.name or '', _NEEDS['torch'])}"
         print(f"afterglow: error: {message}", file=sys.stderr)
         if options.json:
             print(json.dumps({"error": message}))

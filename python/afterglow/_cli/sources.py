@@ -66,7 +66,10 @@ class SavedFile:
 
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:
-        return afterglow.load(self._options.model, threads=self._options.threads)
+        loaded = afterglow.load(self._options.model, threads=self._options.threads)
+        if not isinstance(loaded, afterglow.CompiledModel):
+            raise UsageError(f"{self._options.model} is a generator: use `chat` or `transcribe`")
+        return loaded
 
     def arguments(self) -> Arguments:
         code = self.model._function.code

@@ -1,0 +1,150 @@
+"""The commands for generators."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+import afterglow
+from afterglow._cli import pretrained
+from afterglow._cli.audio import read_audio
+from afterglow._cli.commands import Outcome
+from afterglow._cli.inputs import UsageError
+from afterglow._errors import Error, InputError
+from afterglow._runtime.tokenizer import Tokenizer
+
+_CLEAR = "/clear"
+
+
+def _open(options: argparse.Namespace) -> afterglow.Generator:
+    if pretrained.is_pretrained(options.model):
+        return pretrained.compile_pretrained(options)
+    if options.precision != "float32" or options.calibration or options.float_layers:
+        raise UsageError("an .afterglow file keeps the options that it was compiled with")
+    loaded = afterglow.load(options.model, threads=options.threads)
+    if not isinstance(loaded, afterglow.Generator):
+        raise Error(
+            f"{options.model} is no generator: compile one from a Hugging Face name or folder"
+        )
+    return loaded
+
+
+def _tokenizer_of(generator: afterglow.Generator) -> Tokenizer:
+    if generator.tokenizer is None:
+        raise Error("the model was compiled without a tokenizer")
+    return generator.tokenizer
+
+
+def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def compile_generator(options: argparse.Namespace) -> Outcome:
+    if options.inputs or options.max_error is not None or not options.winograd:
+        raise UsageError("--inputs, --max-error and --no-winograd are not for a generator")
+    path = options.output or Path(f"{options.model.resolve().name}.afterglow")
+    if not path.parent.is_dir():  # before the work, and not after it
+        raise Error(f"there is no folder {path.parent}")
+    pretrained.compile_pretrained(options).save(path)
+    size = path.stat().st_size
+    facts = {"output": str(path), "bytes": size, "precision": options.precision}
+    return Outcome(f"Wrote {path}: {size / 1e6:.1f} MB, {options.precision}.", facts)
+
+
+class _Printer:
+    """A streamer."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._tokens: list[int] = []
+        self.text = ""
+
+    def put(self, tokens: Any) -> None:
+        if tokens.ndim == 1:
+            self._tokens += tokens.tolist()
+            # A character may take several tokens.
+            text = self._tokenizer.decode(self._tokens, True).rstrip("\N{REPLACEMENT CHARACTER}")
+            print(text[len(self.text) :], end="", flush=True)
+            self.text = text
+
+    def end(self) -> None:
+        if self._tokens:
+            print(flush=True)
+
+
+def chat(options: argparse.Namespace) -> Outcome:
+    generator = _open(options)
+    tokenizer = _tokenizer_of(generator)
+    if generator.sampling_rate:
+        raise UsageError("the model takes speech: use `afterglow transcribe`")
+    if options.system and not tokenizer.chat_template:
+        raise UsageError("--system needs a model with a chat template")
+    settings = _given(options, "max_new_tokens", "top_p", "seed") | {"num_beams": 1}
+    if options.temperature is not None:
+        settings |= {"do_sample": options.temperature > 0, "temperature": options.temperature}
+    first = [{"role": "system", "content": options.system}] if options.system else []
+    messages, is_terminal = list(first), sys.stdin.isatty()
+    if is_terminal:
+        import readline  # noqa: F401 (it gives `input` its editing keys)
+
+        print(f"Ctrl-C stops a reply, {_CLEAR} starts again, and Ctrl-D leaves.")
+    while True:
+        try:
+            line = input("> " if is_terminal else "").removeprefix("\N{BYTE ORDER MARK}").strip()
+        except EOFError:
+            return Outcome("", {"messages": messages})
+        if line == _CLEAR:
+            messages = list(first)
+        if line in ("", _CLEAR):
+            continue
+        asked, printer = [*messages, {"role": "user", "content": line}], _Printer(tokenizer)
+        try:
+            # A model without a template takes each line by itself.
+            ids = (
+                tokenizer.apply_chat_template(asked, add_generation_prompt=True)
+                if tokenizer.chat_template
+                else tokenizer.encode(line)
+            )
+            with (
+                contextlib.suppress(KeyboardInterrupt) if is_terminal else contextlib.nullcontext()
+            ):
+                generator.generate(
+                    [ids], attention_mask=[[1] * len(ids)], streamer=printer, **settings
+                )
+        except InputError as error:
+            if not is_terminal:
+                raise
+            print(f"afterglow: error: {error}; {_CLEAR} starts again", file=sys.stderr)
+            continue
+        messages = [*asked, {"role": "assistant", "content": printer.text}]
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(seconds, 60)
+    return f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:05.2f}"
+
+
+def transcribe(options: argparse.Namespace) -> Outcome:
+    options.audio.open("rb").close()  # a wrong name should not wait for the compiler
+    generator = _open(options)
+    if generator.sampling_rate is None:
+        raise Error("the model takes no speech, or was compiled without its feature extractor")
+    _tokenizer_of(generator)
+
+    def show(segment: afterglow.Segment) -> None:
+        times = f"[{_clock(segment.start)} - {_clock(segment.end)}] " if options.timestamps else ""
+        if not options.json and (text := (segment.text or "").strip()):
+            print(times + text, flush=True)
+
+    settings = _given(options, "language", "task", "num_beams") | {
+        "return_timestamps": options.timestamps
+    }
+    segments = generator.transcribe(
+        read_audio(options.audio, generator.sampling_rate), on_segment=show, **settings
+    )
+    text = "".join(segment.text or "" for segment in segments).strip()
+    return Outcome("", {"text": text, "segments": list(map(dataclasses.asdict, segments))})
