@@ -21,7 +21,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import chart, models
 from benchmarks.engines import ENGINES, PEERS
 from benchmarks.peak import Peak
-from benchmarks.worker import EngineError, Job, Worker, median_ratio, take_turns
+from benchmarks.remote import EngineError, median_ratio
+from benchmarks.worker import Job, Worker, take_turns
 
 
 @dataclass

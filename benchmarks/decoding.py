@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from benchmarks import models, samples
-from benchmarks.worker import median_ratio, seconds_of
+from benchmarks.remote import median_ratio
+from benchmarks.worker import seconds_of
 
 _NAME = "openai-community/gpt2"
 Forward = Callable[..., Any]

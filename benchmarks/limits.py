@@ -20,8 +20,9 @@ import afterglow
 from benchmarks import models
 from benchmarks.decoding import generating, small_weights
 from benchmarks.programs import cache_writes, recurrent
+from benchmarks.remote import resident_bytes
 from benchmarks.shipping import bundling, deferring
-from benchmarks.worker import resident_bytes, seconds_of, time_calls
+from benchmarks.worker import seconds_of, time_calls
 
 
 def _ratio(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int = 9) -> float:

@@ -1,4 +1,4 @@
-// Nothing but independent multiply-adds in registers: the most that one core can do in float32.
+// The most that one core can do: independent multiply-adds in registers, and reading memory.
 #include <array>
 #include <cstdint>
 
@@ -29,4 +29,18 @@ extern "C" int64_t multiply_add(int64_t steps) {
     }
   }
   return steps * kChains * kLanes * 2;
+}
+
+/// Reads so many bytes, which are aligned and a multiple of 4 KiB.
+extern "C" float read_memory(const char* memory, int64_t bytes) {
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kAhead = 4096;
+  Vector sum{};
+  for (int64_t at = 0; at < bytes; at += kLine) {
+    __builtin_prefetch(memory + at + kAhead, 0, 2);
+    Vector first = *reinterpret_cast<const Vector*>(memory + at);
+    asm volatile("" : "+v"(first));
+    sum = first;
+  }
+  return sum[0];
 }

@@ -11,7 +11,8 @@ import torch
 from tabulate import tabulate
 
 from benchmarks import models
-from benchmarks.worker import EngineError, Job, Worker, median_ratio, take_turns
+from benchmarks.remote import EngineError, median_ratio
+from benchmarks.worker import Job, Worker, take_turns
 
 _OURS, _FLOAT = "afterglow", "float32"
 

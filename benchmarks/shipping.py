@@ -18,7 +18,8 @@ import torch
 
 import afterglow
 from benchmarks import models
-from benchmarks.worker import median_ratio, resident_bytes, time_calls
+from benchmarks.remote import median_ratio, resident_bytes
+from benchmarks.worker import time_calls
 
 
 class _Threads(ctypes.Structure):

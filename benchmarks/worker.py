@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-import signal
-import tempfile
 import time
-import traceback
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +13,7 @@ import torch
 
 from benchmarks import models, samples
 from benchmarks.engines import ENGINES, Run
+from benchmarks.remote import Remote
 
 _WARM_UP_SECONDS = 0.05
 _SECONDS_PER_TURN = 0.25
@@ -33,14 +27,6 @@ class Job:
     #: If given, the weights are pretrained and the inputs real, and the output is that for all of
     #: the evaluation inputs.
     precision: str | None = None
-
-
-class EngineError(Exception):
-    pass
-
-
-def resident_bytes(pid: int | str = "self") -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 def seconds_of(action: Run) -> float:
@@ -79,58 +65,26 @@ def _set_up(engine: str, job: Job, folder: Path) -> tuple[Run, torch.Tensor]:
     return run, torch.cat(outputs)
 
 
-def _serve(engine: str, job: Job, parent: Connection) -> None:
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(job.threads)
-    try:
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            run, output = _set_up(engine, job, Path(folder))
-            parent.send(output.numpy())
-            while seconds := parent.recv():
-                parent.send(time_calls(run, seconds))
-    except Exception:  # noqa: BLE001 - the parent reports it
-        parent.send(EngineError(traceback.format_exc()))
+class _Timed:
+    def __init__(self, engine: str, job: Job, folder: Path) -> None:
+        torch.set_num_threads(job.threads)
+        torch.set_grad_enabled(False)
+        self._run, self._output = _set_up(engine, job, folder)
 
-
-class Worker:
-    """Suspended between its turns, so that its spinning threads take no time from the others."""
-
-    def __init__(self, engine: str, job: Job) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(engine, job, theirs))
-        self._process.start()
-        theirs.close()
-        self.output = torch.from_numpy(self._receive())
+    def output(self) -> Any:
+        return self._output.numpy()
 
     def time(self, seconds: float) -> list[float]:
-        self._signal(signal.SIGCONT)
-        self._pipe.send(seconds)
-        return list(self._receive())
+        return time_calls(self._run, seconds)
 
-    def resident_bytes(self) -> int:
-        return resident_bytes(str(self._process.pid))
 
-    def close(self) -> None:
-        if self._process.is_alive():
-            self._signal(signal.SIGCONT)
-            self._pipe.send(0)
-        self._process.join()
+class Worker(Remote):
+    def __init__(self, engine: str, job: Job) -> None:
+        super().__init__(_Timed, engine, job)
+        self.output = torch.from_numpy(self.call("output"))
 
-    def _receive(self) -> Any:
-        try:
-            reply = self._pipe.recv()
-        except EOFError:
-            reply = EngineError("its process died")
-        if isinstance(reply, EngineError):
-            self._process.join()
-            raise reply
-        self._signal(signal.SIGSTOP)
-        return reply
-
-    def _signal(self, number: signal.Signals) -> None:
-        assert self._process.pid is not None
-        os.kill(self._process.pid, number)
+    def time(self, seconds: float) -> list[float]:
+        return list(self.call("time", seconds))
 
 
 def take_turns(
@@ -145,7 +99,3 @@ def take_turns(
             seconds[name].append(median(workers[name].time(_SECONDS_PER_TURN)))
         turns = turns[1:] + turns[:1]
     return seconds
-
-
-def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    return median(a / b for a, b in zip(ours, theirs, strict=True))
