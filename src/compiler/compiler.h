@@ -70,7 +70,7 @@ struct Report {
   size_t distinct_kernels = 0;
   int64_t code_bytes = 0;
   int64_t constant_bytes = 0;
-  int64_t shared_bytes = 0;  // of those, what an earlier graph has put into the pool
+  int64_t shared_bytes = 0;  // of those, what the pool had already
   Expr arena_bytes;
 };
 

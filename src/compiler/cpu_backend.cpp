@@ -1,6 +1,7 @@
 // Generates up to three programs from one graph: the work on constants, which runs now; the work on
 // weights, which runs when they change; and the rest, which runs in each call.
 #include <algorithm>
+#include <unordered_set>
 
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
@@ -45,8 +46,9 @@ std::optional<Constants> through_pool(const graph::Graph& graph, const std::vect
   Recipes recipes;
   Constants constants;
   std::vector<Value> missing;
+  std::unordered_set<std::string> wanted_recipes;  // a tied weight may be two nodes
   for (const Value value : wanted) {
-    if (pool.contains(recipes.of(value))) {
+    if (pool.contains(recipes.of(value)) || !wanted_recipes.insert(recipes.of(value)).second) {
       constants.shared_bytes += byte_size(value.type()).value();
     } else {
       missing.push_back(value);
