@@ -18,8 +18,10 @@ using Pipeline = std::vector<std::pair<std::string_view, std::function<void(grap
 void run(const Pipeline& pipeline, graph::Graph& graph, const Options& options) {
   constexpr int64_t kMostElementsShown = 16;
   for (const auto& [stage, pass] : pipeline) {
+    const std::vector<graph::Value> before = graph.nodes();
     pass(graph);
-    graph::verify(graph);
+    // Most passes find nothing to do, and verifying takes longer than they.
+    if (graph.nodes() != before || &stage == &pipeline.back().first) graph::verify(graph);
     if (options.dump) options.dump(stage, graph::print(graph, kMostElementsShown));
   }
 }

@@ -6,6 +6,7 @@
 
 #include "generate/layout.h"
 #include "generate/prompts.h"
+#include "platform/heap.h"
 #include "target/tuning.h"
 
 namespace afterglow::generate {
@@ -95,7 +96,9 @@ Generator::Description::Description(const serving::Module& module) try {
 Generator::Generator(serving::Module module)
     : module_(std::make_shared<const serving::Module>(std::move(module))),
       description_(*module_),
-      network_(*module_, description_.context) {}
+      network_(*module_, description_.context) {
+  platform::trim_heap();
+}
 
 std::unique_ptr<Conversation> Generator::new_conversation() const {
   return std::unique_ptr<Conversation>(new Conversation{module_, network_.new_cache()});

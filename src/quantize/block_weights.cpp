@@ -72,12 +72,14 @@ BlockWeights BlockWeights::of(Value weights, int64_t bits, bool rotates, Value i
   const Value levels = convert(nearest_levels(w, scales, bits), DType::I32) + (1 << (bits - 1));
   Value steps = reshape(levels, {all_panels, kPanel, blocks * bits, 8 / bits, 4});
   if (bits == 4) steps = slice(steps, 3, 0, 1) + slice(steps, 3, 1, 1) * 16;
-  return {
-      reshape(swap_axes(convert(steps, DType::U8), 1, 2),
-              joined(matrices, {panels, blocks * bits, kPanel * 4})),
-      reshape(swap_axes(reshape(convert(scales, DType::BF16), {all_panels, kPanel, blocks}), 1, 2),
-              joined(matrices, {panels, blocks, kPanel})),
-      inputs, rotates};
+  // Narrowed last, so that they are stored in this layout and loading has nothing to transpose.
+  const auto stored = [&](Value x, DType dtype, const Shape& panel) {
+    const Value flat = reshape(swap_axes(x, 1, 2), {all_panels, numel(panel)});
+    return reshape(convert(flat, dtype), joined(joined(matrices, {panels}), panel));
+  };
+  return {stored(steps, DType::U8, {blocks * bits, kPanel * 4}),
+          stored(reshape(scales, {all_panels, kPanel, blocks}), DType::BF16, {blocks, kPanel}),
+          inputs, rotates};
 }
 
 Value BlockWeights::rows(Value index) const {
