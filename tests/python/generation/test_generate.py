@@ -27,7 +27,7 @@ CHOICES = {
     "min_new_tokens": [5],
     "eos_token_id": [ENDS, ENDS, 7, None],
     "pad_token_id": [0, 5],
-    "forced_bos_token_id": [9],
+    "forced_bos_token_id": [19],
     "forced_eos_token_id": [2],
     "suppress_tokens": [list(range(40, 60))],
     "begin_suppress_tokens": [list(range(30, 90))],

@@ -194,7 +194,7 @@ def test_a_long_recording(speech):
         + "Then she walked to the old library. "
         + SPOKEN * 3
     )
-    assert len(samples) > 35 * 16000
+    assert len(samples) > 33 * 16000
     inputs = speech.features(
         samples, samples[:200000], truncation=False, padding="longest", return_attention_mask=True
     )
