@@ -85,6 +85,7 @@ Generator::Description::Description(const serving::Module& module) try {
                        "the model is no generator: it was not made by compile_generator");
   const auto fields = nlohmann::json::parse(found->second);
   context = fields.at("context");
+  counts_padding = fields.at("counts_padding");
   config = fields.at("config");
   languages = fields.at("languages");
   require<FormatError>(0 < context && context <= INT32_MAX,
@@ -156,6 +157,10 @@ Response Generator::generate(const Request& request) const {
   }
 
   std::vector<Prompt> prompts = causal_prompts(request, settings, network_);
+  const auto is_padded = [](const Prompt& x) { return x.fed.size() < x.history.tokens.size(); };
+  require<InputError>(!description_.counts_padding || std::ranges::none_of(prompts, is_padded),
+                      "input_ids: padding changes this model's results in transformers, so pass "
+                      "prompts of one length, or one at a time");
   if (prompts.size() > 1) {
     require<InputError>(request.conversation == nullptr,
                         "a cache holds one sequence, but input_ids has {}", prompts.size());

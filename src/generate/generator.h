@@ -67,6 +67,7 @@ class Generator {
     explicit Description(const serving::Module& module);
 
     int64_t context = 0;
+    bool counts_padding = false;
     std::string config;
     std::map<std::string, std::string> languages;
   };

@@ -81,7 +81,7 @@ def compile_generator(
     try:
         with Progress("capturing the model") as progress:
             traces = _Traces(model, feature_extractor, torch.float16 if bits else torch.float32)
-            texts = attachments_of(model, traces.context, precision, tokenizer, feature_extractor)
+            texts = attachments_of(traces.stepper, precision, tokenizer, feature_extractor)
             progress.activity = "calibrating and compiling" if requests else "compiling"
             module = _core.build_generator(
                 traces.step.graph,
@@ -120,8 +120,7 @@ class _Traces:
         from afterglow._torch.transformers.speech import LogMel
         from afterglow._torch.transformers.steps import Encode, Stepper
 
-        stepper = Stepper(model)
-        self.context = stepper.context
+        self.stepper = stepper = Stepper(model)
         self.encoder: list[ImportedWhole] = []
         self.features: list[ImportedWhole] = []
 
@@ -138,7 +137,7 @@ class _Traces:
             "token": (numbers(), None),
             "position": (numbers(), None),
             "slot": (numbers(), None),
-            "slots": (numbers(3), {0: Dim("keys", min=2, max=max(self.context, 3))}),
+            "slots": (numbers(3), {0: Dim("keys", min=2, max=max(stepper.context, 3))}),
             "source": (source, [{0: Dim("source_keys", min=2)}, None][: len(source)]),
             "caches": (caches, [{1: capacity}] * len(caches)),
             "source_caches": (source_caches, [{1: source_capacity}] * len(source_caches)),
@@ -151,7 +150,7 @@ class _Traces:
             length = (
                 None
                 if stepper.source[0].is_floating_point()
-                else {1: Dim("length", min=1, max=self.context)}
+                else {1: Dim("length", min=1, max=stepper.context)}
             )
             names = [model.main_input_name, "attention_mask"]
             arguments = {name: (x, length) for name, x in zip(names, stepper.source, strict=False)}

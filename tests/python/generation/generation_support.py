@@ -65,13 +65,17 @@ FAMILIES = {
 
 
 def seeded(family, **changes):
-    """Its weights are so large that every token depends on all before it."""
     config = transformers.AutoConfig.for_model(family, **FAMILIES.get(family, {}) | changes)
     kind = (
         transformers.AutoModelForSeq2SeqLM
         if config.is_encoder_decoder
         else transformers.AutoModelForCausalLM
     )
+    return with_seeded_weights(kind, config)
+
+
+def with_seeded_weights(kind, config):
+    """They are so large that every token depends on all before it."""
     torch.manual_seed(0)
     model = kind.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     for weight in model.parameters():

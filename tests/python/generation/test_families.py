@@ -28,6 +28,14 @@ def test_padding_on_an_encoders_left_keeps_its_positions():
     assert_same_tokens(*compiled("bart"), prompts([4, 11]), max_new_tokens=8)
 
 
+def test_padding_is_refused_where_it_would_take_positions():
+    model = seeded("trocr", **FAMILIES["bart"])
+    generator = afterglow.compile_generator(model)
+    assert_same_tokens(model, generator, prompts([7, 7]), max_new_tokens=8)
+    with pytest.raises(afterglow.InputError, match="padding changes"):
+        generator.generate(**prompts([7, 4]))
+
+
 def test_attention_reads_the_cache_where_it_lies():
     kernels = compiled("gemma2")[1].explain("prefill").kernels
     assert sum("skipping hidden keys" in kernel.schedule for kernel in kernels) == 2

@@ -8,6 +8,8 @@ from typing import Any
 from transformers import GenerationConfig
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
+from afterglow._torch.transformers.steps import Stepper
+
 #: What Whisper adds to a generation config. As in transformers, other additions have no effect.
 _OF_SPEECH = {
     "forced_decoder_ids",
@@ -23,8 +25,9 @@ _OF_SPEECH = {
 
 
 def attachments_of(
-    model: Any, context: int, precision: str, tokenizer: Any, extractor: Any
+    stepper: Stepper, precision: str, tokenizer: Any, extractor: Any
 ) -> dict[str, str]:
+    model = stepper.model
     given = model.generation_config.to_dict()
     known = GenerationConfig().to_dict().keys() - {"transformers_version", "_from_model_config"}
     is_speech = given.get("no_timestamps_token_id") is not None
@@ -33,7 +36,8 @@ def attachments_of(
         given.setdefault("forced_decoder_ids", getattr(model.config, "forced_decoder_ids", None))
     config = {key: value for key, value in given.items() if key in known and value is not None}
     description = {
-        "context": context,
+        "context": stepper.context,
+        "counts_padding": stepper.counts_padding,
         "config": json.dumps(config, default=str),
         "languages": TO_LANGUAGE_CODE if is_speech else {},
         "precision": precision,

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers.cache_utils import EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -24,6 +25,17 @@ _LONGEST_CONTEXT = 1 << 20
 _CHECKED_TOKENS = 4
 #: More than a local attention's window, so that a step which counts from the last slot shows it.
 _CHECKED_SLOTS = 600
+
+
+class _OnePosition(TorchFunctionMode):
+    """Some models count `arange(seen, seen + 1)`, whose length a trace would not know."""
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.arange and [torch.is_tensor(x) for x in args] == [True, True]:
+            return torch.arange(1, **kwargs or {}) + args[0]
+        return function(*args, **kwargs or {})
 
 
 class Step(torch.nn.Module):
@@ -83,7 +95,8 @@ class Step(torch.nn.Module):
             optional = {"attention_mask": source_mask, "decoder_attention_mask": mask}
         given |= {k: v for k, v in optional.items() if k in self._parameters_of_model}
         given["cache" if "cache" in self._parameters_of_model else "past_key_values"] = cache
-        logits: torch.Tensor = self.model(**given, use_cache=True, return_dict=True).logits
+        with _OnePosition():
+            logits: torch.Tensor = self.model(**given, use_cache=True, return_dict=True).logits
         return logits[0, 0].float()
 
 
@@ -130,14 +143,24 @@ class Stepper:
             ).logits[0]
             if expected.isnan().any():
                 raise UnsupportedError("its logits are not finite")
+            self.counts_padding = not self.source and self._counts_padding(tokens, expected)
             reasons = []
             # Some models do not go through the interface.
             for implementation in (attention.NAME, "eager"):
                 _set_implementations(self.model, implementation)
-                if not (reason := self._reason_against(tokens, expected.float())):
+                if not (reason := self._reason_against(tokens, expected)):
                     return
                 reasons.append(reason)
         raise UnsupportedError(reasons[0])
+
+    def _counts_padding(self, tokens: torch.Tensor, expected: torch.Tensor) -> bool:
+        """Whether padding changes what follows it in transformers, as it takes up positions."""
+        if "position_ids" in inspect.signature(self.model.forward).parameters:
+            return False
+        padded = tokens.roll(1)[None]
+        mask = torch.arange(len(tokens))[None].clamp(max=1)
+        logits = self.model(input_ids=padded, attention_mask=mask, return_dict=True).logits
+        return not _are_close(logits[0, 1:], expected[:-1])
 
     def _reason_against(self, tokens: torch.Tensor, expected: torch.Tensor) -> str:
         try:
@@ -149,8 +172,7 @@ class Stepper:
             return f"it fails on a cache of keys and values, with {type(error).__name__}: {cause}"
         if not self.caches:
             return "it keeps no keys and values, and other kinds of state are not supported"
-        tolerance = 1e-3 * expected[expected.isfinite()].std().item()
-        if not torch.allclose(actual, expected, rtol=1e-3, atol=tolerance):
+        if not _are_close(actual, expected):
             return (
                 "its logits token by token are not those for a whole prompt, so it depends on more "
                 "than each token's position and the cached keys and values"
@@ -171,6 +193,11 @@ class Stepper:
                 for i, token in enumerate(tokens)
             ]
         )
+
+
+def _are_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    tolerance = 1e-3 * expected[expected.isfinite()].std().item()
+    return torch.allclose(actual, expected, rtol=1e-3, atol=tolerance)
 
 
 def _copy_in_float32(model: Any) -> Any:
