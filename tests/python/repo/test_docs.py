@@ -2,9 +2,13 @@
 
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
+import transformers
+
+from benchmarks import models
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = {
@@ -18,6 +22,9 @@ EXAMPLES = {
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert_close" in EXAMPLES[page]
+    for name in re.findall(r'name = "(.+/.+)"', EXAMPLES[page]):
+        if not models.download(name, partial(transformers.AutoConfig.from_pretrained, name)):
+            pytest.skip(f"{name} cannot be downloaded")
     exec(EXAMPLES[page], {"__name__": "example"})
 
 
