@@ -8,7 +8,6 @@ fast = afterglow.load("model.afterglow")  # this alone needs no PyTorch
 
 import importlib as _importlib
 import typing as _typing
-from importlib.metadata import version as _version
 
 from afterglow._errors import (
     Blocker,
@@ -35,7 +34,7 @@ if _typing.TYPE_CHECKING:
     from afterglow._torch.generation import compile_generator
     from afterglow._torch.verify.routes import verify
 
-__version__ = _version("torch-afterglow")
+__version__: str
 
 __all__ = [
     "Blocker",
@@ -83,6 +82,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("torch-afterglow")
     if name not in _LAZY:
         raise AttributeError(f"module 'afterglow' has no attribute {name!r}")
     globals()[name] = getattr(_importlib.import_module(f"afterglow.{_LAZY[name]}"), name)
@@ -90,4 +91,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "__version__"})

@@ -6,8 +6,6 @@ import abc
 import html
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
 #: The headers and the rows.
 Table = tuple[Sequence[str], Sequence[Sequence[object]]]
 
@@ -22,6 +20,8 @@ class Printable(abc.ABC):
     def _tables(self) -> list[Table]: ...
 
     def _render(self, style: str) -> str:
+        from tabulate import tabulate  # a server that prints no report saves 3 MB
+
         return "\n\n".join(
             tabulate(rows, headers, style, disable_numparse=True)
             for headers, rows in self._tables()

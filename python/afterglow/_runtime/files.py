@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +26,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
     target = target.resolve()
     # Not named after the target, whose name may already be as long as the file system allows.
-    temporary = target.with_name(f".afterglow.{secrets.token_hex(8)}.part")
+    temporary = target.with_name(f".afterglow.{os.urandom(8).hex()}.part")
     try:
         with temporary.open("xb") as file:
             if target.exists():
