@@ -18,6 +18,7 @@ from torch.export import Dim
 
 import afterglow
 from benchmarks import models
+from benchmarks.attention import attending
 from benchmarks.decoding import generating, small_weights
 from benchmarks.programs import cache_writes, recurrent
 from benchmarks.remote import resident_bytes
@@ -149,6 +150,7 @@ _PARTS = {
         symbolic,
         many_shapes,
         scaling,
+        attending,
         generating,
         small_weights,
         recurrent,

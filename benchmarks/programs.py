@@ -14,19 +14,9 @@ import torch
 from torch.export import Dim
 
 import afterglow
-from benchmarks.worker import time_calls
+from benchmarks.worker import time_in_turns
 
 _WIDTH, _STEPS = 256, 100
-
-
-def _rounds(*calls: Callable[[], Any], count: int = 11) -> list[list[float]]:
-    """Each call's seconds in each round. The pause lets the last one's threads stop spinning."""
-
-    def turn(call: Callable[[], Any]) -> float:
-        time.sleep(0.25)
-        return median(time_calls(call, 0.15))
-
-    return [list(times) for times in zip(*(map(turn, calls) for _ in range(count)), strict=True)]
 
 
 def _loaded(model: afterglow.CompiledModel, threads: int | None = None) -> afterglow.CompiledModel:
@@ -57,7 +47,7 @@ def recurrent() -> Iterator[str]:
         yield f"{kind.__name__}: captured and compiled in {time.perf_counter() - start:.2f} s"
         torch.testing.assert_close(fast(x), model(x), rtol=1e-4, atol=1e-5)
         for threads in (1, 2):
-            ours, theirs = _rounds(
+            ours, theirs = time_in_turns(
                 partial(_loaded(fast, threads), x.numpy()), _onnxruntime(model, x, threads)
             )
             gain = median(b / a for a, b in zip(ours, theirs, strict=True))
@@ -82,6 +72,6 @@ class _Cache(torch.nn.Module):
 def cache_writes() -> Iterator[str]:
     token = (torch.randn(1, 8, 1, 128), torch.tensor([7]))
     models = (afterglow.compile(_Cache(n).eval(), token, fallback=False) for n in (512, 8192))
-    small, large = _rounds(*(partial(_loaded(model), *token) for model in models))
+    small, large = time_in_turns(*(partial(_loaded(model), *token) for model in models))
     ratio = median(b / a for a, b in zip(small, large, strict=True))
     yield f"a token into 8,192 positions: {median(large) * 1e6:.1f} us, {ratio:.2f} of 512's time"

@@ -49,6 +49,16 @@ def time_calls(run: Run, seconds: float) -> list[float]:
     return durations
 
 
+def time_in_turns(*calls: Callable[[], Any], count: int = 11) -> list[list[float]]:
+    """Each call's seconds in each round. The pause lets the last one's threads stop spinning."""
+
+    def turn(call: Callable[[], Any]) -> float:
+        time.sleep(0.25)
+        return median(time_calls(call, 0.15))
+
+    return [list(times) for times in zip(*(map(turn, calls) for _ in range(count)), strict=True)]
+
+
 def _set_up(engine: str, job: Job, folder: Path) -> tuple[Run, torch.Tensor]:
     work = models.load(job.model, batch=job.batch, pretrained=job.precision is not None)
     if job.precision is None:
