@@ -81,6 +81,11 @@ Network::Network(const serving::Module& module, int64_t context)
   require<FormatError>(logits.size() == 2 && logits[1].is_constant() && logits[1].value() > 0,
                        "its logits have no fixed width");
   vocabulary_ = logits[1].value();
+  // The trace may hold for fewer keys than the model has positions.
+  const std::vector<Parameter>& inputs = prefill_->signature().inputs;
+  require<FormatError>(inputs.size() > kSlots && inputs[kSlots].type.shape.size() == 1,
+                       "it takes no slots");
+  context_ = std::min(context, inputs[kSlots].type.shape[0].range().high);
 }
 
 const Parameter* Network::encoder_input() const {

@@ -70,9 +70,15 @@ def test_frequencies_that_change_with_the_length_limit_the_context():
     factors = {"short_factor": [1.5] * 8, "long_factor": [4.0] * 8}
     rope = {"rope_type": "longrope", "original_max_position_embeddings": 50, **factors}
     model = seeded("phi3", rope_parameters=rope, original_max_position_embeddings=50)
+    model(**prompts([60]))  # which leaves the long ones in it
     generator = afterglow.compile_generator(model)
     assert generator.context_length == 50
     assert_same_tokens(model, generator, prompts([30]), max_new_tokens=8)
+
+
+def test_a_branch_on_the_length_limits_the_context():
+    model = seeded("doge", **FAMILIES["llama"], keep_window_size=399)
+    assert afterglow.compile_generator(model).context_length == 399
 
 
 _SMALL = {"vocab_size": 50, "hidden_size": 32}
@@ -84,7 +90,13 @@ _SMALL = {"vocab_size": 50, "hidden_size": 32}
         ("mamba", _SMALL | {"num_hidden_layers": 1}, "keys and values"),
         (
             "gpt_neo",
-            _SMALL | {"num_layers": 1, "num_heads": 2, "attention_types": [[["local"], 1]]},
+            _SMALL
+            | {
+                "num_layers": 1,
+                "num_heads": 2,
+                "attention_types": [[["local"], 1]],
+                "window_size": 1500,
+            },
             "token by token",
         ),
     ],

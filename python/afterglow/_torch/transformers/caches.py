@@ -45,6 +45,8 @@ def gathered(tensor: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
 class _Layer(CacheLayerMixin):  # type: ignore[misc]
     is_compileable = True
     is_sliding = False
+    keys: Any
+    values: Any
 
     def lazy_initialization(self, *_: Any) -> None:
         """The tensors are given."""
@@ -92,5 +94,5 @@ def own_cache(slots: Slots, layers: int) -> Cache:
 
 def source_cache(states: list[torch.Tensor], layers: int) -> Cache:
     """With each layer's keys and values, or without any for a step to compute."""
-    pairs = list(zip(states[::2], states[1::2], strict=True)) or [None] * layers
-    return Cache(layers=list(map(_SourceLayer, pairs)))
+    pairs: list[Pair | None] = list(zip(states[::2], states[1::2], strict=True))
+    return Cache(layers=list(map(_SourceLayer, pairs or [None] * layers)))

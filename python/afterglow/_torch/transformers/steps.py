@@ -24,7 +24,7 @@ from afterglow._torch.transformers.caches import Slots, gathered, own_cache, sou
 _LONGEST_CONTEXT = 1 << 20
 _CHECKED_TOKENS = 4
 #: More than a local attention's window, so that a step which counts from the last slot shows it.
-_CHECKED_SLOTS = 600
+_CHECKED_SLOTS = 4096
 
 
 class _OnePosition(TorchFunctionMode):
@@ -83,6 +83,7 @@ class Step(torch.nn.Module):
             own_cache(slots, self.layers),
             torch.ones(1, slots.all.shape[0], dtype=torch.bool),
         )
+        optional: dict[str, Any]
         if states is None:
             given = {"input_ids": token.view(1, 1)}
             optional = {"attention_mask": mask, "position_ids": slots.position.view(1, 1)}
@@ -128,7 +129,7 @@ class Stepper:
     def __init__(self, model: Any) -> None:
         """Raises UnsupportedError unless steps give the model's own logits."""
         self.model = _copy_in_float32(model)
-        self.context = _pin_rotary_frequencies(self.model, _context_of(self.model.config))
+        self.context = context_of(self.model.config)
         self.step = Step(self.model)
         self.source = _example_source(self.model)
         #: Examples, as the check has left them.
@@ -143,6 +144,8 @@ class Stepper:
             ).logits[0]
             if expected.isnan().any():
                 raise UnsupportedError("its logits are not finite")
+            # Only now, since a short call undoes what a long one has left in them.
+            self.context = _pin_rotary_frequencies(self.model, self.context)
             self.counts_padding = not self.source and self._counts_padding(tokens, expected)
             reasons = []
             # Some models do not go through the interface.
@@ -186,11 +189,13 @@ class Stepper:
             length = self.source_caches[0].shape[1]
             padding = 0 if self.source[0].is_floating_point() else 2
             source = [torch.arange(length + padding) % length, torch.tensor(length)]
-        slots = torch.arange(max(min(_CHECKED_SLOTS, self.context), 2))
+        slots = torch.arange(max(min(_CHECKED_SLOTS, self.context), 2)) % len(tokens)
+        # All of them only once, as that takes long.
+        tables = [slots[: len(tokens)]] * (len(tokens) - 1) + [slots]
         return torch.stack(
             [
-                self.step(token, slots[i], slots[i], slots, source, self.caches, self.source_caches)
-                for i, token in enumerate(tokens)
+                self.step(token, slots[i], slots[i], table, source, self.caches, self.source_caches)
+                for i, (token, table) in enumerate(zip(tokens, tables, strict=True))
             ]
         )
 
@@ -210,7 +215,7 @@ def _copy_in_float32(model: Any) -> Any:
     return copy.deepcopy(model, shared).float().eval()
 
 
-def _context_of(config: Any) -> int:
+def context_of(config: Any) -> int:
     own = config.get_text_config(decoder=True)
     names = ("max_target_positions", "max_position_embeddings", "max_seq_len")
     limits = (getattr(own, name, None) for name in names)
