@@ -87,7 +87,10 @@ Value flat_rows(const Site& site) {
 /// What holds for a weight in every graph.
 class Choices {
  public:
-  Choices(const std::vector<Site>& sites, const BlockOptions& options) : options_(&options) {
+  Choices(const std::vector<Site>& sites, const Site* head, const BlockOptions& options)
+      : options_(&options),
+        head_(head != nullptr ? head->name : ""),
+        tokens_(head != nullptr ? head->weights.size(0).value() : 0) {
     for (const std::string& pattern : options.float_layers) {
       const auto is_named = [&](const Site& site) {
         return names_layer(pattern, site.node->origin->layer);
@@ -95,18 +98,13 @@ class Choices {
       require<InputError>(std::ranges::any_of(sites, is_named),
                           "float_layers: '{}' names no linear layer or embedding", pattern);
     }
-    std::string head;
-    for (const Site& site : sites) {
-      if (site.rows && !site.choices && site.node.size(-1).value() >= tokens_) head = site.name;
-      if (head == site.name) tokens_ = site.weights.size(0).value();
-    }
     std::vector<std::pair<int64_t, std::string>> by_size;
     double all_bits = 0;
     for (const Site& site : sites) {
       if (!is_lowered(site)) continue;
       const int64_t size = numel(site.weights.shape()).value();
       const auto [entry, is_new] =
-          bits_.try_emplace(site.name, site.name == head ? 8 : options.bits);
+          bits_.try_emplace(site.name, site.name == head_ ? 8 : options.bits);
       if (is_new) all_bits += static_cast<double>(size * entry->second);
       if (is_new && entry->second < 8) by_size.emplace_back(size, site.name);
     }
@@ -119,7 +117,9 @@ class Choices {
   }
 
   /// The head, or the table of tokens.
-  bool is_table(const Site& site) const { return !site.choices && site.weights.size(0) == tokens_; }
+  bool is_table(const Site& site) const {
+    return site.rows ? site.name == head_ : site.weights.size(0) == tokens_;
+  }
 
   bool is_lowered(const Site& site) const {
     const auto keeps = [&](const std::string& pattern) {
@@ -148,7 +148,8 @@ class Choices {
 
  private:
   const BlockOptions* options_;
-  int64_t tokens_ = 0;
+  std::string head_;
+  int64_t tokens_;
   std::map<std::string, int64_t> bits_;
 };
 
@@ -236,7 +237,11 @@ void lower(Graph& graph, const Choices& choices) {
 void quantize_in_blocks(std::span<Graph* const> graphs, const BlockOptions& options) {
   std::vector<Site> sites;
   for (const Graph* graph : graphs) sites = joined(std::move(sites), sites_of(*graph));
-  const Choices choices(sites, options);
+  const Site* head = nullptr;
+  for (const Site& site : sites) {
+    if (&site.node.graph() == graphs[0] && site.rows && !site.choices) head = &site;
+  }
+  const Choices choices(sites, head, options);
   for (Graph* graph : graphs) lower(*graph, choices);
 }
 

@@ -19,8 +19,9 @@ struct BlockOptions {
   Importance importance;
 };
 
-/// The graphs are those of one model, and simplified. A weight that several read is rounded alike
-/// in all, so that they can share it. Throws InputError for a pattern that names no layer.
+/// The graphs are those of one model, and simplified. The last layer of the first is the head. A
+/// weight that several read is rounded alike in all, so that they can share it. Throws InputError
+/// for a pattern that names no layer.
 void quantize_in_blocks(std::span<graph::Graph* const> graphs, const BlockOptions& options);
 
 /// Adds an output for each input of layers, whose last axis sums over calls to its importance.

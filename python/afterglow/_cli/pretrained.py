@@ -11,8 +11,6 @@ from afterglow._cli.audio import read_audio
 from afterglow._cli.inputs import UsageError
 from afterglow._errors import Error
 
-_CALIBRATION_TOKENS = 512
-
 
 def is_pretrained(model: Path) -> bool:
     """A missing file that is named like a model's is not looked for on the hub."""
@@ -58,23 +56,21 @@ def compile_pretrained(options: argparse.Namespace) -> afterglow.Generator:
         else None
     )
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name) if is_speech else None
-    samples = [
-        x for path in options.calibration for x in _samples_in(path, tokenizer, extractor, config)
-    ]
+    samples = [_sample_in(path, tokenizer, extractor) for path in options.calibration]
     return afterglow.compile_generator(
         model,
         precision=options.precision,
-        calibration=samples if options.calibration else None,
+        calibration=samples or None,
         float_layers=options.float_layers,
         tokenizer=tokenizer,
         feature_extractor=extractor,
     )
 
 
-def _samples_in(path: Path, tokenizer: Any, extractor: Any, config: Any) -> list[Any]:
+def _sample_in(path: Path, tokenizer: Any, extractor: Any) -> Any:
     if extractor is not None:
         rate = extractor.sampling_rate
-        return [extractor(read_audio(path, rate), sampling_rate=rate, return_tensors="np")]
+        return extractor(read_audio(path, rate), sampling_rate=rate, return_tensors="np")
     if tokenizer is None:
         raise UsageError("--calibration takes text, but the model has no tokenizer")
     try:
@@ -83,8 +79,4 @@ def _samples_in(path: Path, tokenizer: Any, extractor: Any, config: Any) -> list
         raise Error(f"{path} is not text in UTF-8: {error.reason} at byte {error.start}") from None
     if "\0" in text or not text.strip():
         raise Error(f"{path} is empty, or not text in UTF-8")
-    ids = tokenizer(text, verbose=False).input_ids
-    length = min(
-        _CALIBRATION_TOKENS, getattr(config, "max_position_embeddings", None) or _CALIBRATION_TOKENS
-    )
-    return [ids[start : start + length] for start in range(0, len(ids), length)]
+    return text

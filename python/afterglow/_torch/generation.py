@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy
 import torch
 from torch.export import Dim
 
@@ -13,7 +14,7 @@ from afterglow import _core
 from afterglow._errors import Error, InputError, InternalError, UnsupportedError
 from afterglow._reports.progress import Progress
 from afterglow._runtime.generator import Generator
-from afterglow._runtime.requests import request_of
+from afterglow._runtime.requests import as_array, request_of
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.branches import trace
 from afterglow._torch.capture.export import made_plain
@@ -27,6 +28,7 @@ Precision = Literal[
 ]
 
 _BLOCK_BITS = {"int8": 8, "int4": 4}
+_CALIBRATION_TOKENS = 512
 
 
 def compile_generator(
@@ -101,18 +103,35 @@ def compile_generator(
 
 
 def _read_calibration(samples: Iterable[Any], model: Any, tokenizer: Any) -> list[_core.Request]:
-    requests = []
+    from afterglow._torch.transformers.steps import context_of
+
+    requests, length = [], min(_CALIBRATION_TOKENS, context_of(model.config))
     for sample in [samples] if isinstance(samples, str | Mapping | torch.Tensor) else samples:
         if isinstance(sample, str) and tokenizer is None:
             raise ValueError("texts as calibration need tokenizer=")
-        given = tokenizer(sample) if isinstance(sample, str) else sample
+        given = tokenizer(sample, verbose=False) if isinstance(sample, str) else sample
         given = given[0] if isinstance(given, tuple) and len(given) == 1 else given
         named = dict(given) if isinstance(given, Mapping) else {model.main_input_name: given}
         inputs = named.pop(model.main_input_name, None)
-        requests.append(request_of(inputs, named, model.main_input_name, adds_batch=True))
+        if model.main_input_name == "input_ids" and "decoder_input_ids" not in named:
+            pieces = _pieces_of(inputs, named.get("attention_mask"), length)
+            requests += [request_of(piece[None], {}, "input_ids") for piece in pieces]
+        else:
+            requests.append(request_of(inputs, named, model.main_input_name, adds_batch=True))
     if not requests:
         raise ValueError("calibration is empty")
     return requests
+
+
+def _pieces_of(ids: Any, mask: Any, length: int) -> Iterator[Any]:
+    """Each row's tokens without the padding, at most `length` at a time."""
+    rows = numpy.atleast_2d(as_array(ids, "calibration"))
+    masks = numpy.ones(rows.shape) if mask is None else as_array(mask, "calibration")
+    if rows.ndim != 2 or rows.size != masks.size or (rows.size and rows.dtype.kind != "i"):
+        raise InputError("calibration: expected texts, or rows of token ids with masks that fit")
+    for row, own in zip(rows, masks.reshape(rows.shape), strict=True):
+        real = row[own != 0]
+        yield from (real[start : start + length] for start in range(0, len(real), length))
 
 
 class _Traces:

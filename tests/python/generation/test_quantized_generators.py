@@ -80,6 +80,13 @@ def test_a_tied_table_is_held_once_by_all_functions():
         generator.generate([[20000]])
 
 
+def test_the_head_need_not_be_the_widest_layer():
+    model = seeded("llama", num_hidden_layers=1, intermediate_size=256)
+    kernels = afterglow.compile_generator(model, precision="int4").explain().kernels
+    bits = {k.result: k.schedule.split(",")[0][-1] for k in kernels if k.kind == "matmul"}
+    assert (bits["f32[rows, 101]"], bits["f32[rows, 256]"]) == ("8", "4")
+
+
 def test_calibration_spares_the_inputs_that_are_large():
     model = seeded("llama")
     for layer in model.model.layers:
@@ -95,6 +102,16 @@ def test_calibration_spares_the_inputs_that_are_large():
         for x in (None, data)
     )
     assert calibrated < 0.7 * plain
+
+
+def test_calibration_is_cut_to_the_context_and_loses_its_padding():
+    model, batch = seeded("llama", num_hidden_layers=1), prompts([450, 9])
+    long, short = batch["input_ids"].tolist()
+    whole, cut = (
+        afterglow.compile_generator(model, precision="int4", calibration=x)([[5, 6, 7]]).logits
+        for x in (batch, [long[:400], long[400:], short[-9:]])
+    )
+    assert (whole == cut).all()
 
 
 def test_an_encoder_decoder_is_calibrated_on_its_own_continuations():
