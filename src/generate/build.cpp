@@ -89,8 +89,11 @@ quantize::Importance measure(const Traces& traces, compiler::Options options,
     request.team = options.team;
     request.settings =
         R"({"max_new_tokens": 32, "min_length": 0, "num_beams": 1, "num_return_sequences": 1, "do_sample": false})";
-    traces.encoder.empty() || request.decoder_input_ids ? void(probed.score(request))
-                                                        : void(probed.generate(request));
+    if (traces.encoder.empty() || request.decoder_input_ids) {
+      probed.score(request);
+    } else {
+      probed.generate(request);
+    }
   }
   return importance;
 }

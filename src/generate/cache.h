@@ -28,8 +28,12 @@ class Cache {
   int64_t take_for(size_t lane);
   /// Frees the slots beyond all of this sequence's.
   void keep_only(const Sequence& sequence);
+  /// Gives memory back if few of the slots are taken.
+  void shrink();
 
  private:
+  void resize(int64_t capacity);
+
   std::vector<Array> tensors_;
   int64_t capacity_ = 0;
   int64_t used_ = 0;

@@ -114,16 +114,15 @@ Settings Generator::settings_for(std::string_view arguments) const {
   return settings;
 }
 
-std::unique_lock<serving::Turns> Generator::take_turn(Conversation& conversation) const {
+void Generator::check(const Conversation& conversation) const {
   require<InputError>(conversation.module == module_, "the cache belongs to another generator");
   require<InputError>(network_.encoder_input() == nullptr,
                       "a cache is kept only for a model without an encoder");
-  return std::unique_lock(conversation.turns);
 }
 
 Found Generator::continue_conversation(Conversation& conversation, Prompt prompt,
                                        const Request& request, const Settings& settings) const {
-  const auto turn = take_turn(conversation);
+  const std::scoped_lock turn(conversation.turns);
   Sequence& kept = conversation.sequence;
   // The last token is fed again in any case, for its logits.
   const auto common =
@@ -137,12 +136,14 @@ Found Generator::continue_conversation(Conversation& conversation, Prompt prompt
                        settings, request.hooks);
   kept = std::move(prompt.row.sequence);
   conversation.reused = common;
+  conversation.cache.keep_only(kept);
+  conversation.cache.shrink();
   return found;
 }
 
 Response Generator::generate(const Request& request) const {
   Settings settings = settings_for(request.settings);
-  if (request.conversation != nullptr) take_turn(*request.conversation);
+  if (request.conversation != nullptr) check(*request.conversation);
   if (settings.speech) return transcribe_features(request, std::move(settings));
   Cache cache = network_.new_cache();
   if (network_.encoder_input() != nullptr) {
@@ -204,23 +205,27 @@ Array Generator::score(const Request& request) const {
 
   const Array result(DType::F32, {std::ssize(ids), std::ssize(ids[0]), network_.vocabulary()});
   Logits logits{static_cast<size_t>(network_.vocabulary())};
-  std::span place(reinterpret_cast<float*>(result.view().data), result.numel());
+  const std::span all(reinterpret_cast<float*>(result.view().data), result.numel());
   for (size_t i = 0; i < prompts.size(); ++i) {
+    std::vector<std::span<float>> places;  // of the tokens that are fed
+    for (size_t position = 0; position < masks[i].size(); ++position) {
+      const auto place =
+          all.subspan(((i * masks[i].size()) + position) * logits.width, logits.width);
+      if (masks[i][position] != 0) {
+        places.push_back(place);
+      } else {
+        std::ranges::fill(place, 0.0F);
+      }
+    }
     Cache cache = network_.new_cache();
     const Decoder decoder(network_, cache, sources ? &*sources : nullptr, request.team);
     Row row{.source = i};
-    size_t next = 0;  // of the logits at hand
-    logits.resize(0);
-    for (const int64_t is_real : masks[i]) {
-      if (is_real != 0 && next == logits.normalizers.size()) {
-        const auto rest = std::span(prompts[i].fed).subspan(row.sequence.tokens.size());
-        logits.resize(std::min<size_t>(rest.size(), tuning::kTokensPerPrefill));
-        decoder.prefill(row, rest.first(logits.normalizers.size()), std::ssize(logits.normalizers),
-                        logits, next = 0);
-      }
-      is_real != 0 ? std::ranges::copy(logits.of(next++), place.begin()).out
-                   : std::ranges::fill(place.first(logits.width), 0.0F);
-      place = place.subspan(logits.width);
+    for (size_t done = 0; done < places.size(); done += tuning::kTokensPerPrefill) {
+      const size_t count = std::min<size_t>(places.size() - done, tuning::kTokensPerPrefill);
+      logits.resize(count);
+      decoder.prefill(row, std::span(prompts[i].fed).subspan(done, count),
+                      static_cast<int64_t>(count), logits, 0);
+      for (size_t j = 0; j < count; ++j) std::ranges::copy(logits.of(j), places[done + j].begin());
     }
   }
   return result;
@@ -228,7 +233,8 @@ Array Generator::score(const Request& request) const {
 
 void Generator::feed(Conversation& conversation, std::span<const int64_t> tokens,
                      std::span<float> logits, runtime::Team team) const {
-  const auto turn = take_turn(conversation);
+  check(conversation);
+  const std::scoped_lock turn(conversation.turns);
   check_tokens(tokens, network_, "the input");
   require<InputError>(
       std::ssize(conversation.sequence.tokens) + std::ssize(tokens) <= network_.context(),
@@ -237,8 +243,11 @@ void Generator::feed(Conversation& conversation, std::span<const int64_t> tokens
   Logits next{static_cast<size_t>(network_.vocabulary())};
   next.resize(1);
   Row row{conversation.sequence};
-  tokens.size() == 1 ? decoder.decode(std::array{&row}, tokens, 1, next)
-                     : decoder.prefill(row, tokens, 1, next, 0);
+  if (tokens.size() == 1) {
+    decoder.decode(std::array{&row}, tokens, 1, next);
+  } else {
+    decoder.prefill(row, tokens, 1, next, 0);
+  }
   conversation.sequence = std::move(row.sequence);
   std::ranges::copy(next.values, logits.begin());
 }
@@ -257,6 +266,7 @@ Response Generator::transcribe_features(const Request& request, Settings setting
                         "a batch of recordings longer than one window needs an attention_mask");
     masks = masks_for({static_cast<size_t>(shape[0]), Ints(shape[2])}, request.attention_mask);
   }
+  // By the padded length, as in transformers, and here so that the response says it.
   if (settings.speech) settings.speech->return_timestamps |= shape[2] > length;
   std::vector<Recording> recordings;
   for (int64_t row = 0; row < shape[0]; ++row) {

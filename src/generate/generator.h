@@ -77,7 +77,7 @@ class Generator {
     std::unique_ptr<Conversation> conversation;
   };
 
-  std::unique_lock<serving::Turns> take_turn(Conversation& conversation) const;
+  void check(const Conversation& conversation) const;
   Found continue_conversation(Conversation& conversation, Prompt prompt, const Request& request,
                               const Settings& settings) const;
   Response transcribe_features(const Request& request, Settings settings) const;

@@ -23,7 +23,9 @@ Array copy_in_order(const Array& tensor, const Ints& order) {
 
 void Turns::lock() {
   constexpr std::chrono::milliseconds kPatience(50);
-  require(!is_ours(), "a signal handler used a model's state in the middle of a call that has it");
+  require(
+      !is_ours(),
+      "a signal handler or a callback used a state or a cache in the middle of a call that has it");
   Shared& shared = shared_.get();
   // The thread sanitizer does not follow a wait by the steady clock.
   while (!shared.mutex.try_lock_until(std::chrono::system_clock::now() + kPatience))
