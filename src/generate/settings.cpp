@@ -21,10 +21,23 @@ constexpr auto kWithoutEffect = std::to_array<std::string_view>(
 
 /// Not supported, unless they have the value that turns them off.
 const json& neutral_values() {
-  static const json kValues = {{"typical_p", 1},       {"epsilon_cutoff", 0},
-                               {"eta_cutoff", 0},      {"encoder_repetition_penalty", 1},
-                               {"num_beam_groups", 1}, {"diversity_penalty", 0},
-                               {"guidance_scale", 1},  {"penalty_alpha", 0}};
+  static const json kValues = {{"typical_p", 1},
+                               {"epsilon_cutoff", 0},
+                               {"eta_cutoff", 0},
+                               {"encoder_repetition_penalty", 1},
+                               {"num_beam_groups", 1},
+                               {"diversity_penalty", 0},
+                               {"guidance_scale", 1},
+                               {"penalty_alpha", 0},
+                               {"output_attentions", false},
+                               {"output_hidden_states", false},
+                               {"remove_invalid_values", false},
+                               {"token_healing", false},
+                               {"low_memory", false},
+                               {"is_assistant", false},
+                               {"trust_remote_code", false},
+                               {"return_token_timestamps", false},
+                               {"condition_on_prev_tokens", false}};
   return kValues;
 }
 
@@ -127,7 +140,8 @@ class Reader {
     for (const auto& item : all_.items()) {
       const auto& [name, value] =
           std::pair<const std::string&, const json&>(item.key(), item.value());
-      if (taken_.contains(name) || value.is_null() || value == false ||
+      if (taken_.contains(name) || value.is_null() ||
+          (value == false && !arguments_.contains(name)) ||
           std::ranges::count(kWithoutEffect, name) > 0 ||
           neutral_values().value(name, json()) == value)
         continue;

@@ -223,7 +223,7 @@ def test_threads_generate_at_once(family, precision):
         ([[5]], {"penalty_alpha": 0.6}, "'penalty_alpha'"),
         ([[5]], {"logits_processor": [print]}, "'logits_processor'"),
         ([[5]], {"language": "en"}, "'language'"),
-        ([[5]], {"max_new_token": 5}, "'max_new_token'"),
+        ([[5]], {"do_smaple": False}, "'do_smaple'"),
         ([[5]], {"past_key_values": transformers.DynamicCache()}, "new_cache"),
     ],
 )
