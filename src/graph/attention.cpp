@@ -35,4 +35,8 @@ Value Attention::add(Op op, Attributes attributes) const {
   return graph.add(op, std::move(operands), std::move(attributes));
 }
 
+Value transposed(Value matrices) {
+  return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1);
+}
+
 }  // namespace afterglow::graph

@@ -26,4 +26,7 @@ struct Attention {
   Value end;
 };
 
+/// Swaps the last two axes, as between the bias and the scores.
+Value transposed(Value matrices);
+
 }  // namespace afterglow::graph

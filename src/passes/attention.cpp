@@ -87,10 +87,6 @@ class Scores {
   Value cap_;
 };
 
-Value transposed(Value matrices) {
-  return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1);
-}
-
 Value match(Value node) {
   if (!node.is(Op::MatMul) || node->known != Known::WhenCalled) return {};
   Value weights = node.operand(0);

@@ -80,7 +80,6 @@ class Grouping {
       if (varies) x = broadcast(x, joined(joined(outer, queries), {x.size(-1)}));
       return reshape(x, joined(outer, {varies ? numel(queries) : 1, x.size(-1)}));
     };
-    const auto transposed = [](Value x) { return swap_axes(x, x.rank() - 2, x.rank() - 1); };
 
     Attention folded = given_;
     folded.query = fold(given_.query);

@@ -45,7 +45,8 @@ Value skip_empty_operands(Value node) {
     case Op::ReduceMax:
     case Op::ReduceMin:
     case Op::MaxPool: return filled(identity_of(combiner(node->op), node.dtype()));
-    case Op::Attention: return is_empty(node.operand(2)) ? filled(0) : Value();
+    case Op::Attention:
+    case Op::PartialAttention: return is_empty(node.operand(2)) ? filled(0) : Value();
     default: return filled(0);  // a sum of nothing
   }
 }

@@ -104,6 +104,15 @@ std::string limited(std::string_view queries, std::string_view dtype) {
                      queries, dtype);
 }
 
+const std::string kWithoutFeatures = R"(
+    size n in [0, 4096]
+    %q = input : f32[2, 1, 0]
+    %k = input : f32[2, n, 0]
+    %v = input : f32[2, n, 5])" + kConstants +
+                                     R"(
+    %y = attention %q, %k, %v, %scale, %zero
+    return %y)";
+
 std::vector<Case> cases() {
   const std::vector<Ints> keys{{0}, {1}, {37}, {530}};
   const std::vector<Ints> some_keys = trimmed(keys, 1, 0);
@@ -117,6 +126,7 @@ std::vector<Case> cases() {
       {"few_grouped", cached("1"), some_keys, "few queries", 3},
       {"capped", capped("20"), some_keys, "blocks of"},
       {"few_capped", capped("2"), some_keys, "few queries"},
+      {"few_without_features", kWithoutFeatures, keys, "few queries"},
       {"limited", limited("40", "f32"), keys, "skipping"},
       {"limited_f64", limited("20", "f64"), keys, "skipping"},
       {"few_limited", limited("7", "f32"), keys, "few queries"},
