@@ -20,7 +20,7 @@ class _Attention(torch.nn.Module):
         super().__init__()
         self._options = options
 
-    def forward(self, *operands: torch.Tensor) -> torch.Tensor:
+    def forward(self, *operands: Any) -> torch.Tensor:
         return torch.nn.functional.scaled_dot_product_attention(*operands, **self._options)
 
 

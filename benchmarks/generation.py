@@ -89,7 +89,7 @@ class _Text:
                 start = time.perf_counter()
                 generator = afterglow.compile_generator(
                     model,
-                    precision=title[:4],
+                    precision="int8" if title.startswith("int8") else "int4",
                     tokenizer=tokenizer,
                     calibration=pieces if title[4:] else None,
                 )
@@ -243,6 +243,10 @@ def _without_code_cache() -> Iterator[None]:
         os.environ["AFTERGLOW_CACHE"] = before
 
 
+def _seconds_to_transcribe(features: Any, beams: int, engine: Remote) -> float:
+    return float(engine.call("transcribe", features, beams)[0])
+
+
 def _speech(name: str, options: argparse.Namespace) -> str:
     import transformers
 
@@ -279,12 +283,8 @@ def _speech(name: str, options: argparse.Namespace) -> str:
                     f"{title}, {beams} beams: "
                     + ("float32's transcript" if heard == exact else _differences(exact, heard))
                 )
-            job = {
-                "": lambda engine, beams=beams: engine.call("transcribe", features.numpy(), beams)[
-                    0
-                ]
-            }
-            seconds = list(_take_turns(engines, job, options.rounds, lambda: None).values())
+            job = functools.partial(_seconds_to_transcribe, features.numpy(), beams)
+            seconds = list(_take_turns(engines, {"": job}, options.rounds, lambda: None).values())
             rows.append([beams, *map(median, seconds), median_ratio(seconds[1], seconds[0])])
     finally:
         for engine in engines.values():
@@ -326,7 +326,7 @@ def main() -> None:
             print(_speech(name, options), end="\n\n", flush=True)
             continue
         text = _Text(name, options)
-        parts = {
+        parts: dict[str, Callable[[], str]] = {
             "quality": text.quality,
             "footprint": text.footprint,
             "speed": functools.partial(text.speed, Peak(options.folder.resolve())),

@@ -19,7 +19,7 @@ from benchmarks.worker import time_in_turns
 _WIDTH, _STEPS = 256, 100
 
 
-def _loaded(model: afterglow.CompiledModel, threads: int | None = None) -> afterglow.CompiledModel:
+def _loaded(model: afterglow.CompiledModel, threads: int | None = None) -> Any:
     model.save(file := io.BytesIO())
     return afterglow.load(file.getvalue(), threads=threads)
 

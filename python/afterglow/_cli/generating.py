@@ -83,7 +83,8 @@ def chat(options: argparse.Namespace) -> Outcome:
         raise UsageError("the model takes speech: use `afterglow transcribe`")
     if options.system and not tokenizer.chat_template:
         raise UsageError("--system needs a model with a chat template")
-    settings = _given(options, "max_new_tokens", "top_p", "seed") | {"num_beams": 1}
+    settings = _given(options, "max_new_tokens", "top_p", "seed")
+    settings["num_beams"] = 1
     if options.temperature is not None:
         settings |= {"do_sample": options.temperature > 0, "temperature": options.temperature}
     first = [{"role": "system", "content": options.system}] if options.system else []

@@ -117,9 +117,8 @@ class Explanation(Printable):
         if self.precision != "float32":
             lowered = sum(layer.precision != "float32" for layer in self.layers)
             error = "" if self.error is None else f", for an output error of {self.error:.1e}"
-            lines.append(
-                f"Precision {self.precision} in {lowered} of {len(self.layers)} layers{error}."
-            )
+            share = f" in {lowered} of {len(self.layers)} layers" if self.layers else ""
+            lines.append(f"Precision {self.precision}{share}{error}.")
         return "\n".join([*lines, *(f"Note: {note}." for note in self.notes)])
 
     def _tables(self) -> list[Table]:

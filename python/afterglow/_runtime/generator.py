@@ -141,7 +141,7 @@ class Generator:
             response = self._native.generate(
                 request_of(inputs, arguments, self._input_name),
                 settings_of(_overrides(generation_config) | arguments),
-                cache and cache._conversation,
+                None if cache is None else cache._conversation,
                 None if streamer is None else lambda tokens: streamer.put(convert(tokens)),
                 _pytorch_noise if is_tensor(inputs) else None,
                 self._threads,
@@ -181,7 +181,7 @@ class Generator:
         def take(found: _core.Segment) -> None:
             first_time = self.generation_config["no_timestamps_token_id"]
             words = [token for token in found.tokens if token < first_time]
-            text = self.tokenizer and self.tokenizer.decode(words, skip_special_tokens=True)
+            text = None if self.tokenizer is None else self.tokenizer.decode(words, True)
             segments.append(Segment(found.start, found.end, found.tokens, text))
             if on_segment is not None:
                 on_segment(segments[-1])
