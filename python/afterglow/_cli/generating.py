@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,12 @@ def compile_generator(options: argparse.Namespace) -> Outcome:
     path = options.output or Path(f"{options.model.resolve().name}.afterglow")
     if not path.parent.is_dir():  # before the work, and not after it
         raise Error(f"there is no folder {path.parent}")
-    pretrained.compile_pretrained(options).save(path)
+    generator = pretrained.compile_pretrained(options)
+    generator.save(path)
     size = path.stat().st_size
     facts = {"output": str(path), "bytes": size, "precision": options.precision}
-    return Outcome(f"Wrote {path}: {size / 1e6:.1f} MB, {options.precision}.", facts)
+    note = "" if generator.tokenizer else ", without a tokenizer"
+    return Outcome(f"Wrote {path}: {size / 1e6:.1f} MB, {options.precision}{note}.", facts)
 
 
 class _Printer:
@@ -93,9 +96,11 @@ def chat(options: argparse.Namespace) -> Outcome:
         import readline  # noqa: F401 (it gives `input` its editing keys)
 
         print(f"Ctrl-C stops a reply, {_CLEAR} starts again, and Ctrl-D leaves.")
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", newline=None)
     while True:
         try:
-            line = input("> " if is_terminal else "").removeprefix("\N{BYTE ORDER MARK}").strip()
+            line = input("> " if is_terminal else "").strip()
         except EOFError:
             return Outcome("", {"messages": messages})
         if line == _CLEAR:

@@ -10,6 +10,7 @@ import afterglow
 from afterglow._cli.audio import read_audio
 from afterglow._cli.inputs import UsageError
 from afterglow._errors import Error
+from afterglow._reports.tables import few
 
 
 def is_pretrained(model: Path) -> bool:
@@ -44,7 +45,11 @@ def compile_pretrained(options: argparse.Namespace) -> afterglow.Generator:
             if is_speech
             else transformers.AutoModelForSeq2SeqLM
         )
-    model = kind.from_pretrained(name, dtype="float32", trust_remote_code=False)
+    model, loading = kind.from_pretrained(
+        name, dtype="float32", trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(loading["missing_keys"]):  # transformers has made them up
+        raise Error(f"{name} lacks weights that {type(model).__name__} needs: {few(missing)}")
     has_tokenizer = not options.model.is_dir() or any(
         file
         for pattern in ("*token*", "vocab.*", "*.model")
