@@ -81,6 +81,7 @@ afterglow_status afterglow_generate(const afterglow_generator* generator, afterg
     request.attention_mask =
         Array::scalar(DType::I64, 1).reshaped({1, 1}).broadcast_to(request.inputs.shape());
     const generate::Settings chosen = generator->generator.settings_for(request.settings);
+    require<InputError>(!chosen.speech, "the model takes speech: use afterglow_transcribe");
     require<InputError>(chosen.num_return_sequences == 1, "num_return_sequences: expected 1");
     if (chosen.num_beams == 1) {
       request.hooks.on_tokens = [&](const Array& tokens) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 
 #include "generate/layout.h"
 #include "generate/prompts.h"
@@ -295,14 +296,22 @@ std::vector<Segment> Generator::transcribe(
       "the model was compiled without its feature extractor, so it cannot take samples");
   require<InputError>(samples.shape().size() == 1,
                       "expected one channel of samples, got the shape {}", samples.shape());
+  require<InputError>(!own.max_new_tokens && !own.max_time,
+                      "max_new_tokens and max_time would drop the rest of each window's speech");
   const Array all = as_float32(samples, "the samples");
   const int64_t length = numel(network_.features_input()->type.shape).value();
   const int64_t hop = length / network_.encoder_input()->type.shape[2].value();
   require<FormatError>(hop > 0, "the model's features do not fit its encoder");
-  const Recording recording{ceil_div(all.numel(), hop).value(), [&](int64_t first) {
-                              return network_.features(
-                                  window_of(all, first * hop, all.numel(), length), team);
-                            }};
+  const auto features_from = [&](int64_t first) {
+    const Array window = window_of(all, first * hop, all.numel(), length);
+    constexpr double kLoudest =
+        100;  // far beyond clipping, and below integers that were not scaled
+    require<InputError>(std::ranges::all_of(window.values<double>(),
+                                            [](double x) { return std::abs(x) <= kLoudest; }),
+                        "the samples: expected finite numbers from about -1 to 1");
+    return network_.features(window, team);
+  };
+  const Recording recording{ceil_div(all.numel(), hop).value(), features_from};
   return generate::transcribe({&network_, team, &description_.languages, {}, on_segment},
                               {&recording, 1}, std::move(own))
       .segments.at(0);

@@ -55,8 +55,7 @@ Prompt prompt_of(Ints ids, const Ints& mask, const Network& network, std::string
 }
 
 Array as_float32(const Array& x, std::string_view name) {
-  require<InputError>(is_float(x.dtype()), "{}: expected floats, got {}", name,
-                      long_name(x.dtype()));
+  require<InputError>(is_float(x.dtype()), "{}: expected floats, got integers", name);
   return x.dtype() == DType::F32 ? x : Array::from(DType::F32, x.shape(), x.values<double>());
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import json
+import os
 import sys
 import types
 import warnings
@@ -64,6 +65,9 @@ class Generator:
 
     It returns PyTorch's tensors if it is given such, and else NumPy's arrays.
     """
+
+    #: For `inputs.to(model.device)`.
+    device = "cpu"
 
     def __init__(self, module: _core.Module, threads: int = 0, seconds: float = 0.0) -> None:
         self._native = _core.Generator(module)
@@ -172,10 +176,14 @@ class Generator:
         on_segment: Callable[[Segment], object] | None = None,
         **arguments: Any,
     ) -> list[Segment]:
-        """Takes one channel of any length at `sampling_rate`, with `generate`'s settings.
+        """Takes one channel from -1 to 1 at `sampling_rate`, with `generate`'s settings.
 
         `on_segment` gets each segment as soon as it is found.
         """
+        if isinstance(samples, str | os.PathLike):
+            raise InputError("samples: expected an array; `afterglow transcribe` reads files")
+        if (rate := arguments.pop("sampling_rate", None)) not in (None, self.sampling_rate):
+            raise InputError(f"sampling_rate: resample from {rate} to {self.sampling_rate} first")
         segments = []
 
         def take(found: _core.Segment) -> None:

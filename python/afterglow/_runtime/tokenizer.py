@@ -10,6 +10,19 @@ from typing import Any, NoReturn
 
 from afterglow._errors import Error, FormatError, InputError
 
+#: transformers' own arguments. Any other goes to the template.
+_NOT_VARIABLES = (
+    "chat_template",
+    "continue_final_message",
+    "max_length",
+    "padding",
+    "return_assistant_tokens_mask",
+    "return_dict",
+    "return_tensors",
+    "tokenizer_kwargs",
+    "truncation",
+)
+
 
 class Tokenizer:
     """Its methods are those of transformers' tokenizers, on lists of token ids."""
@@ -27,6 +40,10 @@ class Tokenizer:
         self._special_tokens = special_tokens
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:  # as Python passes on bytes that it could not decode
+            raise InputError(f"the text is not UTF-8, at character {error.start}") from None
         ids: list[int] = self._backend.encode(text, add_special_tokens=add_special_tokens).ids
         return ids
 
@@ -45,6 +62,9 @@ class Tokenizer:
         """Token ids, or without `tokenize` the text."""
         import jinja2.sandbox
 
+        for name in _NOT_VARIABLES:
+            if variables.get(name):
+                raise InputError(f"apply_chat_template does not support the argument '{name}'")
         if self.chat_template is None:
             raise Error("the model's tokenizer has no chat template")
 

@@ -12,7 +12,7 @@ import pytest
 import soundfile
 import torch
 import transformers
-from generation_support import assert_same_tokens, compiled, divergence
+from generation_support import assert_same_tokens, compiled, divergence, seeded
 from support import run_python
 
 import afterglow
@@ -90,12 +90,29 @@ def test_a_file_has_the_tokenizer_and_needs_no_pytorch(smol):
 def test_chat_remembers_the_conversation(smol, monkeypatch, capsys):
     monkeypatch.setattr(
         "sys.stdin",
-        io.StringIO("My name is Ada.\r\n\nWhat is my name?\n/clear\nWhat is my name?\n"),
+        io.TextIOWrapper(
+            io.BytesIO(b"My name is Ada.\r\n\nWhat is my name?\r/clear\nWhat is my name?"),
+            newline="\n",
+        ),
     )
     assert main(["chat", str(smol), "--max-new-tokens", "12"]) == 0
     assert ["Ada" in line for line in capsys.readouterr().out.splitlines()][-2:] == [True, False]
     assert main(["run", str(smol)]) == 2
     assert "use `chat`" in capsys.readouterr().err
+
+
+def test_the_tokenizer_refuses_what_it_cannot_do(smol):
+    tokenizer = afterglow.load(smol).tokenizer
+    with pytest.raises(afterglow.InputError, match="continue_final_message"):
+        tokenizer.apply_chat_template(QUESTION, continue_final_message=True)
+    with pytest.raises(afterglow.InputError, match="not UTF-8"):
+        tokenizer.encode(b"caf\xe9".decode(errors="surrogateescape"))
+
+
+def test_a_checkpoint_without_a_head_is_refused(tmp_path, capsys):
+    seeded("llama").model.save_pretrained(tmp_path)
+    assert main(["compile", str(tmp_path), "-o", str(tmp_path / "m.afterglow")]) == 1
+    assert "needs: lm_head.weight" in capsys.readouterr().err
 
 
 def test_the_c_api(tmp_path):
@@ -216,10 +233,16 @@ def test_features_are_computed_in_the_model(speech):
     expected = speech.model.generate(**speech.features(samples))[0].tolist()
     assert [x.tokens for x in speech.generator.transcribe(samples)] == [expected]
     assert speech.generator.transcribe([]) == []
-    with pytest.raises(afterglow.InputError, match="does not know 'elvish'"):
-        speech.generator.transcribe(samples, language="elvish")
-    with pytest.raises(afterglow.InputError, match="one channel"):
-        speech.generator.transcribe(samples[None])
+    for given, settings, message in [
+        (samples, {"language": "elvish"}, "does not know 'elvish'"),
+        (samples, {"max_new_tokens": 9}, "drop the rest"),
+        (samples, {"sampling_rate": 8000}, "resample"),
+        (samples[None], {}, "one channel"),
+        (samples * 32767, {}, "from about -1 to 1"),
+        ("a.wav", {}, "reads files"),
+    ]:
+        with pytest.raises(afterglow.InputError, match=message):
+            speech.generator.transcribe(given, **settings)
 
 
 def test_the_transcribe_command(speech, capsys):
