@@ -37,6 +37,13 @@ CASES = [
     ]
     for family in families
 ]
+REFUSED = """
+axk2 camembert cpmant data2vec-text deepseek_v32 deepseek_v4 encoder-decoder falcon_h1
+falcon_mamba fsmt git glm_moe_dsa hy_v4 inkling_text jetmoe lara_mini led lfm3 longt5 mamba
+minimax mpt nemotron_h nllb-moe olmo_hybrid openai-gpt pegasus_x prophetnet qwen3_5 qwen3_5_moe
+qwen3_5_moe_text qwen3_5_text qwen3_next qwen4 qwen4_moe qwen4_moe_text qwen4_text recurrent_gemma
+roberta roberta-prelayernorm rwkv switch_transformers xlm xlm-roberta xlm-roberta-xl xlnet
+"""
 
 
 def shrunk(usual):
@@ -77,7 +84,11 @@ def test_family(family, kind):
     try:
         generator = afterglow.compile_generator(model)
     except afterglow.UnsupportedError as error:
+        assert family in REFUSED.split(), error  # noqa: PT017 - it need not be refused
         pytest.xfail(str(error))
+    if generator.context_length == SMALL["sliding_window"]:
+        assert_same_tokens(model, generator, prompts([3]), **settings | {"max_new_tokens": 4})
+        return
     assert_same_tokens(model, generator, prompts([11]), **settings)
     if refuses_padding(generator, batch):
         batch = prompts([9, 9])

@@ -76,6 +76,10 @@ def test_frequencies_that_change_with_the_length_limit_the_context():
     assert_same_tokens(model, generator, prompts([30]), max_new_tokens=8)
 
 
+def test_a_window_without_a_mask_limits_the_context():
+    assert afterglow.compile_generator(seeded("llama", sliding_window=30)).context_length == 30
+
+
 def test_a_branch_on_the_length_limits_the_context():
     model = seeded("doge", **FAMILIES["llama"], keep_window_size=399)
     assert afterglow.compile_generator(model).context_length == 399

@@ -16,6 +16,7 @@ from transformers.masking_utils import bidirectional_mask_function
 from afterglow._errors import UnsupportedError
 
 NAME = "afterglow"
+_MASKS_A_WINDOW = "_afterglow_masks_a_window"
 
 #: Keywords that change nothing here. The mask has the window and the causality.
 _WITHOUT_EFFECT = {
@@ -79,8 +80,12 @@ def _mask(
     q_offset: int | torch.Tensor,
     mask_function: Callable[..., torch.Tensor],
     attention_mask: torch.Tensor | None,
+    config: Any = None,
+    local_size: int | None = None,
     **_: Any,
 ) -> torch.Tensor | None:
+    if local_size is not None:
+        setattr(config, _MASKS_A_WINDOW, True)
     present = None if attention_mask is None else attention_mask[:, None, None, :]
     if mask_function is bidirectional_mask_function:
         return present
@@ -88,6 +93,11 @@ def _mask(
     queries = (torch.arange(q_length) + q_offset).view(1, 1, -1, 1)
     seen = mask_function(first, first, queries, torch.arange(kv_length).view(1, 1, 1, -1))
     return seen if present is None else seen & present
+
+
+def masks_a_window(model: torch.nn.Module) -> bool:
+    """Whether a call of the model has asked for such a mask."""
+    return any(hasattr(getattr(x, "config", None), _MASKS_A_WINDOW) for x in model.modules())
 
 
 AttentionInterface.register(NAME, _attend)

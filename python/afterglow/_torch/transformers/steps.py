@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from transformers.cache_utils import EncoderDecoderCache
+from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from afterglow._errors import Error, UnsupportedError
@@ -152,6 +152,7 @@ class Stepper:
             for implementation in (attention.NAME, "eager"):
                 _set_implementations(self.model, implementation)
                 if not (reason := self._reason_against(tokens, expected)):
+                    self.context = min([self.context, *_windows_of_the_cache_alone(self.model)])
                     return
                 reasons.append(reason)
         raise UnsupportedError(reasons[0])
@@ -238,6 +239,12 @@ def _pin_rotary_frequencies(model: Any, context: int) -> int:
                     "default" if layer is None else module.rope_type | {layer: "default"}
                 )
     return context
+
+
+def _windows_of_the_cache_alone(model: Any) -> list[int]:
+    """transformers' cache drops the keys beyond a config's window, even if no mask hides them."""
+    layers = [] if attention.masks_a_window(model) else DynamicCache(config=model.config).layers
+    return [layer.sliding_window for layer in layers if getattr(layer, "is_sliding", False)]
 
 
 def _set_implementations(model: Any, implementation: str) -> None:
