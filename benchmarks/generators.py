@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,7 @@ class OpenVino:
     """It reads the GGUF file, as its exporter needs an older transformers."""
 
     def __init__(self, file: Path, threads: int, _folder: Path) -> None:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it sends usage data
         import openvino
         import openvino_genai
 
