@@ -57,7 +57,7 @@ Report describe(schedule::Scheduled& scheduled, const Target& target) {
 
 Assembled assemble(const graph::Graph& graph, const Target& target, const Options& options,
                    bool owns_large_constants) {
-  schedule::Scheduled scheduled = schedule::make_schedule(graph, target);
+  schedule::Scheduled scheduled = schedule::make_schedule(graph, target, options.team);
   Assembled result{.report = describe(scheduled, target)};
   result.program = std::move(scheduled.program);
   for (const Value constant : scheduled.constants) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/interrupt.h"
 #include "graph/updates.h"
+#include "runtime/parallel.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -304,15 +304,18 @@ class Placer {
 }  // namespace
 
 Placement place(const graph::Graph& graph, const graph::Scopes& scopes,
-                const std::vector<kernels::Group>& groups, const Target& target) {
+                const std::vector<kernels::Group>& groups, const Target& target,
+                runtime::Team team) {
   std::vector<Planned> steps;
   auto group = groups.begin();
   for (const Value node : scopes.order()) {
-    check_interrupt();
     if (category(node->op) == graph::Category::Control) steps.push_back({node});
     for (; group != groups.end() && group->result() == node; ++group)
-      steps.push_back({node, &*group, generate(*group, target)});
+      steps.push_back({node, &*group});
   }
+  runtime::parallel_for(team, steps.size(), [&](size_t i) {
+    if (steps[i].group != nullptr) steps[i].kernel = generate(*steps[i].group, target);
+  });
   return Placer(graph, scopes, std::move(steps), target).run();
 }
 

@@ -9,6 +9,7 @@
 #include "graph/scopes.h"
 #include "kernels/kernels.h"
 #include "runtime/program.h"
+#include "runtime/threads.h"
 
 namespace afterglow::schedule {
 
@@ -34,6 +35,7 @@ struct Placement {
 
 /// Generates the groups' kernels, and the copies that are needed.
 Placement place(const graph::Graph& graph, const graph::Scopes& scopes,
-                const std::vector<kernels::Group>& groups, const Target& target);
+                const std::vector<kernels::Group>& groups, const Target& target,
+                runtime::Team team);
 
 }  // namespace afterglow::schedule

@@ -41,10 +41,10 @@ std::vector<std::optional<Lifetime>> lifetimes_of(const Placement& placement) {
 
 class Scheduler {
  public:
-  Scheduler(const graph::Graph& graph, const Target& target)
+  Scheduler(const graph::Graph& graph, const Target& target, runtime::Team team)
       : graph_(graph),
         scopes_(graph),
-        placement_(place(graph, scopes_, fuse(graph, scopes_), target)) {
+        placement_(place(graph, scopes_, fuse(graph, scopes_), target, team)) {
     program().signature = signature_of(graph);
     program().buffers = placement_.buffers;
     program().outputs = placement_.outputs;
@@ -163,8 +163,8 @@ class Scheduler {
 
 }  // namespace
 
-Scheduled make_schedule(const graph::Graph& graph, const Target& target) {
-  return Scheduler(graph, target).run();
+Scheduled make_schedule(const graph::Graph& graph, const Target& target, runtime::Team team) {
+  return Scheduler(graph, target, team).run();
 }
 
 runtime::Signature signature_of(const graph::Graph& graph) {

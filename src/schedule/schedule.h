@@ -5,6 +5,7 @@
 
 #include "kernels/kernels.h"
 #include "runtime/program.h"
+#include "runtime/threads.h"
 
 namespace afterglow::schedule {
 
@@ -21,7 +22,7 @@ struct Scheduled {
 };
 
 /// Needs a simplified graph with packed weights.
-Scheduled make_schedule(const graph::Graph& graph, const Target& target);
+Scheduled make_schedule(const graph::Graph& graph, const Target& target, runtime::Team team = {});
 
 runtime::Signature signature_of(const graph::Graph& graph);
 
