@@ -137,22 +137,18 @@ class _Text:
         rows = []
         for title in _PEER_OF:
             self._start(title).close()  # which fills the code cache
-            with contextlib.closing(self._start(title)) as engine:
-                resident = engine.resident_bytes()
-                rows.append(
-                    [
-                        title,
-                        engine.call("seconds_to_first_token"),
-                        resident / 1e6,
-                        resident / self.files[title].stat().st_size,
-                    ]
-                )
-        return tabulate(
-            rows,
-            ["", "import to first token, s", "resident, MB", "times the file"],
-            "github",
-            floatfmt=".2f",
-        )
+            starts = []
+            for _ in range(self._options.rounds):
+                with contextlib.closing(self._start(title)) as engine:
+                    starts.append((*engine.call("start"), engine.resident_bytes()))
+            importing, loading, before, after = map(median, zip(*starts, strict=True))
+            size = self.files[title].stat().st_size
+            rows.append(
+                [title, importing, loading, after / 1e6, after / size, (after - before) / size]
+            )
+        seconds = ["import, s", "load to first token, s"]
+        sizes = ["resident, MB", "times the file", "without what the import left"]
+        return tabulate(rows, ["", *seconds, *sizes], "github", floatfmt=".2f")
 
     def _engines(self) -> dict[str, Remote]:
         engines = {title: self._start(title) for title in _PEER_OF}

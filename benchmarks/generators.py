@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy
 
+from benchmarks.remote import resident_bytes
+
 Ids = list[int]
 #: The most tokens in any job.
 CONTEXT = 2304
@@ -32,13 +34,15 @@ class Afterglow:
         start = time.perf_counter()
         import afterglow
 
+        imported, resident = time.perf_counter(), resident_bytes()
         self._generator = afterglow.load(file, threads=threads)
         if self._generator.sampling_rate is None:
             self._generator.generate([[1]], max_new_tokens=1)
-        self._ready = time.perf_counter() - start
+        self._start = imported - start, time.perf_counter() - imported, resident
 
-    def seconds_to_first_token(self) -> float:
-        return self._ready
+    def start(self) -> tuple[float, float, int]:
+        """The seconds for the import and from there to a token, and the bytes between the two."""
+        return self._start
 
     def prompt(self, ids: Ids) -> float:
         start = time.perf_counter()
