@@ -85,7 +85,7 @@ Compiled compile(graph::Graph graph, Options options) {
   Compiled compiled =
       (is_interpreted ? compile_for_interpreter : compile_for_cpu)(std::move(graph), options);
   compiled.report.layers = std::move(layers);
-  compiled.executable = overlaps.guard(std::move(compiled.executable), compiled.portable);
+  compiled.executable = overlaps.guard(std::move(compiled.executable), compiled.portable.get());
   if (options.probe) {
     compiled.executable = with_readings(
         std::move(compiled.executable), results,

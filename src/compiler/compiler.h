@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "compiler/weight_pool.h"
-#include "graph/graph.h"
+#include "graph/compact.h"
 #include "lower/boundary.h"
 #include "quantize/layer_precision.h"
 #include "runtime/executable.h"
@@ -84,7 +84,7 @@ struct Compiled {
   std::vector<size_t> prepared_from;
   /// A graph that computes the same on any target, and shares the executable's weights. Null unless
   /// it was asked for, and if the work on constants fails.
-  std::shared_ptr<const graph::Graph> portable;
+  std::shared_ptr<const graph::CompactGraph> portable;
 };
 
 /// The result has its own copy of the constants, so the graph's may be borrowed.

@@ -94,7 +94,8 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
   return {.executable =
               std::make_shared<const Interpreted>(shared, ordered_signature(*shared, options)),
           .report = std::move(report),
-          .portable = options.keeps_graph ? shared : nullptr};
+          .portable =
+              options.keeps_graph ? std::make_shared<const graph::CompactGraph>(*shared) : nullptr};
 }
 
 }  // namespace afterglow::compiler

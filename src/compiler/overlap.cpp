@@ -105,10 +105,12 @@ Overlaps::Overlaps(const graph::Graph& graph) : writes_(graph.writes()) {
 }
 
 std::shared_ptr<const runtime::Executable> Overlaps::guard(
-    std::shared_ptr<const runtime::Executable> apart,
-    std::shared_ptr<const graph::Graph> graph) const {
+    std::shared_ptr<const runtime::Executable> apart, const graph::CompactGraph* graph) const {
   if (writes_.inputs.empty()) return apart;
-  return std::make_shared<const Guarded>(std::move(apart), std::move(graph), writes_, reread_);
+  auto whole = need_the_graph() && graph != nullptr
+                   ? std::make_shared<const graph::Graph>(graph->expanded())
+                   : nullptr;
+  return std::make_shared<const Guarded>(std::move(apart), std::move(whole), writes_, reread_);
 }
 
 }  // namespace afterglow::compiler

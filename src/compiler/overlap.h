@@ -7,7 +7,7 @@
 
 #include <memory>
 
-#include "graph/graph.h"
+#include "graph/compact.h"
 #include "runtime/executable.h"
 
 namespace afterglow::compiler {
@@ -18,8 +18,9 @@ class Overlaps {
 
   bool need_the_graph() const { return !reread_.empty(); }
 
+  /// `graph` may be null.
   std::shared_ptr<const runtime::Executable> guard(std::shared_ptr<const runtime::Executable> apart,
-                                                   std::shared_ptr<const graph::Graph> graph) const;
+                                                   const graph::CompactGraph* graph) const;
 
  private:
   graph::Writes writes_;

@@ -67,7 +67,7 @@ PortableGraph::PortableGraph(Graph& graph, bool names_weights) : outputs_(graph.
     };
     return copy.add_deferred(weight.type(), unpack, names_weights ? names.of(weight) : "");
   };
-  graph_ = std::make_shared<const Graph>(
+  graph_ = std::make_shared<const CompactGraph>(
       clone(graph, [&](Value node) { return stored.contains(node); }, stand_in));
   for (const Value weight : weights) graph.add_output(weight);
 }
@@ -104,7 +104,7 @@ std::vector<Value> PortableGraph::plan(Graph& graph) {
   return planned;
 }
 
-std::shared_ptr<const Graph> PortableGraph::finish(const std::vector<Array>& values) && {
+std::shared_ptr<const CompactGraph> PortableGraph::finish(const std::vector<Array>& values) && {
   for (const std::shared_ptr<Unpacking>& unpacking : unpackings_) {
     if (const std::optional<size_t> source = unpacking->source)
       unpacking->start = values.at(*source);

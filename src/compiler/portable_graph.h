@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/compact.h"
 
 namespace afterglow::compiler {
 
@@ -21,7 +21,7 @@ class PortableGraph {
   /// ones, and then any weights that cannot be had from them.
   std::vector<graph::Value> plan(graph::Graph& graph);
 
-  std::shared_ptr<const graph::Graph> finish(const std::vector<Array>& values) &&;
+  std::shared_ptr<const graph::CompactGraph> finish(const std::vector<Array>& values) &&;
 
  private:
   using Change = std::function<Array(const Array&)>;
@@ -34,7 +34,7 @@ class PortableGraph {
 
   size_t outputs_;
   std::vector<std::shared_ptr<Unpacking>> unpackings_;
-  std::shared_ptr<const graph::Graph> graph_;
+  std::shared_ptr<const graph::CompactGraph> graph_;
 };
 
 }  // namespace afterglow::compiler

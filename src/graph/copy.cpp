@@ -20,6 +20,24 @@ std::unordered_map<Value, Value> paired(const std::vector<Value>& keys,
 
 }  // namespace
 
+Graph frame_of(const Graph& graph) {
+  Graph frame;
+  for (const Expr& size : graph.sizes()) frame.share_sizes(size);
+  for (const Condition& condition : graph.conditions()) frame.add_condition(condition);
+  frame.set_writes(graph.writes());
+  for (const Value input : graph.inputs()) {
+    const auto add = input->known == Known::WithWeights ? &Graph::add_weight : &Graph::add_input;
+    (frame.*add)(input->name, input.type());
+  }
+  return frame;
+}
+
+Value copy_constant(Value constant, Graph& into) {
+  return constant.is(Op::Constant)
+             ? into.add_constant(constant->data)
+             : into.add_deferred(constant.type(), constant->fetch, constant->name);
+}
+
 std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wanted, Graph& into,
                               const std::function<bool(Value)>& is_cut,
                               const std::function<Value(Value)>& stand_in) {
@@ -40,8 +58,7 @@ std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wante
   };
   const auto copy = [&](Value node) {
     if (is_replaced(node)) return stand_in(node);
-    if (node.is(Op::Constant)) return into.add_constant(node->data);
-    if (node.is(Op::Deferred)) return into.add_deferred(node.type(), node->fetch, node->name);
+    if (is_constant(node)) return copy_constant(node, into);
     return into.add(node->op, copies_of(node->operands), node->attributes);
   };
   for (const Value node : nodes) {
@@ -54,16 +71,8 @@ std::vector<Value> copy_nodes(const Graph& from, const std::vector<Value>& wante
 
 Graph clone(const Graph& graph, const std::function<bool(Value)>& is_cut,
             const std::function<Value(Graph&, Value)>& stand_in) {
-  Graph result;
-  for (const Expr& size : graph.sizes()) result.share_sizes(size);
-  for (const Condition& condition : graph.conditions()) result.add_condition(condition);
-  result.set_writes(graph.writes());
-  std::vector<Value> inputs;
-  for (const Value input : graph.inputs()) {
-    const auto add = input->known == Known::WithWeights ? &Graph::add_weight : &Graph::add_input;
-    inputs.push_back((result.*add)(input->name, input.type()));
-  }
-  const auto given = paired(graph.inputs(), inputs);
+  Graph result = frame_of(graph);
+  const auto given = paired(graph.inputs(), result.inputs());
   const auto replace = [&](Value node) {
     return node.is(Op::Input) ? given.at(node) : stand_in(result, node);
   };

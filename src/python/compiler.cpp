@@ -8,7 +8,6 @@
 
 #include "base/fingerprint.h"
 #include "frontend/aten/importer.h"
-#include "graph/copy.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"
@@ -27,13 +26,13 @@ Compiled compile(aten::Imported& imported, compiler::Options options,
   const Unlocked unlocked;
   Compiled compiled = compiler::compile(std::move(imported.graph), std::move(options));
   if (hidden.empty() || !compiled.portable) return compiled;
-  graph::Graph lean = graph::clone(*compiled.portable);
+  graph::Graph lean = compiled.portable->expanded();
   int64_t position = 0;
   for (const graph::Value output : lean.remove_outputs_from(lean.writes().inputs.size())) {
     if (std::ranges::count(hidden, position++) == 0) lean.add_output(output);
   }
   lean.erase_unused();
-  compiled.portable = std::make_shared<const graph::Graph>(std::move(lean));
+  compiled.portable = std::make_shared<const graph::CompactGraph>(lean);
   return compiled;
 }
 

@@ -36,7 +36,7 @@ storage::Model Module::with_state(std::vector<storage::Slot> state) const {
       require_self_contained(variant.executable->signature());
       require<UnsupportedError>(variant.portable != nullptr,
                                 "the model cannot be saved, because its work on constants fails");
-      stored.variants.push_back(variant.portable);
+      stored.variants.push_back(std::make_shared<const graph::Graph>(variant.portable->expanded()));
     }
   }
   return model;

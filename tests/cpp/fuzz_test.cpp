@@ -1,6 +1,9 @@
 // Random graphs through every pass and target. AFTERGLOW_FUZZ_GRAPHS asks for a longer run.
 #include <cstdlib>
 
+#include "graph/compact.h"
+#include "graph/copy.h"
+#include "graph/verify.h"
 #include "interpreter/interpreter.h"
 #include "random_graph.h"
 #include "support.h"
@@ -55,6 +58,16 @@ TEST_P(Fuzz, RandomGraphsPrintAndParseBack) {
     const graph::Graph parsed = graph::parse(text);
     EXPECT_EQ(graph::print(parsed), text);
     for (const Ints& values : sizes) EXPECT_EQ(outcome(parsed, values), outcome(graph, values));
+  });
+}
+
+TEST_P(Fuzz, RandomGraphsExpandFromTheirCompactForm) {
+  for_each_graph(GetParam(), [](const graph::Graph& graph, const std::vector<Ints>& /*sizes*/) {
+    const graph::Graph with_inputs_first = graph::clone(graph);
+    const graph::Graph expanded = graph::CompactGraph(with_inputs_first).expanded();
+    graph::verify(expanded);
+    EXPECT_EQ(graph::print(expanded), graph::print(with_inputs_first));
+    EXPECT_EQ(expanded.sizes(), with_inputs_first.sizes());
   });
 }
 
