@@ -202,6 +202,32 @@ TEST(Code, NarrowProductsUseDotInstructionsWithoutSpills) {
   }
 }
 
+TEST(Code, BlockProductsUseDotInstructionsWithoutSpillsBetweenThem) {
+  for (const auto& [name, instruction] : {std::pair{"avx512_vnni", "vpdpbusd"},
+                                          {"avx2_vnni", "{vex}\tvpdpbusd"},
+                                          {"avx512", "vpmaddubsw"},
+                                          {"avx2", "vpmaddubsw"}}) {
+    for (const int bits : {4, 8}) {
+      const Target& target = find_target(name);
+      const std::string text = fmt::format(R"(
+        %x = input : f32[120, 256]
+        %levels = input : u8[8, {}, 64]
+        %scales = input : bf16[8, 8, 16]
+        %blocks = quantize_blocks %x
+        %y = block_matmul %blocks, %levels, %scales columns=128
+        return %y)",
+                                           8 * bits);
+      const std::string loop = busiest_block(
+          codegen::assembly(Scheduled(text, target).steps.back().kernel, target), instruction);
+      SCOPED_TRACE(name + loop);
+      ASSERT_GE(occurrences(loop, instruction), 32);
+      // The float sums are touched only after a block's steps, so they may wait in memory.
+      const size_t first = loop.find(instruction);
+      EXPECT_EQ(occurrences(loop.substr(first, loop.rfind(instruction) - first), "Spill"), 0);
+    }
+  }
+}
+
 TEST(Code, VectorMathCallsNoLibrary) {
   for (const Target& target : all_targets()) {
     const auto calls = [&](std::string_view fn) {
