@@ -103,7 +103,7 @@ Generator::Generator(serving::Module module)
 }
 
 std::unique_ptr<Conversation> Generator::new_conversation() const {
-  return std::unique_ptr<Conversation>(new Conversation{module_, network_.new_cache()});
+  return std::make_unique<Conversation>(module_, network_.new_cache());
 }
 
 Settings Generator::settings_for(std::string_view arguments) const {

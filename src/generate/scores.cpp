@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 namespace afterglow::generate {
@@ -72,7 +73,7 @@ void keep_timestamps_in_order(Scores scores, Tokens generated, const Settings& s
   if (has_closed && !settings.eos_token_id.empty())
     forbid(text.first(std::clamp<int64_t>(settings.eos_token_id[0], 0, first)));
   if (ends_in_time && !has_closed) forbid(times);
-  if (const auto latest = std::find_if(generated.rbegin(), generated.rend(), is_time);
+  if (const auto latest = std::ranges::find_if(generated | std::views::reverse, is_time);
       latest != generated.rend())
     forbid(times.first(*latest - first + (has_closed ? 0 : 1)));
   if (generated.empty()) {

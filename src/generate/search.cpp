@@ -31,7 +31,6 @@ Search::Search(const Decoder& decoder, std::span<Prompt> prompts, const Settings
       hooks_(hooks),
       lengths_(lengths_for(std::ssize(prompts[0].history.tokens), settings,
                            decoder.network().context())),
-      room_(INT64_MAX),
       sampler_(settings.seed, hooks.noise),
       logits_{static_cast<size_t>(decoder.network().vocabulary())} {
   // The last token is never fed to the model.

@@ -69,7 +69,7 @@ class Search {
   const Settings& settings_;
   const Hooks& hooks_;
   Lengths lengths_;
-  int64_t room_;  // the length that fills the context
+  int64_t room_ = INT64_MAX;  // the length that fills the context
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   Sampler sampler_;
   Logits logits_;

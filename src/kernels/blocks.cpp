@@ -46,7 +46,7 @@ class BlockProduct {
         lanes_(b.target().lanes()),
         sums_words_(factors.bits == 4 && b.target().has_paired_byte_dot),
         lane_(b.lane(lanes_, lanes_)),
-        byte_(b.lane(4 * lanes_, 4 * lanes_)) {}
+        byte_(b.lane(4 * lanes_, int64_t{4} * lanes_)) {}
 
   void add_block(Tile& tile, const Expr& block) {
     for (int64_t v = 0; v < vectors_; v += std::max<int64_t>(kPanel / lanes_, 1))
