@@ -41,7 +41,7 @@ class Afterglow:
         self._start = imported - start, time.perf_counter() - imported, resident
 
     def start(self) -> tuple[float, float, int]:
-        """The seconds for the import and from there to a token, and the bytes between the two."""
+        """The seconds to import, then those to a token, and the resident bytes after the import."""
         return self._start
 
     def prompt(self, ids: Ids) -> float:
