@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from afterglow import _core
 
@@ -24,6 +25,8 @@ class UserOptions:
     #: The number of the first graph, under which the trial keeps what it has measured.
     first_graph: int = 0
     can_be_saved: bool = False
+    #: The error of a batch's outputs in the lower precision, given those and the float32 ones.
+    metric: Callable[[Any, Any], float] | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in _core.Backend.__members__:

@@ -23,6 +23,8 @@ class Batch:
     #: The position of the function that it is for.
     function: int
     leaves: list[Any]
+    #: From what the function's code returns to the model's outputs, in their own structure.
+    unflatten: Callable[[Sequence[Any]], Any] = tuple
 
 
 @dataclass(frozen=True)
