@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from afterglow import _core
@@ -65,6 +65,17 @@ class Accuracy:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Cluster:
+    """One step, as `to_dot` draws it."""
+
+    kernels: tuple[Kernel, ...]
+    #: From a kernel to one that reads its result.
+    edges: tuple[tuple[int, int], ...]
+    #: How many steps back each one is whose results it uses.
+    sources: tuple[int, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation(Printable):
     """Prints as a summary and a table."""
@@ -78,7 +89,7 @@ class Explanation(Printable):
     weight_bytes: int = 0
     arena_bytes: int = 0
     code_bytes: int = 0
-    _graph: tuple[str, ...] = field(default=(), compare=False)
+    _graph: tuple[_Cluster, ...] = field(default=(), compare=False)
     precision: str = "float32"
     #: Empty in float32.
     layers: tuple[Layer, ...] = ()
@@ -93,7 +104,7 @@ class Explanation(Printable):
 
     def to_dot(self, path: str | os.PathLike[str] | None = None) -> str:
         """The kernels and fallbacks as a graph for Graphviz, which is also written to `path`."""
-        lines = ["compound=true", "node [shape=box]", *self._graph]
+        lines = ["compound=true", "node [shape=box]", *_draw(self._graph)]
         text = "digraph afterglow {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
         if path is not None:
             Path(path).write_text(text, encoding="utf-8")
@@ -155,23 +166,27 @@ def kernels_of(work: Work) -> list[Kernel]:
     ]
 
 
-def _draw(steps: Sequence[Step], kernels: list[list[Kernel]]) -> list[str]:
-    """Each step is a cluster, and the edges between steps join their borders."""
+def _cluster_of(number: int, step: Step) -> _Cluster:
+    reports = [] if isinstance(step.work, Blocker) else step.work.kernels
+    edges = tuple((source, k) for k, report in enumerate(reports) for source in report.sources)
+    return _Cluster(tuple(kernels_of(step.work)), edges, tuple(number - j for j in step.sources))
+
+
+def _draw(clusters: Sequence[_Cluster]) -> list[str]:
+    """The edges between steps join the borders of their clusters."""
     lines = []
-    for i, step in enumerate(steps):
+    for i, cluster in enumerate(clusters):
         lines.append(f"subgraph cluster{i} {{")
-        for k, kernel in enumerate(kernels[i]):
+        for k, kernel in enumerate(cluster.kernels):
             parts = (kernel.kind, few(kernel.layers or kernel.operators), kernel.result)
             label = json.dumps("\n".join(filter(None, parts)), ensure_ascii=False)
             lines.append(f"  k{i}_{k} [label={label}]")
-        if not isinstance(step.work, Blocker):
-            for k, report in enumerate(step.work.kernels):
-                lines += [f"  k{i}_{source} -> k{i}_{k}" for source in report.sources]
+        lines += [f"  k{i}_{source} -> k{i}_{k}" for source, k in cluster.edges]
         lines.append("}")
         lines += [
-            f"k{j}_{len(kernels[j]) - 1} -> k{i}_0 [ltail=cluster{j}, lhead=cluster{i}]"
-            for j in step.sources
-            if kernels[i] and kernels[j]
+            f"k{j}_{len(clusters[j].kernels) - 1} -> k{i}_0 [ltail=cluster{j}, lhead=cluster{i}]"
+            for j in (i - back for back in cluster.sources)
+            if cluster.kernels and clusters[j].kernels
         ]
     return lines
 
@@ -188,19 +203,69 @@ def explain_steps(
     accuracy: Accuracy,
     limits: _core.SizeLimits | None = None,
 ) -> Explanation:
-    kernels = [kernels_of(step.work) for step in steps]
+    clusters = tuple(_cluster_of(number, step) for number, step in enumerate(steps))
     reports = reports_of(steps)
     return Explanation(
         backend=backend,
         target=reports[0].target if reports else "none",
-        kernels=tuple(k for group in kernels for k in group if k.kind != "PyTorch"),
+        kernels=tuple(k for cluster in clusters for k in cluster.kernels if k.kind != "PyTorch"),
         fallbacks=fallbacks_of(steps),
         compile_seconds=seconds,
         weight_bytes=sum(report.constant_bytes for report in reports),
         arena_bytes=sum(report.arena_bytes for report in reports),
         code_bytes=sum(report.code_bytes for report in reports),
-        _graph=tuple(_draw(steps, kernels)),
+        _graph=clusters,
         sizes=tuple(map(_range_of, limits.sizes if limits else ())),
         size_conditions=tuple(limits.conditions if limits else ()),
         **vars(accuracy),
+    )
+
+
+def _inside(path: str, name: str) -> str:
+    return ".".join(filter(None, (path, name)))
+
+
+def kernel_inside(path: str, kernel: Kernel) -> Kernel:
+    """The kernel of a submodule, as the whole model names its layers."""
+    layers = tuple(_inside(path, layer) for layer in kernel.layers or ("",))
+    return replace(kernel, layers=tuple(filter(None, layers)))
+
+
+def _explanation_inside(path: str, part: Explanation) -> Explanation:
+    def moved(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
+        return tuple(kernel_inside(path, kernel) for kernel in kernels)
+
+    return replace(
+        part,
+        kernels=moved(part.kernels),
+        fallbacks=tuple(replace(x, layer=_inside(path, x.layer)) for x in part.fallbacks),
+        layers=tuple(replace(x, name=_inside(path, x.name)) for x in part.layers),
+        _graph=tuple(replace(x, kernels=moved(x.kernels)) for x in part._graph),
+    )
+
+
+def combined(parts: Mapping[str, Explanation]) -> Explanation:
+    """Of a model whose submodules were compiled apart, by their paths. The root's is "". The error
+    is that of the worst part."""
+    moved = [_explanation_inside(path, part) for path, part in parts.items()]
+
+    def distinct(values: Iterable[str], default: str) -> str:
+        return ", ".join(dict.fromkeys(x for x in values if x != default)) or default
+
+    return Explanation(
+        backend=distinct((part.backend for part in moved), "none"),
+        target=distinct((part.target for part in moved), "none"),
+        kernels=tuple(x for part in moved for x in part.kernels),
+        fallbacks=tuple(x for part in moved for x in part.fallbacks),
+        compile_seconds=sum(part.compile_seconds for part in moved),
+        weight_bytes=sum(part.weight_bytes for part in moved),
+        arena_bytes=sum(part.arena_bytes for part in moved),
+        code_bytes=sum(part.code_bytes for part in moved),
+        _graph=tuple(x for part in moved for x in part._graph),
+        precision=distinct((part.precision for part in moved), "float32"),
+        layers=tuple(x for part in moved for x in part.layers),
+        error=max((part.error for part in moved if part.error is not None), default=None),
+        notes=tuple(dict.fromkeys(x for part in moved for x in part.notes)),
+        sizes=tuple(dict.fromkeys(x for part in moved for x in part.sizes)),
+        size_conditions=tuple(dict.fromkeys(x for part in moved for x in part.size_conditions)),
     )

@@ -6,13 +6,13 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
 from afterglow import _core
-from afterglow._reports.explain import Kernel, kernels_of
+from afterglow._reports.explain import Kernel, kernel_inside, kernels_of
 from afterglow._reports.steps import Timing
 from afterglow._reports.tables import Printable, Table, few
 
@@ -106,3 +106,18 @@ def profile_calls(call: Callable[[], list[Timing]], target: str, threads: int) -
     is_real = any(known.name == target for known in _core.targets())
     peak = 2 * _core.measure_peak(target if is_real else "", threads)
     return Profile(tuple(rows), len(calls), _core.thread_count(threads), peak)
+
+
+def combined(parts: Sequence[tuple[str, Profile]]) -> Profile:
+    """Of a call that ran these submodules in turn, by their paths. The root's is ""."""
+    profiles = [profile for _, profile in parts]
+    return Profile(
+        kernels=tuple(
+            replace(row, kernel=kernel_inside(path, row.kernel))
+            for path, profile in parts
+            for row in profile.kernels
+        ),
+        calls=min((x.calls for x in profiles), default=0),
+        threads=max((x.threads for x in profiles), default=0),
+        peak_flops_per_second=max((x.peak_flops_per_second for x in profiles), default=0.0),
+    )
