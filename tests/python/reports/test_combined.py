@@ -16,7 +16,7 @@ class Part(nn.Module):
         self.fc = nn.Linear(8, 8)
 
     def forward(self, x):
-        return (self.fc(x) + torch.rand(8)).cumsum(1)
+        return self.fc(x) + torch.rand(8), x.cumsum(1)
 
 
 @pytest.fixture(scope="module")
