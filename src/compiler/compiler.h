@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/cost.h"
 #include "compiler/weight_pool.h"
 #include "graph/compact.h"
 #include "lower/boundary.h"
@@ -61,7 +62,9 @@ struct Report {
     std::string decisions;
     std::vector<graph::Origin> origins;  // in order, without repeats
     std::vector<size_t> sources;         // the kernels whose results it reads
-    Expr multiply_adds;                  // that the direct method takes, in all its runs
+    std::string layer;                   // that of the node which decides its loops
+    Cost cost;
+    Expr runs = 1;  // in a call, once that is over
   };
 
   std::string target;
@@ -111,8 +114,5 @@ using Readings = std::function<void(std::span<const Array>)>;
 /// others.
 std::shared_ptr<const runtime::Executable> with_readings(
     std::shared_ptr<const runtime::Executable> probed, size_t first_reading, Readings record);
-
-/// Measures how many float32 multiply-adds a second the team can do at best with this target.
-double measure_peak(const std::string& target, runtime::Team team);
 
 }  // namespace afterglow::compiler

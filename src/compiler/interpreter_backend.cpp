@@ -88,7 +88,8 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
                               "",
                               {*node->origin},
                               sources,
-                              multiply_adds(node)});
+                              node->origin->layer,
+                              cost_of({&node, 1}, node->operands, node, nullptr)});
   }
   const auto shared = std::make_shared<const graph::Graph>(std::move(graph));
   return {.executable =

@@ -1,58 +1,137 @@
 #include <algorithm>
-#include <chrono>
+#include <cstring>
 
 #include "codegen/codegen.h"
-#include "compiler/compiler.h"
+#include "compiler/cost.h"
 #include "loops/builder.h"
 #include "runtime/runner.h"
 
 namespace afterglow::compiler {
 namespace {
 
-/// Enough independent sums to hide the latency of a multiply-add.
-constexpr int64_t kChains = 12;
-constexpr int64_t kSteps = 50'000;
+using loops::Builder;
+using loops::Value;
 
-loops::Kernel multiply_add_loop(const Target& target, int64_t tasks) {
-  loops::Builder b(target, {});
-  const int lanes = target.lanes();
-  const loops::Pointer sink = b.scratch(DType::F32, kChains * lanes);
+/// The operands of a multiply-add or, if they are narrower than the sums, of a dot product.
+struct Instruction {
+  DType sums;
+  DType left;
+  DType right;
+};
+
+Instruction instruction_for(Arithmetic arithmetic, const Target& target) {
+  const DType byte = target.byte_dot == DType::I8 ? DType::I8 : DType::U8;
+  switch (arithmetic) {
+    case Arithmetic::Float32: return {DType::F32, DType::F32, DType::F32};
+    case Arithmetic::Float64: return {DType::F64, DType::F64, DType::F64};
+    case Arithmetic::BFloat16: return {DType::F32, DType::BF16, DType::BF16};
+    case Arithmetic::Int16: return {DType::I32, DType::I16, DType::I16};
+    case Arithmetic::Int8: return {DType::I32, byte, DType::I8};
+    case Arithmetic::Int4:
+      return {target.has_paired_byte_dot ? DType::I16 : DType::I32, byte, DType::I8};
+  }
+  unreachable("every arithmetic has an instruction");
+}
+
+/// As many independent sums as fit in registers, to hide the latency of an instruction.
+int64_t chains_for(const Target& target) { return target.vector_registers - 4; }
+
+/// Each sum is its own factor, so that no product can be moved out of the loop.
+loops::Kernel multiply_add_loop(const Target& target, Instruction types, int64_t tasks,
+                                int64_t steps) {
+  Builder b(target, {});
+  const auto lanes = static_cast<int>(target.vector_bytes / size_of(types.sums));
+  const int64_t chains = chains_for(target);
+  const loops::Pointer sink = b.scratch(types.sums, chains * lanes);
   b.tasks(tasks, [&](const Expr& task) {
-    const auto number = [&](const Expr& n) {
-      return b.splat(b.convert(b.index(n), DType::F32), lanes);
+    const auto number = [&](const Expr& n, DType dtype, int64_t count) {
+      return b.splat(b.convert(b.index(n), dtype), static_cast<int>(count));
     };
     std::vector<loops::Variable> sums;
-    for (int64_t i = 0; i < kChains; ++i) sums.push_back(b.variable(number(task + i)));
-    const loops::Value term = number(task + 1);
-    b.loop(kSteps, [&](const Expr&) {
-      for (const loops::Variable& sum : sums) b.assign(sum, mul_add(b.read(sum), 0.5, term));
+    for (int64_t i = 0; i < chains; ++i)
+      sums.push_back(b.variable(number(task + i, types.sums, lanes)));
+    const bool is_dot = types.left != types.sums;
+    const Value term = number(task + 1, types.left, is_dot ? 4 / size_of(types.left) : lanes);
+    b.loop(steps, [&](const Expr&) {
+      for (const loops::Variable& sum : sums) {
+        const Value x = b.read(sum);
+        b.assign(sum, is_dot ? b.dot(x, term, b.bits(x, types.right)) : mul_add(x, 0.5, term));
+      }
     });
     const Expr lane = b.lane(lanes, lanes);
-    for (int64_t i = 0; i < kChains; ++i) b.store(sink, lane + i * lanes, b.read(sums[i]));
+    for (int64_t i = 0; i < chains; ++i) b.store(sink, lane + i * lanes, b.read(sums[i]));
   });
   return std::move(b).finish();
 }
 
+/// Each task walks several runs at once, since one alone does not keep the memory busy.
+loops::Kernel reading_loop(const Target& target, int64_t tasks, int64_t words) {
+  constexpr int64_t kRuns = 4;
+  Builder b(target, {});
+  const int lanes = target.lanes();
+  const int64_t run = words / tasks / kRuns;
+  const loops::Pointer sink = b.parameter(DType::I32, tasks * lanes, false);
+  const loops::Pointer data = b.parameter(DType::I32, words, true);
+  b.tasks(tasks, [&](const Expr& task) {
+    const Expr lane = b.lane(lanes, lanes);
+    const loops::Variable sum = b.variable(b.splat(b.literal(DType::I32, 0), lanes));
+    b.loop(run / lanes, [&](const Expr& step) {
+      for (int64_t i = 0; i < kRuns; ++i)
+        b.assign(sum, b.read(sum) + b.load(data, (task * kRuns + i) * run + step * lanes + lane));
+    });
+    b.store(sink, task * lanes + lane, b.read(sum));
+  });
+  return std::move(b).finish();
+}
+
+/// Repeats the program's one launch within a single call, so that waking the team is not timed. On
+/// a busy machine, some of many short tries fall between its interruptions.
+double quickest_seconds(runtime::Program program, runtime::Team team, size_t tries) {
+  runtime::Launch launch = std::get<runtime::Launch>(program.instructions[0]);
+  while (++launch.number < tries) program.instructions.emplace_back(launch);
+  std::vector<double> seconds(tries);
+  Sizes none;
+  runtime::load(std::move(program))->run({.team = team, .launch_seconds = seconds}, none);
+  return std::ranges::min(seconds);
+}
+
 }  // namespace
 
-double measure_peak(const std::string& target_name, runtime::Team team) {
-  using Clock = std::chrono::steady_clock;
-  constexpr int kTries = 5;
+double measure_peak(const std::string& target_name, runtime::Team team, Arithmetic arithmetic) {
+  constexpr size_t kTries = 50;
+  constexpr int64_t kInstructionsPerTask = 100'000;
   const Target& target = host_target(target_name);
+  const Instruction types = instruction_for(arithmetic, target);
   const int64_t tasks = int64_t{32} * team.size;
-  const loops::Kernel kernel = multiply_add_loop(target, tasks);
-  const auto executable = runtime::load({.kernels = {codegen::generate(kernel, target)},
-                                         .arenas = {{.scratch_bytes = kernel.scratch_bytes}},
-                                         .buffers = {{runtime::Location::Space::Arena}},
-                                         .instructions = {runtime::Launch{0, 0, {0}, tasks}}});
-  Sizes none;
-  std::chrono::duration<double> best = std::chrono::hours(1);
-  for (int i = 0; i < kTries; ++i) {
-    const Clock::time_point start = Clock::now();
-    executable->run({.team = team}, none);
-    best = std::min<std::chrono::duration<double>>(best, Clock::now() - start);
-  }
-  return static_cast<double>(tasks * kSteps * kChains * target.lanes()) / best.count();
+  const int64_t steps = kInstructionsPerTask / chains_for(target);
+  const loops::Kernel kernel = multiply_add_loop(target, types, tasks, steps);
+  const double seconds = quickest_seconds({.kernels = {codegen::generate(kernel, target)},
+                                           .arenas = {{.scratch_bytes = kernel.scratch_bytes}},
+                                           .buffers = {{runtime::Location::Space::Arena}},
+                                           .instructions = {runtime::Launch{0, 0, {0}, tasks}}},
+                                          team, kTries);
+  const int64_t products = target.vector_bytes / size_of(types.right);
+  return static_cast<double>(tasks * steps * chains_for(target) * products) / seconds;
+}
+
+double measure_bandwidth(const std::string& target_name, runtime::Team team) {
+  using Space = runtime::Location::Space;
+  constexpr size_t kTries = 8;
+  constexpr int64_t kBytes = int64_t{128} << 20;  // more than most caches hold
+  constexpr int64_t kTasks = 250;  // no power of two, or all runs would share their cache sets
+  const Target& target = host_target(target_name);
+  const int64_t words = round_up(kBytes / 4, kTasks * 1024).value();
+  const Array data(DType::I32, {words});
+  std::memset(data.view().data, 1, words * 4);  // pages that were never written are all one page
+  const loops::Kernel kernel = reading_loop(target, kTasks, words);
+  const double seconds = quickest_seconds(
+      {.kernels = {codegen::generate(kernel, target)},
+       .constants = {data},
+       .arenas = {{.bytes = kTasks * target.vector_bytes, .scratch_bytes = kernel.scratch_bytes}},
+       .buffers = {{Space::Arena}, {Space::Constant}},
+       .instructions = {runtime::Launch{0, 0, {0, 1}, kTasks}}},
+      team, kTries);
+  return static_cast<double>(words * 4) / seconds;
 }
 
 }  // namespace afterglow::compiler

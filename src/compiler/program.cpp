@@ -21,10 +21,16 @@ std::vector<Launch*> launches_of(runtime::Program& program) {
 }
 
 Report::Kernel describe(const schedule::Scheduled::Kernel& kernel) {
-  Report::Kernel described{kernel.kind, kernel.result.type(), kernel.decisions};
+  Report::Kernel described{
+      .kind = kernel.kind,
+      .result = kernel.result.type(),
+      .decisions = kernel.decisions,
+      .layer = kernel.result->origin->layer,
+      .cost = cost_of(kernel.members, kernel.reads, kernel.result, &kernel.kernel),
+      .runs = kernel.runs};
   std::vector<graph::Origin>& origins = described.origins;
   for (const Value member : kernel.members) {
-    described.multiply_adds += multiply_adds(member) * kernel.runs;
+    if (category(member->op) == graph::Category::Anchor) described.layer = member->origin->layer;
     // A view belongs to no kernel in particular, unless the kernel is just a copy of it.
     const bool counts = !is_view(member) || kernel.kind == "copy";
     if (counts && std::ranges::count(origins, *member->origin) == 0)

@@ -8,6 +8,7 @@
 
 #include "python/bindings.h"
 #include "python/dlpack.h"
+#include "python/report.h"
 #include "python/unlocked.h"
 #include "serving/module.h"
 
@@ -43,12 +44,6 @@ struct Frame {
   std::vector<std::byte*> outputs;
 };
 
-/// The seconds and the multiply-adds of each kernel.
-struct Timings {
-  std::vector<double> seconds;
-  Ints multiply_adds;
-};
-
 /// What an allocator takes: a shape and strides.
 using Layout = std::pair<nb::tuple, nb::tuple>;
 
@@ -81,7 +76,7 @@ class Caller {
   /// Takes the arguments; without a `state`, then its tensors; then the given sizes; and then what
   /// `prepare` returned, if that is needed. With several variants, the results end in the one's
   /// number.
-  nb::list run(serving::State* state, const nb::args& arguments, Timings* timings = nullptr) const {
+  nb::list run(serving::State* state, const nb::args& arguments, TimedCall* timed = nullptr) const {
     // Taken and not borrowed, since allocating runs Python code that may call a model.
     thread_local Frame spare;
     Frame frame = std::move(spare);
@@ -103,16 +98,15 @@ class Caller {
     };
     runtime::CallFrame call{
         .outputs = frame.outputs, .allocate = std::cref(allocate), .team = current_team(threads_)};
-    const std::vector<compiler::Report::Kernel>& kernels = invocation.variant().report.kernels;
-    if (timings != nullptr)
-      call.launch_seconds = timings->seconds = std::vector<double>(kernels.size());
+    if (timed != nullptr) {
+      timed->seconds.resize(invocation.variant().report.kernels.size());
+      call.launch_seconds = timed->seconds;
+    }
     {
       const Unlocked unlocked;
       invocation.run(std::move(call));
     }
-    for (size_t i = 0; timings != nullptr && i < kernels.size(); ++i)
-      timings->multiply_adds.push_back(
-          std::max<int64_t>(invocation.sizes()(kernels[i].multiply_adds), 0));
+    if (timed != nullptr) timed->note_sizes(invocation.variant(), invocation.sizes());
     if (function_->variants.size() > 1) results.append(invocation.variant_number());
     frame.arrays.clear();
     spare = std::move(frame);
@@ -185,9 +179,9 @@ void bind_caller(nb::module_& module) {
       .def(
           "time",
           [](const Caller& caller, serving::State* state, const nb::args& arguments) {
-            Timings timings;
-            const nb::list results = caller.run(state, arguments, &timings);
-            return nb::make_tuple(results, timings.seconds, timings.multiply_adds);
+            TimedCall timed;
+            const nb::list results = caller.run(state, arguments, &timed);
+            return nb::make_tuple(results, std::move(timed));
           },
           nb::arg().none(), nb::arg());
 }

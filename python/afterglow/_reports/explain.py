@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from afterglow import _core
 from afterglow._errors import Blocker, list_blockers
+from afterglow._reports.grouping import Group, ModuleTree, by_key, heaviest
+from afterglow._reports.layout import Block, Column, Table
 from afterglow._reports.steps import Step, Work, fallbacks_of, reports_of
-from afterglow._reports.tables import Printable, Table, few
+from afterglow._reports.tables import Printable, few, written
+from afterglow._reports.units import byte_size, counted, equations
 
-_MOST_CONDITIONS = 8
+#: What a summary has room for.
+_MOST_CONDITIONS, _MOST_FALLBACKS, _MOST_KINDS, _MOST_MODULES, _MOST_LAYERS = 3, 4, 6, 8, 4
+_LONGEST_CONDITION = 120
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class Kernel:
     operators: tuple[str, ...]
     layers: tuple[str, ...]
     schedule: str
+    #: The one of its layers that its time is put down to: that of its product, if it has one.
+    module: str = ""
+    #: `result`, with long formulas for sizes given roughly: "~height/32" or "f(height, width)".
+    brief_result: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ class _Cluster:
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Printable):
-    """Prints as a summary and a table."""
+    """Prints as a summary. `table()` has every kernel and layer."""
 
     backend: str
     target: str = ""
@@ -101,57 +110,141 @@ class Explanation(Printable):
     sizes: tuple[SizeRange, ...] = ()
     #: What else a call's sizes must meet, such as being even or in some proportion.
     size_conditions: tuple[str, ...] = ()
+    #: If the arena varies, the name and the value of each size that `arena_bytes` assumes.
+    arena_sizes: tuple[tuple[str, int], ...] = ()
 
     def to_dot(self, path: str | os.PathLike[str] | None = None) -> str:
         """The kernels and fallbacks as a graph for Graphviz, which is also written to `path`."""
         lines = ["compound=true", "node [shape=box]", *_draw(self._graph)]
         text = "digraph afterglow {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
-        if path is not None:
-            Path(path).write_text(text, encoding="utf-8")
-        return text
+        return written(text, path)
 
-    def _summary(self) -> str:
-        rest = "Nothing runs in PyTorch."
-        if self.fallbacks:
-            rest = f"The rest runs in PyTorch:{list_blockers(self.fallbacks)}"
-        lines = [
-            f"Backend {self.backend}, target {self.target}: {len(self.kernels)} kernels, compiled "
-            f"in {self.compile_seconds:.2f} s. {rest}",
-            f"Weights {self.weight_bytes / 1e6:.1f} MB, arena {self.arena_bytes / 1e6:.1f} MB, "
-            f"code {self.code_bytes / 1e3:.0f} kB.",
-        ]
-        if self.sizes:
-            lines.append(f"Sizes: {'; '.join(map(str, self.sizes))}.")
-        lines += [f"Sizes must have {x}." for x in self.size_conditions[:_MOST_CONDITIONS]]
-        if (more := len(self.size_conditions) - _MOST_CONDITIONS) > 0:
+    def __contains__(self, text: str) -> bool:
+        """Also searches the exact results, which the tables shorten."""
+        return super().__contains__(text) or any(text in k.result for k in self.kernels)
+
+    def _summary(self) -> list[Block]:
+        lines = [self._headline(), *self._brief_fallbacks(), self._memory(), *self._ranges()]
+        brief = [x for x in self.size_conditions if len(x) <= _LONGEST_CONDITION][:_MOST_CONDITIONS]
+        lines += [f"Sizes must have {x}." for x in brief]
+        if more := len(self.size_conditions) - len(brief):
             lines.append(f"size_conditions has {more} more.")
-        if self.precision != "float32":
-            lowered = sum(layer.precision != "float32" for layer in self.layers)
-            error = "" if self.error is None else f", for an output error of {self.error:.1e}"
-            share = f" in {lowered} of {len(self.layers)} layers" if self.layers else ""
-            lines.append(f"Precision {self.precision}{share}{error}.")
-        return "\n".join([*lines, *(f"Note: {note}." for note in self.notes)])
-
-    def _tables(self) -> list[Table]:
-        rows = [
-            (number, k.kind, k.result, few(k.layers), few(k.operators), k.schedule)
-            for number, k in enumerate(self.kernels)
+        return [
+            "\n".join([*lines, *self._accuracy()]),
+            self._by_kind(),
+            self._by_module(),
+            worst_layers(self.layers),
+            f"table() lists every kernel{' and layer' * bool(self.layers)}." * bool(self.kernels),
         ]
-        headers = ("#", "kernel", "result", "layers", "operators", "schedule")
-        return [(headers, rows), layer_table(self.layers)]
+
+    def _details(self) -> list[Block]:
+        columns = (
+            Column("#", is_number=True),
+            Column("kernel"),
+            Column("result", stacks=True),
+            Column("layers"),
+            Column("operators", stacks=True),
+            Column("schedule", stacks=True),
+        )
+        rows = [
+            (str(i), k.kind, _result(k), ", ".join(k.layers), ", ".join(k.operators), k.schedule)
+            for i, k in enumerate(self.kernels)
+        ]
+        fallbacks = f"The rest runs in PyTorch:{list_blockers(self.fallbacks)}"
+        return [
+            Table(columns, rows),
+            fallbacks * bool(self.fallbacks),
+            "\n".join(f"Sizes must have {x}." for x in self.size_conditions),
+            layer_table(self.layers),
+        ]
+
+    def _headline(self) -> str:
+        return (
+            f"Backend {self.backend}, target {self.target}: "
+            f"{counted(len(self.kernels), 'kernel')}, compiled in {self.compile_seconds:.2f} s."
+        )
+
+    def _brief_fallbacks(self) -> list[str]:
+        """One line of source in many layers is one item."""
+        if not self.fallbacks:
+            return ["Nothing runs in PyTorch."]
+        alike = by_key(self.fallbacks, lambda x: (x.op, x.source, x.reason))
+        shown = [
+            replace(first, layer=few([x.layer for x in (first, *rest) if x.layer], 1))
+            for first, *rest in alike[:_MOST_FALLBACKS]
+        ]
+        more = [f"  - and {len(alike) - len(shown)} more"] * (len(alike) > len(shown))
+        return [f"The rest runs in PyTorch:{list_blockers(shown)}", *more]
+
+    def _memory(self) -> str:
+        where = f" at {equations(self.arena_sizes)}" * bool(self.arena_sizes)
+        return (
+            f"Weights {byte_size(self.weight_bytes)}, code {byte_size(self.code_bytes)}, "
+            f"arena {byte_size(self.arena_bytes)}{where}."
+        )
+
+    def _ranges(self) -> list[str]:
+        return [f"Sizes: {'; '.join(map(str, self.sizes))}."] * bool(self.sizes)
+
+    def _accuracy(self) -> list[str]:
+        lowered = sum(layer.precision != "float32" for layer in self.layers)
+        error = "" if self.error is None else f", for an output error of {self.error:.1e}"
+        share = f" in {lowered} of {len(self.layers)} layers" if self.layers else ""
+        precision = [f"Precision {self.precision}{share}{error}."] * (self.precision != "float32")
+        return [*precision, *(f"Note: {note}." for note in self.notes)]
+
+    def _by_kind(self) -> Table:
+        kinds = (Group(same[0].kind, same) for same in by_key(self.kernels, lambda k: k.kind))
+        rows = [
+            (x.label, str(len(x.members)), _commonest(o for k in x.members for o in k.operators))
+            for x in heaviest(kinds, lambda _: 1, _MOST_KINDS)
+        ]
+        return Table((Column("kind"), Column("kernels", is_number=True), Column("operators")), rows)
+
+    def _by_module(self) -> Table:
+        """In the order that they run."""
+        place = {id(kernel): number for number, kernel in enumerate(self.kernels)}
+        tree = ModuleTree(self.kernels, lambda k: k.module, lambda k: (k.kind, k.result))
+        groups = heaviest(tree.cut(lambda _: 1, _MOST_MODULES), lambda _: 1, _MOST_MODULES)
+        spans = [(sorted(place[id(k)] for k in x.members), x.label) for x in groups]
+        rows = [
+            (label, str(len(numbers)), _result(self.kernels[numbers[-1]]))
+            for numbers, label in sorted(spans)
+        ]
+        columns = (Column("module"), Column("kernels", is_number=True), Column("last result"))
+        return Table(columns, rows)
 
 
-def layer_table(layers: Sequence[Layer]) -> Table:
-    return ("layer", "precision", "error", ""), [
+def _result(kernel: Kernel) -> str:
+    return kernel.brief_result or kernel.result
+
+
+def _commonest(names: Iterable[str]) -> str:
+    return few([name for name, _ in Counter(names).most_common()], 4)
+
+
+def layer_table(layers: Sequence[Layer], header: str = "layer") -> Table:
+    columns = Column(header), Column("precision"), Column("error", is_number=True), Column("remark")
+    rows = [
         (x.name, x.precision, "" if x.error is None else f"{x.error:.1e}", x.remark) for x in layers
     ]
+    return Table(columns, rows)
+
+
+def worst_layers(layers: Sequence[Layer]) -> Table:
+    """Those that add most error. A few layers are all shown, in their order."""
+    if len(layers) <= _MOST_LAYERS:
+        return layer_table(layers)
+    ranked = sorted(layers, key=lambda layer: -(layer.error or 0.0))
+    return layer_table(ranked[:_MOST_LAYERS], "worst layers")
 
 
 def kernels_of(work: Work) -> list[Kernel]:
     """A fallback counts as one, of the kind "PyTorch"."""
     if isinstance(work, Blocker):
+        operators = (work.op.removeprefix("aten::"),)
         layers = (work.layer,) if work.layer else ()
-        return [Kernel("PyTorch", "", (work.op.removeprefix("aten::"),), layers, work.reason)]
+        return [Kernel("PyTorch", "", operators, layers, work.reason, work.layer)]
     return [
         Kernel(
             kind=kernel.kind,
@@ -161,6 +254,8 @@ def kernels_of(work: Work) -> list[Kernel]:
             ),
             layers=tuple(dict.fromkeys(o.layer for o in kernel.origins if o.layer)),
             schedule=kernel.decisions,
+            module=kernel.layer,
+            brief_result=kernel.brief_result,
         )
         for kernel in work.kernels
     ]
@@ -178,7 +273,7 @@ def _draw(clusters: Sequence[_Cluster]) -> list[str]:
     for i, cluster in enumerate(clusters):
         lines.append(f"subgraph cluster{i} {{")
         for k, kernel in enumerate(cluster.kernels):
-            parts = (kernel.kind, few(kernel.layers or kernel.operators), kernel.result)
+            parts = (kernel.kind, few(kernel.layers or kernel.operators), _result(kernel))
             label = json.dumps("\n".join(filter(None, parts)), ensure_ascii=False)
             lines.append(f"  k{i}_{k} [label={label}]")
         lines += [f"  k{i}_{source} -> k{i}_{k}" for source, k in cluster.edges]
@@ -217,6 +312,7 @@ def explain_steps(
         _graph=clusters,
         sizes=tuple(map(_range_of, limits.sizes if limits else ())),
         size_conditions=tuple(limits.conditions if limits else ()),
+        arena_sizes=tuple(dict.fromkeys(x for report in reports for x in report.arena_sizes)),
         **vars(accuracy),
     )
 
@@ -228,7 +324,7 @@ def _inside(path: str, name: str) -> str:
 def kernel_inside(path: str, kernel: Kernel) -> Kernel:
     """The kernel of a submodule, as the whole model names its layers."""
     layers = tuple(_inside(path, layer) for layer in kernel.layers or ("",))
-    return replace(kernel, layers=tuple(filter(None, layers)))
+    return replace(kernel, layers=tuple(filter(None, layers)), module=_inside(path, kernel.module))
 
 
 def _explanation_inside(path: str, part: Explanation) -> Explanation:
@@ -268,4 +364,5 @@ def combined(parts: Mapping[str, Explanation]) -> Explanation:
         notes=tuple(dict.fromkeys(x for part in moved for x in part.notes)),
         sizes=tuple(dict.fromkeys(x for part in moved for x in part.sizes)),
         size_conditions=tuple(dict.fromkeys(x for part in moved for x in part.size_conditions)),
+        arena_sizes=tuple(dict.fromkeys(x for part in moved for x in part.arena_sizes)),
     )

@@ -26,7 +26,8 @@ class Timing:
     work: Work
     #: For each kernel, or for the operator.
     seconds: list[float]
-    multiply_adds: list[int]
+    #: None for an operator that falls back.
+    details: _core.TimedCall | None = None
 
 
 def fallbacks_of(steps: Sequence[Step]) -> tuple[Blocker, ...]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from afterglow._errors import Blocker
-from afterglow._reports.explain import Layer, layer_table
-from afterglow._reports.tables import Printable, Table, few
+from afterglow._reports.explain import Layer, layer_table, worst_layers
+from afterglow._reports.layout import Block, Column, Table
+from afterglow._reports.tables import Printable, few
 
 EAGER, INTERPRETER = "eager PyTorch", "the interpreter"
 #: How far each precision may be from eager PyTorch.
@@ -64,7 +65,7 @@ def _share(error: float) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Verification(Printable):
-    """True if every route is within its tolerance. Prints as a summary and a table."""
+    """True if every route is within its tolerance. Prints as a verdict and the routes."""
 
     routes: tuple[RouteResult, ...]
     #: The first operator that differs, on the first route that does.
@@ -84,7 +85,13 @@ class Verification(Printable):
     def __bool__(self) -> bool:
         return self.ok
 
-    def _summary(self) -> str:
+    def _summary(self) -> list[Block]:
+        return [self._conclusion(), self._route_table(), worst_layers(self.layers)]
+
+    def _details(self) -> list[Block]:
+        return [self._route_table(), layer_table(self.layers)]
+
+    def _conclusion(self) -> str:
         if failed := next((result for result in self.routes if not result.ok), None):
             where = f" at {failed.sizes}" * bool(failed.sizes)
             lines = [f"MISMATCH: the results{where} are not {failed.reference}'s."]
@@ -107,7 +114,7 @@ class Verification(Printable):
             f"and differs from {reference} by up to {_share(error)}."
         )
 
-    def _tables(self) -> list[Table]:
+    def _route_table(self) -> Table:
         columns = {
             "sizes": [r.sizes or "the example's" for r in self.routes],
             "route": [r.route for r in self.routes],
@@ -119,4 +126,5 @@ class Verification(Printable):
             if len(set(columns[header])) == 1:
                 del columns[header]
         rows = list(zip(*columns.values(), strict=True))
-        return [(list(columns), rows), layer_table(self.layers)]
+        headers = [Column(x, is_number=x == "error", stacks=x == "against") for x in columns]
+        return Table(headers, rows)

@@ -64,9 +64,9 @@ class ModuleCode:
     ) -> list[Any]:
         """As for `Code`. With several variants, the results end in the number of that which ran."""
         if timings is not None:
-            results, seconds, multiply_adds = self._caller.time(state, *arguments)
+            results, timed = self._caller.time(state, *arguments)
             report = self._reports[results[-1] if len(self._reports) > 1 else 0]
-            timings.append(Timing(report, seconds, multiply_adds))
+            timings.append(Timing(report, timed.seconds, timed))
         elif state is None:
             results = self._caller.run(*arguments)
         else:

@@ -41,6 +41,11 @@ def test_explanations_combine(part):
 def test_profiles_combine(part):
     one = part.profile(torch.ones(2, 8))
     whole = profile.combined([("a", one), ("a", one), ("b", one)])
+    assert whole.noise == pytest.approx(one.noise)
+    assert [row.share_of_bound for row in whole.kernels] == pytest.approx(
+        3 * [row.share_of_bound for row in one.kernels]
+    )
+    assert {row.kernel.module for row in whole.kernels} == {"a", "a.fc", "b", "b.fc"}
     assert whole.seconds == pytest.approx(3 * one.seconds)
     assert [row.kernel.layers for row in whole.kernels if row.flops] == [
         ("a.fc",),

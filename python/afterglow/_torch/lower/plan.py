@@ -44,10 +44,10 @@ class Plan:
                 start = time.perf_counter()
                 if isinstance(step.work, Blocker):
                     result = plain(*args, **kwargs)
-                    timings.append(Timing(step.work, [time.perf_counter() - start], [0]))
+                    timings.append(Timing(step.work, [time.perf_counter() - start]))
                 else:
-                    result, seconds, multiply_adds = plain.__self__.time(None, *args)
-                    timings.append(Timing(step.work, seconds, multiply_adds))
+                    result, details = plain.__self__.time(None, *args)
+                    timings.append(Timing(step.work, details.seconds, details))
                 return result
 
             return call

@@ -1,0 +1,33 @@
+// What a profile learns from one call.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compiler/compiler.h"
+
+namespace afterglow::python {
+
+using NamedSizes = std::vector<std::pair<std::string, int64_t>>;
+
+/// A kernel's result and its compiler::Cost, at the sizes of a call.
+struct KernelWork {
+  TensorType result;
+  int64_t runs;
+  int64_t multiply_adds;
+  double performed;
+  compiler::Arithmetic arithmetic;
+  int64_t bytes;
+};
+
+struct TimedCall {
+  std::vector<double> seconds;  // of each kernel
+  std::vector<KernelWork> kernels;
+  NamedSizes sizes;  // those that the arguments gave
+
+  /// Fills `kernels` and `sizes`, once the call is over.
+  void note_sizes(const compiler::Compiled& compiled, const Sizes& values);
+};
+
+}  // namespace afterglow::python
