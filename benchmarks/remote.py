@@ -8,7 +8,7 @@ import signal
 import tempfile
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
@@ -25,6 +25,14 @@ def resident_bytes(pid: int | str = "self") -> int:
 
 def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def rotations(names: Iterable[str]) -> Iterator[list[str]]:
+    """The order of each round's turns, without end, so that no engine is always first."""
+    order = list(names)
+    while True:
+        yield order
+        order = order[1:] + order[:1]
 
 
 def _serve(make: Callable[..., Any], arguments: Sequence[Any], parent: Connection) -> None:

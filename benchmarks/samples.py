@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import random
+import re
+import textwrap
 from importlib.resources import files
 from typing import Any
 
@@ -25,6 +27,7 @@ _PHOTOGRAPHS = (
     "gravel.png",
 )
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MOST_CHARACTERS = 540
 
 
 def _crops(half: int, count: int) -> list[Inputs]:
@@ -43,14 +46,42 @@ def _crops(half: int, count: int) -> list[Inputs]:
     return crops
 
 
-def paragraphs(half: int) -> list[str]:
+def paragraphs(half: int, longer_than: int = 400) -> list[str]:
     """Of the Python language reference, which comes with Python."""
     from pydoc_data.topics import topics
 
     texts = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
-    prose = sorted(t for t in texts if len(t) > 400 and sum(map(str.isalpha, t)) > 0.76 * len(t))
+    prose = sorted(
+        t for t in texts if len(t) > longer_than and sum(map(str.isalpha, t)) > 0.76 * len(t)
+    )
     random.Random(0).shuffle(prose)
     return prose[half::2]
+
+
+def texts(half: int, count: int) -> list[str]:
+    """Sentences, but for an eighth that are paragraphs of up to about 128 tokens, shuffled."""
+    prose, draw = paragraphs(half, longer_than=20), random.Random(half)
+    chosen = [text for text in prose if len(text) > 250][: count // 8]
+    split = (re.split(r"(?<=[.:;?]) (?=[A-Z])", text) for text in prose if text not in chosen)
+    sentences = sorted({part for parts in split for part in parts if part.count(" ") >= 2})
+    if len(chosen) + len(sentences) < count:
+        raise ValueError(f"Python's language reference does not have {count} texts")
+    chosen += draw.sample(sentences, count - len(chosen))
+    draw.shuffle(chosen)
+    return [textwrap.shorten(text, _MOST_CHARACTERS, placeholder="") for text in chosen]
+
+
+def pairs(half: int, count: int) -> list[tuple[str, str]]:
+    """Queries and passages. A query is a few words of its own passage, or as often of another."""
+    passages, draw = texts(half, count), random.Random(half)
+
+    def query(passage: str) -> str:
+        words = draw.choice([passage, draw.choice(passages)]).split()
+        length = draw.randint(3, 8)
+        start = draw.randint(0, max(0, len(words) - length))
+        return " ".join(words[start : start + length])
+
+    return [(query(passage), passage) for passage in passages]
 
 
 def _sentences(repository: str, tokens: int, half: int, count: int) -> list[Inputs]:
