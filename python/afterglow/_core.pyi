@@ -246,8 +246,11 @@ class Function:
     state: list[int]
     replaced: list[int]
     description: str
-    #: Pairs of a name, and a dtype followed by the sizes.
-    inputs: list[tuple[str, list[Any]]]
+    #: Their names. They end in the state.
+    inputs: list[str]
+    #: Each is the name of a dtype, and the sizes.
+    input_types: list[tuple[str, list[int | str]]]
+    result_types: list[tuple[str, list[int | str]]]
 
     def __init__(
         self,
@@ -411,6 +414,13 @@ class Fingerprints:
 
     def __init__(self, tensors: list[torch.Tensor], have_counters: list[bool], /) -> None: ...
     def match(self, tensors: list[torch.Tensor], /) -> bool: ...
+
+class Contents:
+    """Which objects some dicts and lists hold. The caller keeps all of them alive."""
+
+    def __init__(self, containers: list[Any], /) -> None: ...
+    def changed(self) -> list[int]:
+        """The positions of the containers that now hold others."""
 
 class Bundle:
     header: str

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import itertools
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -21,6 +22,7 @@ from afterglow._runtime.binding import Binding, describe, mismatch
 from afterglow._runtime.calls import ArrayKind, ModuleCode
 from afterglow._runtime.description import Description, read_descriptions
 from afterglow._runtime.files import PathLike
+from afterglow._runtime.interface import list_tensors, result_leaves
 from afterglow._runtime.model import CompiledModel, Function
 from afterglow._runtime.state import NativeState
 
@@ -51,10 +53,21 @@ def load(
     """
     if backend not in _core.Backend.__members__:
         raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
+    check_threads(threads)
+    with naming(source):
+        return _compile(read_source(source), backend, threads or 0)
+
+
+def check_threads(threads: int | None) -> None:
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """A FormatError gets the file's path."""
     try:
-        return _compile(_read(source), backend, threads or 0)
+        yield
     except FormatError as error:
         where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
         raise FormatError(f"{where}{error}") from None
@@ -66,7 +79,7 @@ def from_pickle(contents: bytes, backend: str, threads: int, function: str = "")
     return model.function(function) if function else model
 
 
-def _read(source: object) -> _core.Model:
+def read_source(source: object) -> _core.Model:
     if isinstance(source, str | os.PathLike):
         with Path(source).open("rb") as file:
             if Path(source).is_file():
@@ -90,13 +103,31 @@ def _compile(model: _core.Model, backend: str, threads: int) -> Any:
         from afterglow._runtime.generator import Generator
 
         return Generator(module, threads, seconds)
+    return model_of(module, descriptions, backend, threads, seconds)
+
+
+def model_of(
+    module: _core.Module,
+    descriptions: Sequence[Description],
+    backend: str,
+    threads: int,
+    seconds: float,
+) -> CompiledModel:
     functions = {}
     for function, described in zip(module.functions, descriptions, strict=True):
         code = LoadedCode(function, described, threads)
         explanation = explain_steps(
             backend, code.steps, seconds, described.accuracy, function.limits()
         )
-        functions[function.name] = Function(code.flatten, code, code.unflatten, explanation)
+        results = result_leaves(described.results)
+        functions[function.name] = Function(
+            code.flatten,
+            code,
+            code.unflatten,
+            explanation,
+            list_tensors(code.leaves, function.input_types, explanation.sizes),
+            list_tensors(results, function.result_types, explanation.sizes),
+        )
     return CompiledModel(functions, NativeState(module.new_state(), module), module, threads)
 
 
@@ -105,24 +136,23 @@ class LoadedCode:
 
     def __init__(self, function: _core.Function, description: Description, threads: int) -> None:
         self.description = description
-        #: Pairs of an argument's name, and its dtype followed by its sizes.
-        self.inputs = function.inputs[: len(function.inputs) - len(function.state)]
-        self._names = [name for name, _ in self.inputs]
-        self._dtypes = [dtype for _, (dtype, *_) in self.inputs]
+        self._names = function.inputs
+        self._dtypes = [dtype for dtype, _ in function.input_types]
         self._for_arrays = ModuleCode(function, _ARRAYS, threads)
         self._for_tensors = functools.cache(
             lambda: ModuleCode(function, _with_pytorch().TENSORS, threads)
         )
         arguments = description.arguments.items()
-        leaves = [leaf for name, tree in arguments for leaf in trees.leaves(tree, name)]
-        self._is_input = [leaf in trees.LEAVES for leaf, _ in leaves]
+        self.leaves = [leaf for name, tree in arguments for leaf in trees.leaves(tree, name)]
+        self._is_input = [leaf in trees.LEAVES for leaf, _ in self.leaves]
         self._bind = Binding(
             {
                 k: None if trees.is_leaf(x) else functools.partial(trees.split, x)
                 for k, x in arguments
             },
             description.order,
-            list(itertools.starmap(trees.check_for, leaves)),
+            list(itertools.starmap(trees.check_for, self.leaves)),
+            description.defaults,
         )
         self.steps = self._for_arrays.steps
         self.slots, self.replaced = function.state, function.replaced
@@ -157,13 +187,13 @@ def _with_pytorch() -> Any:
     return tensors
 
 
-def _as_array(name: str, dtype: _core.DType, value: Any) -> Any:
+def _as_array(name: str, dtype: str, value: Any) -> Any:
     import numpy
 
     if not isinstance(value, numpy.ndarray | numpy.generic):
         mismatch(name, "a NumPy array, or else tensors for all arguments", describe(value))
     if value.dtype.char not in _SUPPORTED_CODES:
-        mismatch(name, f"dtype {dtype.name}", value.dtype.name)
+        mismatch(name, f"dtype {dtype}", value.dtype.name)
     return numpy.asarray(value)
 
 

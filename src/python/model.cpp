@@ -36,12 +36,15 @@ storage::Sink sink_into(const nb::callable& write) {
   };
 }
 
-nb::list describe(const TensorType& type) {
-  nb::list result;
-  result.append(type.dtype);
-  for (const Expr& size : type.shape)
-    result.append(size.is_constant() ? nb::cast(size.value()) : nb::cast(to_string(size)));
-  return result;
+nb::list types_of(std::span<const runtime::Parameter> parameters) {
+  nb::list types;
+  for (const runtime::Parameter& parameter : parameters) {
+    nb::list shape;
+    for (const Expr& size : parameter.type.shape)
+      shape.append(size.is_constant() ? nb::cast(size.value()) : nb::cast(to_string(size)));
+    types.append(nb::make_tuple(nb::cast(parameter.type.dtype).attr("name"), shape));
+  }
+  return types;
 }
 
 void bind_function(nb::module_& module) {
@@ -53,13 +56,13 @@ void bind_function(nb::module_& module) {
       .def_ro("state", &Function::state)
       .def_ro("replaced", &Function::replaced)
       .def_ro("description", &Function::description)
-      .def_prop_ro("inputs",
-                   [](const Function& function) {
-                     nb::list inputs;
-                     for (const runtime::Parameter& input : function.signature().inputs)
-                       inputs.append(nb::make_tuple(input.name, describe(input.type)));
-                     return inputs;
-                   })
+      .def_prop_ro("inputs", [](const Function& f) {
+        nb::list names;
+        for (const runtime::Parameter& input : f.signature().inputs) names.append(input.name);
+        return names;
+      })
+      .def_prop_ro("input_types", [](const Function& f) { return types_of(f.signature().inputs); })
+      .def_prop_ro("result_types", [](const Function& f) { return types_of(f.signature().outputs); })
       .def("may_write_to", &Function::may_write_to)
       .def("limits", &Function::limits);
 }

@@ -128,3 +128,20 @@ def plant(monkeypatch, change, backend=None):
 
     wrap(ModuleCode, "run", lambda run, given, *rest: change(given, lambda *x: run(x, *rest)))
     wrap(Plan, "call", lambda call, *given: change(given, call))
+
+
+def tiny_bert(kind, **settings):
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    sizes |= {"vocab_size": 99, "num_hidden_layers": 1, "max_position_embeddings": 32}
+    return kind(transformers.BertConfig(**sizes | settings)).eval()
+
+
+def tokens(batch, length):
+    """As a tokenizer returns them. Each row has one more token of padding than that before."""
+    import transformers
+
+    mask = torch.arange(length) < (length - torch.arange(batch)).clamp(min=1)[:, None]
+    ids = torch.randint(1, 99, (batch, length)) * mask
+    return transformers.BatchEncoding({"input_ids": ids, "attention_mask": mask.long()})

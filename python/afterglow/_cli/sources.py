@@ -74,13 +74,13 @@ class SavedFile:
     def arguments(self) -> Arguments:
         code = self.model._function.code
         assert isinstance(code, LoadedCode)
-        inputs = code.inputs
+        inputs = self.model.inputs
         if self._options.inputs:
-            arrays = read_arrays(self._options.inputs, [name for name, _ in inputs])
+            arrays = read_arrays(self._options.inputs, [x.name for x in inputs])
         elif self._options.command == "run" and inputs:
             raise UsageError("give the inputs with --inputs")
         else:
-            arrays = [_made_up(name, *kind) for name, kind in inputs]
+            arrays = [_made_up(x.name, x.dtype, *x.shape) for x in inputs]
         rest = iter(arrays)
         return (), {
             k: trees.unflatten(tree, rest) for k, tree in code.description.arguments.items()
@@ -94,10 +94,10 @@ class SavedFile:
         return compare_backends(self.model, reference, self.arguments(), self._options.tolerance)
 
 
-def _made_up(name: str, dtype: Any, *shape: int | str) -> Array:
+def _made_up(name: str, dtype: str, *shape: int | str) -> Array:
     sizes = [size for size in shape if isinstance(size, int)]
-    if len(sizes) < len(shape) or dtype.name == "bfloat16":
+    if len(sizes) < len(shape) or dtype == "bfloat16":
         raise UsageError(f"no input can be made up for '{name}': give the inputs with --inputs")
-    if dtype.name.startswith("float"):
-        return numpy.asarray(numpy.random.default_rng(0).standard_normal(sizes), dtype.name)
-    return numpy.ones(sizes, dtype.name)
+    if dtype.startswith("float"):
+        return numpy.asarray(numpy.random.default_rng(0).standard_normal(sizes), dtype)
+    return numpy.ones(sizes, dtype)

@@ -9,6 +9,7 @@ from afterglow import _core
 from afterglow._errors import FormatError
 from afterglow._reports.explain import Accuracy, Layer
 from afterglow._runtime import trees
+from afterglow._runtime.binding import Defaults
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Description:
     order: list[str]
     results: trees.Tree
     accuracy: Accuracy
+    defaults: Defaults
 
 
 def read_descriptions(model: _core.Model) -> list[Description]:
@@ -38,6 +40,10 @@ def _read(text: str, argument_count: int, result_count: int) -> Description:
             [str(name) for name in fields["order"]],
             fields["results"],
             replace(Accuracy(**fields["accuracy"]), layers=layers),
+            Defaults(
+                {k: [first, *rest] for k, (first, *rest) in fields.get("defaults", {}).items()},
+                [str(name) for name in fields.get("more_positions", ())],
+            ),
         )
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise FormatError(f"the model's arguments or results are not valid: {error}") from None

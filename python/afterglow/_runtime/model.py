@@ -18,6 +18,7 @@ from afterglow._runtime.bundles import build_bundle
 from afterglow._runtime.calls import Code
 from afterglow._runtime.description import read_descriptions
 from afterglow._runtime.files import PathLike, write_model
+from afterglow._runtime.interface import TensorInfo
 from afterglow._runtime.state import State
 
 
@@ -28,6 +29,8 @@ class Function:
     code: Code
     unflatten: Callable[[list[Any]], Any]
     explanation: Explanation
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
 
 
 class CompiledModel:
@@ -56,6 +59,16 @@ class CompiledModel:
         code, arguments = function.code, function.flatten(args, kwargs)
         results = self._state._call(code, arguments) if code.slots else code.run(arguments)
         return function.unflatten(results)
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The tensors among its arguments, in the example's order."""
+        return self._function.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """The tensors among its results. A number that varies counts as one without axes."""
+        return self._function.outputs
 
     @property
     def functions(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +13,11 @@ import torch
 from torch.export import ExportedProgram
 
 from afterglow._errors import InputError
-from afterglow._runtime.binding import Binding, FixedLeaf, describe, mismatch
+from afterglow._runtime.binding import Binding, Defaults, FixedLeaf, describe, is_same, mismatch
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.export import parameters_of
 from afterglow._torch.tensors import readable, refuse_tracers
+from afterglow._torch.transformers.arguments import configured_defaults
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,40 @@ def _names(model: object, count: int) -> list[str]:
     return (names + [f"{rest}[{i}]" for i in range(count)])[:count]
 
 
+def defaults_of(model: object, example: Mapping[str, Any], order: Sequence[str]) -> Defaults:
+    """An argument for which the example has another value than the default must be passed."""
+    parameters = (parameters_of(model) if callable(model) else None) or []
+    values = {
+        p.name: [p.default]
+        for p in parameters
+        if p.default is not p.empty and not isinstance(p.default, torch.Tensor)
+    }
+    for name, same in configured_defaults(model).items():
+        if values.get(name, [None]) == [None]:
+            values[name] = [*dict.fromkeys([*values.get(name, ()), *same])]
+    for name in values.keys() & example.keys():
+        others = [x for x in values[name] if not is_same(x, example[name])]
+        if len(others) < len(values.pop(name)):
+            values[name] = [example[name], *others]
+    positions = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return Defaults(values, positions[len(order) :])
+
+
+def with_plain_mappings(value: Any) -> Any:
+    """Mappings that export does not know, such as a tokenizer's, become dicts."""
+
+    def plain(leaf: Any) -> Any:
+        return with_plain_mappings(dict(leaf)) if isinstance(leaf, Mapping) else leaf
+
+    has_any = any(isinstance(leaf, Mapping) for leaf in pytree.tree_leaves(value))
+    return pytree.tree_map(plain, value) if has_any else value
+
+
 def _flatten_like(spec: pytree.TreeSpec, value: object, name: str) -> list[Any]:
     try:
-        return spec.flatten_up_to(value)
+        with contextlib.suppress(ValueError):
+            return spec.flatten_up_to(value)
+        return spec.flatten_up_to(with_plain_mappings(value))
     except (ValueError, TypeError) as error:
         raise InputError(
             f"argument '{name}': its structure is not the example's: {error}"
@@ -87,7 +120,9 @@ class Parameters:
         self.order = _names(model, len(args) + len(kwargs))
         self.specs: dict[str, pytree.TreeSpec] = {}
         self.leaves: list[TensorLeaf | IntegerLeaf | FixedLeaf] = []
-        for name, argument in [*zip(self._positional, args, strict=True), *kwargs.items()]:
+        example = {**dict(zip(self._positional, args, strict=True)), **kwargs}
+        self.defaults = defaults_of(model, example, self.order)
+        for name, argument in example.items():
             paths, self.specs[name] = pytree.tree_flatten_with_path(argument)
             for path, leaf in paths:
                 self._add_leaf(name + pytree.keystr(path), leaf)
@@ -99,7 +134,7 @@ class Parameters:
             name: None if spec.is_leaf() else functools.partial(_flatten_like, spec)
             for name, spec in self.specs.items()
         }
-        return Binding(splitters, self.order, [leaf.check for leaf in self.leaves])
+        return Binding(splitters, self.order, [leaf.check for leaf in self.leaves], self.defaults)
 
     def _add_leaf(self, name: str, value: object) -> None:
         if isinstance(value, torch.Tensor):

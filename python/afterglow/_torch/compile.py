@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
+from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,19 +20,22 @@ from afterglow._errors import (
     list_blockers,
 )
 from afterglow._reports.progress import Progress
+from afterglow._runtime.binding import spread
 from afterglow._runtime.model import CompiledModel
 from afterglow._torch._compat.core import pytree
-from afterglow._torch.capture.export import owner_of
+from afterglow._torch.arguments import with_plain_mappings
+from afterglow._torch.capture.export import owner_of, parameters_of
 from afterglow._torch.functions import Compilation, Request, trace_all
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
+Metric = Callable[[Any, Any], float]
 
 
 def compile(
     model: Callable[..., Any] | ExportedProgram,
-    example_inputs: Sequence[Any] | torch.Tensor,
+    example_inputs: Sequence[Any] | Mapping[str, Any] | torch.Tensor,
     example_kwargs: Mapping[str, Any] | None = None,
     *,
     backend: Literal["cpu", "interpreter"] = "cpu",
@@ -45,6 +49,7 @@ def compile(
     max_error: float | None = None,
     clip: bool = False,
     group_size: int = 64,
+    metric: Metric | None = None,
 ) -> CompiledModel:
     """Compiles a model for inference on inputs like the example's.
 
@@ -54,7 +59,7 @@ def compile(
     Args:
         model: A module in evaluation mode, a function, an exported program, or TorchScript.
         example_inputs: The positional arguments of one call. Those that are not tensors are
-            compiled in.
+            compiled in. A mapping, such as a tokenizer returns, gives them by name.
         example_kwargs: Its keyword arguments.
         backend: "cpu" generates machine code. "interpreter" is the slow, plain reference.
         precision: Of convolutions and linear layers. "int8_weights" and "int4_weights" shrink only
@@ -71,12 +76,22 @@ def compile(
         max_error: Layers stay in float32 until the outputs' relative error is no more than this.
         clip: Whether "float16" clips values to its range, which would otherwise become infinite.
         group_size: How many of "int4_weights" share a scale.
+        metric: Takes a batch's outputs in the lower precision and in float32, and returns their
+            error. It takes the place of the relative error.
 
     Raises:
         UnsupportedError: With `fallback=False`, if any of the model would run in PyTorch.
     """
     options = UserOptions(
-        backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
+        backend,
+        fallback,
+        winograd,
+        precision,
+        float_layers,
+        clip,
+        group_size,
+        can_be_saved=True,
+        metric=metric,
     )
     example = Example(example_inputs, example_kwargs, dynamic_shapes, calibration)
     return _compile(model, {"forward": (model, example)}, options, weights, max_error)
@@ -86,7 +101,7 @@ def compile(
 class Example:
     """One call of a method. The fields are as `compile`'s arguments."""
 
-    inputs: Sequence[Any] | torch.Tensor = ()
+    inputs: Sequence[Any] | Mapping[str, Any] | torch.Tensor = ()
     kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
     calibration: Iterable[Any] | None = None
@@ -94,7 +109,7 @@ class Example:
 
 def compile_methods(
     model: torch.nn.Module,
-    examples: Mapping[str, Example | Sequence[Any] | torch.Tensor],
+    examples: Mapping[str, Example | Sequence[Any] | Mapping[str, Any] | torch.Tensor],
     *,
     backend: Literal["cpu", "interpreter"] = "cpu",
     precision: Precision = "float32",
@@ -105,6 +120,7 @@ def compile_methods(
     max_error: float | None = None,
     clip: bool = False,
     group_size: int = 64,
+    metric: Metric | None = None,
 ) -> CompiledModel:
     """Compiles several methods of one model. They share its packed weights and its state, and are
     saved as one file. The result has each as an attribute.
@@ -116,7 +132,15 @@ def compile_methods(
         backend: It and the remaining arguments are as for `compile`.
     """
     options = UserOptions(
-        backend, fallback, winograd, precision, float_layers, clip, group_size, can_be_saved=True
+        backend,
+        fallback,
+        winograd,
+        precision,
+        float_layers,
+        clip,
+        group_size,
+        can_be_saved=True,
+        metric=metric,
     )
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"expected an nn.Module, got {type(model).__name__}")
@@ -180,6 +204,8 @@ def check_tuning(options: UserOptions, calibration: object, max_error: float | N
         calibration is not None or max_error is not None or options.float_layers
     ):
         raise ValueError("calibration, max_error and float_layers need a lower precision=")
+    if options.precision == "float32" and options.metric is not None:
+        raise ValueError("metric needs a lower precision=")
     if max_error is not None and not max_error >= 0:
         raise ValueError(f"max_error must be at least 0, not {max_error}")
 
@@ -187,17 +213,33 @@ def check_tuning(options: UserOptions, calibration: object, max_error: float | N
 def read_example(
     model: object, inputs: object, keywords: Mapping[str, Any] | None
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if isinstance(inputs, torch.Tensor):
+    may_name_arguments = isinstance(inputs, Mapping)
+    if isinstance(inputs, torch.Tensor | Mapping):
         inputs = (inputs,)
     if not isinstance(inputs, tuple | list):
         raise TypeError(
-            f"example_inputs must be a tuple of positional arguments, got {type(inputs).__name__}; "
-            "keyword arguments go in example_kwargs"
+            "example_inputs must be a tuple of positional arguments, or a mapping of them by name, "
+            f"got {type(inputs).__name__}"
         )
-    args, kwargs = tuple(inputs), dict(keywords or {})
+    # In a tuple, a plain dict is an argument whatever its keys are.
+    may_name_arguments |= len(inputs) == 1 and isinstance(inputs[0], UserDict)
+    if may_name_arguments and names_arguments(model, inputs[0]):
+        inputs, keywords = spread(inputs[0], keywords or {})
+    args, kwargs = with_plain_mappings((tuple(inputs), dict(keywords or {})))
     if isinstance(model, ExportedProgram):
         kwargs = _fit_to_program(model, args, kwargs)
     return args, kwargs
+
+
+def names_arguments(model: object, value: Mapping[str, Any]) -> bool:
+    """Otherwise it is itself the first argument."""
+    if isinstance(model, ExportedProgram):
+        return not model.call_spec.in_spec.child(0).num_children
+    parameters = (parameters_of(model) if callable(model) else None) or []
+    names = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    is_open = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    takes_only_names = is_open and len(parameters) == 1
+    return takes_only_names or (not names.isdisjoint(value) and (is_open or names >= set(value)))
 
 
 def _fit_to_program(

@@ -1,37 +1,45 @@
-"""Describes a function's arguments and results for a saved file, which is read without PyTorch."""
+"""Describes a function's arguments and results, for its users and for a saved file."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any, NoReturn
 
+import torch
+
+from afterglow import _core
 from afterglow._errors import UnsupportedError
-from afterglow._reports.explain import Accuracy
+from afterglow._reports.explain import Accuracy, SizeRange
 from afterglow._runtime import trees
+from afterglow._runtime.interface import TensorInfo, TensorType, list_tensors, result_leaves
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
+from afterglow._torch.ir import fx_nodes
+from afterglow._torch.ir.program import FxProgram
+from afterglow._torch.ir.sizes import expression_of
+from afterglow._torch.lower.operators import box_type
+from afterglow._torch.lower.whole import leaf_for
 
 
 def describe_function(
     parameters: Parameters,
     results: pytree.TreeSpec,
-    result_leaves: Sequence[trees.Tree],
+    returned: Sequence[trees.Tree],
     accuracy: Accuracy,
 ) -> str:
     """Raises UnsupportedError."""
-    leaves = iter(
-        (trees.COMPLEX if leaf.dtype.is_complex else trees.TENSOR)
-        if isinstance(leaf, TensorLeaf)
-        else {"value": getattr(leaf, "value", None)}
-        for leaf in parameters.leaves
-    )
+    leaves = iter(_argument_leaves(parameters))
+    defaults = parameters.defaults.values.items()
     description = {
         "arguments": {k: _tree_of(spec, leaves) for k, spec in parameters.specs.items()},
         "order": parameters.order,
-        "results": _tree_of(results, iter(result_leaves)),
+        "more_positions": parameters.defaults.positions,
+        "defaults": {k: own for k, own in defaults if all(type(x) in trees.PLAIN for x in own)},
+        "results": _tree_of(results, iter(returned)),
         "accuracy": {
             "precision": accuracy.precision,
             "layers": [asdict(layer) for layer in accuracy.layers],
@@ -39,6 +47,63 @@ def describe_function(
         },
     }
     return json.dumps(description)
+
+
+def list_interface(
+    parameters: Parameters,
+    results: pytree.TreeSpec,
+    program: FxProgram,
+    function: _core.Function | None,
+    ranges: Sequence[SizeRange],
+) -> tuple[tuple[TensorInfo, ...], tuple[TensorInfo, ...]]:
+    """The inputs and outputs. Without a compiled `function`, their types are as traced."""
+    traced = fx_nodes.traced(program.graph.output_node().args[0])[: results.num_leaves]
+    leaves = list(map(leaf_for, traced))
+    try:
+        outputs = result_leaves(_tree_of(results, iter(leaves)))
+    except UnsupportedError:
+        outputs = [(leaf, f"output[{position}]") for position, leaf in enumerate(leaves)]
+    inputs = zip(_argument_leaves(parameters), (x.name for x in parameters.leaves), strict=True)
+    input_types = (
+        function.input_types
+        if function
+        else [
+            _type_of(x, program)
+            for x in fx_nodes.traced(program.placeholders)
+            if torch.is_tensor(x)
+        ]
+    )
+    result_types = (
+        function.result_types
+        if function
+        else [_type_of(x, program) for x in traced if leaf_for(x) in trees.LEAVES]
+    )
+    return list_tensors(inputs, input_types, ranges), list_tensors(outputs, result_types, ranges)
+
+
+def _type_of(traced: Any, program: FxProgram) -> TensorType:
+    def size_of(size: Any) -> int | str:
+        if isinstance(expression := expression_of(size), int):
+            return expression
+        with contextlib.suppress(UnsupportedError):
+            if program.symbols.determine(size):
+                return str(program.symbols.number(size))
+        return str(expression)
+
+    if not torch.is_tensor(traced):
+        return str(box_type(traced)).removeprefix("torch."), []
+    dtype = traced.dtype.to_real() if traced.is_complex() else traced.dtype
+    shape = ["?"] * traced.ndim if traced.is_nested else list(map(size_of, traced.shape))
+    return str(dtype).removeprefix("torch."), [*shape, *[2] * traced.is_complex()]
+
+
+def _argument_leaves(parameters: Parameters) -> list[trees.Tree]:
+    return [
+        (trees.COMPLEX if leaf.dtype.is_complex else trees.TENSOR)
+        if isinstance(leaf, TensorLeaf)
+        else {"value": getattr(leaf, "value", None)}
+        for leaf in parameters.leaves
+    ]
 
 
 def _refuse(kind: type) -> NoReturn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from afterglow._torch.capture.assignments import Assigned, Assignments, taking_a
 from afterglow._torch.capture.branches import Captured, trace
 from afterglow._torch.capture.examples import Arguments
 from afterglow._torch.capture.export import Capturer, made_plain
-from afterglow._torch.description import describe_function
+from afterglow._torch.description import describe_function, list_interface
 from afterglow._torch.ir.program import FxProgram, from_export
 from afterglow._torch.lower.lowering import (
     Lowered,
@@ -68,9 +68,14 @@ class Request:
 
 
 def trace_all(
-    owner: torch.nn.Module | None, requests: Mapping[str, Request], fallback: bool
+    owner: torch.nn.Module | None,
+    requests: Mapping[str, Request],
+    fallback: bool,
+    *,
+    is_pure: bool = False,
 ) -> dict[str, Traced]:
-    """Again and again, until the traces show no further assignment and no further growing axis."""
+    """Again and again, until the traces show no further assignment and no further growing axis.
+    With `is_pure`, an assignment raises UnsupportedError."""
     assignments = Assignments(owner)
     assigned: list[Assigned] = []
 
@@ -80,7 +85,12 @@ def trace_all(
             warnings.filterwarnings("ignore", "The tensor attribute")  # it becomes state
             return Traced.of(request, fallback, pure, assigned)
 
+    def require_pure(names: Iterable[str]) -> None:
+        for name in names if is_pure else ():
+            raise UnsupportedError(f"it changes '{name}'")
+
     while True:
+        require_pure(x.name for x in assigned)
         before = assigned
         try:
             traced = {name: trace_one(name, request) for name, request in requests.items()}
@@ -91,6 +101,7 @@ def trace_all(
         assigned = assignments.tensors([x.program for own in traced.values() for x in own.traces])
         if assigned == before:
             break
+    require_pure(assignments.lost)
     if assignments.lost:
         names = ", ".join(f"'{name}'" for name in assignments.lost)
         message = f"the model changes {names}, but only tensors that exist before a call are state"
@@ -148,6 +159,12 @@ class Traced:
     def grows(self) -> bool:
         return any(x.axes for x in self.assigned)
 
+    @property
+    def unflatten(self) -> Callable[[Sequence[Any]], Any]:
+        """From the results of the code to the model's."""
+        results = self.results
+        return operator.itemgetter(0) if results.is_leaf() else results.unflatten
+
     def size_check(self, more: Sequence[_core.Condition] = ()) -> SizeCheck | None:
         """None if no size varies, or if the state has a say, which only compiled code checks."""
         has_check = self.varying and not self.grows
@@ -188,10 +205,11 @@ class Compilation:
     ) -> None:
         self._functions = dict(functions)
         self._assigned = next(iter(functions.values())).assigned
-        data = [Batch(i, x) for i, f in enumerate(functions.values()) for x in f.batches()]
+        numbered = list(enumerate(functions.values()))
+        data = [Batch(i, x, f.unflatten) for i, f in numbered for x in f.batches()]
         # Measuring holds the weights in float32 too, which deferring them is meant to avoid.
-        measures = not deferred or max_error is not None
-        examples = [Batch(i, f.example) for i, f in enumerate(functions.values()) if measures]
+        measures = not deferred or max_error is not None or options.metric is not None
+        examples = [Batch(i, f.example, f.unflatten) for i, f in numbered if measures]
 
         def run() -> Tuned:
             self._variants = [f.variants(deferred) for f in self._functions.values()]
@@ -221,7 +239,7 @@ class Compilation:
                 yield error
 
     def lower_all(self, options: UserOptions) -> list[Lowered]:
-        if sum(map(len, self._variants)) > 1:
+        if options.pool is None and sum(map(len, self._variants)) > 1:
             options = replace(options, pool=_core.WeightPool())
         return [
             lower(variants, self.state, replace(options, first_graph=i * _GRAPHS_PER_FUNCTION))
@@ -235,8 +253,10 @@ class Compilation:
         lowered = self.lower_all(options) if options else self.tuned.functions
         backend = (options or self.tuned.options).backend
         functions = {
-            name: self._function(traced, own, backend, seconds)
-            for (name, traced), own in zip(self._functions.items(), lowered, strict=True)
+            name: self._function(traced, own, variants[0].program, backend, seconds)
+            for (name, traced), own, variants in zip(
+                self._functions.items(), lowered, self._variants, strict=True
+            )
         }
         try:
             module: _core.Module | UnsupportedError = self._module(lowered)
@@ -245,18 +265,24 @@ class Compilation:
         state = TensorState.of(owner, self.state, self._assigned)
         return CompiledModel(functions, state, module)
 
-    def _function(self, traced: Traced, lowered: Lowered, backend: str, seconds: float) -> Function:
+    def _function(
+        self, traced: Traced, lowered: Lowered, program: FxProgram, backend: str, seconds: float
+    ) -> Function:
         check = limits = None
-        if lowered.checks_sizes:
-            limits = lowered.function("", "").limits()
+        whole = lowered.function("", "") if lowered.checks_sizes else None
+        if whole:
+            limits = whole.limits()
         elif check := traced.size_check(lowered.conditions):
             limits = check.limits()
-        results = traced.results
+        explanation = explain_steps(
+            backend, lowered.code.steps, seconds, self.tuned.accuracy, limits
+        )
         return Function(
             traced.parameters.varying(traced.varying, check).for_call,
             lowered.code,
-            operator.itemgetter(0) if results.is_leaf() else results.unflatten,
-            explain_steps(backend, lowered.code.steps, seconds, self.tuned.accuracy, limits),
+            traced.unflatten,
+            explanation,
+            *list_interface(traced.parameters, traced.results, program, whole, explanation.sizes),
         )
 
     def _module(self, lowered: Sequence[Lowered]) -> _core.Module:

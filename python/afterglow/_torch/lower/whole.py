@@ -145,7 +145,7 @@ class _Builder:
         operators, symbols = self._operators, self._program.symbols
         self.walk_through(conditions)
         results: Any = self._program.graph.output_node().args[0]
-        self._outputs = [x for x in results if _leaf_for(x) in trees.LEAVES]
+        self._outputs = [x for x in results if leaf_for(x) in trees.LEAVES]
         saved = len(self._outputs)
         finish = self._finish_for(results)
         outputs = [
@@ -165,7 +165,7 @@ class _Builder:
             )
         return Whole(
             compiled,
-            list(map(_leaf_for, results)),
+            list(map(leaf_for, results)),
             finish,
             [i for i in range(saved) if i not in self._wanted.values()],
             any(map(self._aliases.depends_on_callers_strides, self._program.graph.nodes)),
@@ -208,7 +208,7 @@ class _Builder:
             is_alone = roots[root] == 1 and (not torch.is_tensor(traced) or _is_plain(traced))
             if root not in self._real and (node is root or is_alone or root.op == "get_attr"):
                 self._wanted.setdefault(node, position)
-        are_tensors = all(_leaf_for(x) == trees.TENSOR for x in results)
+        are_tensors = all(leaf_for(x) == trees.TENSOR for x in results)
         if are_tensors and len(self._wanted) == len(results):
             return None
         self._rest = [self._plan.add_placeholder() for _ in self._outputs]
@@ -237,7 +237,7 @@ def _is_plain(traced: torch.Tensor) -> bool:
     return is_dense(traced) and not traced.is_conj() and not traced.is_neg()
 
 
-def _leaf_for(result: Any) -> trees.Tree:
+def leaf_for(result: Any) -> trees.Tree:
     traced = fx_nodes.traced(result)
     if isinstance(traced, torch.Tensor):
         return trees.COMPLEX if traced.is_complex() else trees.TENSOR

@@ -1,0 +1,31 @@
+"""What a transformers model makes of its arguments. Nothing here imports that library."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+
+
+def is_pretrained(model: object) -> bool:
+    """It imports nothing, since no such model can exist before its class does."""
+    modeling = sys.modules.get("transformers.modeling_utils")
+    return modeling is not None and isinstance(model, modeling.PreTrainedModel)
+
+
+def configured_defaults(model: object) -> dict[str, list[object]]:
+    """The values of each that mean the same as leaving it out. It takes a model or its `forward`."""
+    owner = getattr(model, "__self__", None)
+    model = owner if model == getattr(owner, "forward", None) else model
+    config = getattr(model, "config", None) if is_pretrained(model) else None
+    names = ("return_dict", "use_cache", "output_attentions", "output_hidden_states")
+    values = {name: getattr(config, name, None) for name in names}
+    # For an `output_` flag, some models take None for False.
+    return {
+        name: [value] if value and name.startswith("output_") else [None, value]
+        for name, value in values.items()
+        if isinstance(value, bool)
+    }
+
+
+def has_cache(kwargs: Mapping[str, object]) -> bool:
+    return kwargs.get("past_key_values") is not None
