@@ -20,6 +20,7 @@ void bind_compiler(nb::module_& module);
 void bind_caller(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_generator(nb::module_& module);
+void bind_contents(nb::module_& module);
 
 /// PyTorch's threads once it has been imported, and until then our own. 0 means as many as it, or
 /// else the environment, says.

@@ -64,4 +64,5 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_caller(module);
   bind_generator(module);
+  bind_contents(module);
 }

@@ -12,6 +12,8 @@ from afterglow._runtime.binding import describe, mismatch
 from afterglow._runtime.calls import ArrayKind
 from afterglow._torch._compat import core
 
+_JIT_TRACE = "torch.jit.trace"
+
 
 def readable(name: str, value: object) -> torch.Tensor:
     """`value` as a tensor whose memory holds its elements."""
@@ -45,22 +47,25 @@ TENSORS = ArrayKind(
 )
 
 
-def refuse_tracers() -> None:
-    """A tracer would take what compiled code returns for a constant. Modes that only look on, such
-    as a counter of operators, change no result and may stay."""
+def tracer_at_work() -> str | None:
+    """In this thread. It would take what compiled code returns for a constant. Modes that only look
+    on, such as a counter of operators, change no result and do not count."""
     if core.is_tracing():
-        raise Error("torch.jit.trace cannot see into a compiled model; use torch_glow.lower")
+        return _JIT_TRACE
     if core.are_functorch_transforms_active():
-        _refuse("torch.func's transforms")
+        return "torch.func's transforms"
     if core.len_torch_dispatch_stack() or core.len_torch_function_stack():
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
         if get_proxy_mode():
-            _refuse("make_fx and torch.export")
+            return "make_fx and torch.export"
         kinds = core.TorchDispatchModeKey
         if any(map(core.get_dispatch_mode, (kinds.FAKE, kinds.FUNCTIONAL))):
-            _refuse("fake and functional tensors")
+            return "fake and functional tensors"
+    return None
 
 
-def _refuse(who: str) -> None:
-    raise Error(f"{who} cannot see into a compiled model; give them the original model")
+def refuse_tracers() -> None:
+    if who := tracer_at_work():
+        advice = "use torch_glow.lower" if who == _JIT_TRACE else "give them the original model"
+        raise Error(f"{who} cannot see into a compiled model; {advice}")

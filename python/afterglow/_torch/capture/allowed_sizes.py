@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,10 @@ from afterglow._torch.tensors import as_real
 
 #: Export traces as if every size were at least this, and reports that as the size's range.
 LEAST_TRACED = 2
+
+_suggested_names: weakref.WeakKeyDictionary[Any, dict[sympy.Symbol, str]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 @dataclass
@@ -137,10 +142,25 @@ def declared_sizes(
     arguments = traced_arguments(program)
     sources = find_sources(arguments)
     given = _given_names(environment_of(arguments)) if sources else {}
+    labels = (_suggestions(environment_of(arguments)) if sources else {}) | given
     return (
         {s: _range_of(program, s, source, s in given) for s, source in sources.items()},
-        {s: _legal(given.get(s) or _name_for(source, names)) for s, source in sources.items()},
+        {s: _legal(labels.get(s) or _name_for(source, names)) for s, source in sources.items()},
     )
+
+
+def suggest_name(size: int | torch.SymInt, name: str) -> None:
+    """During a trace, for a size whose Dim has no name. The first size to ask for a name gets it."""
+    if isinstance(size, torch.SymInt):
+        _suggested_names.setdefault(size.node.shape_env, {}).setdefault(size.node.expr, name)
+
+
+def _suggestions(environment: Any) -> dict[sympy.Symbol, str]:
+    names: dict[sympy.Symbol, str] = {}
+    for symbol, name in _suggested_names.get(environment, {}).items():
+        if name not in names.values():
+            names.setdefault(environment.replace(symbol), name)
+    return names
 
 
 def _range_of(

@@ -92,7 +92,7 @@ class Assignments:
         self, function: str, original: Callable[..., None], module: Any, key: str, value: Any
     ) -> None:
         place, own = (id(module), key), vars(module)
-        old = own.get("_buffers", {}).get(key, own.get(key))
+        old = own.get("_buffers", {}).get(key, own.get(key, getattr(type(module), key, None)))
         if isinstance(old, torch.Tensor) and not isinstance(old, FakeTensor):
             self._first.setdefault(place, old)  # of a module that a function has closed over
         if value is old:

@@ -205,12 +205,17 @@ def _explaining_failure() -> Iterator[None]:
         raise Error(f"torch.export could not capture the model: {_cause(error)}") from error
 
 
+def depends_on_data(error: Exception) -> bool:
+    """Whether a trace has failed because the model's Python asks for a tensor's values."""
+    return "data-dependent" in str(error.__cause__ or error).lower() + str(error).lower()
+
+
 def _cause(error: Exception) -> str:
     text = str(error).strip()
     line = text.partition("\n")[0]
     if "Constraints violated" in text or line.endswith(":"):  # the rest lists them
         return text
-    if "data-dependent" in text.lower():
+    if depends_on_data(error):
         line += (
             ". Write control flow that depends on data with torch.cond or torch.while_loop, or use "
             'torch.compile(model, backend="afterglow")'

@@ -9,6 +9,7 @@ from afterglow._errors import UnsupportedError
 
 _TO_TORCH: dict[_core.DType, torch.dtype] = {d: getattr(torch, d.name) for d in _core.DType}
 _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+SUPPORTED = frozenset(_FROM_TORCH)
 
 
 def of_tensor(tensor: _core.Tensor) -> torch.dtype:

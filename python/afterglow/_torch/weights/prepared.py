@@ -8,23 +8,14 @@ from dataclasses import dataclass
 import torch
 
 from afterglow import _core
-from afterglow._torch.weights.uncounted import report_uncounted_writes
+from afterglow._torch.weights.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class _Entry:
-    versions: list[int | None]
-    contents: _core.Fingerprints
+    snapshot: Snapshot
     prepared: _core.Prepared
     watchers: list[weakref.ref[torch.UntypedStorage]]
-
-
-def _versions_of(weights: list[torch.Tensor]) -> list[int | None]:
-    """None for a tensor that was made in inference mode, which counts no writes."""
-    try:
-        return [None if weight.is_inference() else weight._version for weight in weights]
-    except RuntimeError:  # it was made there, and has been given other data since
-        return [None] * len(weights)
 
 
 class PreparedWeights:
@@ -34,14 +25,13 @@ class PreparedWeights:
     watched, since `swap_tensors` refuses one that has a weak reference."""
 
     def __init__(self, compiled: _core.Compiled) -> None:
-        report_uncounted_writes()
         self._compiled = compiled
         self._entries: dict[tuple[int, ...], _Entry] = {}
 
     def get(self, weights: list[torch.Tensor]) -> _core.Prepared:
-        key, versions = tuple(map(torch.Tensor.data_ptr, weights)), _versions_of(weights)
+        key = tuple(map(torch.Tensor.data_ptr, weights))
         entry = self._entries.get(key)
-        if entry is None or entry.versions != versions or not entry.contents.match(weights):
+        if entry is None or not entry.snapshot.matches(weights):
             del entry  # so that old and new are never both held
             self._entries.pop(key, None)
             owner = weakref.ref(self)
@@ -51,8 +41,7 @@ class PreparedWeights:
                     alive._entries.pop(key, None)
 
             entry = self._entries[key] = _Entry(
-                versions,
-                _core.Fingerprints(weights, [version is not None for version in versions]),
+                Snapshot(weights),
                 self._compiled.prepare(weights),
                 [weakref.ref(weight.untyped_storage(), forget) for weight in weights],
             )

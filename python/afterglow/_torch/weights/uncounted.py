@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +17,8 @@ from afterglow._torch._compat.core import OpOverload
 
 #: Where PyTorch's generated kernels count an operator's writes.
 _COUNTING_KEY = "ADInplaceOrView"
+#: By their ids, since `swap_tensors` refuses a tensor that has a weak reference.
+_watched: collections.Counter[int] = collections.Counter()
 
 
 @functools.cache
@@ -27,6 +31,34 @@ def report_uncounted_writes() -> torch.library.Library:
     # Many optimizers outside PyTorch write through `.data`, which has a counter of its own.
     register_optimizer_step_post_hook(_report_step)
     return library
+
+
+def report_uses_of_data(owner: object, tensors: Iterable[torch.Tensor]) -> None:
+    """While `owner` lives and holds them. A write through a parameter's `.data`, as in
+    `weight.data[token] = vector`, moves no counter, and may change too little for a sample to see."""
+    _wrap_data()
+    ids = collections.Counter(map(id, tensors))
+    _watched.update(ids)
+    weakref.finalize(owner, _forget, ids)
+
+
+def _forget(ids: collections.Counter[int]) -> None:
+    for key in ids:
+        _watched[key] -= 1
+        if not _watched[key]:
+            del _watched[key]
+
+
+@functools.cache
+def _wrap_data() -> None:
+    plain: Any = torch.Tensor.data
+
+    def data(parameter: torch.Tensor) -> Any:
+        if id(parameter) in _watched:
+            _core.note_uncounted_write()
+        return plain.__get__(parameter)
+
+    torch.nn.Parameter.data = property(data, plain.__set__)  # type: ignore[assignment]
 
 
 def _uncounted_operators() -> Iterator[OpOverload]:
