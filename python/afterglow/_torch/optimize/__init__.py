@@ -1,0 +1,1 @@
+"""`afterglow.optimize`: compiled code in place of a model's own methods."""
