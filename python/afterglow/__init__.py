@@ -1,8 +1,8 @@
 """Afterglow compiles PyTorch models to native CPU code.
 
-fast = afterglow.compile(model.eval(), (x,))
-y = fast(x)
-fast.save("model.afterglow")
+afterglow.optimize(model.eval())
+y = model(x)  # under torch.no_grad()
+afterglow.optimized(model).save("model.afterglow")
 fast = afterglow.load("model.afterglow")  # this alone needs no PyTorch
 """
 
@@ -25,6 +25,7 @@ from afterglow._loading import load
 from afterglow._reports.explain import Explanation, Kernel, Layer, SizeRange
 from afterglow._reports.profile import KernelTime, Profile
 from afterglow._reports.verification import RouteResult, Verification
+from afterglow._runtime.interface import TensorInfo
 from afterglow._runtime.model import CompiledModel
 from afterglow._runtime.state import State
 
@@ -32,6 +33,7 @@ if _typing.TYPE_CHECKING:
     from afterglow._runtime.generator import Cache, Generator, Segment
     from afterglow._torch.compile import Example, compile, compile_methods
     from afterglow._torch.generation import compile_generator
+    from afterglow._torch.optimize.optimization import Optimization, optimize, optimized
     from afterglow._torch.verify.routes import verify
 
 __version__: str
@@ -52,6 +54,7 @@ __all__ = [
     "Kernel",
     "KernelTime",
     "Layer",
+    "Optimization",
     "OutOfRangeError",
     "PrecisionWarning",
     "Profile",
@@ -59,12 +62,15 @@ __all__ = [
     "Segment",
     "SizeRange",
     "State",
+    "TensorInfo",
     "UnsupportedError",
     "Verification",
     "compile",
     "compile_generator",
     "compile_methods",
     "load",
+    "optimize",
+    "optimized",
     "verify",
 ]
 
@@ -77,6 +83,9 @@ _LAZY = {
     "Example": "_torch.compile",
     "compile": "_torch.compile",
     "compile_methods": "_torch.compile",
+    "Optimization": "_torch.optimize.optimization",
+    "optimize": "_torch.optimize.optimization",
+    "optimized": "_torch.optimize.optimization",
     "verify": "_torch.verify.routes",
 }
 
