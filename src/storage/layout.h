@@ -33,8 +33,11 @@ inline Checksum checksum(std::span<const std::byte> bytes) {
 /// Tensors start at multiples of this, so that a mapped file can be read where it lies.
 inline constexpr int64_t kSectionAlignment = 64;
 
-/// Puts a header through all of the reader's checks, as if its tensors followed in a file of
-/// `file_bytes`. Throws Error with the cause.
-void check_header(std::string_view text, int64_t file_bytes);
+/// A larger tensor is never compressed.
+inline constexpr int64_t kMostInflatedBytes = int64_t{1} << 20;
+
+/// Puts a header through all of the reader's checks, as if it took `stored_bytes` and its
+/// tensors followed in a file of `file_bytes`. Throws Error with the cause.
+void check_header(std::string_view text, int64_t stored_bytes, int64_t file_bytes);
 
 }  // namespace afterglow::storage

@@ -46,8 +46,8 @@ struct Model {
 
 using Sink = std::function<void(std::span<const std::byte>)>;
 
-/// Holds one weight at a time beyond what the model does. If `read_model` would refuse the file, it
-/// throws UnsupportedError before it writes anything.
+/// Holds one large weight at a time beyond what the model does. If `read_model` would refuse the
+/// file, it throws UnsupportedError before it writes anything.
 void write_model(const Model& model, const Sink& sink);
 
 /// Bytes that can be read in any order, from any thread.

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "graph/text.h"
+#include "storage/deflate.h"
 #include "storage/layout.h"
 #include "storage/model.h"
 #include "storage/upgrade.h"
@@ -27,6 +28,7 @@ struct Section {
   int64_t bytes;
   std::string name;
   int64_t padding = 0;  // the zeros before it
+  bool is_deflated = false;
 
   void read(const Source& source, void* into) const {
     std::vector<std::byte> zeros(padding);
@@ -39,6 +41,21 @@ struct Section {
     source.read(offset + bytes, std::as_writable_bytes(std::span(&stated, 1)));
     require<FormatError>(checksum(contents) == stated, "the file is damaged: {} fails its checksum",
                          name);
+  }
+
+  Array tensor(const Source& source, DType dtype, const Ints& shape) const {
+    Array result(dtype, shape);
+    if (!is_deflated) {
+      read(source, result.view().data);
+      return result;
+    }
+    std::vector<std::byte> stream(bytes);
+    read(source, stream.data());
+    const size_t wanted = result.view().extent().size();
+    const std::vector<std::byte> elements = inflated(stream, wanted, size_of(dtype));
+    require<FormatError>(elements.size() == wanted, "{} does not hold {}", name, result.type());
+    std::ranges::copy(elements, result.view().data);
+    return result;
   }
 };
 
@@ -119,10 +136,10 @@ class Reader {
     return interpret(read_header(preamble), preamble.version);
   }
 
-  void rehearse(std::string_view header) && {
+  void rehearse(std::string_view header, int64_t stored_bytes) && {
     check_header_size(header.size());
     next_section(sizeof(Preamble), "its preamble");
-    next_section(std::ssize(header), "its header");
+    next_section(stored_bytes, "its header");
     interpret(header, kFormatVersion);
   }
 
@@ -140,6 +157,7 @@ class Reader {
     for (const auto& [name, number] : header.value("attachments", json::object_t())) {
       const Section& section = sections_[position(number, sections_.size())];
       if (!source_.read) continue;
+      require(!section.is_deflated, "an attachment is compressed");
       require(section.bytes <= kMostHeaderBytes && model.attachments.size() < kMostAttachments,
               "its attachments are too large");
       section.read(source_,
@@ -167,6 +185,8 @@ class Reader {
               "its table of tensors is not in order");
       sections_.push_back(next_section(row.at(1), fmt::format("tensor {}", sections_.size())));
       sections_.back().padding = padding;
+      sections_.back().is_deflated = row.size() > 2;
+      require(row.size() == 2 || row.at(2) == "deflated", "a tensor has an unknown compression");
     }
     require<FormatError>(next_ == source_.size, "the file is damaged: {} bytes follow the model",
                          source_.size - next_);
@@ -220,11 +240,12 @@ class Reader {
 
   graph::Fetch tensor_at(const json& number, const TensorType& type) const {
     const Section& section = sections_[position(number, sections_.size())];
-    require(byte_size(type) == section.bytes, "{} does not hold {}", section.name, type);
+    const int64_t bytes = byte_size(type).value();
+    require(section.is_deflated ? section.bytes < bytes && bytes <= kMostInflatedBytes
+                                : section.bytes == bytes,
+            "{} does not hold {}", section.name, type);
     return [section, source = source_, dtype = type.dtype, shape = to_ints(type.shape)] {
-      Array tensor(dtype, shape);
-      section.read(source, tensor.view().data);
-      return tensor;
+      return section.tensor(source, dtype, shape);
     };
   }
 
@@ -247,7 +268,9 @@ class Reader {
     const Section section = next_section(static_cast<int64_t>(preamble.header_bytes), "its header");
     std::string text(section.bytes, '\0');
     section.read(source_, text.data());
-    return text;
+    if (!text.starts_with(kDeflatedStart)) return text;
+    const std::vector<std::byte> plain = inflated(std::as_bytes(std::span(text)), kMostHeaderBytes);
+    return {reinterpret_cast<const char*>(plain.data()), plain.size()};
   }
 
   std::shared_ptr<const graph::Graph> read_graph(const json& variant) const {
@@ -294,9 +317,9 @@ class Reader {
 
 }  // namespace
 
-void check_header(std::string_view text, int64_t file_bytes) {
+void check_header(std::string_view text, int64_t stored_bytes, int64_t file_bytes) {
   const Source source{.size = file_bytes};
-  Reader(source).rehearse(text);
+  Reader(source).rehearse(text, stored_bytes);
 }
 
 Model read_model(const Source& source) try {

@@ -18,6 +18,20 @@ std::string renamed(std::string_view text, std::string_view old_word, std::strin
   return result.append(text);
 }
 
+/// Earlier versions do not say which gathers are embeddings. Those of whole rows of a constant
+/// matrix are taken to be.
+std::string with_embeddings_marked(std::string text, const graph::Graph& graph) {
+  size_t at = 0;
+  for (const graph::Value node : graph.nodes()) {
+    if (!node.is(graph::Op::Gather)) continue;
+    at = text.find_first_of(":#\n", text.find("= gather ", at));
+    if (at == std::string::npos) break;
+    if (node->operands.size() == 2 && is_constant(node.operand(0)) && node.operand(0).rank() == 2)
+      text.insert(at, " embeds=1 ");
+  }
+  return text;
+}
+
 /// Versions 1 and 2 hold one graph, whose last inputs are the state. Their tensors follow each
 /// other without padding or a table, and the types give their lengths. Version 1 only lacks an
 /// attribute.
@@ -53,11 +67,12 @@ json from_version_2(const json& old) {
     positions.push_back(static_cast<int64_t>(input));
   }
 
-  const json variant = {{"graph", fmt::format("writes {}\nstate {}\n{}",
-                                              old.at("written").get<Ints>(), positions, text)},
-                        {"input_names", old.at("input_names")},
-                        {"node_origins", old.at("node_origins")},
-                        {"tensors", tensors}};
+  const json variant = {
+      {"graph", fmt::format("writes {}\nstate {}\n{}", old.at("written").get<Ints>(), positions,
+                            with_embeddings_marked(text, graph))},
+      {"input_names", old.at("input_names")},
+      {"node_origins", old.at("node_origins")},
+      {"tensors", tensors}};
   const json function = {{"name", "forward"},
                          {"variants", json::array({variant})},
                          {"state", axis_range(0, std::ssize(positions))},

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/text.h"
+#include "storage/deflate.h"
 #include "storage/layout.h"
 #include "storage/model.h"
 
@@ -17,18 +18,38 @@ using nlohmann::json;
 /// Scalars stand in the graph's text.
 constexpr int64_t kMostElementsInText = 1;
 
+/// Compressing less would save little, and a short header stays readable.
+constexpr int64_t kLeastDeflatedHeader = int64_t{1} << 14;
+constexpr int64_t kLeastDeflatedTensor = 512;
+
+/// Biases and scales. Matrices would take too long to inflate.
+bool is_worth_deflating(const TensorType& type) {
+  const int64_t bytes = byte_size(type).value();
+  return kLeastDeflatedTensor <= bytes && bytes <= kMostInflatedBytes &&
+         std::ranges::count(type.shape, 1) + 1 == std::ssize(type.shape);
+}
+
+Array dense(const Array& tensor) { return tensor.view().is_contiguous() ? tensor : tensor.clone(); }
+
+Array array_of(std::span<const std::byte> bytes) {
+  Array array(DType::U8, {std::ssize(bytes)});
+  std::ranges::copy(bytes, array.view().data);
+  return array;
+}
+
 /// They would tell of the machine that made the file, and mean nothing on another.
 std::string without_folders(const std::string& source) {
   return source.substr(source.find_last_of("/\\") + 1);
 }
 
-/// What a file holds beyond its preamble, before any weight is fetched.
+/// What a file holds beyond its preamble, before any large weight is fetched.
 class Contents {
  public:
   struct Section {
     int64_t offset;  // from the first
     int64_t bytes;
     graph::Fetch fetch;
+    bool is_deflated = false;
   };
 
   explicit Contents(const Model& model) {
@@ -52,25 +73,30 @@ class Contents {
     json attachments = json::object();
     for (const auto& [name, text] : model.attachments) {
       attachments[name] = add_section({DType::U8, {std::ssize(text)}}, [&text = text] {
-        Array bytes(DType::U8, {std::ssize(text)});
-        std::ranges::copy(std::as_bytes(std::span(text)), bytes.view().data);
-        return bytes;
+        return array_of(std::as_bytes(std::span(text)));
       });
     }
     json table = json::array();
-    for (const Section& section : sections_) table.push_back({section.offset, section.bytes});
+    for (const Section& section : sections_) {
+      table.push_back({section.offset, section.bytes});
+      if (section.is_deflated) table.back().push_back("deflated");
+    }
     const json header = {{"functions", functions},    {"state", state},
                          {"origins", origins_},       {"alignment", kSectionAlignment},
                          {"sections", table},         {"winograd", model.winograd},
                          {"attachments", attachments}};
     header_ = header.dump(-1, ' ', true, json::error_handler_t::replace);
+    const std::span text = std::as_bytes(std::span(header_));
+    stored_header_ = std::ssize(text) < kLeastDeflatedHeader ? std::vector(text.begin(), text.end())
+                                                             : deflated(text);
   }
 
   const std::string& header() const { return header_; }
+  std::span<const std::byte> stored_header() const { return stored_header_; }
   const std::vector<Section>& sections() const { return sections_; }
 
   int64_t header_end() const {
-    return int64_t{sizeof(Preamble) + (2 * sizeof(Checksum))} + std::ssize(header_);
+    return int64_t{sizeof(Preamble) + (2 * sizeof(Checksum))} + std::ssize(stored_header_);
   }
   int64_t first_section() const { return round_up(header_end(), kSectionAlignment).value(); }
   int64_t file_bytes() const { return sections_.empty() ? header_end() : first_section() + end_; }
@@ -104,12 +130,19 @@ class Contents {
   size_t add_weight(Value node) {
     const auto [entry, is_new] = named_.try_emplace(node->name, sections_.size());
     if (!is_new && !node->name.empty()) return entry->second;
+    if (is_worth_deflating(node.type())) {
+      const Array stream =
+          array_of(deflated(dense(contents(node)).view().extent(), size_of(node.dtype())));
+      if (stream.numel() < byte_size(node.type()).value())
+        return add_section(stream.type(), [stream] { return stream; }, /*is_deflated=*/true);
+    }
     return add_section(node.type(), [node] { return contents(node); });
   }
 
-  size_t add_section(const TensorType& type, graph::Fetch fetch) {
-    const Section& section = sections_.emplace_back(Section{
-        round_up(end_, kSectionAlignment).value(), byte_size(type).value(), std::move(fetch)});
+  size_t add_section(const TensorType& type, graph::Fetch fetch, bool is_deflated = false) {
+    const Section& section =
+        sections_.emplace_back(Section{round_up(end_, kSectionAlignment).value(),
+                                       byte_size(type).value(), std::move(fetch), is_deflated});
     end_ = section.offset + section.bytes + int64_t{sizeof(Checksum)};
     return sections_.size() - 1;
   }
@@ -120,11 +153,12 @@ class Contents {
   std::vector<Section> sections_;
   int64_t end_ = 0;
   std::string header_;
+  std::vector<std::byte> stored_header_;
 };
 
 /// The reader itself decides, so that the two cannot disagree about a limit.
 void require_readable(const Contents& contents) try {
-  check_header(contents.header(), contents.file_bytes());
+  check_header(contents.header(), std::ssize(contents.stored_header()), contents.file_bytes());
 } catch (const Error& error) {
   fail<UnsupportedError>("the model cannot be saved, because it could not be loaded: {}",
                          error.what());
@@ -146,15 +180,13 @@ void write_model(const Model& model, const Sink& sink) {
     write(std::as_bytes(std::span(&sum, 1)));
   };
 
-  Preamble preamble{.version = kFormatVersion, .header_bytes = contents.header().size()};
+  Preamble preamble{.version = kFormatVersion, .header_bytes = contents.stored_header().size()};
   kMagic.copy(preamble.magic.data(), kMagic.size());
   write_checked(std::as_bytes(std::span(&preamble, 1)));
-  write_checked(std::as_bytes(std::span(contents.header())));
+  write_checked(contents.stored_header());
   for (const Contents::Section& section : contents.sections()) {
     write(std::vector<std::byte>(contents.first_section() + section.offset - written));
-    const Array tensor = section.fetch();
-    const Array dense = tensor.view().is_contiguous() ? tensor : tensor.clone();
-    write_checked(dense.view().extent());
+    write_checked(dense(section.fetch()).view().extent());
   }
 }
 
