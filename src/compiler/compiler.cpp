@@ -87,9 +87,9 @@ Compiled compile(graph::Graph graph, Options options) {
   compiled.report.layers = std::move(layers);
   compiled.executable = overlaps.guard(std::move(compiled.executable), compiled.portable.get());
   if (options.probe) {
-    compiled.executable = with_readings(
-        std::move(compiled.executable), results,
-        std::bind_front(&quantize::Calibration::record, options.calibration, *options.probe));
+    compiled.executable =
+        with_readings(std::move(compiled.executable), results,
+                      std::bind_front(&quantize::Calibration::record, options.calibration));
   }
   return compiled;
 }

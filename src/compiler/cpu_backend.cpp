@@ -6,6 +6,7 @@
 #include "codegen/codegen.h"
 #include "compiler/backends.h"
 #include "compiler/portable_graph.h"
+#include "graph/recipes.h"
 #include "lower/hoisting.h"
 #include "runtime/parallel.h"
 #include "runtime/runner.h"
@@ -43,7 +44,7 @@ struct Constants {
 std::optional<Constants> through_pool(const graph::Graph& graph, const std::vector<Value>& wanted,
                                       const Target& host, const Options& options) {
   auto& pool = options.weights->arrays;
-  Recipes recipes;
+  graph::Recipes recipes;
   Constants constants;
   std::vector<Value> missing;
   std::unordered_set<std::string> wanted_recipes;  // a tied weight may be two nodes

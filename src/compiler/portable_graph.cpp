@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "compiler/weight_pool.h"
 #include "graph/copy.h"
+#include "graph/recipes.h"
 #include "lower/hoisting.h"
 
 namespace afterglow::compiler {

@@ -6,6 +6,8 @@
 
 #include "python/bindings.h"
 #include "python/dlpack.h"
+#include "python/unlocked.h"
+#include "serving/module.h"
 
 namespace afterglow::python {
 namespace {
@@ -16,10 +18,22 @@ const Target& chosen_target() {
   return host_target(compiler::Options::from_environment({}).target);
 }
 
-std::map<size_t, Array> run_batch(const nb::object& model, size_t batch) try {
-  std::map<size_t, Array> results;
-  for (const auto [key, tensor] : nb::cast<nb::dict>(model.attr("run")(batch)))
-    results.emplace(nb::cast<size_t>(key), Array(view_of(tensor, "result"), nullptr).clone());
+const nb::object& unwrapped(const std::shared_ptr<const void>& object) {
+  return *static_cast<const nb::object*>(object.get());
+}
+
+Array copy_of(nb::handle result) {
+  const bool is_numpy = PyObject_CheckBuffer(result.ptr()) != 0;
+  return (is_numpy ? borrow_array(result, "result", false)
+                   : Array(view_of(result, "result"), nullptr))
+      .clone();
+}
+
+Results run_batch(const nb::object& model, size_t batch) try {
+  const nb::object returned = model.attr("run")(batch);
+  Results results{.outputs = share(returned[1])};
+  for (const auto [key, tensor] : nb::cast<nb::dict>(returned[0]))
+    results.tensors.emplace(nb::cast<size_t>(key), copy_of(tensor));
   return results;
 } catch (const nb::python_error& error) {
   if (!error.matches(nb::module_::import_("afterglow._errors").attr("Error"))) throw;
@@ -28,16 +42,39 @@ std::map<size_t, Array> run_batch(const nb::object& model, size_t batch) try {
 
 /// Python does the compiling and the running, and releases the GIL for them.
 Tuned tune_model(const PrecisionOptions& precision, const nb::callable& compile, size_t batches,
-                 size_t calibration_batches, std::optional<double> max_error, bool winograd,
+                 size_t calibration_batches, std::optional<double> max_error,
+                 const std::optional<nb::callable>& metric, bool winograd,
                  const nb::callable& show_progress) {
   const auto compile_candidate = [&](const Trial& trial) {
     const auto model = share(compile(nb::cast(trial, nb::rv_policy::copy)));
     return Candidate{model, nb::cast<std::vector<Layer>>(model->attr("layers")),
                      [model](size_t batch) { return run_batch(*model, batch); }};
   };
-  return tune(precision, {compile_candidate, batches, calibration_batches, max_error,
-                          [&](const std::string& activity) { show_progress(activity); },
-                          &chosen_target(), winograd});
+  Tuning tuning{.compile = compile_candidate,
+                .batches = batches,
+                .calibration_batches = calibration_batches,
+                .max_error = max_error,
+                .show_progress = [&](const std::string& activity) { show_progress(activity); },
+                .target = &chosen_target(),
+                .winograd = winograd};
+  if (metric) {
+    tuning.metric = [&](const Results& actual, const Results& exact) {
+      return nb::cast<double>((*metric)(unwrapped(actual.outputs), unwrapped(exact.outputs)));
+    };
+  }
+  return tune(precision, tuning);
+}
+
+serving::Module compile_trial(const storage::Model& model, const Trial& trial,
+                              compiler::Options options, int threads) {
+  options.team = current_team(threads);
+  const Unlocked unlocked;
+  return serving::compile_module(model, std::move(options), &trial);
+}
+
+serving::Module with_descriptions(serving::Module module, const std::vector<std::string>& texts) {
+  for (size_t i = 0; i < texts.size(); ++i) module.functions.at(i).description = texts[i];
+  return module;
 }
 
 }  // namespace
@@ -54,16 +91,17 @@ void bind_tuning(nb::module_& module) {
       .def(nb::init<PrecisionOptions>())
       .def_prop_ro("measures", [](const Trial& trial) { return trial.probe.has_value(); });
   nb::class_<Tuned>(module, "Tuned")
-      .def_prop_ro(
-          "model",
-          [](const Tuned& t) { return *static_cast<const nb::object*>(t.candidate.model.get()); })
+      .def_prop_ro("model", [](const Tuned& t) { return unwrapped(t.candidate.model); })
       .def_prop_ro("layers", [](const Tuned& t) { return t.candidate.layers; })
       .def_ro("trial", &Tuned::trial)
       .def_ro("error", &Tuned::error)
       .def_ro("notes", &Tuned::notes)
       .def_ro("warnings", &Tuned::warnings);
   module.def("tune", tune_model, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg(), nb::arg());
+             nb::arg().none(), nb::arg(), nb::arg());
+  module.def("compile_trial", compile_trial);
+  module.def("allows_winograd", [](const storage::Model& model) { return model.winograd; });
+  module.def("with_descriptions", with_descriptions);
   module.def("speed_warnings",
              [](const std::vector<Layer>& layers, Precision precision, bool winograd) {
                return speed_warnings(layers, precision, chosen_target(), winograd);

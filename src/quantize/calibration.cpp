@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/interrupt.h"
 
 namespace afterglow::quantize {
@@ -92,14 +93,24 @@ class Side {
   std::vector<double> counts_;
 };
 
+std::string contents_key(const Array& result) {
+  return fmt::format("{} {}", result.type(), digest(result.clone().view().extent()));
+}
+
 }  // namespace
 
+double RelativeError::value() const {
+  return squared_errors == 0 ? 0 : std::sqrt(squared_errors / squared_results);
+}
+
 // Halfway to making all channels equal. The weights take the other half, as in SmoothQuant.
-std::vector<double> Calibration::Activation::channel_factors() const {
+std::vector<double> Findings::channel_factors(const std::string& weight) const {
+  const auto calls = largest.find(weight);
+  if (calls == largest.end()) return {};
   std::vector<double> factors;
-  for (size_t channel = 0; channel < largest.at(0).size(); ++channel) {
+  for (size_t channel = 0; channel < calls->second.at(0).size(); ++channel) {
     std::vector<double> seen;
-    for (const std::vector<double>& call : largest) seen.push_back(call[channel]);
+    for (const std::vector<double>& call : calls->second) seen.push_back(call.at(channel));
     factors.push_back(median(std::move(seen)));
   }
   const double typical = median(factors);
@@ -108,61 +119,94 @@ std::vector<double> Calibration::Activation::channel_factors() const {
   return factors;
 }
 
-Value Calibration::measure_channels(size_t number, Value activation, std::string layer) {
-  activations_.resize(std::max(activations_.size(), number + 1));
-  activations_[number] = {.layer = std::move(layer)};
-  return reduce(Op::ReduceMax, abs(activation), axis_range(0, activation.rank() - 1));
+bool Findings::is_better_uncalibrated(const std::string& weight) const {
+  // Fixed ranges are quicker, so they may lose a little more, or anything that is small anyway.
+  constexpr double kToleratedRatio = 1.5;
+  constexpr double kToleratedError = 0.02;
+  const auto with = errors.find({weight, Form::Calibrated});
+  const auto without = errors.find({weight, Form::Uncalibrated});
+  return with != errors.end() && without != errors.end() &&
+         with->second.value() >
+             std::max(kToleratedRatio * without->second.value(), kToleratedError);
 }
 
-Value Calibration::measure_histogram(size_t number, Value activation) const {
-  Graph& graph = activation.graph();
-  const Activation& known = activations_.at(number);
-  const Value x =
-      known.largest.empty() ? activation : activation / scales_of(graph, {known.channel_factors()});
-  const Value place = log(abs(x)) * (kBinsPerOctave * std::numbers::log2e) + kBinOfOne;
-  const Value bin =
-      convert(clamp(place, 0, kBins - 1) + select(x < 0, scalar_like(x, kBins), 0), DType::I32);
-  return scatter(Op::ScatterAdd, full(graph, {DType::I64, {2 * kBins}}, 0),
-                 {reshape(bin, {numel(x.shape())})}, scalar(graph, DType::I64, 1));
+std::optional<Array> Findings::real_elements_of(const Array& result) const {
+  if (real_elements.empty()) return std::nullopt;
+  const auto found = real_elements.find(contents_key(result));
+  if (found == real_elements.end()) return std::nullopt;
+  return found->second.broadcast_to(result.shape());
 }
 
-Value Calibration::measure_error(Value actual, Value exact) {
-  const auto squares = [](Value x) { return reshape(sum(x * x, axis_range(0, x.rank())), {1}); };
-  return concat({squares(convert(actual - exact, DType::F64)), squares(convert(exact, DType::F64))},
-                0);
+void Calibration::measure(const std::vector<Value>& outputs, decltype(Recorder::record) record) {
+  for (const Value output : outputs) output.graph().add_output(output);
+  recorders_.push_back({outputs.size(), std::move(record)});
 }
 
-void Calibration::record(Probe probe, std::span<const Array> readings) {
-  if (probe == Probe::Errors) squares_.resize(readings.size());
-  for (size_t i = 0; i < readings.size(); ++i) {
-    std::vector<double> values = readings[i].values<double>();
-    switch (probe) {
-      case Probe::Channels:
-        if (std::ranges::count(values, -INFINITY) == std::ssize(values)) break;  // it had no rows
-        require(std::ranges::all_of(values, [](double v) { return std::isfinite(v); }),
-                "the input of layer '{}' holds a NaN or an infinity", activations_.at(i).layer);
-        activations_[i].largest.push_back(std::move(values));
-        break;
-      case Probe::Histograms:
-        if (std::reduce(values.begin(), values.end()) > 0)
-          activations_.at(i).histograms.push_back(std::move(values));
-        break;
-      case Probe::Errors:
-        squares_[i].first += values[0];
-        squares_[i].second += values[1];
-        break;
-    }
+void Calibration::record(std::span<const Array> readings) {
+  for (const Recorder& recorder : recorders_) {
+    recorder.record(*this, readings.first(recorder.readings));
+    readings = readings.subspan(recorder.readings);
   }
 }
 
-std::optional<FixedRange> Calibration::range(size_t number) const {
+void Calibration::measure_channels(Value activation, const std::string& weight, std::string layer) {
+  measure({reduce(Op::ReduceMax, abs(activation), axis_range(0, activation.rank() - 1))},
+          [weight, layer = std::move(layer)](Calibration& self, std::span<const Array> readings) {
+            std::vector<double> sizes = readings[0].values<double>();
+            if (std::ranges::count(sizes, -INFINITY) == std::ssize(sizes))
+              return;  // it had no rows
+            require(std::ranges::all_of(sizes, [](double size) { return std::isfinite(size); }),
+                    "the input of layer '{}' holds a NaN or an infinity", layer);
+            self.findings_->largest[weight].push_back(std::move(sizes));
+          });
+}
+
+void Calibration::measure_histogram(size_t number, Value activation, const std::string& weight) {
+  Graph& graph = activation.graph();
+  const std::vector<double> factors = findings_->channel_factors(weight);
+  const Value x = factors.empty() ? activation : activation / vector_of(graph, factors);
+  const Value place = log(abs(x)) * (kBinsPerOctave * std::numbers::log2e) + kBinOfOne;
+  const Value bin =
+      convert(clamp(place, 0, kBins - 1) + select(x < 0, scalar_like(x, kBins), 0), DType::I32);
+  measure({scatter(Op::ScatterAdd, full(graph, {DType::I64, {2 * kBins}}, 0),
+                   {reshape(bin, {numel(x.shape())})}, scalar(graph, DType::I64, 1))},
+          [number](Calibration& self, std::span<const Array> readings) {
+            std::vector<double> counts = readings[0].values<double>();
+            if (std::reduce(counts.begin(), counts.end()) > 0)
+              self.histograms_[number].push_back(std::move(counts));
+          });
+}
+
+void Calibration::measure_error(size_t number, const std::string& weight, Form form,
+                                Value difference, Value exact) {
+  const auto squares = [](Value x) {
+    const Value wide = convert(x, DType::F64);
+    return sum(wide * wide, axis_range(0, x.rank()));
+  };
+  measure({squares(difference), squares(exact)},
+          [=](Calibration& self, std::span<const Array> readings) {
+            for (RelativeError* error :
+                 {&self.errors_[{number, form}], &self.findings_->errors[{weight, form}]}) {
+              error->squared_errors += readings[0].item().to_double();
+              error->squared_results += readings[1].item().to_double();
+            }
+          });
+}
+
+void Calibration::measure_padding(Value result, Value is_real) {
+  measure({result, is_real}, [](Calibration& self, std::span<const Array> readings) {
+    self.findings_->real_elements.try_emplace(contents_key(readings[0]), readings[1]);
+  });
+}
+
+std::optional<FixedRange> Calibration::range(size_t number, const std::string& weight) const {
   // Unlike rounding errors, those of clipping all have one sign, and meet the values that matter
   // most.
   constexpr double kWeightOfClipping = 8;
-  const Activation& activation = activations_.at(number);
-  if (activation.histograms.empty()) return std::nullopt;
-  const Side positive(activation.histograms, 0);
-  const Side negative(activation.histograms, kBins);
+  const auto histograms = histograms_.find(number);
+  if (histograms == histograms_.end()) return std::nullopt;
+  const Side positive(histograms->second, 0);
+  const Side negative(histograms->second, kBins);
   const double count = positive.count() + negative.count();
   if (count == 0 || positive.overflows() || negative.overflows()) return std::nullopt;
 
@@ -179,15 +223,12 @@ std::optional<FixedRange> Calibration::range(size_t number) const {
         std::tie(least, step, zero) = std::tuple(error, tried, low / tried);
     }
   }
-  FixedRange range{activation.channel_factors(), std::llround(zero)};
-  for (double& factor : range.scales) factor *= step;
-  return range;
+  return FixedRange{findings_->channel_factors(weight), step, std::llround(zero)};
 }
 
-std::optional<double> Calibration::error(size_t number) const {
-  if (number >= squares_.size()) return std::nullopt;
-  const auto [errors, results] = squares_[number];
-  return errors == 0 ? 0 : std::sqrt(errors / results);
+std::optional<double> Calibration::error(size_t number, Form form) const {
+  const auto found = errors_.find({number, form});
+  return found == errors_.end() ? std::nullopt : std::optional(found->second.value());
 }
 
 }  // namespace afterglow::quantize

@@ -1,4 +1,5 @@
-// Lowers the precision of a graph's layers: its float32 products that have fixed weights.
+// Lowers the precision of a graph's layers: its float32 products that have fixed weights, and its
+// embeddings.
 #pragma once
 
 #include <string>
@@ -43,6 +44,8 @@ struct Layer {
 };
 
 inline constexpr std::string_view kNeedsCalibration = "needs calibration";
+/// Of a table that 8 bits would save next to nothing on. People are not told of it.
+inline constexpr std::string_view kSmallTable = "is small";
 
 std::string_view to_string(Precision precision);
 

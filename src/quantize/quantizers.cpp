@@ -59,31 +59,94 @@ Value encode(Value x, const FixedRange& range, bool absorbs) {
   return to_levels(offset ? x * factor + offset : x * factor, 0, 255, DType::U8);
 }
 
-Value with_input_scales(Value product, Value steps) {
+/// Scales are stored so, and the levels are chosen for them as they are stored.
+Value as_bfloat16(Value x) { return convert(convert(x, DType::BF16), DType::F32); }
+
+/// A matmul's is a plain matrix, so that it gives the same nodes for inputs of any rank.
+Value weight_of(Value product) {
   const Value weight = product.operand(1);
-  if (product.is(Op::MatMul)) return weight * insert_axis(steps, 1);
+  return product.is(Op::Conv) ? weight : reshape(weight, {weight.size(-2), weight.size(-1)});
+}
+
+Ints summed_axes_of(Value weight) {
+  return weight.rank() == 2 ? Ints{0} : axis_range(1, weight.rank());
+}
+
+Levels for_product(Levels weight, Value product) {
+  for (Value* part : {&weight.levels, &weight.scale})
+    *part = with_rank(*part, product.operand(1).rank());
+  return weight;
+}
+
+Value with_input_scales(Value weight, Value steps) {
+  if (weight.rank() == 2) return weight * reshape(steps, {weight.size(0), 1});
   const Expr& inputs = weight.size(1);
-  const Expr groups = steps.size(0) / inputs;
+  const Expr groups = numel(steps.shape()) / inputs;
   const Value grouped = reshape(
       weight, {groups, weight.size(0) / groups, inputs, numel(trimmed(weight.shape(), 2, 0))});
   return reshape(grouped * reshape(steps, {groups, 1, inputs, 1}), weight.shape());
 }
 
-/// The largest size for each of the product's output channels.
-Value largest(Value product, Value weight) {
-  return reduce(Op::ReduceMax, abs(weight), summed_axes(product));
+/// The largest size for each output channel.
+Value largest(Value weight) { return reduce(Op::ReduceMax, abs(weight), summed_axes_of(weight)); }
+
+/// With `reach` at level 127 at most.
+Levels symmetric(Value weight, Value reach) {
+  constexpr double kBeyondRounding = 1 + 0x1p-8;
+  const Value step = as_bfloat16(maximum(reach * (kBeyondRounding / 127), kLeastStep));
+  return {.levels = to_levels(weight / step, -127, 127, DType::I8), .scale = step};
 }
 
-/// With `reach` at level 127.
-Levels symmetric(Value weight, Value reach) {
-  const Value step = maximum(reach / 127, kLeastStep);
-  return {.levels = to_levels(weight / step, -127, 127, DType::I8), .scale = step};
+Levels symmetric(Value weight) { return symmetric(weight, largest(weight)); }
+
+Levels symmetric_in_pairs(Value weight) {
+  const int64_t axis = summed_axes_of(weight).front();
+  const Expr pairs = weight.size(axis) / 2;
+  Value reach = largest(weight);
+  if (pairs != 0) {
+    const Value sums = slice(weight, axis, 0, pairs, 2) + slice(weight, axis, 1, pairs, 2);
+    reach = maximum(reach, largest(sums));
+  }
+  Levels result = symmetric(weight, reach);
+  result.pair_limit = kExactPairLimit;  // 127, and a half for each rounding
+  return result;
+}
+
+/// A matrix as `weights * spread + centre`, where those two are rows with a number for each input.
+struct EvenWeights {
+  explicit EvenWeights(Value matrix) {
+    constexpr double kLeastSpread = 0x1p-10;  // of the largest
+    const Value means = as_bfloat16(mean(matrix, {1}));
+    const Value centred = matrix - means;
+    const Value deviation = sqrt(mean(centred * centred, {1}));
+    const Value widest = maximum(reduce(Op::ReduceMax, deviation, {0}), kLeastStep);
+    const Value shares = as_bfloat16(maximum(deviation / widest, kLeastSpread));
+    weights = centred / shares;
+    spread = swap_axes(shares, 0, 1);
+    centre = swap_axes(means, 0, 1);
+  }
+
+  Value weights;
+  Value spread;
+  Value centre;
+};
+
+/// Of a matrix[input, output], as [index..., input].
+Value columns_at(const Levels& matrix, Value index) {
+  const auto picked = [&](Value x) { return gather(swap_axes(x, 0, 1), {index}); };
+  return convert(picked(matrix.levels), DType::F32) * picked(matrix.scale);
 }
 
 }  // namespace
 
+Value vector_of(Graph& graph, const std::vector<double>& numbers) {
+  return graph.add_constant(Array::from(DType::F32, {std::ssize(numbers)}, numbers));
+}
+
 Value scales_of(Graph& graph, const FixedRange& range) {
-  return graph.add_constant(Array::from(DType::F32, {std::ssize(range.scales)}, range.scales));
+  std::vector<double> scales = range.factors;
+  for (double& scale : scales) scale *= range.step;
+  return vector_of(graph, scales);
 }
 
 Levels quantize_activation(Value x, const FixedRange& range, bool absorbs) {
@@ -100,35 +163,35 @@ Levels quantize_rows(Value x) {
 }
 
 Levels quantize_weight(Value product) {
-  const Value weight = product.operand(1);
-  return symmetric(weight, largest(product, weight));
+  return for_product(symmetric(weight_of(product)), product);
 }
 
 Levels quantize_weight_in_pairs(Value product, Value input_scales) {
-  const Value weight = input_scales ? with_input_scales(product, input_scales) : product.operand(1);
-  const int64_t axis = summed_axes(product).front();
-  const Expr pairs = weight.size(axis) / 2;
-  Value reach = largest(product, weight);
-  if (pairs != 0) {
-    const Value sums = slice(weight, axis, 0, pairs, 2) + slice(weight, axis, 1, pairs, 2);
-    reach = maximum(reach, largest(product, sums));
-  }
-  Levels result = symmetric(weight, reach);
-  result.pair_limit = kExactPairLimit;  // 127, and a half for each rounding
-  return result;
+  const Value weight = weight_of(product);
+  return for_product(
+      symmetric_in_pairs(input_scales ? with_input_scales(weight, input_scales) : weight), product);
+}
+
+Levels scaled(Levels weight, double factor) {
+  weight.scale = maximum(weight.scale * factor, kLeastStep);  // denormal numbers are slow
+  return weight;
 }
 
 Value with_even_weights(Value product, const std::function<Value(Value)>& lower) {
-  constexpr double kLeastSpread = 0x1p-10;  // of the largest
-  const int64_t last = product.rank() - 1;
   const Value x = product.operand(0);
-  const Value centre = mean(product.operand(1), {last});
-  const Value centred = product.operand(1) - centre;
-  const Value deviation = sqrt(mean(centred * centred, {last}));
-  const Value widest = maximum(reduce(Op::ReduceMax, deviation, {last - 1}), kLeastStep);
-  const Value spread = maximum(deviation / widest, kLeastSpread);
-  return lower(matmul(x * swap_axes(spread, last - 1, last), centred / spread)) +
-         sum(x * swap_axes(centre, last - 1, last), {last});
+  const EvenWeights even(weight_of(product));
+  return lower(matmul(x * even.spread, even.weights)) + sum(x * even.centre, {x.rank() - 1});
+}
+
+Value with_int8_table(Value lookup) {
+  return columns_at(symmetric(swap_axes(lookup.operand(0), 0, 1)), lookup.operand(1));
+}
+
+Value with_table_of_head(Value lookup, bool in_pairs) {
+  const EvenWeights even(swap_axes(lookup.operand(0), 0, 1));
+  const Levels matrix = in_pairs ? symmetric_in_pairs(even.weights) : symmetric(even.weights);
+  const auto row = [](Value x) { return remove_axes(x, {0}); };
+  return columns_at(matrix, lookup.operand(1)) * row(even.spread) + row(even.centre);
 }
 
 int64_t int4_group(int64_t depth, int64_t group_size) {
@@ -145,11 +208,10 @@ Value with_int4_weights(Value product, int64_t group_size) {
   const Expr& columns = product.size(-1);
   const int64_t group = int4_group(depth, group_size);
 
-  // The levels are chosen for the scale and offset as they are stored.
-  const auto stored = [](Value y) { return convert(convert(y, DType::BF16), DType::F32); };
   const Value weight = reshape(product.operand(1), {depth / group, group, columns});
-  const Value low = stored(reduce(Op::ReduceMin, weight, {1}));
-  const Value step = stored(maximum((reduce(Op::ReduceMax, weight, {1}) - low) / 15, kLeastStep));
+  const Value low = as_bfloat16(reduce(Op::ReduceMin, weight, {1}));
+  const Value step =
+      as_bfloat16(maximum((reduce(Op::ReduceMax, weight, {1}) - low) / 15, kLeastStep));
   const Value pairs =
       reshape(to_levels((weight - low) / step, 0, 15, DType::U8), {depth / 2, 2, columns});
   const Value bytes = slice(pairs, 1, 0, 1) | map(Fn::Shl, {slice(pairs, 1, 1, 1), 4});

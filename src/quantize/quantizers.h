@@ -9,14 +9,17 @@ namespace afterglow::quantize {
 
 /// A fixed way to quantize an activation to u8.
 struct FixedRange {
-  std::vector<double> scales;  // one for each position along the last axis
+  /// A position along the last axis has the scale `step` times its factor.
+  std::vector<double> factors;
+  double step;
   int64_t zero_point;
 };
 
-/// Without a scale, since `FixedRange::scales` varies along the sum. With `absorbs`, nothing else
+/// Without a scale, since the range's varies along the sum. With `absorbs`, nothing else
 /// needs `x`, and the constant scales and shifts that lead up to it merge with the range's.
 Levels quantize_activation(graph::Value x, const FixedRange& range, bool absorbs);
 graph::Value scales_of(graph::Graph& graph, const FixedRange& range);
+graph::Value vector_of(graph::Graph& graph, const std::vector<double>& numbers);
 
 /// Each row to u8 by its own range, in each call.
 Levels quantize_rows(graph::Value x);
@@ -29,11 +32,20 @@ Levels quantize_weight(graph::Value product);
 /// one for each input channel, unless that is null.
 Levels quantize_weight_in_pairs(graph::Value product, graph::Value input_scales = {});
 
+/// With its scale times a positive `factor`.
+Levels scaled(Levels weight, double factor);
+
 /// A matmul as `lower` of one whose weights for each input have mean 0 and equal spread. Training
 /// gives an input that is always huge weights that hardly differ, and without data that is the only
 /// sign of one. GPT-2's last layer has such inputs, and without this is useless in 4 bits.
 graph::Value with_even_weights(graph::Value product,
                                const std::function<graph::Value(graph::Value)>& lower);
+
+/// An embedding from a table in i8, with a scale for each row.
+graph::Value with_int8_table(graph::Value lookup);
+/// An embedding from the very levels that a head gets which is tied to its table: those of
+/// `with_even_weights`, for weights that are quantized `in_pairs` or not.
+graph::Value with_table_of_head(graph::Value lookup, bool in_pairs);
 
 /// The largest even size up to `group_size` that divides `depth`, or 0 if that would be far
 /// smaller.

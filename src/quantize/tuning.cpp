@@ -9,17 +9,29 @@
 namespace afterglow::quantize {
 namespace {
 
-using Results = std::map<size_t, Array>;
-
 constexpr size_t kMostMeasuredBatches = 8;
 constexpr double kAlarmingError = 0.5;
+/// Of the multiply-adds. With more of them in float32, most of the gain is gone.
+constexpr double kAlarmingShare = 0.5;
 
 bool is_lowered(const Layer& layer) { return layer.precision != Precision::Float32; }
+
+double lowered_work(const std::vector<Layer>& layers) {
+  double work = 0;
+  for (const Layer& layer : layers)
+    work += is_lowered(layer) ? static_cast<double>(estimate(layer.multiply_adds)) : 0;
+  return work;
+}
+
+void warn(Tuned& tuned, std::string message) {
+  tuned.notes.insert(tuned.notes.begin() + static_cast<int64_t>(tuned.warnings++),
+                     std::move(message));
+}
 
 /// Of one result over all batches. For integers, the share that differs.
 class ResultError {
  public:
-  void add(const Array& actual, const Array& exact) {
+  void add(const Array& actual, const Array& exact, const std::optional<Array>& is_real) {
     is_float_ = is_float(exact.dtype());
     if (actual.shape() != exact.shape()) {
       errors_ = INFINITY;
@@ -27,8 +39,9 @@ class ResultError {
     }
     const std::vector<double> ours = actual.values<double>();
     const std::vector<double> theirs = exact.values<double>();
+    const Ints counts = is_real ? is_real->values<int64_t>() : Ints();
     for (size_t i = 0; i < theirs.size(); ++i) {
-      if (!std::isfinite(theirs[i])) continue;
+      if (!std::isfinite(theirs[i]) || (is_real && counts[i] == 0)) continue;
       const double difference = ours[i] - theirs[i];
       errors_ += is_float_ ? difference * difference : static_cast<double>(difference != 0);
       scale_ += is_float_ ? theirs[i] * theirs[i] : 1;
@@ -52,11 +65,11 @@ void check_patterns(const std::vector<std::string>& patterns, const std::vector<
   std::vector<std::string> names;
   for (const Layer& layer : layers) names.push_back(layer.name);
   for (const std::string& pattern : patterns) {
-    require<InputError>(std::ranges::any_of(names, std::bind_front(names_layer, pattern)),
-                        "float_layers: '{}' names no convolution or linear layer; they are: {}{}",
-                        pattern,
-                        fmt::join(std::span(names).first(std::min(names.size(), kMostShown)), ", "),
-                        names.size() > kMostShown ? ", ..." : "");
+    require<InputError>(
+        std::ranges::any_of(names, std::bind_front(names_layer, pattern)),
+        "float_layers: '{}' names no convolution, linear layer or embedding; they are: {}{}",
+        pattern, fmt::join(std::span(names).first(std::min(names.size(), kMostShown)), ", "),
+        names.size() > kMostShown ? ", ..." : "");
   }
 }
 
@@ -73,7 +86,10 @@ class Tuner {
     measure_layers();
     Tuned first = attempt({});
     check_patterns(asked_.precision.float_layers, first.candidate.layers);
-    return is_within_budget(first) ? std::move(first) : meet_budget(std::move(first));
+    Tuned tuned = is_within_budget(first) ? std::move(first) : meet_budget(std::move(first));
+    std::erase_if(tuned.candidate.layers,
+                  [](const Layer& layer) { return layer.remark == kSmallTable; });
+    return tuned;
   }
 
  private:
@@ -83,16 +99,19 @@ class Tuner {
     return tuning_.compile(trial);
   }
 
+  Results run_batch(const Candidate& candidate, size_t batch) const try {
+    return candidate.run(batch);
+  } catch (const Error& error) {
+    if (batch >= tuning_.calibration_batches) throw;
+    fail<InputError>("calibration batch {}: {}", batch, error.what());
+  }
+
   void calibrate(Probe probe, int pass) const {
     const Candidate candidate = probed(probe);
     for (size_t batch = 0; batch < tuning_.calibration_batches; ++batch) {
       tuning_.show_progress(fmt::format("calibrating, pass {} of 2, batch {} of {}", pass,
                                         batch + 1, tuning_.calibration_batches));
-      try {
-        candidate.run(batch);
-      } catch (const Error& error) {
-        fail<InputError>("calibration batch {}: {}", batch, error.what());
-      }
+      run_batch(candidate, batch);
     }
   }
 
@@ -102,13 +121,23 @@ class Tuner {
     const Candidate candidate = probed(Probe::Errors);
     const size_t step = (tuning_.batches + kMostMeasuredBatches - 1) / kMostMeasuredBatches;
     for (size_t batch = 0; batch < tuning_.batches; batch += step)
-      references_.emplace(batch, candidate.run(batch));
+      references_.emplace(batch, run_batch(candidate, batch));
   }
 
   std::optional<double> error_of(const Candidate& candidate) const {
+    if (references_.empty()) return std::nullopt;
+    if (tuning_.metric) {
+      double total = 0;
+      for (const auto& [batch, exact] : references_)
+        total += tuning_.metric(candidate.run(batch), exact);
+      return total / static_cast<double>(references_.size());
+    }
     std::map<size_t, ResultError> errors;
-    for (const auto& [batch, exact] : references_) {
-      for (const auto& [key, result] : candidate.run(batch)) errors[key].add(result, exact.at(key));
+    for (const auto& [batch, reference] : references_) {
+      for (const auto& [key, result] : candidate.run(batch).tensors) {
+        const Array& exact = reference.tensors.at(key);
+        errors[key].add(result, exact, asked_.findings->real_elements_of(exact));
+      }
     }
     std::optional<double> worst;
     for (const auto& [key, error] : errors) worst = std::max(worst.value_or(0), error.value());
@@ -138,7 +167,9 @@ class Tuner {
     if (const double error = tuned.error.value_or(0); error > kAlarmingError) {
       const bool overflows = std::isinf(error) && precision == Precision::Float16;
       tuned.notes.push_back(fmt::format(
-          "in {} the outputs are off by {:.0f}%; {}", to_string(precision), 100 * error,
+          "in {} the outputs are off by {}; {}", to_string(precision),
+          tuning_.metric ? fmt::format("{:.3g} in the given metric", error)
+                         : fmt::format("{:.0f}%", 100 * error),
           overflows ? R"(values overflow float16: pass clip=True, or use precision="bfloat16")"
                     : "pass max_error=, or name the worst layers of explain() in float_layers="));
     }
@@ -156,6 +187,7 @@ class Tuner {
   Tuned meet_budget(Tuned first) const {
     std::vector<Layer> lowered = std::exchange(first.candidate, {}).layers;
     std::erase_if(lowered, std::not_fn(is_lowered));
+    const double all_work = lowered_work(lowered);
     std::ranges::stable_sort(lowered, std::greater(),
                              [](const Layer& layer) { return layer.error.value_or(0); });
     std::vector<std::string> ranked;
@@ -169,12 +201,30 @@ class Tuner {
       (is_within_budget(tuned) ? enough : too_few) = middle;
       if (enough == middle) best = std::move(tuned);
     }
-    if (best) return std::move(*best);
-    Tuned plain = attempt(joined(ranked, {"*"}));
-    plain.notes.insert(
-        plain.notes.begin() + static_cast<int64_t>(plain.warnings++),
-        fmt::format("max_error={} leaves every layer in float32", tuning_.max_error.value_or(0)));
-    return plain;
+    Tuned tuned = best ? std::move(*best) : attempt(joined(ranked, {"*"}));
+    tell_cost(tuned, all_work);
+    return tuned;
+  }
+
+  /// `all_work` is what would be in the lower precision without the budget.
+  void tell_cost(Tuned& tuned, double all_work) const {
+    const std::vector<Layer>& layers = tuned.candidate.layers;
+    const double budget = tuning_.max_error.value_or(0);
+    if (std::ranges::none_of(layers, is_lowered)) {
+      warn(tuned, fmt::format("max_error={} leaves every layer in float32, with 100% of the "
+                              "multiply-adds, so no speed is gained",
+                              budget));
+      return;
+    }
+    const double share = all_work == 0 ? 0 : 1 - (lowered_work(layers) / all_work);
+    const std::string cost = fmt::format(
+        "max_error={} keeps {:.3g}% of the multiply-adds in float32", budget, 100 * share);
+    if (share >= kAlarmingShare) {
+      warn(tuned, fmt::format("{}, so most of the speed that {} could gain is lost", cost,
+                              to_string(asked_.precision.precision)));
+    } else if (share > 0) {
+      tuned.notes.push_back(cost);
+    }
   }
 
   Trial asked_;
@@ -185,7 +235,7 @@ class Tuner {
 }  // namespace
 
 std::shared_ptr<Calibration> Trial::calibration_of(size_t graph) const {
-  return {calibrations, &(*calibrations)[graph]};
+  return {calibrations, &calibrations->try_emplace(graph, findings).first->second};
 }
 
 Tuned tune(const PrecisionOptions& precision, const Tuning& tuning) {
@@ -198,7 +248,7 @@ std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precis
   double work_in_3x3 = 0;
   double weights = 0;
   for (const Layer& layer : layers) {
-    if (!is_lowered(layer)) continue;
+    if (!is_lowered(layer) || layer.multiply_adds == 0) continue;
     const auto least = static_cast<double>(layer.multiply_adds.range().low);
     work += least;
     work_in_3x3 += layer.suits_winograd ? least : 0;

@@ -23,6 +23,15 @@ struct Trial {
 
   std::shared_ptr<std::map<size_t, Calibration>> calibrations =
       std::make_shared<std::map<size_t, Calibration>>();
+  std::shared_ptr<Findings> findings = std::make_shared<Findings>();
+};
+
+/// Of one batch.
+struct Results {
+  /// Their keys say which results of different batches belong together.
+  std::map<size_t, Array> tensors;
+  /// The front end's own, for the metric.
+  std::shared_ptr<const void> outputs;
 };
 
 /// The model as a trial has compiled it.
@@ -30,9 +39,8 @@ struct Candidate {
   /// The front end's own.
   std::shared_ptr<const void> model;
   std::vector<Layer> layers;
-  /// The results for one batch of the data, from the model's first state. Their keys say which
-  /// results of different batches belong together.
-  std::function<std::map<size_t, Array>(size_t batch)> run;
+  /// On one batch of the data, from the model's first state.
+  std::function<Results(size_t batch)> run;
 };
 
 struct Tuning {
@@ -42,6 +50,8 @@ struct Tuning {
   size_t batches = 0;
   size_t calibration_batches = 0;
   std::optional<double> max_error;
+  /// The error of one batch. If empty, the relative error of the worst result counts.
+  std::function<double(const Results& actual, const Results& exact)> metric;
   std::function<void(const std::string& activity)> show_progress;
   /// For the advice.
   const Target* target = nullptr;
@@ -52,7 +62,7 @@ struct Tuned {
   Candidate candidate;
   /// With the layers that the budget has kept in float32.
   Trial trial;
-  /// Of the worst result against float32.
+  /// Against float32: of the worst result without its padding, or the metric's mean.
   std::optional<double> error;
   /// What one should know about this precision on this model and CPU. The first `warnings` deserve
   /// one.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/copy.h"
+#include "quantize/tuning.h"
 
 namespace afterglow::serving {
 namespace {
@@ -42,18 +43,23 @@ storage::Model Module::with_state(std::vector<storage::Slot> state) const {
   return model;
 }
 
-Module compile_module(const storage::Model& model, compiler::Options options) {
+Module compile_module(const storage::Model& model, compiler::Options options,
+                      const quantize::Trial* trial) {
   options.winograd = options.winograd && model.winograd;
-  options.keeps_graph = true;
+  if (trial != nullptr)
+    std::tie(options.precision, options.probe) = std::tie(trial->precision, trial->probe);
+  options.keeps_graph = !options.probe;
   if (model.functions.size() > 1 || model.functions.at(0).variants.size() > 1)
     options.weights = std::make_shared<compiler::WeightPool>();
   Module module{.initial_state = std::make_shared<const InitialState>(model.state),
                 .winograd = model.winograd,
                 .attachments = model.attachments};
+  size_t graphs = 0;
   for (const storage::Function& stored : model.functions) {
     Function& function = module.functions.emplace_back(
         Function{stored.name, {}, stored.state, stored.replaced, stored.description});
     for (const auto& graph : stored.variants) {
+      if (trial != nullptr) options.calibration = trial->calibration_of(graphs++);
       function.variants.push_back(compiler::compile(graph::clone(*graph), options));
       require_self_contained(function.variants.back().executable->signature());
     }

@@ -9,6 +9,10 @@
 #include "serving/state.h"
 #include "storage/model.h"
 
+namespace afterglow::quantize {
+struct Trial;
+}
+
 namespace afterglow::serving {
 
 /// A storage::Function, compiled for this CPU.
@@ -39,8 +43,9 @@ struct Module {
   storage::Model with_state(std::vector<storage::Slot> state) const;
 };
 
-/// Reads nothing more from the model's file afterwards.
-Module compile_module(const storage::Model& model, compiler::Options options);
+/// Reads nothing more from the model's file afterwards. With a `trial`, it has that precision.
+Module compile_module(const storage::Model& model, compiler::Options options,
+                      const quantize::Trial* trial = nullptr);
 
 /// One call of a function. Making it checks the arguments and picks the variant, so that the caller
 /// can make room for the results.

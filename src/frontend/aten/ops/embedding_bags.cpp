@@ -101,7 +101,7 @@ Definition embedding_bag(bool wraps_padding, bool serves_gradient) {
     const Bags bags(c, indices.size(0),
                     insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1));
     require_positions(c.self(), {0}, {indices});
-    const Value rows = floating(gather(c.self(), {indices}));
+    const Value rows = floating(c.graph().add(Op::Gather, {c.self(), indices}, {.embeds = 1}));
     return joined(Argument::List{convert(pooled(c, bags, rows), c.self().dtype())},
                   serves_gradient ? for_gradient(c, bags, indices, rows) : Argument::List(3));
   };

@@ -1,4 +1,4 @@
-#include "compiler/weight_pool.h"
+#include "graph/recipes.h"
 
 #include <algorithm>
 
@@ -6,11 +6,8 @@
 #include "base/hash.h"
 #include "base/interrupt.h"
 
-namespace afterglow::compiler {
+namespace afterglow::graph {
 namespace {
-
-using graph::Op;
-using graph::Value;
 
 /// All that tells a node apart, but for its operands.
 std::string own_part(Value node) {
@@ -23,7 +20,7 @@ std::string own_part(Value node) {
     ensure(!node->name.empty(), "a deferred weight has a name");
     return text + node->name;
   }
-  graph::for_each_attribute([&](std::string_view /*name*/, auto member) {
+  for_each_attribute([&](std::string_view /*name*/, auto member) {
     text += fmt::format(" {}", node->attributes.*member);
   });
   return text;
@@ -49,4 +46,4 @@ const std::string& Recipes::of(Value value) {
   return known_.at(value);
 }
 
-}  // namespace afterglow::compiler
+}  // namespace afterglow::graph
