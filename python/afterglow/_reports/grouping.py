@@ -1,4 +1,4 @@
-"""Sorts kernels into a few groups for a summary: by a key, or by the modules that they came from."""
+"""Sorts kernels into a few groups for a summary: by a key, or by their modules."""
 
 from __future__ import annotations
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from afterglow import _core
 
 MEMORY = "memory"
+#: From this share of the bandwidth on, data must have come from a cache.
+CACHED = 1.25
 #: Measuring the memory takes longest, so the profiles of a model's parts share a measurement.
 _SECONDS_REMEMBERED = 20
 
@@ -29,8 +31,7 @@ class Limits:
             return MEMORY, memory
         flops = 2 * work.runs * work.multiply_adds * work.performed
         peak = flops / seconds / self.peaks[work.arithmetic.name]
-        # Far above 1, its operands came from a cache, and the memory did not hold it back.
-        return (MEMORY, memory) if peak < memory < 1.5 else (work.arithmetic.name, peak)
+        return (MEMORY, memory) if peak < memory < CACHED else (work.arithmetic.name, peak)
 
 
 @functools.lru_cache(maxsize=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -15,17 +16,17 @@ from afterglow._reports import picture
 from afterglow._reports.explain import Kernel, kernel_inside, kernels_of
 from afterglow._reports.grouping import Group, ModuleTree, by_key, heaviest
 from afterglow._reports.layout import Block, Column, Table
-from afterglow._reports.limits import MEMORY, Limits, measure_limits
+from afterglow._reports.limits import CACHED, MEMORY, Limits, measure_limits
 from afterglow._reports.steps import Timing
 from afterglow._reports.tables import Printable, few, written
 from afterglow._reports.units import counted, equations, milliseconds
 
-_SECONDS = 0.3
-_FEWEST_CALLS, _MOST_CALLS = 3, 100
 #: Above this, `Profile.noise` hides the differences that people look for.
 _MOST_NOISE = 0.1
 #: Quartiles of fewer calls say little.
 _CALLS_TO_JUDGE = 5
+#: Calls go on until there are this many, or this many seconds have passed, for each pair.
+_BUDGETS = ((3, math.inf), (_CALLS_TO_JUDGE, 2.0), (100, 0.3))
 #: Reading the clock is much of a shorter call.
 _SHORTEST_SECONDS = 2e-6
 _MOST_KINDS, _MOST_MODULES, _MOST_KERNELS = 6, 8, 4
@@ -56,13 +57,19 @@ def _seconds(row: KernelTime) -> float:
     return row.seconds
 
 
-def _reached(rows: Sequence[KernelTime]) -> str:
-    """The share of their bound that some kernels reach together, if they have the same."""
+def _bound_of(rows: Sequence[KernelTime]) -> tuple[str, float]:
+    """What bounds some kernels, if that is the same for all, and the share that they reach."""
     bounds, seconds = {row.bound for row in rows}, sum(map(_seconds, rows))
-    if len(bounds) != 1 or not (bound := bounds.pop()) or not seconds:
+    if len(bounds) != 1 or not seconds:
+        return "", 0.0
+    return bounds.pop(), sum(row.share_of_bound * row.seconds for row in rows) / seconds
+
+
+def _reached(rows: Sequence[KernelTime]) -> str:
+    bound, share = _bound_of(rows)
+    if not bound:
         return ""
-    share = sum(row.share_of_bound * row.seconds for row in rows) / seconds
-    return "in cache" if bound == MEMORY and share >= 1.005 else f"{share:.0%} {bound}"
+    return "in cache" if bound == MEMORY and share >= CACHED else f"{share:.0%} {bound}"
 
 
 def _times(seconds: float, total: float, finer: bool = False) -> tuple[str, str]:
@@ -172,7 +179,7 @@ class Profile(Printable):
     def _slowest(self) -> list[Group[KernelTime]]:
         """Each with its like in the repeats of its layer."""
         groups = [
-            Group(layer.name, rows, len(rows))
+            Group(layer.name if rows[1:] else rows[0].kernel.module or layer.name, rows, len(rows))
             for layer in self._tree().layers()
             for rows in by_key(layer.members, _described)
         ]
@@ -188,11 +195,11 @@ class Profile(Printable):
         if not self.kernels:
             return ["The call runs no kernels."]
         sizes = f"Sizes: {equations(self.sizes)}." if self.sizes else ""
+        if self.seconds < _SHORTEST_SECONDS:
+            return list(filter(None, (sizes, "That is too short to time.")))
         return list(filter(None, (sizes, self._noise_remark(), self._limits_remark())))
 
     def _noise_remark(self) -> str:
-        if self.seconds < _SHORTEST_SECONDS:
-            return "That is too short to time."
         low, _, high = (milliseconds(seconds, self.seconds) for seconds in self._quartiles())
         spread = f"half of the calls took {low} to {high} ms"
         if self.noise > _MOST_NOISE:
@@ -206,13 +213,14 @@ class Profile(Printable):
         limits = [f"{name} {peak / 1e9:.0f} GFLOP/s" for name, peak in self.peaks if name in bounds]
         if MEMORY in bounds:
             limits.append(f"{MEMORY} {self.memory_bytes_per_second / 1e9:.0f} GB/s")
-        if not (limits and self.seconds):
+        if not limits:
             return ""
         least = sum(min(row.share_of_bound, 1.0) * row.seconds for row in self.kernels)
         remark = (
             f"It reaches {least / self.seconds:.0%} of the measured peaks: {', '.join(limits)}."
         )
-        if any(row.bound != MEMORY and row.share_of_bound > 1.05 for row in self.kernels):
+        shown = (_bound_of(x.members) for x in (*self._kinds(), *self._slowest()))
+        if any(bound != MEMORY and share > 1.05 for bound, share in shown):
             remark += (
                 " Above 100%, the machine was busy while they were measured, or attention skipped "
                 "masked keys."
@@ -294,10 +302,8 @@ def _row_of(
 def profile_calls(call: Callable[[], list[Timing]], target: str, threads: int) -> Profile:
     timings = call()  # to warm the caches
     calls: list[list[float]] = []
-    deadline = time.perf_counter() + _SECONDS
-    while len(calls) < _FEWEST_CALLS or (
-        len(calls) < _MOST_CALLS and time.perf_counter() < deadline
-    ):
+    start = time.perf_counter()
+    while any(len(calls) < n and time.perf_counter() - start < limit for n, limit in _BUDGETS):
         before, timings = timings, call()
         if [len(t.seconds) for t in before] != [len(t.seconds) for t in timings]:
             calls.clear()  # the state has grown into another variant

@@ -131,7 +131,8 @@ def _fitted(table: Table, width: int) -> Iterator[RenderableType]:
         first, *rest = (
             _Cell(f"{x.header}: {cell}".removeprefix(": ")) for x, cell in cells if cell
         )
-        yield from (first, *(Padding.indent(line, _GAP) for line in rest))
+        yield first
+        yield from (Padding.indent(line, _GAP) for line in rest)
 
 
 def _grid(table: Table, bar_width: int) -> rich.table.Table:
