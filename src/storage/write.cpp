@@ -131,10 +131,12 @@ class Contents {
     const auto [entry, is_new] = named_.try_emplace(node->name, sections_.size());
     if (!is_new && !node->name.empty()) return entry->second;
     if (is_worth_deflating(node.type())) {
-      const Array stream =
-          array_of(deflated(dense(contents(node)).view().extent(), size_of(node.dtype())));
-      if (stream.numel() < byte_size(node.type()).value())
-        return add_section(stream.type(), [stream] { return stream; }, /*is_deflated=*/true);
+      const std::vector<std::byte> stream =
+          deflated(dense(contents(node)).view().extent(), size_of(node.dtype()));
+      if (std::ssize(stream) < byte_size(node.type()).value())
+        return add_section(
+            {DType::U8, {std::ssize(stream)}}, [stream] { return array_of(stream); },
+            /*is_deflated=*/true);
     }
     return add_section(node.type(), [node] { return contents(node); });
   }

@@ -51,7 +51,7 @@ class CalibrationReader:
         else:
             leaves = self.flatten(args, {})
         for name, value in zip(self.leaf_names, leaves, strict=True):
-            if _is_array(value) and (value != value).any():  # noqa: PLR0124
+            if _is_array(value) and (value != value).any():
                 raise InputError(f"argument '{name}' holds a NaN")
         return copies_of(leaves)  # a loader may fill one buffer again and again
 

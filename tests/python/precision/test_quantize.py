@@ -32,7 +32,7 @@ def bert():
     torch.manual_seed(0)
     model = tiny_bert(transformers.BertForMaskedLM, vocab_size=300)
     data = [dict(tokens(5, length)) for length in (6, 9, 12)]
-    sizes = dict.fromkeys(data[0], {0: Dim("b"), 1: Dim("n", max=32)})
+    sizes = {key: {0: Dim("b"), 1: Dim("n", max=32)} for key in data[0]}
     program = torch.export.export(model, (), data[0], dynamic_shapes=sizes)
 
     def compile(**options):
@@ -70,7 +70,8 @@ def test_it_needs_no_pytorch(bert, tmp_path):
         metric = lambda actual, exact: abs(actual.logits - exact.logits).max()
         fast = afterglow.quantize("{tmp_path}/model", calibration=data, metric=metric, threads=1)
         exact = afterglow.load("{tmp_path}/model")(**data[0])
-        print(abs(metric(fast(**data[0]), exact) - fast.explain().error) < 1e-6, "torch" in sys.modules)
+        print(abs(metric(fast(**data[0]), exact) - fast.explain().error) < 1e-6)
+        print("torch" in sys.modules)
     """)
     assert printed.split() == ["True", "False"]
 
@@ -124,6 +125,17 @@ def test_bad_arguments(options, message):
         afterglow.quantize(file, **options)
 
 
+def test_a_generator_is_refused():
+    header = json.loads(header_of(saved(afterglow.compile(torch.sin, (torch.ones(2),)))))
+    header |= {"attachments": {"generator": 0}, "sections": [[0, 2]]}
+    with pytest.raises(afterglow.UnsupportedError, match="compile_generator"):
+        afterglow.quantize(file_with(json.dumps(header).encode(), b"{}"))
+
+
+def header_of(file):
+    return file[28 : 28 + struct.unpack_from("<Q", file, 16)[0]]
+
+
 def checked(part):
     return part + struct.pack("<I", zlib.crc32(part))
 
@@ -136,7 +148,7 @@ def file_with(header, section=None):
 def test_compressed_parts_are_checked():
     bias, x = torch.arange(1024.0), torch.randn(1024)
     file = saved(afterglow.compile(lambda x: x + bias, (x,)))
-    header = json.loads(file[28 : 28 + struct.unpack_from("<Q", file, 16)[0]])
+    header = json.loads(header_of(file))
 
     def with_stream(stream):
         text = json.dumps(header | {"sections": [[0, len(stream), "deflated"]]})
@@ -165,7 +177,7 @@ def test_minilm_is_no_larger_than_in_onnx_runtime():
     ]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     x = dict(tokenizer(texts, padding="max_length", max_length=64, return_tensors="pt"))
-    sizes = dict.fromkeys(x, {0: Dim("b"), 1: Dim("n", max=512)})
+    sizes = {key: {0: Dim("b"), 1: Dim("n", max=512)} for key in x}
     fast = afterglow.compile(model, (), x, precision="int8", dynamic_shapes=sizes, fallback=False)
     assert len(saved(fast)) <= 22_972_370
     assert fast.explain().error < 0.1

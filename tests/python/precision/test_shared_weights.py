@@ -148,3 +148,14 @@ def test_a_variant_that_calibration_never_reached_shares_the_weights():
     assert file_bytes(fast) < 1.1 * 512 * 512
     for rows in (1, 5):
         assert 0 < error(fast(x[:rows]), model(x[:rows])) < 0.03
+
+
+def test_torch_compile_follows_a_tied_table_that_changes():
+    model, x = Tied().eval(), ids(2, 9)
+    fast = torch.compile(
+        model, backend="afterglow", options={"precision": "int8", "fallback": False}
+    )
+    with torch.no_grad():
+        for _ in range(2):
+            assert 1e-4 < error(fast(x), model(x)) < 0.03
+            model.words.weight.normal_()

@@ -12,12 +12,10 @@ import torch
 from afterglow import _core
 from afterglow._reports.explain import Accuracy
 from afterglow._reports.progress import Progress
-from afterglow._runtime.tuning import Batch, layers_of, search
+from afterglow._runtime.tuning import Batch, search
 from afterglow._torch.lower.lowering import Lowered
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.tensors import as_real
-
-__all__ = ["Batch", "Tuned", "layers_of", "tune"]
 
 
 @dataclass(frozen=True)
@@ -43,9 +41,12 @@ def tune(
     if options.precision == "float32":
         return Tuned(lower_all(options), options, Accuracy())
 
+    # A pool would keep the weights of the trials that are given up.
+    pools_later = options.pool is not None and max_error is not None
+
     def compile_trial(trial: _core.Trial) -> _Candidate:
-        own = replace(options, trial=trial)
-        if trial.measures:  # and a pool would keep its float32 weights
+        own = replace(options, trial=trial, pool=None if pools_later else options.pool)
+        if trial.measures:
             own = replace(own, backend="cpu", can_be_saved=False, pool=None)
         return _Candidate(lower_all(own), state)
 
@@ -54,7 +55,8 @@ def tune(
         compile_trial, options.choice, calibration, examples, max_error, winograd, progress
     )
     tuned = replace(options, trial=found.trial)
-    return Tuned(found.candidate.functions, tuned, found.accuracy, found.warnings)
+    functions = lower_all(tuned) if pools_later else found.candidate.functions
+    return Tuned(functions, tuned, found.accuracy, found.warnings)
 
 
 class _Candidate:
