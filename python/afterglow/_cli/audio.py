@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy
 
-from afterglow._cli.inputs import Array
+from afterglow._cli.conversion import Array
+from afterglow._cli.kinds import Kind, kind_of
 from afterglow._errors import Error
 
 _FRAMES_AT_ONCE = 1 << 20
@@ -17,6 +18,7 @@ def read_audio(path: Path, rate: int) -> Array:
     import soundfile
     import soxr
 
+    kind = kind_of(path)
     try:
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             resampler = soxr.ResampleStream(file.samplerate, rate, 1)
@@ -24,9 +26,8 @@ def read_audio(path: Path, rate: int) -> Array:
             while len(piece := file.read(_FRAMES_AT_ONCE, "float32", always_2d=True)):
                 pieces.append(resampler.resample_chunk(piece.mean(1)))
     except soundfile.LibsndfileError as error:
-        raise Error(
-            f"{path} cannot be read as WAV, FLAC, Ogg or MP3: {error.error_string}"
-        ) from None
+        cause = error.error_string if kind in (Kind.AUDIO, Kind.UNKNOWN) else f"it is {kind.value}"
+        raise Error(f"{path} cannot be read as WAV, FLAC, Ogg or MP3: {cause}") from None
     return numpy.concatenate(
         [*pieces, resampler.resample_chunk(numpy.zeros(0, "float32"), last=True)]
     )

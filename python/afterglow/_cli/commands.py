@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import itertools
 import statistics
 import time
-import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
 
-import numpy
 from tabulate import tabulate
 
 from afterglow import _core
-from afterglow._cli.inputs import Array, UsageError
+from afterglow._cli.conversion import as_array, dtype_of
+from afterglow._cli.errors import UsageError
+from afterglow._cli.inputs import Call
+from afterglow._cli.names import default_output
+from afterglow._cli.outputs import named_results, write_arrays
 from afterglow._cli.sources import Source
-from afterglow._runtime.files import replacing
+from afterglow._errors import Error, UnsupportedError
+from afterglow._reports.explain import Explanation
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,49 @@ def _facts_of(report: Any) -> dict[str, Any]:
     return {k: v for k, v in dataclasses.asdict(report).items() if not k.startswith("_")}
 
 
-def compile_model(source: Source, options: argparse.Namespace) -> Outcome:
-    path = options.output or options.model.with_suffix(".afterglow")
-    if path.exists() and path.samefile(options.model):
+def _shown(report: Any, options: argparse.Namespace) -> str:
+    """A summary points to the method that has the whole table, which here is a flag."""
+    summary, pointer, rest = str(report).rpartition("\ntable() lists")
+    if options.table:
+        return f"{summary if pointer else rest}\n{report.table()}"
+    return summary + pointer.replace("table()", "--table") + rest
+
+
+def rows_of(tensors: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": k, "dtype": dtype_of(x), "shape": list(x.shape)} for k, x in tensors.items()]
+
+
+def with_inputs(outcome: Outcome, call: Call) -> Outcome:
+    """It also tells which shapes were used."""
+    rows = rows_of(call.tensors)
+    shapes = ", ".join("{name}: {dtype}{shape}".format(**row) for row in rows)
+    line = f"{'Made-up inputs' if call.is_made_up else 'Inputs'}: {shapes}.\n" if rows else ""
+    facts = outcome.facts | {"inputs": rows, "inputs_are_made_up": call.is_made_up}
+    return Outcome(line + outcome.text, facts, outcome.ok)
+
+
+def output_of(options: argparse.Namespace) -> Path:
+    """Where `compile` writes. It is checked before the work, and not after it."""
+    path: Path = options.output or default_output(options.model)
+    if path.exists() and Path(options.model).exists() and path.samefile(options.model):
         raise UsageError(f"{path} is the model itself: name another file with --output")
+    if not path.parent.is_dir():
+        raise Error(f"there is no folder {path.parent}")
+    if path.is_dir():
+        raise Error(f"{path} is a directory: name a file with --output")
+    return path
+
+
+def repeated(action: Callable[[], Result], seconds: float, least: int) -> list[Result]:
+    results: list[Result] = []
+    deadline = time.perf_counter() + seconds
+    while len(results) < least or time.perf_counter() < deadline:
+        results.append(action())
+    return results
+
+
+def compile_model(source: Source, options: argparse.Namespace) -> Outcome:
+    path = output_of(options)
     source.model.save(path)
     size, explanation = path.stat().st_size, source.model.explain()
     facts = {
@@ -48,74 +92,31 @@ def compile_model(source: Source, options: argparse.Namespace) -> Outcome:
     return Outcome(f"Wrote {path}: {size / 1e6:.1f} MB, {explanation.precision}.", facts)
 
 
-def _named_arrays(value: Any, name: str) -> Iterator[tuple[str, Array]]:
-    if isinstance(value, Mapping | tuple | list):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _named_arrays(
-                item, f"{name}_{key}" if name or type(key) is int else str(key)
-            )
-    elif value is not None:
-        is_bfloat16 = str(getattr(value, "dtype", "")) == "torch.bfloat16"
-        name = name if name[:1].isalpha() else f"output{name}"
-        yield name, numpy.asarray(value.float() if is_bfloat16 else value)
-
-
-def _told_apart(named: list[tuple[str, Array]]) -> dict[str, Array]:
-    """Numbers the repeats of a name, such as that of both `["a_b"]` and `["a"]["b"]`."""
-    given = {name for name, _ in named}
-    arrays: dict[str, Array] = {}
-    for name, array in named:
-        numbered = (f"{name}_{number}" for number in itertools.count(2))
-        free = (x for x in numbered if x not in given and x not in arrays)
-        arrays[next(free) if name in arrays else name] = array
-    return arrays
-
-
-def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
-    """`numpy.savez` takes names as keywords, and some for its own parameters."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                numpy.save(member, array)
-
-
 def run(source: Source, options: argparse.Namespace) -> Outcome:
-    args, kwargs = source.arguments()
-    arrays = _told_apart(list(_named_arrays(source.model(*args, **kwargs), "")))
-    rows = [{"name": k, "dtype": v.dtype.name, "shape": list(v.shape)} for k, v in arrays.items()]
-    path = options.output
+    call = source.call()
+    results = named_results(source.model(*call.args, **call.kwargs))
+    arrays = {name: as_array(value) for name, value in results.items()}
+    rows, path = rows_of(arrays), options.output
     if path is None:
         text = "\n".join(f"{k}: {v.dtype} {list(v.shape)}\n{v}" for k, v in arrays.items())
-        return Outcome(
-            text, {"outputs": [row | {"values": arrays[str(row["name"])]} for row in rows]}
-        )
-    is_single = path.name.lower().endswith(".npy")
-    if is_single and len(arrays) != 1:
-        raise UsageError(f"the model has {len(arrays)} outputs, which need an .npz file")
-    with replacing(path) as file:
-        if is_single:
-            numpy.save(file, next(iter(arrays.values())))
-        else:
-            _write_npz(file, arrays)
+        return Outcome(text, {"outputs": [row | {"values": arrays[row["name"]]} for row in rows]})
+    write_arrays(path, arrays)
     return Outcome(
         f"Wrote {path}.\n\n{tabulate(rows, 'keys')}", {"output": str(path), "outputs": rows}
     )
 
 
 def bench(source: Source, options: argparse.Namespace) -> Outcome:
-    model, (args, kwargs) = source.model, source.arguments()
+    call, model = source.call(), source.model
+    args, kwargs = call.args, call.kwargs
 
-    def durations(seconds: float) -> list[float]:
-        times: list[float] = []
-        deadline = time.perf_counter() + seconds
-        while len(times) < 3 or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            model(*args, **kwargs)
-            times.append((time.perf_counter() - start) * 1e3)
-        return times
+    def milliseconds() -> float:
+        start = time.perf_counter()
+        model(*args, **kwargs)
+        return (time.perf_counter() - start) * 1e3
 
-    durations(options.seconds / 10)  # to warm the caches
-    times = durations(options.seconds)
+    repeated(milliseconds, options.seconds / 10, 3)  # to warm the caches
+    times = repeated(milliseconds, options.seconds, 3)
     facts: dict[str, Any] = {
         "median_ms": statistics.median(times),
         "min_ms": min(times),
@@ -128,25 +129,43 @@ def bench(source: Source, options: argparse.Namespace) -> Outcome:
         "{median_ms:.3f} ms a call, the median of {calls} on {threads} threads with {target}. "
         "The quickest took {min_ms:.3f} ms, and 90% at most {p90_ms:.3f} ms."
     ).format(**facts)
-    if not options.profile:
-        return Outcome(text, facts)
-    profile = model.profile(*args, **kwargs)
-    return Outcome(f"{text}\n\n{profile}", facts | {"profile": _facts_of(profile)})
+    if options.profile:
+        profile = model.profile(*args, **kwargs)
+        text, facts["profile"] = f"{text}\n\n{_shown(profile, options)}", _facts_of(profile)
+    return with_inputs(Outcome(text, facts), call)
+
+
+def explained(explanation: Explanation, options: argparse.Namespace) -> Outcome:
+    if options.dot:
+        explanation.to_dot(options.dot)
+    return Outcome(_shown(explanation, options), _facts_of(explanation))
 
 
 def explain(source: Source, options: argparse.Namespace) -> Outcome:
-    explanation = source.model.explain()
-    if options.dot:
-        explanation.to_dot(options.dot)
-    return Outcome(str(explanation), _facts_of(explanation))
+    model = source.model
+    outcome = explained(model.explain(), options)
+    sides = {"inputs": model.inputs, "outputs": model.outputs}
+    lines = []
+    for side, tensors in sides.items():  # the summary has the ranges
+        lines += [f"{side.capitalize()}:", *(f"  {replace(x, ranges=())}" for x in tensors)]
+    facts = {side: list(map(dataclasses.asdict, tensors)) for side, tensors in sides.items()}
+    return Outcome("\n".join([*lines, "", outcome.text]), outcome.facts | facts)
 
 
 def verify(source: Source, options: argparse.Namespace) -> Outcome:
-    report = source.verify()
-    return Outcome(str(report), {"ok": report.ok, **_facts_of(report)}, report.ok)
+    call = source.call()
+    report = source.verify(call)
+    return with_inputs(
+        Outcome(str(report), {"ok": report.ok, **_facts_of(report)}, report.ok), call
+    )
 
 
 def bundle(source: Source, options: argparse.Namespace) -> Outcome:
+    if varying := [x for x in source.model.inputs if x.ranges]:
+        raise UnsupportedError(
+            f"a bundle's memory has a fixed size, but the model takes {varying[0]}: bundle it from "
+            "its name with --size, or compile it without dynamic shapes"
+        )
     files = source.model.bundle(
         options.output,
         options.name,
@@ -154,4 +173,7 @@ def bundle(source: Source, options: argparse.Namespace) -> Outcome:
         shared=options.shared,
         compiler=options.cc,
     )
-    return Outcome("\n".join(f"Wrote {file}." for file in files), {"files": list(map(str, files))})
+    inputs = source.model.inputs
+    lines = [f"Wrote {file}." for file in files] + [f"It takes {x}." for x in inputs]
+    rows = [{"name": x.name, "dtype": x.dtype, "shape": x.shape} for x in inputs]
+    return Outcome("\n".join(lines), {"files": list(map(str, files)), "inputs": rows})

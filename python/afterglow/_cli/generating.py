@@ -1,4 +1,4 @@
-"""The commands for generators."""
+"""`chat` and `transcribe`."""
 
 from __future__ import annotations
 
@@ -7,31 +7,18 @@ import contextlib
 import dataclasses
 import io
 import sys
-from pathlib import Path
 from typing import Any
 
 import afterglow
-from afterglow._cli import pretrained
 from afterglow._cli.audio import read_audio
 from afterglow._cli.commands import Outcome
-from afterglow._cli.inputs import UsageError
+from afterglow._cli.errors import UsageError
+from afterglow._cli.kinds import kind_of
+from afterglow._cli.sources import open_generator
 from afterglow._errors import Error, InputError
 from afterglow._runtime.tokenizer import Tokenizer
 
 _CLEAR = "/clear"
-
-
-def _open(options: argparse.Namespace) -> afterglow.Generator:
-    if pretrained.is_pretrained(options.model):
-        return pretrained.compile_pretrained(options)
-    if options.precision != "float32" or options.calibration or options.float_layers:
-        raise UsageError("an .afterglow file keeps the options that it was compiled with")
-    loaded = afterglow.load(options.model, threads=options.threads)
-    if not isinstance(loaded, afterglow.Generator):
-        raise Error(
-            f"{options.model} is no generator: compile one from a Hugging Face name or folder"
-        )
-    return loaded
 
 
 def _tokenizer_of(generator: afterglow.Generator) -> Tokenizer:
@@ -42,20 +29,6 @@ def _tokenizer_of(generator: afterglow.Generator) -> Tokenizer:
 
 def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-def compile_generator(options: argparse.Namespace) -> Outcome:
-    if options.inputs or options.max_error is not None or not options.winograd:
-        raise UsageError("--inputs, --max-error and --no-winograd are not for a generator")
-    path = options.output or Path(f"{options.model.resolve().name}.afterglow")
-    if not path.parent.is_dir():  # before the work, and not after it
-        raise Error(f"there is no folder {path.parent}")
-    generator = pretrained.compile_pretrained(options)
-    generator.save(path)
-    size = path.stat().st_size
-    facts = {"output": str(path), "bytes": size, "precision": options.precision}
-    note = "" if generator.tokenizer else ", without a tokenizer"
-    return Outcome(f"Wrote {path}: {size / 1e6:.1f} MB, {options.precision}{note}.", facts)
 
 
 class _Printer:
@@ -80,7 +53,7 @@ class _Printer:
 
 
 def chat(options: argparse.Namespace) -> Outcome:
-    generator = _open(options)
+    generator = open_generator(options)
     tokenizer = _tokenizer_of(generator)
     if generator.sampling_rate:
         raise UsageError("the model takes speech: use `afterglow transcribe`")
@@ -135,8 +108,8 @@ def _clock(seconds: float) -> str:
 
 
 def transcribe(options: argparse.Namespace) -> Outcome:
-    options.audio.open("rb").close()  # a wrong name should not wait for the compiler
-    generator = _open(options)
+    kind_of(options.audio)  # a wrong name should not wait for the compiler
+    generator = open_generator(options)
     if generator.sampling_rate is None:
         raise Error("the model takes no speech, or was compiled without its feature extractor")
     _tokenizer_of(generator)

@@ -10,21 +10,16 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import afterglow
 from afterglow import _core
-from afterglow._cli import commands, generating, pretrained
-from afterglow._cli.inputs import UsageError
-from afterglow._cli.sources import open_source
+from afterglow._cli import commands, generating, generator_commands
+from afterglow._cli.errors import UsageError, message_for, warn
+from afterglow._cli.kinds import kind_of
+from afterglow._cli.sources import GeneratorSource, open_source
 
 _FAILURE, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
-_NEEDS = {
-    "torch": ".pt and .pt2 files, Hugging Face's models and the verify command need PyTorch",
-    "transformers": "a Hugging Face name or folder needs torch-afterglow[models]",
-    **dict.fromkeys(["jinja2", "tokenizers"], "text needs torch-afterglow[chat]"),
-    **dict.fromkeys(["soundfile", "soxr"], "recordings need torch-afterglow[audio]"),
-}
 _EPILOG = """\
 Opening a .pt or .pt2 file can run any code, so it must be trusted. An .afterglow file need not be.
 The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
@@ -37,6 +32,13 @@ def _positive(kind: type) -> Callable[[str], Any]:
         return number
 
     return positive_number
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if not (name and value.isdecimal() and int(value) > 0):
+        raise argparse.ArgumentTypeError(f"must be like length=64, and above 0, not {text}")
+    return name, int(value)
 
 
 def _add_threads(add: Callable[..., Any]) -> None:
@@ -56,7 +58,8 @@ def _add_precision(add: Callable[..., Any]) -> None:
         nargs="+",
         default=[],
         metavar="FILE",
-        help="real inputs: one call's tensors in each file, or for a generator text or audio",
+        help="real inputs: one call's tensors in each .npz or .npy file; for a model by its name, "
+        "also text with one sample a line, images or recordings",
     )
     add("--float-layers", nargs="+", default=[], metavar="NAME", help="layers that stay in float32")
 
@@ -66,9 +69,7 @@ def _shared_arguments() -> argparse.ArgumentParser:
     add = parser.add_argument
     add(
         "model",
-        type=Path,
-        help="a .pt2, TorchScript .pt or .afterglow file; for compile, also the "
-        "Hugging Face name or folder of a model that generates",
+        help="a .pt2, TorchScript .pt or .afterglow file, or a Hugging Face or timm name or folder",
     )
     add(
         "-i",
@@ -76,11 +77,22 @@ def _shared_arguments() -> argparse.ArgumentParser:
         type=Path,
         nargs="+",
         metavar="FILE",
-        help="one call's tensors: .npy files in order, or an .npz; by default a .pt2's own",
+        help="one call's tensors: .npy files in order, or an .npz; by default a .pt2's own, "
+        "or except for run, made-up ones",
+    )
+    add(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="of made-up inputs, such as batch=8; once for each, by the names that explain lists",
     )
     _add_threads(add)
     add("--json", action="store_true", help="print one JSON object")
-    add = parser.add_argument_group("for a model that is not compiled yet").add_argument
+    add = parser.add_argument_group(
+        "for a model that is not compiled yet, or saved in float32"
+    ).add_argument
     _add_precision(add)
     add(
         "--max-error",
@@ -96,9 +108,7 @@ def _add_generator_commands(group: Any) -> None:
     def command(name: str, action: Callable[..., commands.Outcome], summary: str) -> Any:
         own = group.add_parser(name, help=summary, description=summary)
         own.set_defaults(generator_action=action, json=False)
-        own.add_argument(
-            "model", type=Path, help="an .afterglow file, or a Hugging Face name or folder"
-        )
+        own.add_argument("model", help="an .afterglow file, or a Hugging Face name or folder")
         _add_threads(own.add_argument)
         _add_precision(own.add_argument_group("for a model that is not compiled yet").add_argument)
         return own.add_argument
@@ -159,14 +169,16 @@ def _parser() -> argparse.ArgumentParser:
         "--output",
         type=Path,
         metavar="FILE",
-        help="by default beside the model, or for a generator here",
+        help="by default beside the model, or for a name or a folder here",
     )
     add = command("run", commands.run, "call a model once")
     add("-o", "--output", type=Path, metavar="FILE", help="an .npz or .npy file; or else print")
     add = command("bench", commands.bench, "time a model")
     add("--seconds", type=_positive(float), default=2.0, help="for how long (default: %(default)s)")
     add("--profile", action="store_true", help="also time each kernel")
-    add = command("explain", commands.explain, "show a model's kernels, and what stays in PyTorch")
+    add("--table", action="store_true", help="with --profile, list every kernel")
+    add = command("explain", commands.explain, "show a model's inputs, outputs and kernels")
+    add("--table", action="store_true", help="list every kernel and layer")
     add("--dot", type=Path, metavar="FILE", help="also write the graph for Graphviz")
     add = command("verify", commands.verify, "check a model against PyTorch or the interpreter")
     add("--tolerance", type=float, metavar="E", help="the largest error, over the largest output")
@@ -202,13 +214,16 @@ def _as_json(value: Any) -> Any:
 
 
 def _act(options: argparse.Namespace) -> commands.Outcome:
+    for path in [*(getattr(options, "inputs", None) or ()), *options.calibration]:
+        kind_of(path)  # a wrong name should not wait for a download or the compiler
     if "generator_action" in options:
-        outcome: commands.Outcome = options.generator_action(options)
-    elif options.command == "compile" and pretrained.is_pretrained(options.model):
-        outcome = generating.compile_generator(options)
-    else:
-        outcome = options.action(open_source(options), options)
-    return outcome
+        return cast("commands.Outcome", options.generator_action(options))
+    options.sizes = dict(options.size)
+    if options.sizes and options.inputs:
+        raise UsageError("--size is for made-up inputs, so it does not go with --inputs")
+    if isinstance(source := open_source(options), GeneratorSource):
+        return generator_commands.perform(source, options)
+    return cast("commands.Outcome", options.action(source, options))
 
 
 def _show_warning(message: Warning | str, category: type, *_: Any) -> None:
@@ -217,7 +232,7 @@ def _show_warning(message: Warning | str, category: type, *_: Any) -> None:
         afterglow.PrecisionWarning,
         afterglow.ContextWarning,
     ):
-        print(f"afterglow: warning: {message}", file=sys.stderr)
+        warn(message)
 
 
 def _perform(options: argparse.Namespace) -> int:
@@ -245,9 +260,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or leaving would fail too
         return _FAILURE
     except (UsageError, afterglow.Error, OSError, ValueError, MemoryError, ImportError) as error:
-        message = "out of memory" if isinstance(error, MemoryError) else str(error)
-        if isinstance(error, ImportError):
-            message += f"; {_NEEDS.get(error.name or '', _NEEDS['torch'])}"
+        message = message_for(error)
         print(f"afterglow: error: {message}", file=sys.stderr)
         if options.json:
             print(json.dumps({"error": message}))

@@ -1,69 +1,108 @@
-"""Compiles a generator from a Hugging Face name or folder. This needs transformers."""
+"""Loads transformers' models, and compiles those that generate."""
 
 from __future__ import annotations
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import afterglow
 from afterglow._cli.audio import read_audio
-from afterglow._cli.inputs import UsageError
+from afterglow._cli.errors import UsageError
+from afterglow._cli.repositories import Repository
+from afterglow._cli.samples import read_text
 from afterglow._errors import Error
 from afterglow._reports.tables import few
 
 
-def is_pretrained(model: Path) -> bool:
-    """A missing file that is named like a model's is not looked for on the hub."""
-    return model.is_dir() or not (
-        model.exists()
-        or model.is_absolute()
-        or len(model.parts) > 2
-        or model.suffix in (".afterglow", ".pt", ".pt2", ".onnx", ".safetensors", ".gguf")
-    )
-
-
-def compile_pretrained(options: argparse.Namespace) -> afterglow.Generator:
-    import torch
+def quiet_transformers() -> Any:
+    """The library. What it would log about a checkpoint is checked here."""
     import transformers
 
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def config_of(repository: Repository) -> Any:
+    with repository.loading():
+        return quiet_transformers().AutoConfig.from_pretrained(
+            repository.name, trust_remote_code=False
+        )
+
+
+def class_with_head(config: Any) -> Any:
+    """That which the config names. None if it names a bare model, or none that is known."""
+    transformers = quiet_transformers()
+    named = getattr(transformers, (config.architectures or [""])[0], None)
+    is_model = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
+    is_bare = named is transformers.MODEL_MAPPING.get(type(config), None)
+    return named if is_model and not is_bare else None
+
+
+def generates(repository: Repository) -> bool:
+    if repository.timm_name or repository.embeds_sentences:
+        return False
+    transformers, config = quiet_transformers(), config_of(repository)
+    if named := class_with_head(config):
+        return bool(named.can_generate())
+    # A bare one's head is usually its embedding. BERT and its kin are listed as causal too.
+    kind = type(config)
+    return (
+        kind in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        or kind in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
+    ) or (
+        kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    )
+
+
+def load_model(repository: Repository, kind: Any) -> Any:
+    with repository.loading():
+        model, loading = kind.from_pretrained(
+            repository.name, dtype="float32", trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(loading["missing_keys"]):  # transformers has made them up
+        needs = f"{type(model).__name__} needs: {few(missing)}"
+        raise Error(f"{repository.name} lacks weights that {needs}")
+    return model
+
+
+def load_preprocessor(repository: Repository, kind: Any) -> Any:
+    with repository.loading():
+        return kind.from_pretrained(repository.name, trust_remote_code=False)
+
+
+def load_tokenizer(repository: Repository) -> Any:
+    kind = quiet_transformers().AutoTokenizer
+    return load_preprocessor(repository, kind) if repository.has_tokenizer else None
+
+
+def use_threads(options: argparse.Namespace) -> None:
     if options.threads:
         torch.set_num_threads(options.threads)
-    name = str(options.model)
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise Error(
-            f"{name} is neither a file nor a model that transformers can load: {cause}"
-        ) from error
+
+
+def compile_pretrained(repository: Repository, options: argparse.Namespace) -> afterglow.Generator:
+    use_threads(options)
+    transformers, config = quiet_transformers(), config_of(repository)
     is_speech = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
-    kind: Any = transformers.AutoModelForCausalLM
-    if config.is_encoder_decoder:
-        kind = (
-            transformers.AutoModelForSpeechSeq2Seq
-            if is_speech
-            else transformers.AutoModelForSeq2SeqLM
-        )
-    model, loading = kind.from_pretrained(
-        name, dtype="float32", trust_remote_code=False, output_loading_info=True
+    kind = transformers.AutoModelForCausalLM
+    if is_speech and config.is_encoder_decoder:
+        kind = transformers.AutoModelForSpeechSeq2Seq
+    elif config.is_encoder_decoder:
+        kind = class_with_head(config) or transformers.AutoModelForSeq2SeqLM
+    tokenizer = load_tokenizer(repository)
+    extractor = (
+        load_preprocessor(repository, transformers.AutoFeatureExtractor) if is_speech else None
     )
-    if missing := sorted(loading["missing_keys"]):  # transformers has made them up
-        raise Error(f"{name} lacks weights that {type(model).__name__} needs: {few(missing)}")
-    has_tokenizer = not options.model.is_dir() or any(
-        file
-        for pattern in ("*token*", "vocab.*", "*.model")
-        for file in options.model.glob(pattern)
-    )
-    tokenizer = (
-        transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if has_tokenizer
-        else None
-    )
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(name) if is_speech else None
     samples = [_sample_in(path, tokenizer, extractor) for path in options.calibration]
     return afterglow.compile_generator(
-        model,
+        load_model(repository, kind),
         precision=options.precision,
         calibration=samples or None,
         float_layers=options.float_layers,
@@ -72,16 +111,14 @@ def compile_pretrained(options: argparse.Namespace) -> afterglow.Generator:
     )
 
 
+def features_of(extractor: Any, path: Path) -> Any:
+    rate = extractor.sampling_rate
+    return extractor(read_audio(path, rate), sampling_rate=rate, return_tensors="np")
+
+
 def _sample_in(path: Path, tokenizer: Any, extractor: Any) -> Any:
     if extractor is not None:
-        rate = extractor.sampling_rate
-        return extractor(read_audio(path, rate), sampling_rate=rate, return_tensors="np")
+        return features_of(extractor, path)
     if tokenizer is None:
         raise UsageError("--calibration takes text, but the model has no tokenizer")
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Error(f"{path} is not text in UTF-8: {error.reason} at byte {error.start}") from None
-    if "\0" in text or not text.strip():
-        raise Error(f"{path} is empty, or not text in UTF-8")
-    return text
+    return read_text(path)

@@ -3,108 +3,167 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import functools
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import afterglow
-from afterglow._cli.inputs import Arguments, UsageError, read_arrays
+from afterglow._cli.conversion import Array, converted, dtype_of
+from afterglow._cli.errors import UsageError, cause_of
+from afterglow._cli.inputs import Call, blaming, by_name, read_arrays, read_inputs
+from afterglow._cli.made_up import made_up_call
 from afterglow._errors import Error
-from afterglow._reports.verification import INTERPRETER, slack_against_interpreter
 from afterglow._torch._compat.core import load_script, pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
 from afterglow._torch.capture.export import parameters_of
-from afterglow._torch.verify.trials import error_of, usual_tolerance
+from afterglow._torch.capture.guards import traced_arguments
+
+
+def as_tensor(array: Array, dtype: str) -> torch.Tensor:
+    return torch.tensor(array).to(getattr(torch, dtype))
 
 
 class PyTorchFile:
-    def __init__(self, options: argparse.Namespace, *, is_script: bool) -> None:
+    def __init__(self, path: Path, options: argparse.Namespace, *, is_script: bool) -> None:
         self._options = options
         if options.threads:
             torch.set_num_threads(options.threads)
-        try:
-            self._program: Any = (
-                load_script(options.model, "cpu").eval()
-                if is_script
-                else torch.export.load(options.model)
-            )
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise Error(f"PyTorch cannot load {options.model}: {cause}") from error
-        self._stored = None if is_script else self._program.example_inputs
-
-    def _read(self, paths: Sequence[Path]) -> Arguments:
-        if self._stored is None:
-            formals = parameters_of(self._program) or []
-            arrays = read_arrays(paths)
-            names = [formal.name for formal in formals]
-            if len(arrays) <= len(names):
-                arrays = read_arrays(paths, names[: len(arrays)])
-            return [torch.tensor(array) for array in arrays], {}
-        signature = Parameters(self._program, *self._stored)
-        names = [leaf.name for leaf in signature.leaves if isinstance(leaf, TensorLeaf)]
-        rest = iter(read_arrays(paths, names))
-        leaves = signature.flatten(*self._stored)
-        return signature.unflatten(
-            [torch.tensor(next(rest)) if torch.is_tensor(x) else x for x in leaves]
-        )
-
-    def arguments(self) -> Arguments:
-        if self._options.inputs:
-            return self._read(self._options.inputs)
-        if self._stored is None:
-            raise UsageError("the file holds no example: give one with --inputs")
-        return self._stored  # type: ignore[no-any-return]
-
-    def _tuning(self) -> dict[str, Any]:
-        options = self._options
-        batches = [self._read([path]) for path in options.calibration]
-        return {
-            "precision": options.precision,
-            "calibration": [(*args, *kwargs.values()) for args, kwargs in batches] or None,
-            "float_layers": options.float_layers,
-            "max_error": options.max_error,
-        }
+        self._program = _load(path, is_script)
+        self._stored = None if is_script else _example_of(self._program)
 
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:
+        example = self._example()
         return afterglow.compile(
             self._program,
-            *self.arguments(),
+            example.args,
+            example.kwargs,
             fallback=self._options.command not in ("compile", "bundle"),
             winograd=self._options.winograd,
             **self._tuning(),
         )
 
-    def verify(self) -> afterglow.Verification:
+    def call(self) -> Call:
+        has_values = self._options.inputs or getattr(self._program, "example_inputs", None)
+        if has_values and not self._options.sizes:
+            return self._example()
+        if self._options.command == "run" and self.model.inputs:
+            raise UsageError("the file holds no example: give one with --inputs")
+        return made_up_call(self.model, self._options.sizes, self._arranged)
+
+    def verify(self, call: Call) -> afterglow.Verification:
         tolerance = self._options.tolerance
         return afterglow.verify(
-            self._program, *self.arguments(), tolerance=tolerance, **self._tuning()
+            self._program, call.args, call.kwargs, tolerance=tolerance, **self._tuning()
         )
 
+    def _example(self) -> Call:
+        """To compile for."""
+        if self._options.inputs:
+            return self._read(self._options.inputs)
+        if self._stored is None:
+            raise UsageError("the file holds no example or shapes: give one with --inputs")
+        return self._stored
 
-def compare_backends(
-    model: afterglow.CompiledModel,
-    reference: afterglow.CompiledModel,
-    arguments: Arguments,
-    tolerance: float | None,
-) -> afterglow.Verification:
-    def results(function: afterglow.CompiledModel) -> list[Any]:
-        _, kwargs = pytree.tree_map(
-            lambda x: torch.tensor(x) if hasattr(x, "dtype") else x, arguments
+    def _read(self, paths: Sequence[Path]) -> Call:
+        if self._stored is None:
+            return _call_of_script(self._program, paths)
+        dtypes = {name: dtype_of(x) for name, x in self._stored.tensors.items()}
+        return self._arranged(read_inputs(paths, dtypes))
+
+    def _arranged(self, arrays: Mapping[str, Array]) -> Call:
+        stored = self._stored
+        assert stored is not None
+        tensors = {k: as_tensor(arrays[k], dtype_of(x)) for k, x in stored.tensors.items()}
+        signature, rest = (
+            Parameters(self._program, stored.args, stored.kwargs),
+            iter(tensors.values()),
         )
-        called = function._function
-        return function.state._call(called.code, called.flatten((), kwargs))
+        leaves = signature.flatten(stored.args, stored.kwargs)
+        args, kwargs = signature.unflatten(
+            [next(rest) if torch.is_tensor(x) else x for x in leaves]
+        )
+        return Call(args, kwargs, tensors)
 
-    explanation, expected = model.explain(), results(reference)
-    error = max(map(error_of, results(model), expected), default=0.0)
-    if tolerance is None:
-        slack = slack_against_interpreter(explanation.precision, explanation.error)
-        tolerance = max([slack, *map(usual_tolerance, expected)])
-    route = afterglow.RouteResult(
-        "cpu against the interpreter", error, error <= tolerance, tolerance, INTERPRETER
-    )
-    return afterglow.Verification((route,), layers=explanation.layers, reference=INTERPRETER)
+    def _tuning(self) -> dict[str, Any]:
+        options = self._options
+        batches = [self._read([path]) for path in options.calibration]
+        return {
+            "precision": "int4_weights" if options.precision == "int4" else options.precision,
+            "calibration": [(*x.args, *x.kwargs.values()) for x in batches] or None,
+            "float_layers": options.float_layers,
+            "max_error": options.max_error,
+        }
+
+
+def _load(path: Path, is_script: bool) -> Any:
+    """Export logs the real cause with a traceback, and then raises an error that points to that."""
+    causes: list[BaseException] = []
+
+    def keep_cause(record: logging.LogRecord) -> bool:
+        causes.extend(filter(None, [record.exc_info and record.exc_info[1]]))
+        return False
+
+    logger = logging.getLogger("torch.export")
+    logger.addFilter(keep_cause)
+    try:
+        with path.open("rb") as file:  # given a path, export insists on its suffix
+            return load_script(file, "cpu").eval() if is_script else torch.export.load(file)
+    except Exception as error:
+        cause = cause_of([*causes, error][0])
+        raise Error(f"PyTorch {torch.__version__} cannot load {path}: {cause}") from error
+    finally:
+        logger.removeFilter(keep_cause)
+
+
+def _example_of(program: torch.export.ExportedProgram) -> Call:
+    args, kwargs = program.example_inputs or _stand_ins_for(program)
+    signature = Parameters(program, args, kwargs)
+    pairs = zip(signature.leaves, signature.flatten(args, kwargs), strict=True)
+    return Call(args, kwargs, {leaf.name: x for leaf, x in pairs if isinstance(leaf, TensorLeaf)})
+
+
+def _stand_ins_for(program: torch.export.ExportedProgram) -> Any:
+    """For a program that was saved without its example, which its placeholders still describe."""
+
+    def known(size: Any) -> Any:
+        return size.node.hint if isinstance(size, torch.SymInt) else size
+
+    def stand_in(x: Any) -> Any:
+        is_tensor = torch.is_tensor(x)
+        return torch.ones(list(map(known, x.shape)), dtype=x.dtype) if is_tensor else known(x)
+
+    leaves = list(map(stand_in, traced_arguments(program)))
+    return pytree.tree_unflatten(leaves, program.call_spec.in_spec)
+
+
+def _call_of_script(module: Any, paths: Sequence[Path]) -> Call:
+    """TorchScript does not state its dtypes, so the first that it runs on are taken: the files',
+    or else the weights' for floats and int64 for integers, or else the weights' for all."""
+    found, names = read_arrays(paths), [formal.name for formal in parameters_of(module) or []]
+    arrays = by_name(found, names[: len(found)])
+    real = next((dtype_of(x) for x in module.parameters() if x.is_floating_point()), "float32")
+
+    def call_with(by_kind: Mapping[str, str]) -> Call:
+        dtypes = {k: by_kind.get(x.dtype.kind, x.dtype.name) for k, x in arrays.items()}
+        tensors = {k: as_tensor(converted(k, x, dtypes[k]), dtypes[k]) for k, x in arrays.items()}
+        return Call(list(tensors.values()), {}, tensors)
+
+    def runs(call: Call) -> bool:
+        try:
+            with torch.no_grad():  # on copies, since it may write to its buffers and arguments
+                copy.deepcopy(module)(*copy.deepcopy(call.args))
+        except (RuntimeError, torch.jit.Error):
+            return False
+        return True
+
+    if all(x.dtype.name == real for x in arrays.values()):
+        return call_with({})
+    choices = [{}, {"f": real, "i": "int64", "u": "int64"}, dict.fromkeys("fiub", real)]
+    with blaming(paths):
+        return next(filter(runs, map(call_with, choices)), None) or call_with({})

@@ -1,103 +1,123 @@
-"""The kinds of model file, behind one interface."""
+"""The kinds of model, behind one interface."""
 
 from __future__ import annotations
 
 import argparse
-import functools
-import zipfile
+import errno
+import os
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy
+from typing import Protocol
 
 import afterglow
-from afterglow._cli.inputs import Arguments, Array, UsageError, read_arrays
+from afterglow._cli.errors import UsageError
+from afterglow._cli.inputs import Call
+from afterglow._cli.kinds import Kind, kind_of, wrong_kind
+from afterglow._cli.names import is_name, suggestion
+from afterglow._cli.repositories import Repository, find_repository
+from afterglow._cli.saved_files import SavedFile
 from afterglow._errors import STATE_DICT_ADVICE, Error
-from afterglow._loading import LoadedCode
-from afterglow._runtime import trees
+from afterglow._loading import naming, read_source
+
+_WANTED = "an Afterglow model, and not a .pt2 or TorchScript file"
+_FROM_PYTORCH = (
+    "that format is not supported yet, so use the PyTorch model or its Hugging Face name"
+)
+_WEIGHTS = {
+    Kind.CHECKPOINT: "a checkpoint",
+    Kind.SAFETENSORS: "a safetensors checkpoint",
+    Kind.PICKLE: "a pickle or a checkpoint",
+}
+_ADVICE = {
+    Kind.STREAM: "write it to a file first",
+    **dict.fromkeys([Kind.ONNX, Kind.GGUF, Kind.TFLITE], _FROM_PYTORCH),
+    **dict.fromkeys([Kind.NPY, Kind.NPZ], "the model comes first, and inputs after --inputs"),
+    Kind.JSON: "for a Hugging Face or timm model, name its folder",
+}
 
 
 class Source(Protocol):
     @property
     def model(self) -> afterglow.CompiledModel: ...
 
-    def arguments(self) -> Arguments:
-        """From --inputs, or else the best that the file suggests."""
+    def call(self) -> Call:
+        """From --inputs, or else the file's example, or else made up."""
 
-    def verify(self) -> Any: ...
-
-
-def open_source(options: argparse.Namespace) -> Source:
-    """Goes by the contents, since .pt is used for everything."""
-    path: Path = options.model
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start.startswith(b"PK"):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                members = {name.rpartition("/")[2] for name in archive.namelist()}
-        except zipfile.BadZipFile:
-            raise Error(f"{path} is a truncated or damaged archive") from None
-        if members & {"constants.pkl", "archive_format", "serialized_exported_program.json"}:
-            from afterglow._cli.pytorch_files import PyTorchFile
-
-            return PyTorchFile(options, is_script="constants.pkl" in members)
-        if "data.pkl" not in members:
-            raise Error(f"{path} is not a .pt2, TorchScript or .afterglow model")
-    is_pickle, is_safetensors = start.startswith((b"PK", b"\x80")), start[5:] == b"\0\0\0{"
-    if is_pickle or is_safetensors:
-        raise Error(f"{path} is a checkpoint and not a model: {STATE_DICT_ADVICE}")
-    return SavedFile(options)
+    def verify(self, call: Call) -> afterglow.Verification: ...
 
 
-class SavedFile:
-    """Needs no PyTorch."""
+class GeneratorSource:
+    """A model that generates, to be compiled or loaded once the options have been checked."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        if (
-            options.precision != "float32"
-            or options.calibration
-            or options.float_layers
-            or options.max_error is not None
-            or not options.winograd
-        ):
-            raise UsageError("an .afterglow file keeps the options that it was compiled with")
-        self._options = options
+    def __init__(self, origin: Repository | Path, options: argparse.Namespace) -> None:
+        self._origin, self._options = origin, options
 
-    @functools.cached_property
-    def model(self) -> afterglow.CompiledModel:
-        loaded = afterglow.load(self._options.model, threads=self._options.threads)
-        if not isinstance(loaded, afterglow.CompiledModel):
-            raise UsageError(f"{self._options.model} is a generator: use `chat` or `transcribe`")
+    def open(self) -> afterglow.Generator:
+        options = self._options
+        if isinstance(self._origin, Repository):
+            from afterglow._cli.pretrained import compile_pretrained
+
+            return compile_pretrained(self._origin, options)
+        if options.precision != "float32" or options.calibration or options.float_layers:
+            raise UsageError(
+                "a saved generator keeps the options that it was compiled with: compile it again "
+                "from its Hugging Face name or folder"
+            )
+        loaded = afterglow.load(self._origin, threads=options.threads)
+        if not isinstance(loaded, afterglow.Generator):
+            raise _no_generator(options)
         return loaded
 
-    def arguments(self) -> Arguments:
-        code = self.model._function.code
-        assert isinstance(code, LoadedCode)
-        inputs = self.model.inputs
-        if self._options.inputs:
-            arrays = read_arrays(self._options.inputs, [x.name for x in inputs])
-        elif self._options.command == "run" and inputs:
-            raise UsageError("give the inputs with --inputs")
-        else:
-            arrays = [_made_up(x.name, x.dtype, *x.shape) for x in inputs]
-        rest = iter(arrays)
-        return (), {
-            k: trees.unflatten(tree, rest) for k, tree in code.description.arguments.items()
-        }
 
-    def verify(self) -> Any:
-        """Eager PyTorch is not in the file, so the interpreter is the reference."""
-        from afterglow._cli.pytorch_files import compare_backends
+def open_source(options: argparse.Namespace) -> Source | GeneratorSource:
+    if is_name(options.model):
+        repository = find_repository(options.model)
+        if _generates(repository):
+            return GeneratorSource(repository, options)
+        from afterglow._cli.named_models import NamedModel
 
-        reference = afterglow.load(self._options.model, backend="interpreter")
-        return compare_backends(self.model, reference, self.arguments(), self._options.tolerance)
+        return NamedModel(repository, options)
+    path = Path(options.model)
+    if (kind := _kind_of_model(path)) is not Kind.AFTERGLOW:
+        from afterglow._cli.pytorch_files import PyTorchFile
+
+        return PyTorchFile(path, options, is_script=kind is Kind.SCRIPT)
+    with naming(path):
+        is_generator = read_source(path).has_attachment("generator")
+    return GeneratorSource(path, options) if is_generator else SavedFile(path, options)
 
 
-def _made_up(name: str, dtype: str, *shape: int | str) -> Array:
-    sizes = [size for size in shape if isinstance(size, int)]
-    if len(sizes) < len(shape) or dtype == "bfloat16":
-        raise UsageError(f"no input can be made up for '{name}': give the inputs with --inputs")
-    if dtype.startswith("float"):
-        return numpy.asarray(numpy.random.default_rng(0).standard_normal(sizes), dtype)
-    return numpy.ones(sizes, dtype)
+def open_generator(options: argparse.Namespace) -> afterglow.Generator:
+    path = Path(options.model)
+    if is_name(options.model):
+        if _generates(repository := find_repository(options.model)):
+            return GeneratorSource(repository, options).open()
+    elif path.is_fifo() or _kind_of_model(path) is Kind.AFTERGLOW:
+        return GeneratorSource(path, options).open()
+    raise _no_generator(options)
+
+
+def _generates(repository: Repository) -> bool:
+    from afterglow._cli.pretrained import generates
+
+    return generates(repository)
+
+
+def _no_generator(options: argparse.Namespace) -> Error:
+    return Error(
+        f"{options.model} is no generator: compile one from the Hugging Face name or folder of a "
+        "model that generates"
+    )
+
+
+def _kind_of_model(path: Path) -> Kind:
+    if not path.exists():
+        cause = os.strerror(errno.ENOENT) + suggestion(str(path))
+        raise FileNotFoundError(errno.ENOENT, cause, str(path))
+    kind = kind_of(path)
+    if kind in (Kind.AFTERGLOW, Kind.EXPORTED, Kind.SCRIPT):
+        return kind
+    if kind in _WEIGHTS:
+        has_config = path.with_name("config.json").exists()
+        advice = f"name its folder, {path.parent}/" if has_config else STATE_DICT_ADVICE
+        raise Error(f"{path} is {_WEIGHTS[kind]} and not a model: {advice}")
+    raise wrong_kind(path, kind, _WANTED, _ADVICE.get(kind))

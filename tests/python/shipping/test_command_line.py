@@ -1,6 +1,5 @@
 """The `afterglow` command."""
 
-import json
 import zipfile
 
 import numpy as np
@@ -39,15 +38,6 @@ def expected(tmp_path, monkeypatch):
     return model(x, shift)[0].detach().numpy()
 
 
-@pytest.fixture
-def command(capsys):
-    def run(line, code=0):
-        assert main([*line.split(), "--json"]) == code
-        return json.loads(capsys.readouterr().out)
-
-    return run
-
-
 @pytest.mark.parametrize("source", ["m.pt2", "m.pt -i named.npz"])
 def test_every_command(source, expected, command):
     assert command(f"compile {source}")["output"] == "m.afterglow"
@@ -67,12 +57,50 @@ def test_int8(expected, command):
     assert not command("verify m.pt2 --precision int8 --tolerance 1e-6", code=1)["ok"]
 
 
+def test_a_saved_model_is_quantized(expected, command):
+    command("compile m.pt2")
+    int8 = "m.afterglow --precision int8 --calibration named.npz"
+    assert 0 < command(f"compile {int8} -o small.afterglow")["error"] < 0.02
+    assert command("explain small.afterglow")["layers"][0]["precision"] == "int8"
+    command(f"run {int8} -i named.npz -o y.npz")
+    assert 1e-5 < np.abs(np.load("y.npz")["output_0"] - expected).max() < 0.1
+    assert not command(f"verify {int8} --tolerance 1e-6", 1)["ok"]
+    assert command("bench m.afterglow --precision int8_weights --seconds 0.01")["median_ms"] > 0
+    for line, code, message in [
+        (f"compile {int8}", 2, "the model itself"),
+        ("explain small.afterglow --precision float16", 1, "already in int8"),
+        ("explain m.afterglow --calibration named.npz", 2, "need a --precision"),
+        ("explain m.afterglow --precision int8 --max-error 0.1", 2, "needs --calibration"),
+    ]:
+        assert message in command(line, code)["error"]
+
+
+def test_explain_lists_the_tensors_and_on_request_every_kernel(expected, command, capsys):
+    command("compile m.pt2")
+    assert command("explain m.afterglow")["outputs"][1]["shape"] == [4]
+    main(["explain", "m.afterglow"])
+    summary = capsys.readouterr().out
+    assert "Inputs:\n  x: float32[4, 16]" in summary
+    assert "--table lists" in summary
+    main(["explain", "m.afterglow", "--table"])
+    assert "schedule" in capsys.readouterr().out
+
+
 def test_a_saved_model_needs_no_pytorch(expected, command):
     command("compile m.pt2")
     code = """
         import sys
         from afterglow._cli.main import main
-        assert main(["run", "m.afterglow", "-i", "named.npz"]) == 0 and "torch" not in sys.modules
+        int8 = "--precision int8 --calibration named.npz"
+        for line in [
+            "run m.afterglow -i named.npz",
+            "bench m.afterglow --seconds 0.01",
+            "explain m.afterglow",
+            "verify m.afterglow",
+            f"compile m.afterglow {int8} -o small.afterglow",
+            f"verify m.afterglow {int8}",
+        ]:
+            assert main(line.split()) == 0 and "torch" not in sys.modules, line
         """
     assert "output_1: float32 [4]" in run_python(code)
 
@@ -101,14 +129,14 @@ def test_inputs_of_the_wrong_kind(expected, command):
     command("compile m.pt2")
     torch.save(torch.ones(4, 16), "x.pt")
     np.save("words.npy", np.array(["a"]))
-    np.save("unsigned.npy", np.ones((4, 16), np.uint16))
+    np.save("unsigned.npy", np.full((4, 16), 2**32 - 1, np.uint32))
     with zipfile.ZipFile("notes.zip", "w") as archive:
         archive.writestr("notes.txt", "no numbers")
     for name, message in [
         ("x.pt", "is from torch.save"),
         ("words.npy", "not a valid .npy"),
         ("notes.zip", "not a valid .npy"),
-        ("unsigned.npy", "expected dtype float32, got uint16"),
+        ("unsigned.npy", "expected dtype float32, got uint32"),
     ]:
         assert message in command(f"run m.afterglow -i {name} shift.npy", 1)["error"]
 
