@@ -164,7 +164,7 @@ def bundle(source: Source, options: argparse.Namespace) -> Outcome:
     if varying := [x for x in source.model.inputs if x.ranges]:
         raise UnsupportedError(
             f"a bundle's memory has a fixed size, but the model takes {varying[0]}: bundle it from "
-            "its name with --size, or compile it without dynamic shapes"
+            "its name or .pt2 file, or compile it without dynamic shapes"
         )
     files = source.model.bundle(
         options.output,

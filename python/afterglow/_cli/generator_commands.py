@@ -120,7 +120,7 @@ class _Stopwatch:
 
 def _timed(generator: afterglow.Generator, prompt: Any, count: int) -> tuple[float, float]:
     """The seconds until the first token, and for each later one."""
-    settings = {"max_new_tokens": count, "min_new_tokens": count, "num_beams": 1}
+    settings: dict[str, Any] = {"max_new_tokens": count, "min_new_tokens": count, "num_beams": 1}
     mask = numpy.ones_like(prompt) if prompt.dtype.kind == "i" else None
     watch, start = _Stopwatch(), time.perf_counter()
     generator.generate(prompt, attention_mask=mask, streamer=watch, do_sample=False, **settings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,14 +32,13 @@ _ADVICE = {
         [Kind.PICKLE, Kind.SAFETENSORS, Kind.HDF5, Kind.MATLAB, Kind.PARQUET, Kind.JSON], _RESAVE
     ),
 }
-#: NumPy raises ValueError for them all, so its words have to tell them apart.
+#: NumPy raises ValueError for them all, so its words have to tell them apart. It takes a file that
+#: ends within its first bytes for a pickle.
 _FAULTS = {
-    (
-        "allow_pickle",
-    ): "holds an object array, which is a pickle: save arrays of numbers, with rows "
+    "Object arrays": "holds an object array, which is a pickle: save arrays of numbers, with rows "
     "of one length, and a mapping as numpy.savez(file, **mapping)",
-    ("format version",): "is in a newer format than this NumPy reads, or damaged",
-    ("EOF", "read all data", "reshape", "No data left"): "is truncated",
+    "format version": "is in a newer format than this NumPy reads, or damaged",
+    "EOF:|read all data|reshape|pickled": "is truncated",
 }
 
 
@@ -99,7 +99,7 @@ def _read_file(path: Path) -> Found:
         raise InputError(f"{path} is damaged, or too large: {cause_of(error)}") from None
     except Exception as error:  # noqa: BLE001 - those of zipfile, zlib and Python's parser too
         cause = cause_of(error)
-        known = (fault for words, fault in _FAULTS.items() if any(x in cause for x in words))
+        known = (fault for words, fault in _FAULTS.items() if re.search(words, cause))
         raise InputError(f"{path} {next(known, f'is truncated or damaged: {cause}')}") from None
 
 

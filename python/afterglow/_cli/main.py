@@ -50,7 +50,8 @@ def _add_precision(add: Callable[..., Any]) -> None:
         "--precision",
         choices=[*_core.Precision.__members__, "int4"],
         default="float32",
-        help="of convolutions and linear layers; int4 is for generators (default: %(default)s)",
+        help="of convolutions and linear layers; outside generators, int4 means int4_weights "
+        "(default: %(default)s)",
     )
     add(
         "--calibration",
@@ -219,8 +220,8 @@ def _act(options: argparse.Namespace) -> commands.Outcome:
     if "generator_action" in options:
         return cast("commands.Outcome", options.generator_action(options))
     options.sizes = dict(options.size)
-    if options.sizes and options.inputs:
-        raise UsageError("--size is for made-up inputs, so it does not go with --inputs")
+    if options.sizes and (options.inputs or options.command == "run"):
+        raise UsageError("--size is for made-up inputs, and not for --inputs or run")
     if isinstance(source := open_source(options), GeneratorSource):
         return generator_commands.perform(source, options)
     return cast("commands.Outcome", options.action(source, options))

@@ -18,9 +18,11 @@ from afterglow._cli.inputs import Call, blaming, by_name, read_arrays
 from afterglow._cli.kinds import Kind, kind_of, wrong_kind
 from afterglow._cli.made_up import made_up_arrays
 from afterglow._cli.networks import load_network
-from afterglow._cli.pretrained import use_threads
+from afterglow._cli.outputs import named_results
+from afterglow._cli.pretrained import lack_of_weights, use_threads
 from afterglow._cli.repositories import Repository
 from afterglow._cli.sizes import check_names, shape_at
+from afterglow._cli.tuning import tuning_of
 from afterglow._errors import InputError, UnsupportedError
 from afterglow._reports.verification import EAGER
 from afterglow._torch.verify.range_ends import resized
@@ -47,16 +49,14 @@ class NamedModel:
         except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
             shapes = ", ".join(f"{k} {list(x.shape)}" for k, x in self._example.items())
             raise InputError(f"{self._name} does not take {shapes}: {cause_of(error)}") from None
+        results, missing = named_results(self._expected).values(), self._network.missing
+        if missing and any(x.isnan().any() for x in results if torch.is_tensor(x)):
+            raise lack_of_weights(self._name, self._network.module, missing)
 
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:
         options, module, example = self._options, self._network.module, self._example
-        tuning = {
-            "precision": "int4_weights" if options.precision == "int4" else options.precision,
-            "float_layers": options.float_layers,
-            "max_error": options.max_error,
-            "winograd": options.winograd,
-        }
+        tuning = tuning_of(options) | {"winograd": options.winograd}
         if options.command == "bundle":  # which needs fixed shapes
             fitted = [{k: resized(x[k], example[k].shape) for k in x} for x in self._samples]
             return afterglow.compile(

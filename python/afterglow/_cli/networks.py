@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,10 @@ class Medium:
 class Network:
     #: It takes its tensors by name.
     module: torch.nn.Module
-    media: Sequence[Medium] = field(default_factory=list)
+    media: Sequence[Medium]
+    #: Weights that the checkpoint lacks, perhaps because only training uses them. They are NaN, so
+    #: a call shows whether they matter.
+    missing: Sequence[str] = ()
 
     @property
     def parameters(self) -> list[str]:
@@ -97,7 +100,7 @@ class _Embedder(torch.nn.Sequential):
     ) -> dict[str, torch.Tensor]:
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         given = zip(_TOKEN_INPUTS, (input_ids, mask, token_type_ids), strict=True)
-        features = super().forward({k: x for k, x in given if x is not None})  # type: ignore[no-untyped-call]
+        features = super().forward({k: x for k, x in given if x is not None})
         return {k: features[k] for k in ("sentence_embedding", "token_embeddings") if k in features}
 
 
@@ -114,7 +117,12 @@ def _from_sentence_transformers(repository: Repository) -> Network:
 def _from_transformers(repository: Repository) -> Network:
     transformers, config = pretrained.quiet_transformers(), pretrained.config_of(repository)
     kind = None if repository.embeds_sentences else pretrained.class_with_head(config)
-    model = pretrained.load_model(repository, kind or transformers.AutoModel).eval()
+    model, missing = pretrained.load_model(repository, kind or transformers.AutoModel)
+    if any(name.startswith("pooler.") for name in missing):  # a bare encoder's is optional
+        model.pooler = None
+    for name, weight in model.state_dict().items():
+        if name in missing and weight.is_floating_point():
+            weight.fill_(torch.nan)
     model.config.use_cache = False
     parameters, media = _parameters_of(model), []
     if "input_ids" in parameters:
@@ -125,7 +133,7 @@ def _from_transformers(repository: Repository) -> Network:
             media.append(_pixels(repository, getattr(config, "vision_config", config)))
         for name in {"input_values", "input_features"}.intersection(parameters):
             media.append(_sound(repository, name))
-    return Network(model, media)
+    return Network(model.eval(), media, missing)
 
 
 def _text(tokenizer: Any, positions: int | None) -> Medium:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,9 @@ def quiet_transformers() -> Any:
     """The library. What it would log about a checkpoint is checked here."""
     import transformers
 
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    # The libraries that it imports set off deprecations there, which a user cannot act on.
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
+    transformers.logging.set_verbosity_error()
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     return transformers
@@ -61,15 +65,17 @@ def generates(repository: Repository) -> bool:
     )
 
 
-def load_model(repository: Repository, kind: Any) -> Any:
+def load_model(repository: Repository, kind: Any) -> tuple[Any, list[str]]:
+    """With the names of the weights that the checkpoint lacks, and transformers has made up."""
     with repository.loading():
         model, loading = kind.from_pretrained(
             repository.name, dtype="float32", trust_remote_code=False, output_loading_info=True
         )
-    if missing := sorted(loading["missing_keys"]):  # transformers has made them up
-        needs = f"{type(model).__name__} needs: {few(missing)}"
-        raise Error(f"{repository.name} lacks weights that {needs}")
-    return model
+    return model, sorted(loading["missing_keys"])
+
+
+def lack_of_weights(name: str, model: Any, missing: Sequence[str]) -> Error:
+    return Error(f"{name} lacks weights that {type(model).__name__} needs: {few(missing)}")
 
 
 def load_preprocessor(repository: Repository, kind: Any) -> Any:
@@ -101,8 +107,11 @@ def compile_pretrained(repository: Repository, options: argparse.Namespace) -> a
         load_preprocessor(repository, transformers.AutoFeatureExtractor) if is_speech else None
     )
     samples = [_sample_in(path, tokenizer, extractor) for path in options.calibration]
+    model, missing = load_model(repository, kind)
+    if missing:
+        raise lack_of_weights(repository.name, model, missing)
     return afterglow.compile_generator(
-        load_model(repository, kind),
+        model,
         precision=options.precision,
         calibration=samples or None,
         float_layers=options.float_layers,

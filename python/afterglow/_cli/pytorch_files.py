@@ -17,6 +17,7 @@ from afterglow._cli.conversion import Array, converted, dtype_of
 from afterglow._cli.errors import UsageError, cause_of
 from afterglow._cli.inputs import Call, blaming, by_name, read_arrays, read_inputs
 from afterglow._cli.made_up import made_up_call
+from afterglow._cli.tuning import tuning_of
 from afterglow._errors import Error
 from afterglow._torch._compat.core import load_script, pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
@@ -38,9 +39,18 @@ class PyTorchFile:
 
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:
-        example = self._example()
+        if self._options.command == "bundle" and any(x.ranges for x in self._compiled.inputs):
+            # Another trace fixes the shapes, as a bundle needs.
+            return self._compile(self._program.module(check_guards=False), self.call())
+        return self._compiled
+
+    @functools.cached_property
+    def _compiled(self) -> afterglow.CompiledModel:
+        return self._compile(self._program, self._example())
+
+    def _compile(self, program: Any, example: Call) -> afterglow.CompiledModel:
         return afterglow.compile(
-            self._program,
+            program,
             example.args,
             example.kwargs,
             fallback=self._options.command not in ("compile", "bundle"),
@@ -52,9 +62,9 @@ class PyTorchFile:
         has_values = self._options.inputs or getattr(self._program, "example_inputs", None)
         if has_values and not self._options.sizes:
             return self._example()
-        if self._options.command == "run" and self.model.inputs:
+        if self._options.command == "run" and self._compiled.inputs:
             raise UsageError("the file holds no example: give one with --inputs")
-        return made_up_call(self.model, self._options.sizes, self._arranged)
+        return made_up_call(self._compiled, self._options.sizes, self._arranged)
 
     def verify(self, call: Call) -> afterglow.Verification:
         tolerance = self._options.tolerance
@@ -93,12 +103,8 @@ class PyTorchFile:
     def _tuning(self) -> dict[str, Any]:
         options = self._options
         batches = [self._read([path]) for path in options.calibration]
-        return {
-            "precision": "int4_weights" if options.precision == "int4" else options.precision,
-            "calibration": [(*x.args, *x.kwargs.values()) for x in batches] or None,
-            "float_layers": options.float_layers,
-            "max_error": options.max_error,
-        }
+        calibration = [(*x.args, *x.kwargs.values()) for x in batches]
+        return tuning_of(options) | {"calibration": calibration or None}
 
 
 def _load(path: Path, is_script: bool) -> Any:
@@ -106,7 +112,8 @@ def _load(path: Path, is_script: bool) -> Any:
     causes: list[BaseException] = []
 
     def keep_cause(record: logging.LogRecord) -> bool:
-        causes.extend(filter(None, [record.exc_info and record.exc_info[1]]))
+        if record.exc_info and record.exc_info[1]:
+            causes.append(record.exc_info[1])
         return False
 
     logger = logging.getLogger("torch.export")

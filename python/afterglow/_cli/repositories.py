@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from afterglow._cli.errors import UsageError, cause_of
+from afterglow._cli.errors import UsageError, cause_of, warn
 from afterglow._cli.kinds import kind_of
 from afterglow._cli.names import TIMM_PREFIX, suggestion
 from afterglow._cli.samples import read_text
@@ -106,19 +106,21 @@ def _read(name: str, file: str, kind: type) -> Any:
 
 
 def _download(name: str, file: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
         return Path(hf_hub_download(name, file))
     except (OSError, ValueError, errors.EntryNotFoundError) as error:
         is_unreachable = isinstance(error, errors.LocalEntryNotFoundError)
         is_absent = isinstance(error, errors.EntryNotFoundError) and not is_unreachable
-        if file != _CONFIG or is_absent:
-            return None
         answer = error.__cause__ if is_unreachable else error
-        if isinstance(answer, errors.GatedRepoError):
-            raise Error(f"{name} is gated: accept its terms, and run `hf auth login`") from None
-        has_answered = isinstance(answer, errors.HfHubHTTPError | errors.HFValidationError)
+    if isinstance(answer, errors.GatedRepoError):
+        raise Error(f"{name} is gated: accept its terms, and run `hf auth login`")
+    has_answered = isinstance(answer, errors.HfHubHTTPError | errors.HFValidationError)
+    if file == _MODULES and not has_answered and try_to_load_from_cache(name, file) is None:
+        warn(f"Hugging Face cannot be reached, so any pooling that {name} has is left out")
+    if file != _CONFIG or is_absent:
+        return None
     hub = "has no such model that you may read" if has_answered else "cannot be reached"
     hint = suggestion(name)
     if not hint and _is_like_timm(name) and importlib.util.find_spec("timm") is None:

@@ -16,6 +16,7 @@ from afterglow._cli.conversion import Array
 from afterglow._cli.errors import UsageError
 from afterglow._cli.inputs import Call, read_inputs
 from afterglow._cli.made_up import made_up_call
+from afterglow._cli.tuning import tuning_of
 from afterglow._loading import LoadedCode
 from afterglow._runtime import trees
 
@@ -41,13 +42,9 @@ class SavedFile:
         options = self._options
         if not self._is_quantized:
             return self._loaded
+        batches = [self._read([path]).kwargs for path in options.calibration]
         return afterglow.quantize(
-            self._path,
-            "int4_weights" if options.precision == "int4" else options.precision,
-            calibration=[self._read([path]).kwargs for path in options.calibration] or None,
-            max_error=options.max_error,
-            float_layers=options.float_layers,
-            threads=options.threads,
+            self._path, calibration=batches or None, threads=options.threads, **tuning_of(options)
         )
 
     def call(self) -> Call:

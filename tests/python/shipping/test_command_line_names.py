@@ -131,6 +131,13 @@ def test_a_folder_that_cannot_be_loaded(tagger, command, monkeypatch):
     assert 'pip install "torch-afterglow[models]"' in command("compile tagger-v1.5", 1)["error"]
 
 
+def test_only_the_weights_that_matter_must_be_there(tagger, command):
+    tagger[0].bert.save_pretrained("bare")  # which has no pooler
+    assert [x["name"] for x in command("explain bare")["outputs"]] == ["last_hidden_state"]
+    Path("tagger-v1.5/config.json").replace("bare/config.json")
+    assert "needs: classifier.bias" in command("explain bare", 1)["error"]
+
+
 def test_a_name_that_is_nowhere(command, monkeypatch):
     def download(*_):
         raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
