@@ -31,6 +31,17 @@ Expr bind_count(Value number, std::string_view name, const Expr& most) {
   return bound(number, Expr::counter(number.graph().fresh_size_name(name), most + 1));
 }
 
+Value true_positions(Value marks, std::string_view name) {
+  Graph& graph = marks.graph();
+  const Expr& length = marks.size(0);
+  const Value ones = convert(marks, DType::I64);
+  // Place 0 takes the others.
+  const Value places = along_axis(Op::CumulativeSum, ones, 0) * ones;
+  const Value listed = scatter(Op::Scatter, full(graph, {DType::I64, {length + 1}}, 0), {places},
+                               iota(graph, length));
+  return slice(listed, 0, 1, bind_count(sum(ones, {0}), name, length));
+}
+
 LoopBuilder::LoopBuilder(Graph& graph, const Expr& count) : outer_(graph.open_loop()) {
   const Expr counter = Expr::counter(graph.fresh_size_name("step"), count);
   graph.share_sizes(count);

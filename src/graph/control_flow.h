@@ -12,6 +12,8 @@ namespace afterglow::graph {
 Expr bind_size(Value number, std::string_view name, Range range);
 /// Likewise for a number from 0 to `most`.
 Expr bind_count(Value number, std::string_view name, const Expr& most);
+/// Where a vector of bools is true, in order. Its length comes from the data, and gets this name.
+Value true_positions(Value marks, std::string_view name = "count");
 
 /// The count of a loop that only `again` ends.
 inline constexpr int64_t kEndless = int64_t{1} << 60;

@@ -37,17 +37,6 @@ void require_positions(Value x, const Ints& axes, const std::vector<Value>& indi
   require_sizes<IndexError>(x.graph(), is_safe, "an index is out of range for an empty dimension");
 }
 
-Value true_positions(Value marks) {
-  Graph& graph = marks.graph();
-  const Expr& length = marks.size(0);
-  const Value ones = convert(marks, DType::I64);
-  // Place 0 takes the others.
-  const Value places = along_axis(Op::CumulativeSum, ones, 0) * ones;
-  const Value listed = scatter(Op::Scatter, full(graph, {DType::I64, {length + 1}}, 0), {places},
-                               iota(graph, length));
-  return slice(listed, 0, 1, bind_count(sum(ones, {0}), "count", length));
-}
-
 Runs::Runs(Value rows) {
   Graph& graph = rows.graph();
   const Expr& length = rows.size(0);

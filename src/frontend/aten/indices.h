@@ -19,8 +19,6 @@ std::vector<Value> indices_along(Value x, int64_t along, Value index);
 /// result is empty or nothing reads it.
 void require_positions(Value x, const Ints& axes, const std::vector<Value>& indices);
 
-/// Where a vector of bools is true, in order. Its length comes from the data.
-Value true_positions(Value marks);
 /// Likewise for any tensor that is not zero: one vector of coordinates for each axis.
 std::vector<Value> nonzero_coordinates(Value x);
 
