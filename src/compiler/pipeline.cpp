@@ -2,6 +2,7 @@
 #include "graph/text.h"
 #include "graph/verify.h"
 #include "lower/attention.h"
+#include "lower/compaction.h"
 #include "lower/concatenation.h"
 #include "lower/packing.h"
 #include "passes/passes.h"
@@ -80,6 +81,7 @@ void specialize(graph::Graph& graph, const Target& target, const Options& option
   run(
       {
           {"apart", assume_no_overlap},
+          {"compacted", compact_rows},
           {"boundary", [&](graph::Graph& g) { transpose_boundary(g, options.orders); }},
           {"runs", split_attention},
           {"packed", pack},
