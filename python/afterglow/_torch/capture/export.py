@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
@@ -71,6 +73,22 @@ def _attributes_restored(module: torch.nn.Module | None) -> Iterator[None]:
         own.update(before)
 
 
+@contextlib.contextmanager
+def _hooks_restored(owner: torch.nn.Module | None) -> Iterator[None]:
+    """transformers adds hooks when they are first needed, and sets an attribute to say so. Export
+    resets only the attribute, so each trace would leave the model with one more set of them."""
+    modules = [] if owner is None or _is_scripted(owner) else owner.modules()
+    tables = [x for module in modules for x in (module._forward_hooks, module._forward_pre_hooks)]
+    known = [set(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, old in zip(tables, known, strict=True):
+            for key in table.keys() - old:
+                if str(getattr(table[key], "__module__", "")).startswith("transformers."):
+                    del table[key]
+
+
 def owner_of(model: object) -> torch.nn.Module | None:
     """The module itself, or that of a method."""
     owner = getattr(model, "__self__", model)
@@ -115,7 +133,7 @@ class Capturer:
             if isinstance(model, torch.nn.Module) and not _is_scripted(model)
             else _as_module(model)
         )
-        self._arguments = arguments
+        self._owner, self._arguments = owner_of(model), arguments
         with _explaining_failure():
             if hasattr(dynamic_shapes, "dynamic_shapes"):  # a collection that goes by the tensors
                 dynamic_shapes = dynamic_shapes.dynamic_shapes(self._module, *arguments)
@@ -132,7 +150,7 @@ class Capturer:
         def export(**options: Any) -> ExportedProgram:
             examples = examples_to_trace(self._arguments, self.dims, fixed or {})
             shapes = dims_except(fixed, self.dims, examples) if fixed else self.dynamic_shapes
-            with around(), hiding_size_logic(), following_data():
+            with _hooks_restored(self._owner), around(), hiding_size_logic(), following_data():
                 return torch.export.export(
                     self._module, *examples, dynamic_shapes=shapes, strict=False, **options
                 )
@@ -175,19 +193,32 @@ def made_plain(exported: ExportedProgram) -> ExportedProgram:
 def _noting_lines() -> Iterator[None]:
     """By itself export notes only the lines of methods that are called `forward`."""
 
-    def innermost(
-        _original: object, _tracer: object, frames: traceback.StackSummary
-    ) -> traceback.StackSummary:
-        inside = itertools.takewhile(lambda frame: frame.filename != __file__, reversed(frames))
-        others = (TORCH_FOLDER, _OUR_FOLDER, "<")
-        own = (frame for frame in inside if not frame.filename.startswith(others))
-        layers = (frame for frame in reversed(frames) if frame.name == "forward")
-        return traceback.StackSummary.from_list(
-            list(itertools.islice(itertools.chain(own, layers), 1))
-        )
+    def create_node(original: Callable[..., Any], tracer: Any, *args: Any, **kwargs: Any) -> Any:
+        # Its own way reads the source of every frame, which takes a fifth of a trace's time.
+        records, tracer.record_stack_traces = tracer.record_stack_traces, False
+        try:
+            node = original(tracer, *args, **kwargs)
+        finally:
+            tracer.record_stack_traces = records
+        if records and not node.stack_trace and (frame := _innermost_frame()):
+            code = frame.f_code
+            node.stack_trace = (
+                f'File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}\n'
+            )
+        return node
 
-    with patches.wrapped(ModuleStackTracer, "_filter_traceback_frames", innermost):
+    with patches.wrapped(ModuleStackTracer, "create_node", create_node):
         yield
+
+
+def _innermost_frame() -> FrameType | None:
+    """Of the model's own code, or else of one of PyTorch's layers."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
+    inside = itertools.takewhile(lambda frame: frame.f_code.co_filename != __file__, frames)
+    others = (TORCH_FOLDER, _OUR_FOLDER, "<")
+    own = (frame for frame in inside if not frame.f_code.co_filename.startswith(others))
+    layers = (frame for frame in frames if frame.f_code.co_name == "forward")
+    return next(itertools.chain(own, layers), None)
 
 
 @contextlib.contextmanager
