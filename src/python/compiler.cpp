@@ -55,6 +55,8 @@ class Fingerprints {
     for (const nb::handle tensor : tensors) {
       const TensorView view = view_of(tensor, "weight");
       entries_.push_back({view.data,
+                          view.dtype,
+                          Ints(view.shape.begin(), view.shape.end()),
                           Ints(view.strides.begin(), view.strides.end()),
                           {view.extent(), view.shape.size(), have_counters.at(entries_.size())}});
     }
@@ -62,9 +64,12 @@ class Fingerprints {
 
   bool match(const nb::list& tensors) const {
     for (size_t i = 0; i < entries_.size(); ++i) {
-      const TensorView view = view_of(tensors[i], "weight");
-      const auto& [data, strides, contents] = entries_[i];
-      if (view.data != data || !std::ranges::equal(view.strides, strides)) return false;
+      // A storage that is resized moves, so one that has not is still large enough.
+      const TensorView view = unchecked_view_of(tensors[i], "weight");
+      const auto& [data, dtype, shape, strides, contents] = entries_[i];
+      if (view.data != data || view.dtype != dtype || !std::ranges::equal(view.shape, shape) ||
+          !std::ranges::equal(view.strides, strides))
+        return false;
       if (!contents.matches(view.extent())) return false;
     }
     return true;
@@ -73,6 +78,8 @@ class Fingerprints {
  private:
   struct Entry {
     const std::byte* data;
+    DType dtype;
+    Ints shape;
     Ints strides;
     Fingerprint contents;
   };

@@ -1,5 +1,6 @@
 // Notices that a model's attributes have changed. It runs before each call of an optimized model,
 // over thousands of them, so it compares addresses and reads none of the objects.
+#include <algorithm>
 #include <vector>
 
 #include "python/bindings.h"
@@ -45,6 +46,8 @@ class Contents {
     nb::list positions;
     size_t next = 0;
     for (size_t i = 0; i < containers_.size(); ++i) {
+      constexpr size_t kAhead = 8;  // the model has just pushed them all out of the caches
+      __builtin_prefetch(containers_[std::min(i + kAhead, containers_.size() - 1)].object.ptr());
       const auto& [container, end] = containers_[i];
       const auto is_next = [&](PyObject* item) { return next < end && items_[next++] == item; };
       if (!all_items(container, is_next) || next != end) positions.append(i);

@@ -70,7 +70,7 @@ void check_storage(nb::handle tensor, const TensorView& view, std::string_view n
 
 }  // namespace
 
-TensorView view_of(nb::handle tensor, std::string_view name) {
+TensorView unchecked_view_of(nb::handle tensor, std::string_view name) {
   DLTensor raw;
   if (exchange_api().dltensor_from_py_object_no_sync(tensor.ptr(), &raw) != 0) {
     const std::string reason = nb::str(nb::python_error().value()).c_str();
@@ -83,10 +83,14 @@ TensorView view_of(nb::handle tensor, std::string_view name) {
   }
   const auto rank = static_cast<size_t>(raw.ndim);
   auto* data = static_cast<std::byte*>(raw.data);
-  const TensorView view{*dtype,
-                        data == nullptr ? data : data + raw.byte_offset,
-                        {raw.shape, rank},
-                        {raw.strides, rank}};
+  return {*dtype,
+          data == nullptr ? data : data + raw.byte_offset,
+          {raw.shape, rank},
+          {raw.strides, rank}};
+}
+
+TensorView view_of(nb::handle tensor, std::string_view name) {
+  const TensorView view = unchecked_view_of(tensor, name);
   check_storage(tensor, view, name);
   return view;
 }

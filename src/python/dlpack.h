@@ -12,6 +12,8 @@ namespace afterglow::python {
 /// Valid only while the GIL is held: another thread may reshape the tensor. Throws InputError,
 /// naming the tensor `name`, unless its elements can safely be read from this process's memory.
 TensorView view_of(nb::handle tensor, std::string_view name);
+/// Several times as quick, but it does not ask whether the storage is large enough.
+TensorView unchecked_view_of(nb::handle tensor, std::string_view name);
 
 /// One of NumPy's, or anything else with the buffer protocol. The result keeps it alive.
 Array borrow_array(nb::handle array, std::string_view name, bool is_written);

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from afterglow import _core
-from afterglow._errors import Error
 from afterglow._torch.ir import dtypes
 from afterglow._torch.weights.uncounted import report_uncounted_writes
+
+_VERSION = operator.attrgetter("_version")
 
 
 def _versions_of(tensors: Sequence[torch.Tensor]) -> list[int | None]:
@@ -38,14 +40,14 @@ class Snapshot:
             None if all(map(_is_readable, tensors)) else list(map(_is_readable, tensors))
         )
         counted = [version is not None for version in self._versions]
+        self._are_counted = all(counted)
         self._contents = _core.Fingerprints(self._chosen(tensors), self._chosen(counted))
 
     def matches(self, tensors: list[torch.Tensor]) -> bool:
         try:
-            return self._versions == _versions_of(tensors) and self._contents.match(
-                self._chosen(tensors)
-            )
-        except Error:  # it has become one that cannot be read
+            versions = list(map(_VERSION, tensors)) if self._are_counted else _versions_of(tensors)
+            return versions == self._versions and self._contents.match(self._chosen(tensors))
+        except RuntimeError:  # one has been swapped for a tensor that cannot be read so
             return False
 
     def _chosen(self, items: list[Any]) -> list[Any]:
