@@ -7,6 +7,7 @@ import contextlib
 import difflib
 import functools
 import importlib.util
+import itertools
 import os
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from tabulate import tabulate
 
 from benchmarks import generators, peer_files
 from benchmarks.peak import Peak
-from benchmarks.remote import EngineError, Remote, median_ratio
+from benchmarks.remote import EngineError, Remote, median_ratio, rotations
 
 _TEXT_MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")]
 _SPEECH_MODELS = ["openai/whisper-tiny", "openai/whisper-base"]
@@ -43,13 +44,12 @@ def _take_turns(
     each_round: Callable[[], object],
 ) -> dict[tuple[str, str], list[float]]:
     """By job and engine. The order of the engines rotates."""
-    results, order = defaultdict(list), list(engines)
-    for _ in range(rounds):
+    results = defaultdict(list)
+    for order in itertools.islice(rotations(engines), rounds):
         each_round()
         for title, job in jobs.items():
             for name in order:
                 results[title, name].append(job(engines[name]))
-        order = order[1:] + order[:1]
     return results
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import torch
 
 from benchmarks import models, samples
 from benchmarks.engines import ENGINES, Run
-from benchmarks.remote import Remote
+from benchmarks.remote import Remote, rotations
 
 _WARM_UP_SECONDS = 0.05
 _SECONDS_PER_TURN = 0.25
@@ -102,10 +103,8 @@ def take_turns(
 ) -> dict[str, list[float]]:
     """For each worker, the median call of each round. The order rotates."""
     seconds: dict[str, list[float]] = {name: [] for name in workers}
-    turns = list(workers)
-    for _ in range(rounds):
+    for turns in itertools.islice(rotations(workers), rounds):
         each_round()
         for name in turns:
             seconds[name].append(median(workers[name].time(_SECONDS_PER_TURN)))
-        turns = turns[1:] + turns[:1]
     return seconds

@@ -22,6 +22,7 @@ from afterglow._errors import (
     UnsupportedError,
 )
 from afterglow._loading import load
+from afterglow._quantizing import quantize
 from afterglow._reports.explain import Explanation, Kernel, Layer, SizeRange
 from afterglow._reports.profile import KernelTime, Profile
 from afterglow._reports.verification import RouteResult, Verification
@@ -71,6 +72,7 @@ __all__ = [
     "load",
     "optimize",
     "optimized",
+    "quantize",
     "verify",
 ]
 

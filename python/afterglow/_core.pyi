@@ -194,6 +194,8 @@ class Origin:
 class KernelReport:
     kind: str
     result: str
+    brief_result: str
+    layer: str
     decisions: str
     fewest_multiply_adds: int
     origins: list[Origin]
@@ -214,6 +216,7 @@ class Report:
     #: Those of the constants that an earlier graph of its pool has too.
     shared_bytes: int
     arena_bytes: int
+    arena_sizes: list[tuple[str, int]]
 
 class Prepared:
     """Weights in the form that kernels read."""
@@ -274,6 +277,30 @@ class State:
     def copy(self) -> State: ...
     def reset(self) -> None: ...
 
+class Arithmetic(enum.Enum):
+    float32 = 0
+    float64 = 1
+    bfloat16 = 2
+    int16 = 3
+    int8 = 4
+    int4 = 5
+
+class KernelWork:
+    """At the sizes of one call. The counts are for one run."""
+
+    result: str
+    runs: int
+    multiply_adds: int
+    #: The share of them that it performs, which Winograd's method lowers.
+    performed: float
+    arithmetic: Arithmetic
+    bytes: int
+
+class TimedCall:
+    seconds: list[float]
+    kernels: list[KernelWork]
+    sizes: list[tuple[str, int]]
+
 class Caller:
     def __init__(
         self,
@@ -287,10 +314,7 @@ class Caller:
     def run(self, *arguments: Any) -> list[Any]:
         """Takes the inputs, the given sizes, and the prepared weights if it needs them."""
     def run_on(self, state: State, /, *arguments: Any) -> list[Any]: ...
-    def time(
-        self, state: State | None, /, *arguments: Any
-    ) -> tuple[list[Any], list[float], list[int]]:
-        """Also returns each kernel's seconds and multiply-adds."""
+    def time(self, state: State | None, /, *arguments: Any) -> tuple[list[Any], TimedCall]: ...
 
 Write = Callable[[bytes], object]
 
@@ -399,12 +423,17 @@ def tune(
     batches: int,
     calibration_batches: int,
     max_error: float | None,
+    metric: Callable[[Any, Any], float] | None,
     winograd: bool,
     show_progress: Callable[[str], None],
     /,
 ) -> Tuned:
-    """What `compile` returns has `layers`, and `run`, from a batch's number to tensors by key."""
+    """What `compile` returns has `layers`, and `run`, from a batch's number to a pair: tensors by
+    key, and what `metric` gets."""
 
+def compile_trial(model: Model, trial: Trial, options: Options, threads: int, /) -> Module: ...
+def with_descriptions(module: Module, descriptions: list[str], /) -> Module: ...
+def allows_winograd(model: Model, /) -> bool: ...
 def speed_warnings(
     layers: list[LayerReport], precision: Precision, winograd: bool, /
 ) -> list[str]: ...
@@ -439,8 +468,11 @@ def make_bundle(
 ) -> Bundle: ...
 def note_uncounted_write() -> None: ...
 def is_defined(name: str, /) -> bool: ...
-def measure_peak(target: str, threads: int, /) -> float:
+def measure_peak(target: str, threads: int, arithmetic: Arithmetic, /) -> float:
     """In multiply-adds a second."""
+
+def measure_bandwidth(target: str, threads: int, /) -> float:
+    """In bytes read from main memory a second."""
 
 def operator_names() -> list[str]: ...
 def targets() -> list[Target]: ...

@@ -56,13 +56,16 @@ void bind_function(nb::module_& module) {
       .def_ro("state", &Function::state)
       .def_ro("replaced", &Function::replaced)
       .def_ro("description", &Function::description)
-      .def_prop_ro("inputs", [](const Function& f) {
-        nb::list names;
-        for (const runtime::Parameter& input : f.signature().inputs) names.append(input.name);
-        return names;
-      })
+      .def_prop_ro("inputs",
+                   [](const Function& f) {
+                     nb::list names;
+                     for (const runtime::Parameter& input : f.signature().inputs)
+                       names.append(input.name);
+                     return names;
+                   })
       .def_prop_ro("input_types", [](const Function& f) { return types_of(f.signature().inputs); })
-      .def_prop_ro("result_types", [](const Function& f) { return types_of(f.signature().outputs); })
+      .def_prop_ro("result_types",
+                   [](const Function& f) { return types_of(f.signature().outputs); })
       .def("may_write_to", &Function::may_write_to)
       .def("limits", &Function::limits);
 }

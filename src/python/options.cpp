@@ -23,9 +23,6 @@ void bind_targets(nb::module_& module) {
   module.def("targets", [] { return std::vector(all_targets().begin(), all_targets().end()); });
   module.def("host_target", [] { return host_target(Options::from_environment({}).target); });
   module.def("thread_count", [](int threads) { return current_team(threads).size; });
-  module.def("measure_peak", [](const std::string& target, int threads) {
-    return compiler::measure_peak(target, current_team(threads));
-  });
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ from afterglow import _core
 from afterglow._errors import FallbackWarning, PrecisionWarning, list_blockers
 from afterglow._reports.progress import Progress
 from afterglow._reports.steps import fallbacks_of
+from afterglow._runtime.tuning import layers_of
 from afterglow._torch._compat.core import OpOverload
 from afterglow._torch._compat.tracing import (
     PlainAOTInput,
@@ -26,7 +27,6 @@ from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import from_module
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import partition
-from afterglow._torch.lower.precision import layers_of
 
 _KNOWN_OPTIONS = [
     "backend",

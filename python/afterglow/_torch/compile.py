@@ -22,6 +22,7 @@ from afterglow._errors import (
 from afterglow._reports.progress import Progress
 from afterglow._runtime.binding import spread
 from afterglow._runtime.model import CompiledModel
+from afterglow._runtime.tuning import Metric
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import with_plain_mappings
 from afterglow._torch.capture.export import owner_of, parameters_of
@@ -30,7 +31,6 @@ from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
-Metric = Callable[[Any, Any], float]
 
 
 def compile(
@@ -163,7 +163,7 @@ def _compile(
     max_error: float | None,
 ) -> CompiledModel:
     for _, example in functions.values():
-        check_tuning(options, example.calibration, max_error)
+        options.choice.check_tuning(example.calibration, max_error)
     requests = {
         name: Request(f, read_example(f, x.inputs, x.kwargs), x.dynamic_shapes, x.calibration)
         for name, (f, x) in functions.items()
@@ -197,17 +197,6 @@ def _compile(
     for message in compilation.tuned.warnings:
         warnings.warn(message, PrecisionWarning, stacklevel=3)
     return compiled
-
-
-def check_tuning(options: UserOptions, calibration: object, max_error: float | None) -> None:
-    if options.precision == "float32" and (
-        calibration is not None or max_error is not None or options.float_layers
-    ):
-        raise ValueError("calibration, max_error and float_layers need a lower precision=")
-    if options.precision == "float32" and options.metric is not None:
-        raise ValueError("metric needs a lower precision=")
-    if max_error is not None and not max_error >= 0:
-        raise ValueError(f"max_error must be at least 0, not {max_error}")
 
 
 def read_example(

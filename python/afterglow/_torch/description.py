@@ -6,7 +6,7 @@ import collections
 import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -16,6 +16,7 @@ from afterglow._errors import UnsupportedError
 from afterglow._reports.explain import Accuracy, SizeRange
 from afterglow._runtime import trees
 from afterglow._runtime.interface import TensorInfo, TensorType, list_tensors, result_leaves
+from afterglow._runtime.tuning import accuracy_fields
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
 from afterglow._torch.ir import fx_nodes
@@ -40,11 +41,7 @@ def describe_function(
         "more_positions": parameters.defaults.positions,
         "defaults": {k: own for k, own in defaults if all(type(x) in trees.PLAIN for x in own)},
         "results": _tree_of(results, iter(returned)),
-        "accuracy": {
-            "precision": accuracy.precision,
-            "layers": [asdict(layer) for layer in accuracy.layers],
-            "error": accuracy.error,
-        },
+        "accuracy": accuracy_fields(accuracy),
     }
     return json.dumps(description)
 

@@ -17,6 +17,7 @@ from afterglow._errors import Error, InputError, UnsupportedError, list_blockers
 from afterglow._reports.explain import explain_steps
 from afterglow._reports.progress import Progress
 from afterglow._runtime.model import CompiledModel, Function
+from afterglow._runtime.tuning import Batch
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import Parameters
 from afterglow._torch.buffers import TensorState
@@ -36,7 +37,7 @@ from afterglow._torch.lower.lowering import (
     writes_to_shared_state,
 )
 from afterglow._torch.lower.options import UserOptions
-from afterglow._torch.lower.precision import Batch, Tuned, tune
+from afterglow._torch.lower.precision import Tuned, tune
 from afterglow._torch.weights.deferred import DeferredWeights
 
 #: More than any function has stages or variants.

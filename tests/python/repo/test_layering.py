@@ -54,7 +54,7 @@ PYTHON_LAYERS = [
     "_torch.verify",
     "_cli",
 ]
-WITH_PYTORCH = {"_cli.pretrained", "_cli.pytorch_files"}
+WITH_PYTORCH = {"_cli.named_models", "_cli.networks", "_cli.pretrained", "_cli.pytorch_files"}
 #: A pickle names the function that loads it.
 EXCEPTIONS = {("_runtime.model", "_loading"), ("_runtime.generator", "_loading")}
 

@@ -30,7 +30,7 @@ from afterglow._reports.verification import (
 )
 from afterglow._runtime.model import CompiledModel
 from afterglow._torch.capture.export import owner_of
-from afterglow._torch.compile import Precision, check_tuning, read_example
+from afterglow._torch.compile import Precision, read_example
 from afterglow._torch.functions import Compilation, Request, Traced, trace_all
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.symbols import Symbols
@@ -90,7 +90,7 @@ def verify(
         group_size=group_size,
         can_be_saved=True,
     )
-    check_tuning(options, calibration, max_error)
+    options.choice.check_tuning(calibration, max_error)
     arguments = read_example(model, example_inputs, example_kwargs)
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
