@@ -65,7 +65,7 @@ def test_a_size_that_the_model_fixes_is_compiled_again_up_to_a_limit():
 class Options(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layer = nn.Linear(64, 64)
+        self.layer = nn.Linear(128, 128)
 
     def forward(self, x, bias=None, *more, scale=1.0, **named):
         y = self.layer(x) * scale + sum(more) + sum(named.values())
@@ -74,7 +74,7 @@ class Options(nn.Module):
 
 def test_each_set_of_arguments_compiles_once_on_the_same_weights():
     model, twin, optimization = pair(Options().eval())
-    x, bias = torch.randn(2, 64), torch.randn(64)
+    x, bias = torch.randn(2, 128), torch.randn(128)
     calls = [
         (1, (x,), {}),
         (1, (), {"x": x, "bias": None}),
@@ -90,7 +90,7 @@ def test_each_set_of_arguments_compiles_once_on_the_same_weights():
         assert optimization.compilations == count
     compiled(model, x, bias)
     report = optimization.parts[""]._function.code.steps[0].work
-    assert report.shared_bytes >= 64 * 64 * 4
+    assert report.shared_bytes >= 128 * 128 * 4
 
 
 @dataclasses.dataclass

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import keyword
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from afterglow._errors import UnsupportedError
+from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import defaults_of
-from afterglow._torch.optimize import layouts
+from afterglow._torch.optimize import layouts, padding
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
@@ -24,19 +25,23 @@ class Call:
     tensors: list[torch.Tensor]
     #: The dtype of the autocast around it, if any.
     autocast: torch.dtype | None
+    is_padding_unread: bool
 
     @property
     def key(self) -> object:
         """Calls with equal keys differ only in their tensors' sizes and values."""
-        return self.layout, self.autocast
+        return self.layout, self.autocast, self.is_padding_unread
 
     def with_tensors(self, tensors: Sequence[torch.Tensor]) -> Call:
-        return Call(layouts.join(self.layout, tensors), self.layout, list(tensors), self.autocast)
+        return replace(self, arguments=layouts.join(self.layout, tensors), tensors=list(tensors))
 
     def copy(self) -> Call:
         """To keep, while the caller goes on using its own tensors."""
         with torch.inference_mode(False):
             return self.with_tensors([x.detach().clone() for x in self.tensors])
+
+    def has_integers(self) -> bool:
+        return any(type(x) is int for x in pytree.tree_leaves(self.arguments))
 
     def names(self) -> list[str]:
         """Of the tensors, as the parameters of a function that takes only those."""
@@ -81,10 +86,8 @@ class Signature:
             return layouts.leaf(len(tensors) - 1, x.dtype, x.ndim)
 
         layout = layouts.split(arguments, place, objects=False)
-        is_cast = torch.is_autocast_enabled("cpu")
-        return Call(
-            arguments, layout, tensors, torch.get_autocast_dtype("cpu") if is_cast else None
-        )
+        autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        return Call(arguments, layout, tensors, autocast, padding.IS_UNREAD.get())
 
     def call(self, arguments: Mapping[str, Any]) -> Any:
         """By position as far as those are given, since only some parameters take names."""

@@ -58,6 +58,8 @@ def _is_tokens(tensor: torch.Tensor) -> bool:
 def _usual_names(tensor: torch.Tensor, name: str) -> list[str]:
     if _is_tokens(tensor):
         return ["batch", "decoder_length" if name.startswith("decoder_") else "length"]
+    if name in ("input_values", "input_features"):  # as transformers calls sound
+        return ["batch", "samples"] if tensor.ndim == 2 else ["batch"]
     is_image = tensor.ndim == 4 and tensor.is_floating_point() and "mask" not in name
     return ["batch", "channels", "height", "width"] if is_image else []
 

@@ -98,7 +98,9 @@ def _parts_of(value: Any, objects: bool) -> tuple[Callable[[Any, list[Any]], Any
         return _registered, spec, children
     if objects and _is_only_attributes(value):
         return _object, (kind, tuple(vars(value))), list(vars(value).values())
-    raise UnsupportedError(f"it {'returns' if objects else 'takes'} a {kind.__name__}")
+    raise UnsupportedError(
+        f"it {'returns' if objects else 'takes'} an object of type {kind.__name__}"
+    )
 
 
 def _is_only_attributes(value: object) -> bool:

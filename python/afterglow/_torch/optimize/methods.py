@@ -29,7 +29,7 @@ from afterglow._torch.optimize.hosts import Code, Host
 from afterglow._torch.optimize.replacement import Replacement
 from afterglow._torch.optimize.specialization import CalibrationError, Job, Specialization
 from afterglow._torch.tensors import tracer_at_work
-from afterglow._torch.transformers.arguments import has_cache, is_pretrained
+from afterglow._torch.transformers.arguments import is_cache, is_pretrained
 
 #: Of one method. A model that needs more has arguments or sizes that cannot vary in compiled code.
 _MOST_SPECIALIZATIONS = 8
@@ -69,11 +69,19 @@ class Method(Replacement):
         if self._is_pretrained and len(args) == 1:  # it takes no mapping, so this is a tokenizer's
             args, kwargs = spread(args[0], kwargs)  # type: ignore[assignment]
         listener = LISTENER.get()
-        if (listener and listener(self, args, kwargs)) or not self._may_compile(kwargs):
+        if (
+            (listener and listener(self, args, kwargs))
+            or self.obstacle
+            or core.is_in_forward_mode_ad()
+        ):
             return self._in_pytorch(args, kwargs)
         try:
             call = self.signature.read(args, kwargs)
         except UnsupportedError as error:
+            # A cache changes with each call, which is the generator's job. Nor does a call that
+            # PyTorch has to run anyway say anything about the model.
+            if any(map(is_cache, (*args, *kwargs.values()))) or not self.host.code_for_call([]):
+                return self._in_pytorch(args, kwargs)
             return self._give_up(args, kwargs, None, error)
 
         code = self.host.code_for_call(call.tensors)
@@ -136,10 +144,6 @@ class Method(Replacement):
                     return specialization.model.profile(*call.tensors)
         return None
 
-    def _may_compile(self, kwargs: Mapping[str, Any]) -> bool:
-        """A cache changes from call to call, which is the generator's job."""
-        return self.obstacle is None and not has_cache(kwargs) and not core.is_in_forward_mode_ad()
-
     def _is_worth_compiling(self, code: Code, call: Call) -> bool:
         is_possible = not self.host.settings.has_freed_weights and not self.host.turns.is_reading
         return (
@@ -171,6 +175,9 @@ class Method(Replacement):
         if self.obstacle is not None:
             return self.obstacle
         host, settings = self.host, self.host.settings
+        # Inside a model those are mostly sizes, and each new one would be compiled again.
+        if host.path and call.has_integers() and any(_callable_children(host.module, "")):
+            return "it takes integers that may change from call to call"
         if len(code.specializations[self.name]) >= _MOST_SPECIALIZATIONS:
             return f"it has been compiled for {_MOST_SPECIALIZATIONS} other sizes or arguments"
         options = replace(settings.options, pool=code.pool)

@@ -15,13 +15,14 @@ from afterglow._reports import explain, profile
 from afterglow._runtime.files import PathLike
 from afterglow._runtime.generator import Generator
 from afterglow._runtime.model import CompiledModel
-from afterglow._torch.compile import Metric, check_tuning
+from afterglow._runtime.tuning import Metric
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.optimize.calls import Call
 from afterglow._torch.optimize.freeing import free_parameters
 from afterglow._torch.optimize.generating import Generate
 from afterglow._torch.optimize.hosts import Host, Settings
 from afterglow._torch.optimize.methods import Method, has_forward, listening
+from afterglow._torch.optimize.replacement import Replacement
 from afterglow._torch.optimize.subjects import Subject, subject_of
 from afterglow._torch.transformers.arguments import is_pretrained
 
@@ -71,7 +72,7 @@ def optimize(
         can_be_saved=True,
         metric=metric,
     )
-    check_tuning(options, calibration, max_error)
+    options.choice.check_tuning(calibration, max_error)
     for name, weight in subject.module.named_parameters():
         if not weight.is_cpu:
             raise InputError(
@@ -127,6 +128,7 @@ class Optimization:
         self._methods = [Method(host, name) for name in names]
         can_generate = is_pretrained(module) and module.can_generate()  # type: ignore[operator]
         self._generate = Generate(host) if can_generate else None
+        self._dropper = subject.padding_dropper() if subject.padding_dropper else None
 
     @property
     def compilations(self) -> int:
@@ -230,9 +232,8 @@ class Optimization:
 
     def _record(self, calibration: Iterable[Any]) -> None:
         def record(stand_in: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-            for each in self._stand_ins():
-                if each is stand_in or each is self._generate:
-                    each.add_sample(args, kwargs)
+            for each in {stand_in, self._generate} - {None}:
+                each.add_sample(args, kwargs)
             raise _RecordedError
 
         with listening(record), torch.no_grad():
@@ -265,8 +266,8 @@ class Optimization:
             return parts
         raise Error("nothing has been compiled yet: call the model once, for inference")
 
-    def _stand_ins(self) -> list[Method | Generate]:
-        return [*self._methods, *filter(None, [self._generate])]
+    def _stand_ins(self) -> list[Replacement]:
+        return [*self._methods, *filter(None, [self._generate, self._dropper])]
 
     def _all_methods(self) -> Iterator[Method]:
         pending = self._methods[::-1]

@@ -1,4 +1,4 @@
-"""A callable that takes the place of a method on one module."""
+"""A callable that takes the place of a method on one object."""
 
 from __future__ import annotations
 
@@ -6,16 +6,14 @@ import functools
 import inspect
 from typing import Any
 
-import torch
-
 
 class Replacement:
     """To `inspect` it looks like the method, since libraries choose arguments by the signature."""
 
-    def __init__(self, module: torch.nn.Module, name: str) -> None:
-        self._owner, self.name = module, name
-        self._shadowed = vars(module).get(name)
-        self.original = getattr(module, name)
+    def __init__(self, owner: object, name: str) -> None:
+        self._owner, self.name = owner, name
+        self._shadowed = vars(owner).get(name)
+        self.original = getattr(owner, name)
         functools.update_wrapper(self, self.original, updated=())
 
     @property
@@ -38,7 +36,7 @@ class Replacement:
             own.update({} if self._shadowed is None else {self.name: self._shadowed})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle of the module has the plain method."""
+        """A copy or a pickle of the owner has the plain method."""
         if self._shadowed is not None:
             return functools.partial, (self._shadowed,)
         return getattr, (self._owner, self.name)

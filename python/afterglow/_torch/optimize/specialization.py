@@ -21,7 +21,7 @@ from afterglow._torch._compat.core import pytree
 from afterglow._torch.capture.export import depends_on_data
 from afterglow._torch.functions import Compilation, Request, Traced, trace_all
 from afterglow._torch.lower.options import UserOptions
-from afterglow._torch.optimize import layouts
+from afterglow._torch.optimize import layouts, padding
 from afterglow._torch.optimize.calls import Call, Signature
 from afterglow._torch.optimize.examples import Attempt, attempts_for
 from afterglow._torch.weights.deferred import DeferredWeights
@@ -214,7 +214,9 @@ class _Flat:
         if self.results not in (None, results):
             raise UnsupportedError("its outputs depend on the sizes")
         self.results = results
-        return returned
+        if not self._example.is_padding_unread:
+            return returned
+        return padding.cleared(returned, dict(zip(self._example.names(), tensors, strict=True)))
 
 
 def _may_be_filled(argument: object) -> bool:

@@ -6,7 +6,7 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from afterglow._errors import InputError
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import with_plain_mappings
 from afterglow._torch.compile import names_arguments
+from afterglow._torch.optimize.padding import PaddingDropper
 from afterglow._torch.transformers.arguments import is_pretrained
 
 #: Raw inputs that go into one call for calibration.
@@ -32,6 +33,8 @@ class Subject:
     batch: int = _BATCH
     tokenizer: Any = None
     feature_extractor: Any = None
+    #: Makes the stand-in for a method of the thing's that drops the outputs for padding.
+    padding_dropper: Callable[[], PaddingDropper] | None = None
 
     def calls_for(self, calibration: Iterable[Any]) -> Iterator[Callable[[], object]]:
         if isinstance(calibration, torch.Tensor | str | Mapping) or not isinstance(
@@ -60,19 +63,44 @@ def subject_of(thing: Any, tokenizer: Any = None, processor: Any = None) -> Subj
         module = thing if isinstance(thing, torch.nn.Sequential) else thing.model
         return Subject(module, thing.predict, _quietly(thing.predict))
     if _is_instance(thing, "sentence_transformers", "SentenceTransformer", "SparseEncoder"):
-        return Subject(thing, thing.encode, _quietly(thing.encode))
+        dropper = functools.partial(PaddingDropper, thing, "encode", _encode_drops_padding)
+        encode = _looking_up(thing, "encode")
+        return Subject(thing, encode, _quietly(encode), padding_dropper=dropper)
     if isinstance(thing, torch.nn.Module):
         return _of_module(thing, tokenizer, processor)
     if _is_instance(thing, "transformers", "Pipeline"):
-        # One at a time, since its tokenizer may have no token to pad with.
-        extractor = thing.feature_extractor
-        return Subject(
-            thing.model, thing, lambda items: thing(items[0]), 1, thing.tokenizer, extractor
-        )
+        return _of_pipeline(thing)
     raise TypeError(
         "expected an nn.Module, a transformers pipeline, a SentenceTransformer or a CrossEncoder, "
         f"got {type(thing).__name__}"
     )
+
+
+def _encode_drops_padding(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """With `output_value=None`, which is its sixth parameter, it returns every output as it is."""
+    return len(args) < 6 and kwargs.get("output_value", "") is not None
+
+
+def _of_pipeline(pipeline: Any) -> Subject:
+    # A subclass may read what these do not.
+    names = ("TokenClassificationPipeline", "FillMaskPipeline")
+    drops = type(pipeline) in (getattr(sys.modules["transformers"], name) for name in names)
+    return Subject(
+        pipeline.model,
+        pipeline,
+        feed=lambda items: pipeline(items[0]),
+        batch=1,  # since its tokenizer may have no token to pad with
+        tokenizer=pipeline.tokenizer,
+        feature_extractor=pipeline.feature_extractor,
+        padding_dropper=functools.partial(PaddingDropper, pipeline, "forward", lambda *_: True)
+        if drops
+        else None,
+    )
+
+
+def _looking_up(thing: object, name: str) -> Callable[..., Any]:
+    """A method that has yet to get its stand-in."""
+    return lambda *args, **kwargs: getattr(thing, name)(*args, **kwargs)
 
 
 def _is_instance(thing: object, library: str, *names: str) -> bool:

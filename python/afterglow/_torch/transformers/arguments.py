@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
 
 
 def is_pretrained(model: object) -> bool:
@@ -27,5 +26,6 @@ def configured_defaults(model: object) -> dict[str, list[object]]:
     }
 
 
-def has_cache(kwargs: Mapping[str, object]) -> bool:
-    return kwargs.get("past_key_values") is not None
+def is_cache(value: object) -> bool:
+    caches = sys.modules.get("transformers.cache_utils")
+    return caches is not None and isinstance(value, caches.Cache)
