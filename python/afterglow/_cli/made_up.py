@@ -17,8 +17,10 @@ from afterglow._runtime.interface import TensorInfo
 from afterglow._runtime.model import CompiledModel
 
 _MOST_TRIES = 20_000
+#: A model's own check of its data raises InputError too, but only after its work.
+_ABOUT_SIZES = re.compile("expected shape|captured for sizes")
 #: A file does not say how large its tables are, so indices get smaller until a call takes them.
-_INDEX_LIMITS = (1000, 30, 2, 1)
+_INDEX_LIMITS = (1000, 30, 3, 2, 1)
 
 
 def made_up_call(
@@ -69,7 +71,7 @@ def _shapes_taken(
             continue
         pairs = zip(inputs, shapes, strict=True)
         error = sizes and refusal({x.name: numpy.zeros(s, holder_of(x.dtype)) for x, s in pairs})
-        if not isinstance(error, InputError):
+        if not (isinstance(error, InputError) and _ABOUT_SIZES.search(str(error))):
             return shapes
         first = first or error
     raise UsageError(f"choose other sizes with --size, or give --inputs: {first}")

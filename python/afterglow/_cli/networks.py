@@ -92,7 +92,7 @@ def _from_timm(repository: Repository) -> Network:
 class _Embedder(torch.nn.Sequential):
     """A SentenceTransformer's steps, which take tensors in place of a dict of features."""
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         input_ids: torch.Tensor,
         attention_mask: torch.Tensor | None = None,
@@ -100,7 +100,7 @@ class _Embedder(torch.nn.Sequential):
     ) -> dict[str, torch.Tensor]:
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         given = zip(_TOKEN_INPUTS, (input_ids, mask, token_type_ids), strict=True)
-        features = super().forward({k: x for k, x in given if x is not None})
+        features = super().forward({k: x for k, x in given if x is not None})  # type: ignore[no-untyped-call]
         return {k: features[k] for k in ("sentence_embedding", "token_embeddings") if k in features}
 
 

@@ -148,6 +148,17 @@ def test_made_up_sizes_meet_the_conditions(command):
     assert shapes(command, "n.afterglow") == [[2, 127]]
 
 
+def test_a_check_of_the_data_is_not_taken_for_one_of_sizes(command):
+    def last_marked(input_ids):
+        positions = (input_ids == 2).nonzero()
+        torch._check(positions.shape[0] > 0)
+        return positions[-1]
+
+    ids, axes = torch.full((2, 5), 2), {0: Dim.AUTO, 1: Dim.AUTO}
+    afterglow.compile(last_marked, ids, dynamic_shapes=(axes,)).save("m.afterglow")
+    assert shapes(command, "m.afterglow") == [[1, 128]]
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
 def test_dtypes_that_the_graph_or_numpy_lacks(dtype, command):
     afterglow.compile(lambda x: x * 2, torch.ones(3, dtype=dtype)).save("m.afterglow")
