@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/blocks.h"
+#include "graph/row_scales.h"
 #include "graph/updates.h"
 
 namespace afterglow::graph {
@@ -165,6 +166,12 @@ TensorType along_rows(Types in, const Attributes& /*unused*/) {
   require(rank(in[0]) > 0, "needs an axis");
   require(in.size() == 1 || in[1].shape.empty(), "epsilon must have rank 0");
   return in[0];
+}
+
+TensorType row_scales(Types in, const Attributes& /*unused*/) {
+  require(in[0].dtype == DType::F32 && rank(in[0]) > 0, "needs rows of float32");
+  require(in.back() == in[0], "the operands' types differ");
+  return {DType::F32, joined(trimmed(in[0].shape, 0, 1), {int64_t{kRowScaleCount}})};
 }
 
 TensorType argsort(Types in, const Attributes& a) {
@@ -436,6 +443,7 @@ constexpr auto kTable = std::to_array<Row>({
     {Op::CumulativeMax, "cumulative_max", Anchor, 1, 1, along_rows<Domain::Numbers>},
     {Op::ArgSort, "argsort", Anchor, 1, 1, argsort},
     {Op::Normalize, "normalize", Anchor, 2, 2, along_rows<Domain::Floats>},
+    {Op::RowScales, "row_scales", Anchor, 1, 2, row_scales},
     {Op::MaxPool, "max_pool", Anchor, 1, 1, pool},
     {Op::SumPool, "sum_pool", Anchor, 1, 1, pool},
     {Op::Conv, "conv", Anchor, 2, 2, conv},

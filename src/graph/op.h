@@ -69,6 +69,9 @@ enum class Op : uint8_t {
   ArgSort,
   /// (x, epsilon): (x - mean) / sqrt(variance + epsilon) over the last axis.
   Normalize,
+  /// (x, terms of its shape if there are any): four numbers in place of the last axis. See
+  /// row_scales.h.
+  RowScales,
 
   // Window operations take x[batch, spatial..., channel]. Output position o reads the inputs at
   // `o * steps + tap * dilations - starts`, skipping those outside x. `shape` is the output's

@@ -46,6 +46,7 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::ReduceMin: return reduce(call);
     case Op::Softmax: return softmax(call);
     case Op::Normalize: return normalize(call);
+    case Op::RowScales: return row_scales(call);
     case Op::MaxPool:
     case Op::SumPool: return pool(call);
     case Op::Conv:

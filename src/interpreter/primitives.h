@@ -70,6 +70,7 @@ Array argsort(const Evaluation& call);
 Array reduce(const Evaluation& call);
 Array softmax(const Evaluation& call);
 Array normalize(const Evaluation& call);
+Array row_scales(const Evaluation& call);
 
 Array pool(const Evaluation& call);
 Array convolve(const Evaluation& call);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/interrupt.h"
+#include "graph/row_scales.h"
 #include "interpreter/primitives.h"
 
 namespace afterglow::interpreter {
@@ -59,6 +60,33 @@ Array normalize(const Evaluation& call) {
     const double variance = std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / length;
     for (double& value : row) value /= std::sqrt(variance + epsilon);
   });
+}
+
+Array row_scales(const Evaluation& call) {
+  const std::vector<double> values = call.in[0].values<double>();
+  const std::vector<double> terms = call.in.back().values<double>();
+  const size_t length = call.in[0].shape().back();
+  const auto in_float = [](Fn fn, double a, double b) -> double {
+    return static_cast<float>(apply(fn, DType::F32, a, b));
+  };
+  std::vector<double> results;
+  const int64_t rows = numel(to_shape(trimmed(call.shape, 0, 1))).value();
+  for (int64_t row = 0; row < rows; ++row) {
+    check_interrupt();
+    double low = 0;
+    double high = 0;
+    for (const double value : std::span(values).subspan(row * length, length)) {
+      low = in_float(Fn::Min, low, value);
+      high = in_float(Fn::Max, high, value);
+    }
+    const double step =
+        in_float(Fn::Max, in_float(Fn::Div, in_float(Fn::Sub, high, low), 255), graph::kLeastStep);
+    const double sum =
+        call.in.size() == 2 ? total(std::span(terms).subspan(row * length, length)) : 0;
+    results.insert(results.end(),
+                   {step, 1 / step, std::nearbyint(in_float(Fn::Div, -low, step)), sum});
+  }
+  return call.result(results);
 }
 
 }  // namespace afterglow::interpreter

@@ -12,6 +12,7 @@ void emit_concat(Emitter& e);
 void emit_reduction(Emitter& e);
 void emit_softmax(Emitter& e);
 void emit_normalize(Emitter& e);
+void emit_row_scales(Emitter& e);
 
 /// Pools and depthwise convolutions, in which channels do not mix.
 void emit_window(Emitter& e);

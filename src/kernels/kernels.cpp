@@ -28,6 +28,7 @@ auto generator_for(graph::Value anchor) {
     case Op::ReduceMin: return emit_reduction;
     case Op::Softmax: return emit_softmax;
     case Op::Normalize: return emit_normalize;
+    case Op::RowScales: return emit_row_scales;
     case Op::MaxPool:
     case Op::SumPool:
     case Op::DepthwiseConv: return emit_window;

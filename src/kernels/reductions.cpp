@@ -1,6 +1,7 @@
 // Reductions, and the kernels that reduce a row and then rescale it.
 #include <algorithm>
 
+#include "graph/row_scales.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
@@ -181,6 +182,31 @@ void emit_normalize(Emitter& e) {
     row.finish_scaled(1 / b.apply(Fn::Sqrt, {squares / length + e.element(node.operand(1), {})}));
   });
   e.describe("normalize");
+}
+
+void emit_row_scales(Emitter& e) {
+  constexpr int64_t kPasses = 3;
+  Builder& b = e.builder();
+  const graph::Value node = e.anchor();
+  const Expr& length = node.operand(0).size(-1);
+  parallel_for_each(b, trimmed(node.shape(), 0, 1), length * kPasses, [&](const Index& row) {
+    const auto folded = [&](Fn fn, size_t operand) {
+      return fold(b, fn, DType::F32, {length}, [&](const Index& i, const Mask& mask) {
+        return e.element(node.operand(operand), joined(row, i), mask);
+      });
+    };
+    const Value zero = b.literal(DType::F32, 0);
+    const Value low = b.apply(Fn::Min, {folded(Fn::Min, 0), zero});
+    const Value high = b.apply(Fn::Max, {folded(Fn::Max, 0), zero});
+    const Value step =
+        b.apply(Fn::Max, {(high - low) / 255, b.literal(DType::F32, graph::kLeastStep)});
+    const auto finish = [&](int64_t position, Value x) { e.finish(joined(row, {position}), x); };
+    finish(graph::kRowStep, step);
+    finish(graph::kRowInverse, 1 / step);
+    finish(graph::kRowZero, b.apply(Fn::Round, {(zero - low) / step}));
+    finish(graph::kRowSum, node->operands.size() == 2 ? folded(Fn::Add, 1) : zero);
+  });
+  e.describe("row scales");
 }
 
 }  // namespace afterglow::kernels

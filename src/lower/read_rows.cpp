@@ -160,6 +160,7 @@ std::optional<RowAxes> row_axes_of_operand(Value node, size_t operand, RowAxes a
     case Op::ReduceProd:
     case Op::ReduceMax:
     case Op::ReduceMin: return only_if(leaves_alone(a.axes, axes));
+    case Op::RowScales: return only_if(leaves_alone({node.rank() - 1}, axes));
     case Op::Softmax:
     case Op::Normalize: return only_if(operand == 0 && leaves_alone({node.rank() - 1}, axes));
     case Op::MatMul:

@@ -69,10 +69,6 @@ Value with_bfloat16_operands(Value attention) {
   return with_operands(attention, std::move(operands));
 }
 
-Value with_int8_rows(Value product) {
-  return multiply(product, quantize_rows(product.operand(0)), quantize_weight_in_pairs(product));
-}
-
 Value with_int8_weights(Value product) {
   const Levels weight = quantize_weight(product);
   return matmul(product.operand(0), weight.centred(DType::F32)) * weight.scale;
@@ -362,8 +358,7 @@ class Lowering {
         return with_operands(node, {convert(narrow_input(site), DType::F32),
                                     convert(half_of_weight(node.operand(1)), DType::F32)});
       case Precision::Int8:
-        return site.form == Form::Calibrated ? calibrated(site)
-                                             : with_even_weights(node, with_int8_rows);
+        return site.form == Form::Calibrated ? calibrated(site) : with_int8_rows(node);
       case Precision::Int8Weights: return with_even_weights(node, with_int8_weights);
       case Precision::Int4Weights:
         return with_even_weights(
@@ -394,7 +389,7 @@ class Lowering {
     if (!factors) factors = vector_of(graph_, findings_.channel_factors(activation.key));
     const Levels weight = quantize_weight_in_pairs(site.node, factors);
     if (!activation.range)
-      return multiply(site.node, quantize_rows(site.node.operand(0) * (1 / factors)), weight);
+      return multiply(site.node, quantize_rows(site.node.operand(0), 1 / factors), weight);
     return multiply(site.node, {narrow_input(site), activation.narrow.zero_point},
                     scaled(weight, activation.range->step));
   }

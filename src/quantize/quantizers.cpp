@@ -1,15 +1,12 @@
 #include "quantize/quantizers.h"
 
-#include <limits>
+#include "graph/row_scales.h"
 
 namespace afterglow::quantize {
 
 using namespace graph;
 
 namespace {
-
-/// Keeps a step of nothing but zeros from dividing by zero.
-constexpr double kLeastStep = std::numeric_limits<float>::min();
 
 Value to_levels(Value x, int64_t lowest, int64_t highest, DType dtype) {
   return convert(map(Fn::Round, {clamp(x, lowest, highest)}), dtype);
@@ -131,6 +128,18 @@ struct EvenWeights {
   Value centre;
 };
 
+Value part_of(Value scales, RowScale part) {
+  return slice(scales, scales.rank() - 1, int64_t{part}, 1);
+}
+
+/// The factors come last, since `x * factors` would be stored if two kernels read it.
+Levels levels_of_rows(Value x, Value factors, Value scales) {
+  const Value zero = part_of(scales, kRowZero);
+  const Value levels = map(Fn::Round, {x * part_of(scales, kRowInverse) * factors}) + zero;
+  return {to_levels(levels, 0, 255, DType::U8), convert(zero, DType::I32),
+          part_of(scales, kRowStep)};
+}
+
 /// Of a matrix[input, output], as [index..., input].
 Value columns_at(const Levels& matrix, Value index) {
   const auto picked = [&](Value x) { return gather(swap_axes(x, 0, 1), {index}); };
@@ -154,12 +163,8 @@ Levels quantize_activation(Value x, const FixedRange& range, bool absorbs) {
           range.zero_point == 0 ? Value() : scalar(x.graph(), DType::I32, range.zero_point)};
 }
 
-Levels quantize_rows(Value x) {
-  const Ints row{x.rank() - 1};
-  const Value low = minimum(reduce(Op::ReduceMin, x, row), 0);
-  const Value step = maximum((maximum(reduce(Op::ReduceMax, x, row), 0) - low) / 255, kLeastStep);
-  const Value zero = convert(map(Fn::Round, {-low / step}), DType::I32);
-  return {to_levels(x / step + convert(zero, DType::F32), 0, 255, DType::U8), zero, step};
+Levels quantize_rows(Value x, Value factors) {
+  return levels_of_rows(x, factors, x.graph().add(Op::RowScales, {x * factors}));
 }
 
 Levels quantize_weight(Value product) {
@@ -181,6 +186,15 @@ Value with_even_weights(Value product, const std::function<Value(Value)>& lower)
   const Value x = product.operand(0);
   const EvenWeights even(weight_of(product));
   return lower(matmul(x * even.spread, even.weights)) + sum(x * even.centre, {x.rank() - 1});
+}
+
+Value with_int8_rows(Value product) {
+  const Value x = product.operand(0);
+  const EvenWeights even(weight_of(product));
+  const Value scales = x.graph().add(Op::RowScales, {x * even.spread, x * even.centre});
+  const Levels weight = for_product(symmetric_in_pairs(even.weights), product);
+  return multiply(product, levels_of_rows(x, even.spread, scales), weight) +
+         part_of(scales, kRowSum);
 }
 
 Value with_int8_table(Value lookup) {

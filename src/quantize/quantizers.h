@@ -21,8 +21,8 @@ Levels quantize_activation(graph::Value x, const FixedRange& range, bool absorbs
 graph::Value scales_of(graph::Graph& graph, const FixedRange& range);
 graph::Value vector_of(graph::Graph& graph, const std::vector<double>& numbers);
 
-/// Each row to u8 by its own range, in each call.
-Levels quantize_rows(graph::Value x);
+/// Each row of `x * factors` to u8 by its own range, in each call.
+Levels quantize_rows(graph::Value x, graph::Value factors);
 
 /// A product's weight to i8, symmetrically for each output channel, to be multiplied by floats.
 Levels quantize_weight(graph::Value product);
@@ -40,6 +40,9 @@ Levels scaled(Levels weight, double factor);
 /// sign of one. GPT-2's last layer has such inputs, and without this is useless in 4 bits.
 graph::Value with_even_weights(graph::Value product,
                                const std::function<graph::Value(graph::Value)>& lower);
+
+/// A matmul of such weights in pairs, and of rows that are quantized in each call.
+graph::Value with_int8_rows(graph::Value product);
 
 /// An embedding from a table in i8, with a scale for each row.
 graph::Value with_int8_table(graph::Value lookup);

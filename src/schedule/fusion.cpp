@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "graph/builders.h"
+#include "graph/products.h"
 #include "graph/updates.h"
 #include "graph/views.h"
 #include "schedule/overwriting.h"
@@ -73,6 +74,11 @@ bool decodes(Value node) {
     node = node.operand(0);
   }
   return false;
+}
+
+/// One instruction for each row is not worth a kernel either.
+bool converts_row_scale(Value node) {
+  return node.is(Op::Convert) && graph::below_views(node.operand(0)).is(Op::RowScales);
 }
 
 bool reads_keys_or_values(Value node, size_t position) {
@@ -170,7 +176,7 @@ class Fuser {
   }
 
   bool is_repeated(Value node) const {
-    return is_view(node) || decodes(node) || lookups_.contains(node);
+    return is_view(node) || decodes(node) || converts_row_scale(node) || lookups_.contains(node);
   }
 
   void store_awkward_operands(Value node) {

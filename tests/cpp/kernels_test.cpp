@@ -142,6 +142,15 @@ std::vector<Case> cases() {
       {"rows", rows("f32[3, 83]")},
       {"rows_of_one", rows("f32[3, 1]")},
       with_n("rows_symbolic", rows("f32[2, n]")),
+      with_n("row_scales", R"(
+        %x = input : f32[2, 3, n]
+        %terms = input : f32[2, 3, n]
+        %positive = abs %x
+        %zeros = sub %x, %x
+        %with_sum = row_scales %x, %terms
+        %from_zero = row_scales %positive
+        %least = row_scales %zeros
+        return %with_sum, %from_zero, %least)"),
 
       {"attention", attention("70", "13", 19, 21, "1, 13, 70")},
       {"attention_one_query", attention("1", "9", 16, 70, "2, 9, 1")},
