@@ -61,7 +61,8 @@ class Compactor {
 
   /// Masks and indices have no features, and are too small to be worth it.
   bool can_compact(Value node, RowAxes axes) const {
-    if (!axes.come_first() || node.rank() <= axes.position + 1) return false;
+    if (node->operands.empty() || !axes.come_first() || node.rank() <= axes.position + 1)
+      return false;
     const auto own = row_axes_of_operand(node, node.is(Op::Gather) ? 1 : 0, axes, grid_);
     return node.is(Op::Map) || (own && own->come_first());
   }

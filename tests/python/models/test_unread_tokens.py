@@ -99,6 +99,22 @@ def test_lower_precisions_give_the_interpreters_answers(precision):
     assert layer_flops(fast, *inputs) < 0.6 * layer_flops(fast, *batch_with(20, 20, 20))
 
 
+def test_the_rows_may_be_an_input():
+    def forward(self, embeddings, mask):
+        states = self.bert(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
+        return HEADS["mean"](self.head(embeddings) + states, mask)
+
+    model = Net(forward, bert=encoder("mean").bert, head=torch.nn.Linear(32, 32))
+    fast = afterglow.compile(
+        model,
+        (torch.randn(2, 5, 32), batch_with(5, 3)[1]),
+        dynamic_shapes=(SHAPES,),
+        fallback=False,
+    )
+    inputs = torch.randn(3, 9, 32), batch_with(9, 2, 4)[1]
+    assert_same(fast(*inputs), model(*inputs))
+
+
 def test_a_nan_stays_in_its_own_sequence():
     model = encoder("mean")
     with torch.no_grad():
