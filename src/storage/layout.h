@@ -33,6 +33,9 @@ inline Checksum checksum(std::span<const std::byte> bytes) {
 /// Tensors start at multiples of this, so that a mapped file can be read where it lies.
 inline constexpr int64_t kSectionAlignment = 64;
 
+/// A header that would shrink more is stored as it is, so that a small file is quick to refuse.
+inline constexpr int64_t kMostHeaderInflation = 64;
+
 /// A larger tensor is never compressed.
 inline constexpr int64_t kMostInflatedBytes = int64_t{1} << 20;
 

@@ -269,7 +269,9 @@ class Reader {
     std::string text(section.bytes, '\0');
     section.read(source_, text.data());
     if (!text.starts_with(kDeflatedStart)) return text;
-    const std::vector<std::byte> plain = inflated(std::as_bytes(std::span(text)), kMostHeaderBytes);
+    const std::vector<std::byte> plain =
+        inflated(std::as_bytes(std::span(text)),
+                 std::min<int64_t>(kMostHeaderBytes, section.bytes * kMostHeaderInflation));
     return {reinterpret_cast<const char*>(plain.data()), plain.size()};
   }
 

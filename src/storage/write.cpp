@@ -29,6 +29,14 @@ bool is_worth_deflating(const TensorType& type) {
          std::ranges::count(type.shape, 1) + 1 == std::ssize(type.shape);
 }
 
+std::vector<std::byte> as_stored(std::span<const std::byte> header) {
+  if (std::ssize(header) >= kLeastDeflatedHeader) {
+    std::vector<std::byte> stream = deflated(header);
+    if (std::ssize(header) <= std::ssize(stream) * kMostHeaderInflation) return stream;
+  }
+  return {header.begin(), header.end()};
+}
+
 Array dense(const Array& tensor) { return tensor.view().is_contiguous() ? tensor : tensor.clone(); }
 
 Array array_of(std::span<const std::byte> bytes) {
@@ -86,9 +94,7 @@ class Contents {
                          {"sections", table},         {"winograd", model.winograd},
                          {"attachments", attachments}};
     header_ = header.dump(-1, ' ', true, json::error_handler_t::replace);
-    const std::span text = std::as_bytes(std::span(header_));
-    stored_header_ = std::ssize(text) < kLeastDeflatedHeader ? std::vector(text.begin(), text.end())
-                                                             : deflated(text);
+    stored_header_ = as_stored(std::as_bytes(std::span(header_)));
   }
 
   const std::string& header() const { return header_; }

@@ -161,10 +161,17 @@ def test_compressed_parts_are_checked():
         (with_stream(zlib.compress(planes[4:])), "does not hold"),
         (with_stream(zlib.compress(planes)[:-3]), "not valid"),
         (with_stream(zlib.compress(planes) + b"!"), "not valid"),
+        (file_with(zlib.compress(header_of(file) + b" " * 2**20)), "over its limit"),
         (file_with(b"xylophone"), "not valid"),
     ]:
         with pytest.raises(afterglow.FormatError, match=message):
             afterglow.load(damaged)
+
+
+def test_a_header_that_would_shrink_past_the_limit_loads():
+    text = "a" * 2**20
+    fast = afterglow.compile(lambda x: (x + 1, text), (torch.ones(2),))
+    assert afterglow.load(saved(fast))(torch.ones(2))[1] == text
 
 
 def test_minilm_is_no_larger_than_in_onnx_runtime():
