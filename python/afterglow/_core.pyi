@@ -441,7 +441,9 @@ def speed_warnings(
 class Fingerprints:
     """Where some tensors are, and what they hold."""
 
-    def __init__(self, tensors: list[torch.Tensor], have_counters: list[bool], /) -> None: ...
+    def __init__(
+        self, tensors: list[torch.Tensor], have_counters: list[bool], samples: int, /
+    ) -> None: ...
     def match(self, tensors: list[torch.Tensor], /) -> bool: ...
 
 class Contents:

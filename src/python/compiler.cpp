@@ -51,14 +51,15 @@ Prepared prepare(const Compiled& compiled, const nb::list& weights) {
 /// Where some tensors are, and what they hold.
 class Fingerprints {
  public:
-  Fingerprints(const nb::list& tensors, const std::vector<bool>& have_counters) {
+  Fingerprints(const nb::list& tensors, const std::vector<bool>& have_counters, size_t samples) {
     for (const nb::handle tensor : tensors) {
       const TensorView view = view_of(tensor, "weight");
-      entries_.push_back({view.data,
-                          view.dtype,
-                          Ints(view.shape.begin(), view.shape.end()),
-                          Ints(view.strides.begin(), view.strides.end()),
-                          {view.extent(), view.shape.size(), have_counters.at(entries_.size())}});
+      entries_.push_back(
+          {view.data,
+           view.dtype,
+           Ints(view.shape.begin(), view.shape.end()),
+           Ints(view.strides.begin(), view.strides.end()),
+           {view.extent(), view.shape.size(), have_counters.at(entries_.size()), samples}});
     }
   }
 
@@ -100,7 +101,7 @@ void bind_compiler(nb::module_& module) {
       .def("prepare", prepare);
   module.def("compile", compile);
   nb::class_<Fingerprints>(module, "Fingerprints")
-      .def(nb::init<const nb::list&, const std::vector<bool>&>())
+      .def(nb::init<const nb::list&, const std::vector<bool>&, size_t>())
       .def("match", &Fingerprints::match);
   module.def("note_uncounted_write", note_uncounted_write);
 }

@@ -150,7 +150,7 @@ def declared_sizes(
 
 
 def suggest_name(size: int | torch.SymInt, name: str) -> None:
-    """During a trace, for a size whose Dim has no name. The first size to ask for a name gets it."""
+    """During a trace, for a size whose Dim has no name. The first to ask for a name gets it."""
     if isinstance(size, torch.SymInt):
         _suggested_names.setdefault(size.node.shape_env, {}).setdefault(size.node.expr, name)
 

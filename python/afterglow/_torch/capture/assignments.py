@@ -8,6 +8,7 @@ returns their successors after its results.
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,7 @@ from afterglow._torch.capture import containers
 from afterglow._torch.capture.examples import Arguments, Dims
 from afterglow._torch.ir.sizes import shape_of
 
-_MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
+MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Assignments:
             self._name(module, key): value
             for module in self._modules
             for key, value in vars(module).items()
-            if key not in _MODULE_ATTRIBUTES
+            if key not in MODULE_ATTRIBUTES
         }
         assign = functools.partial(self._assign, function)
         try:
@@ -107,12 +108,15 @@ class Assignments:
         original(module, key, value)
 
     def _is_progress(self, module: object, key: str, old: object, new: object) -> bool:
-        """Whether it looks like state: a number that moves, or something that gets tensors."""
+        """Whether it looks like state: a number that moves, a mode that is switched, or something
+        that gets tensors."""
         is_users = key in vars(module) and not type(module).__module__.startswith("torch.")
         if id(module) not in self._paths and not is_users:  # tracing makes modules of its own
             return False
         if type(old) is type(new) and isinstance(old, int | float):
             return old != new
+        if isinstance(new, str | bool | enum.Enum):
+            return type(old) is not type(new) or old != new
         return containers.holds_traced(new)
 
     def tensors(self, programs: Sequence[ExportedProgram] | None) -> list[Assigned]:

@@ -33,7 +33,8 @@ def _is_readable(tensor: torch.Tensor) -> bool:
 class Snapshot:
     """It keeps no reference to the tensors. Those whose memory it cannot read go by version."""
 
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
+    def __init__(self, tensors: list[torch.Tensor], samples: int = 62) -> None:
+        """A large tensor is also compared at so many places, for writes that nothing counts."""
         report_uncounted_writes()
         self._versions = _versions_of(tensors)
         self._readable = (
@@ -41,7 +42,7 @@ class Snapshot:
         )
         counted = [version is not None for version in self._versions]
         self._are_counted = all(counted)
-        self._contents = _core.Fingerprints(self._chosen(tensors), self._chosen(counted))
+        self._contents = _core.Fingerprints(self._chosen(tensors), self._chosen(counted), samples)
 
     def matches(self, tensors: list[torch.Tensor]) -> bool:
         try:

@@ -35,7 +35,7 @@ def report_uncounted_writes() -> torch.library.Library:
 
 def report_uses_of_data(owner: object, tensors: Iterable[torch.Tensor]) -> None:
     """While `owner` lives and holds them. A write through a parameter's `.data`, as in
-    `weight.data[token] = vector`, moves no counter, and may change too little for a sample to see."""
+    `weight.data[token] = vector`, moves no counter, and a sample may miss it."""
     _wrap_data()
     ids = collections.Counter(map(id, tensors))
     _watched.update(ids)
