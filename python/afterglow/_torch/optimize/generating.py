@@ -40,9 +40,9 @@ class Generate(Replacement):
         if code is None or (code.generator is None and code.calls <= code.patience):
             return self.original(*args, **kwargs)
         try:
-            check_supported(self.host.module, args, kwargs)
-            if code.watch.hooked:
-                raise UnsupportedError(f"{code.watch.hooked} has a hook")
+            check_supported(self.host.module, self.original, args, kwargs)
+            if code.watch.hooked or code.watch.is_root_hooked:
+                raise UnsupportedError(f"{code.watch.hooked or 'the model'} has a hook")
             return self._generate(self.generator(code), args, kwargs)
         except (InputError, UnsupportedError) as error:
             cause = str(error)
