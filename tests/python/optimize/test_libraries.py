@@ -1,6 +1,7 @@
 """`optimize` on what transformers, sentence-transformers, timm and torchvision make."""
 
 import copy
+import functools
 import io
 import json
 import warnings
@@ -66,12 +67,13 @@ def test_a_transformers_model():
     assert afterglow.optimized(model).compilations == 3
     with torch.enable_grad():  # the traces have left the model as it was
         assert len(model(**encoding, output_hidden_states=True).hidden_states) == 2
-    with torch.no_grad(), pytest.raises(RuntimeError, match="size of (the )?tensor"):
+    with torch.no_grad(), pytest.raises(RuntimeError, match=r"size of (the )?tensor"):
         model(**tokens(1, 33))
     with torch.no_grad(), pytest.raises(IndexError):
         model(encoding.input_ids + 99, encoding.attention_mask)
     model.config.output_hidden_states = twin.config.output_hidden_states = True
-    assert_same(compiled(model, **encoding), twin(**encoding))
+    for options in ({}, {"output_hidden_states": False}):
+        assert_same(compiled(model, **encoding, **options), twin(**encoding, **options))
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls", "max"])
@@ -95,7 +97,8 @@ def test_a_sentence_transformer(pooling, tmp_path):
     printed = run_python(f"""
         import sys, numpy, afterglow
         model = afterglow.load({str(tmp_path / "model.afterglow")!r})
-        print(model({{k: numpy.array(x) for k, x in {encoding}.items()}})["sentence_embedding"].tolist())
+        outputs = model({{k: numpy.array(x) for k, x in {encoding}.items()}})
+        print(outputs["sentence_embedding"].tolist())
         assert "torch" not in sys.modules""")
     assert_same(torch.tensor(json.loads(printed)), torch.from_numpy(expected))
     # This shows the rows for padding too.
@@ -193,6 +196,39 @@ def test_generate_goes_to_the_generator():
         with torch.no_grad():
             each.lm_head.weight.neg_()
     assert torch.equal(compiled(model.generate, ids), twin.generate(ids))
+
+
+def negating_hook(model):
+    def negate(_module, _args, outputs):
+        outputs.logits.neg_()
+
+    model.register_forward_hook(negate)
+
+
+def shifting_inputs(model):
+    plain = model.prepare_inputs_for_generation
+    model.prepare_inputs_for_generation = functools.wraps(plain)(
+        lambda ids, **kwargs: plain((ids + 1) % 31, **kwargs)
+    )
+
+
+def reversing_subclass(model):
+    class Reversing(type(model)):
+        def generate(self, *args, **kwargs):
+            return super().generate(*args, **kwargs).flip(1)
+
+    model.__class__ = Reversing
+
+
+@pytest.mark.parametrize("change", [negating_hook, shifting_inputs, reversing_subclass])
+def test_a_model_that_generates_in_its_own_way_is_left_to_it(change):
+    model, ids = tiny_llama(), torch.tensor([[5, 9, 7]])
+    plain = model.generate(ids, max_new_tokens=4)
+    change(model)
+    expected = model.generate(ids, max_new_tokens=4)
+    assert not torch.equal(expected, plain)
+    with pytest.warns(FallbackWarning, match="has a hook|has its own"):
+        assert torch.equal(afterglow.optimize(model).generate(ids, max_new_tokens=4), expected)
 
 
 def test_forward_returns_a_cache_that_pytorch_can_go_on_with():

@@ -2,12 +2,14 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
 import io
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 import torch
 from optimize_support import compiled, layers_in_pytorch
@@ -93,6 +95,28 @@ def test_each_set_of_arguments_compiles_once_on_the_same_weights():
     assert report.shared_bytes >= 128 * 128 * 4
 
 
+def test_a_decorator_may_have_other_defaults():
+    class Doubled(Options):
+        @functools.wraps(Options.forward)
+        def forward(self, *args, **kwargs):
+            return super().forward(*args, **{"scale": 2.0} | kwargs)
+
+    model, twin, _ = pair(Doubled().eval())
+    x = torch.randn(2, 128)
+    for kwargs in ({}, {"scale": 1.0}):
+        assert_same(compiled(model, x, **kwargs), twin(x, **kwargs))
+
+
+def test_one_tensor_for_two_arguments():
+    def forward(self, a, b):
+        return self.layer(a) if a is b else self.layer(a) + b
+
+    model, twin, _ = pair(Net(forward, layer=nn.Linear(4, 4)))
+    x, y = torch.randn(2, 3, 4)
+    for args in ((x, x), (x, y), (y, y)):
+        assert_same(compiled(model, *args), twin(*args))
+
+
 @dataclasses.dataclass
 class Result:
     scores: torch.Tensor
@@ -161,15 +185,23 @@ def test_a_model_that_never_runs_compiled_says_why_once(train, remedy):
     assert len(caught) == 1
 
 
+class Knobs:
+    def __init__(self):
+        self.gain = 1.0
+
+
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
         self.table, self.head = nn.Embedding(5000, 16), nn.Sequential(nn.Linear(16, 4))
         self.register_buffer("shift", torch.zeros(4))
         self.scale, self.picks = 1.0, [0, 1]
+        self._finish, self._flips = torch.tanh, []
+        self.knobs, self.flags, self.steps = Knobs(), set(), numpy.zeros(2)
 
     def forward(self, ids):
         y = self.head(self.table(ids)) * self.scale + self.shift
+        y = self._finish(y).flip(self._flips) * self.knobs.gain + len(self.flags) + self.steps[0]
         return torch.stack([y[..., i] for i in self.picks])
 
 
@@ -191,6 +223,11 @@ CHANGES = {
     "module added": lambda m: m.head.append(nn.Tanh().eval()),
     "attribute": lambda m: setattr(m, "scale", 3.0),
     "list": lambda m: m.picks.reverse(),
+    "private list": lambda m: m._flips.append(1),
+    "private function": lambda m: setattr(m, "_finish", torch.sin),
+    "object": lambda m: setattr(m.knobs, "gain", 2.0),
+    "set": lambda m: m.flags.add("raised"),
+    "array": lambda m: m.steps.fill(1),
     "dtype": lambda m: m.double(),
 }
 
@@ -239,6 +276,17 @@ def test_hooks_are_called():
     assert optimization.compilations == 1
 
 
+def test_a_model_is_whole_again_once_its_hook_is_gone():
+    model, twin, optimization = pair(mlp())
+    x = torch.randn(2, 8)
+    with model[3].register_forward_hook(lambda _, __, y: y + 1):
+        with torch.no_grad(), pytest.warns(FallbackWarning, match="'3' has a hook"):
+            model(x)
+        assert_same(compiled(model, x), twin(x) + 1)
+    assert_same(compiled(model, x), twin(x))
+    assert list(optimization.parts) == [""]
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()
@@ -257,6 +305,14 @@ class Counting(Branching):
         return self.heads[self.calls % 2](self.body(x))
 
 
+class Switching(Branching):
+    mode = "left"
+
+    def forward(self, x):
+        self.mode = "right" if self.mode == "left" else "left"
+        return self.heads[self.mode == "left"](self.body(x))
+
+
 class Summing(Branching):
     def __init__(self):
         super().__init__()
@@ -267,7 +323,7 @@ class Summing(Branching):
         return self.heads[0](y) + self.heads[1](y) + self.total.add_(1)
 
 
-@pytest.mark.parametrize("kind", [Branching, Counting, Summing])
+@pytest.mark.parametrize("kind", [Branching, Counting, Switching, Summing])
 def test_what_cannot_be_captured_is_compiled_in_parts(kind):
     model, twin, optimization = pair(kind().eval())
     with torch.no_grad(), pytest.warns(FallbackWarning, match="submodule by submodule") as caught:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import keyword
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,11 @@ from afterglow._errors import UnsupportedError
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import defaults_of
 from afterglow._torch.optimize import layouts, padding
+from afterglow._torch.transformers.arguments import configured_defaults
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+#: Their decorators keep to the signature that they show.
+_FAITHFUL_WRAPPERS = ("torch.", "transformers.")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Call:
     #: By name, without those that equal their defaults.
     arguments: dict[str, Any]
     layout: layouts.Layout
+    #: Each once, since a model may ask whether two of its arguments are the same.
     tensors: list[torch.Tensor]
     #: The dtype of the autocast around it, if any.
     autocast: torch.dtype | None
@@ -45,12 +50,12 @@ class Call:
 
     def names(self) -> list[str]:
         """Of the tensors, as the parameters of a function that takes only those."""
-        names: list[str] = []
+        names: dict[int, str] = {}
         for argument, value in self.arguments.items():
-            for own, _ in layouts.named_leaves(value, argument if argument.isidentifier() else "x"):
-                is_free = own not in names and not keyword.iskeyword(own)
-                names.append(own if is_free else f"{own}_{len(names)}")
-        return names
+            for own, x in layouts.named_leaves(value, argument if argument.isidentifier() else "x"):
+                is_free = own not in names.values() and not keyword.iskeyword(own)
+                names.setdefault(id(x), own if is_free else f"{own}_{len(names)}")
+        return list(names.values())
 
 
 class Signature:
@@ -58,7 +63,9 @@ class Signature:
 
     def __init__(self, forward: Callable[..., Any]) -> None:
         self._forward = forward
-        self._defaults = defaults_of(forward, {}, ())
+        self._declared = None if _has_own_decorator(forward) else forward
+        self._configured = configured_defaults(self._declared)
+        self._defaults = defaults_of(self._declared, {}, ())
         self._positions = list(self._defaults.positions)
         declared = dict.fromkeys([*self._positions, *self._defaults.values])
         self._ranks = {name: rank for rank, name in enumerate(declared)}
@@ -68,9 +75,12 @@ class Signature:
         given = {**dict(zip(self._names(len(args)), args, strict=False)), **kwargs}
         if len(given) != len(args) + len(kwargs):
             raise UnsupportedError("an argument came twice")
+        if not given.keys().isdisjoint(self._configured):
+            self._follow_config()
         order = sorted(given, key=lambda name: self._ranks.get(name, len(self._ranks)))
         arguments = {k: given[k] for k in order if not self._defaults.has(k, given[k])}
         tensors: list[torch.Tensor] = []
+        positions: dict[int, int] = {}
 
         def place(x: Any) -> layouts.Layout | None:
             if not isinstance(x, torch.Tensor):
@@ -82,8 +92,10 @@ class Signature:
                 or x.is_nested
             ):
                 raise UnsupportedError("it takes a tensor that is not a plain one on the CPU")
-            tensors.append(x)
-            return layouts.leaf(len(tensors) - 1, x.dtype, x.ndim)
+            if id(x) not in positions:
+                positions[id(x)] = len(tensors)
+                tensors.append(x)
+            return layouts.leaf(positions[id(x)], x.dtype, x.ndim)
 
         layout = layouts.split(arguments, place, objects=False)
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
@@ -99,5 +111,20 @@ class Signature:
             args.append(rest.pop(name) if name in rest else self._defaults.values[name][0])
         return self._forward(*args, **rest)
 
+    def _follow_config(self) -> None:
+        if (configured := configured_defaults(self._declared)) != self._configured:
+            self._defaults = defaults_of(self._declared, {}, ())
+            self._configured = configured
+
     def _names(self, count: int) -> list[str]:
         return self._positions + [f"*{i}" for i in range(count - len(self._positions))]
+
+
+def _has_own_decorator(function: Any) -> bool:
+    """It may fill in other defaults than those of the signature, so arguments go as they came."""
+
+    def is_own(wrapper: Any) -> bool:
+        origin = getattr(wrapper, "__globals__", {}).get("__name__", "")
+        return not origin.startswith(_FAITHFUL_WRAPPERS)
+
+    return hasattr(inspect.unwrap(function, stop=is_own), "__wrapped__")

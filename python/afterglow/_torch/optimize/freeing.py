@@ -25,7 +25,7 @@ class _Freed(torch.Tensor):
 
     def __new__(cls, like: torch.Tensor) -> Self:
         with torch.inference_mode(False):
-            return core.make_wrapper_subclass(cls, like.shape, dtype=like.dtype, device="cpu")
+            return core.make_wrapper_subclass(cls, like.shape, dtype=like.dtype, device=like.device)
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -46,12 +46,13 @@ class _Freed(torch.Tensor):
     def untyped_storage(self) -> NoReturn:
         _refuse()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"<freed weight of {self.dtype} {list(self.shape)}>"
 
 
 def _refuse() -> NoReturn:
     raise Error(
         "this needs PyTorch's copy of the weights, which free_weights() has freed. Only calls like "
-        "those before it still run: load the model again for anything else"
+        "those before it still run, while no attribute of the model changes: load it again for "
+        "anything else"
     )

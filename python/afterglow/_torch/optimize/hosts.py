@@ -74,7 +74,8 @@ class Host:
         """None if PyTorch has to run a call on these tensors. Without any it needs no gradients."""
         records = tensors is not None and torch.is_grad_enabled()
         if self.module.training:
-            return self._in_pytorch("is in training mode", "call eval()")
+            self._say_why_idle("is in training mode", "call eval()")
+            return None
         # An old watch may answer this too, which spares a training loop the hashing of its weights.
         code = self.code
         if not (records and code and code.watch.needs_gradients()):
@@ -83,9 +84,11 @@ class Host:
         if records and (
             code.watch.needs_gradients() or any(x.requires_grad for x in tensors or ())
         ):
-            return self._in_pytorch("is recording gradients", "call it under torch.no_grad()")
+            self._say_why_idle("is recording gradients", "call it under torch.no_grad()")
+            return None
         if code.watch.is_training:
-            return self._in_pytorch("has a submodule in training mode", "call eval()")
+            self._say_why_idle("has a submodule in training mode", "call eval()")
+            return None
         code.calls += 1
         return code
 
@@ -116,7 +119,7 @@ class Host:
             self._doubts = self._doubts + 1 if self.code.calls < _WORTHWHILE_CALLS else 1
         return max((1 << min(self._doubts, _MOST_DOUBTS)) - 2, 0)
 
-    def _in_pytorch(self, cause: str, remedy: str) -> None:
+    def _say_why_idle(self, cause: str, remedy: str) -> None:
         if not self.settings.compilations:  # or else the user has seen the speed, and means it
             message = f"{type(self.module).__name__} {cause}, so it runs in PyTorch: {remedy}"
             self.settings.warn_once("idle", message, UserWarning)

@@ -1,7 +1,7 @@
 """Takes nested values apart and puts them together again.
 
 A layout is all of a value but its leaves. Unlike PyTorch's trees it covers a tokenizer's mappings
-and plain objects such as caches, and layouts compare as tuples, which is quick enough for each call.
+and plain objects such as caches, and layouts compare as tuples, which is quick enough for a call.
 """
 
 from __future__ import annotations
@@ -110,6 +110,8 @@ def _is_only_attributes(value: object) -> bool:
     try:
         recipe = value.__reduce_ex__(4)
     except TypeError:
+        return False
+    if isinstance(recipe, str):  # the name of a global
         return False
     make, arguments, state, *items = recipe
     is_new = make is copyreg.__newobj__ and arguments == (type(value),)  # type: ignore[attr-defined]

@@ -56,9 +56,10 @@ class Method(Replacement):
         self.host = host
         #: To calibrate on.
         self.samples: list[Call] = []
-        #: Why the module is left to PyTorch for good, and the stand-ins of its submodules.
+        #: Why the module is left to PyTorch, and the stand-ins of its submodules.
         self.obstacle: str | None = None
         self.parts: list[Method] = []
+        self._is_split_for_hook = False
         #: That which has served the latest compiled call.
         self.latest: Specialization | None = None
         self._is_pretrained = is_pretrained(host.module)
@@ -68,6 +69,8 @@ class Method(Replacement):
             return self.original(*args, **kwargs)
         if self._is_pretrained and len(args) == 1:  # it takes no mapping, so this is a tokenizer's
             args, kwargs = spread(args[0], kwargs)  # type: ignore[assignment]
+        if self._is_split_for_hook and not self.host.current().watch.hooked:
+            self._rejoin()
         listener = LISTENER.get()
         if (
             (listener and listener(self, args, kwargs))
@@ -86,7 +89,9 @@ class Method(Replacement):
 
         code = self.host.code_for_call(call.tensors)
         if code is not None and code.watch.hooked:
-            return self._give_up(args, kwargs, None, f"{code.watch.hooked} has a hook")
+            outputs = self._give_up(args, kwargs, None, f"{code.watch.hooked} has a hook")
+            self._is_split_for_hook = self.obstacle is not None
+            return outputs
         if code is not None and (served := self._serve(code, call)):
             return served[0]
         if code is None or not self._is_worth_compiling(code, call):
@@ -99,7 +104,7 @@ class Method(Replacement):
         return self._give_up(args, kwargs, (code, call), outcome)
 
     def remove(self) -> None:
-        self._remove_parts()
+        self._rejoin()
         super().remove()
 
     def split(self) -> None:
@@ -214,8 +219,7 @@ class Method(Replacement):
             outputs = self._in_pytorch(args, kwargs)
         except BaseException:
             if splits:
-                self.obstacle = None
-                self._remove_parts()
+                self._rejoin()
             raise
         if tried and not splits:
             tried[0].refused.append((self.name, tried[1].key))
@@ -226,9 +230,11 @@ class Method(Replacement):
             host.settings.warn_once("fallback", message, FallbackWarning)
         return outputs
 
-    def _remove_parts(self) -> None:
-        while self.parts:
-            self.parts.pop().remove()
+    def _rejoin(self) -> None:
+        with self.host.turns.briefly():
+            while self.parts:
+                self.parts.pop().remove()
+            self.obstacle, self._is_split_for_hook = None, False
 
     def _warn_about_latest(self) -> None:
         assert self.latest is not None

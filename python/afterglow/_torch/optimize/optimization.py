@@ -148,7 +148,7 @@ class Optimization:
     @property
     def generator(self) -> Generator | None:
         """That which `generate` runs, once it has been called."""
-        return self._generate and self._host.current().generator
+        return self._host.current().generator if self._generate else None
 
     def explain(self) -> explain.Explanation:
         """What was compiled into which kernels, and what was not and why."""
@@ -232,7 +232,7 @@ class Optimization:
 
     def _record(self, calibration: Iterable[Any]) -> None:
         def record(stand_in: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-            for each in {stand_in, self._generate} - {None}:
+            for each in {stand_in, self._generate or stand_in}:
                 each.add_sample(args, kwargs)
             raise _RecordedError
 

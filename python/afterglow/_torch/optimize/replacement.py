@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import inspect
 from typing import Any
 
 
-class Replacement:
+class Replacement(abc.ABC):
     """To `inspect` it looks like the method, since libraries choose arguments by the signature."""
 
     def __init__(self, owner: object, name: str) -> None:
@@ -15,6 +16,9 @@ class Replacement:
         self._shadowed = vars(owner).get(name)
         self.original = getattr(owner, name)
         functools.update_wrapper(self, self.original, updated=())
+
+    @abc.abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     @property
     def __signature__(self) -> inspect.Signature:

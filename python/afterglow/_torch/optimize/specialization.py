@@ -139,7 +139,7 @@ class CalibrationError(InputError):
     """The options for a lower precision are at fault, and not the model."""
 
 
-class _Unfit(Exception):  # noqa: N818
+class _Unfit(Exception):
     """A trace has fixed a size at another value than the call's."""
 
 

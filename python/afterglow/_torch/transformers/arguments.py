@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 
 
@@ -12,9 +13,9 @@ def is_pretrained(model: object) -> bool:
 
 
 def configured_defaults(model: object) -> dict[str, list[object]]:
-    """The values of each that mean the same as leaving it out. It takes a model or its `forward`."""
-    owner = getattr(model, "__self__", None)
-    model = owner if model == getattr(owner, "forward", None) else model
+    """For a model or its `forward`, the values of each that mean the same as leaving it out."""
+    if inspect.ismethod(model) and model.__name__ == "forward":
+        model = model.__self__
     config = getattr(model, "config", None) if is_pretrained(model) else None
     names = ("return_dict", "use_cache", "output_attentions", "output_hidden_states")
     values = {name: getattr(config, name, None) for name in names}
