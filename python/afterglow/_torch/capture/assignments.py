@@ -115,7 +115,8 @@ class Assignments:
             return False
         if type(old) is type(new) and isinstance(old, int | float):
             return old != new
-        if isinstance(new, str | bool | enum.Enum):
+        # A new flag only marks some setup as done, such as transformers' hooks.
+        if isinstance(new, str | bool | enum.Enum) and hasattr(module, key):
             return type(old) is not type(new) or old != new
         return containers.holds_traced(new)
 
