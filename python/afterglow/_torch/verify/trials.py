@@ -10,14 +10,12 @@ from typing import Any
 
 import torch
 
+from afterglow._reports.distance import relative_error, usual_tolerance
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.ir.aliases import Aliases
 from afterglow._torch.ir.program import FxProgram
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.lower.partition import partition
-
-_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-7}
-_USUAL_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -49,17 +47,8 @@ def error_of(actual: Any, expected: Any) -> float:
     actual, expected = actual.to_dense(), expected.to_dense()
     if not (expected.is_floating_point() or expected.is_complex()):
         return 0.0 if torch.equal(actual, expected) else math.inf
-    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
-    if not differs.any():
-        return 0.0
-    wide = torch.promote_types(expected.dtype, torch.float64)
-    scale = expected.to(wide).abs().nan_to_num(0, 0, 0).max()
-    error = float((actual[differs].to(wide) - expected[differs].to(wide)).abs().max() / scale)
-    return math.inf if math.isnan(error) else error
-
-
-def usual_tolerance(value: Any) -> float:
-    return _TOLERANCES.get(getattr(value, "dtype", torch.float32), _USUAL_TOLERANCE)
+    wide = torch.complex128 if expected.is_complex() else torch.float64  # NumPy lacks bfloat16
+    return relative_error(*(x.detach().to(wide).numpy(force=True) for x in (actual, expected)))
 
 
 class Trials:
