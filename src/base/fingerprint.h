@@ -22,7 +22,8 @@ inline constexpr size_t kMostSamples = 62;
 class Fingerprint {
  public:
   /// The sample has so many cache lines, from 2 to `kMostSamples`.
-  Fingerprint(std::span<const std::byte> memory, size_t rank, bool has_counter, size_t samples);
+  Fingerprint(std::span<const std::byte> memory, size_t rank, bool has_counter,
+              size_t samples = kMostSamples);
 
   /// Calls may overlap.
   bool matches(std::span<const std::byte> memory) const;
