@@ -119,13 +119,19 @@ std::vector<double> Findings::channel_factors(const std::string& weight) const {
   return factors;
 }
 
-bool Findings::is_better_uncalibrated(const std::string& weight) const {
+bool Findings::is_better_uncalibrated(const std::string& weight,
+                                      const std::string& activation) const {
   // Fixed ranges are quicker, so they may lose a little more, or anything that is small anyway.
   constexpr double kToleratedRatio = 1.5;
   constexpr double kToleratedError = 0.02;
+  // The errors are measured on the very data that gave the ranges, so they hide what a few tokens
+  // have missed: MiniLM's cosine on other texts fell to 0.8 with 8 sentences.
+  constexpr double kLeastRows = 512;
   const auto with = errors.find({weight, Form::Calibrated});
   const auto without = errors.find({weight, Form::Uncalibrated});
-  return with != errors.end() && without != errors.end() &&
+  if (with == errors.end() || without == errors.end()) return false;
+  const auto seen = rows.find(activation);
+  return seen == rows.end() || seen->second < kLeastRows ||
          with->second.value() >
              std::max(kToleratedRatio * without->second.value(), kToleratedError);
 }
@@ -150,7 +156,10 @@ void Calibration::record(std::span<const Array> readings) {
 }
 
 void Calibration::measure_channels(Value activation, const std::string& weight, std::string layer) {
-  measure({reduce(Op::ReduceMax, abs(activation), axis_range(0, activation.rank() - 1))},
+  const int64_t channel = activation.rank() - 1;
+  const Value is_used = reduce(Op::ReduceMax, abs(activation), {channel}) > 0;
+  measure({reduce(Op::ReduceMax, abs(activation), axis_range(0, channel)),
+           sum(convert(is_used, DType::I64), axis_range(0, channel + 1))},
           [weight, layer = std::move(layer)](Calibration& self, std::span<const Array> readings) {
             std::vector<double> sizes = readings[0].values<double>();
             if (std::ranges::count(sizes, -INFINITY) == std::ssize(sizes))
@@ -158,6 +167,7 @@ void Calibration::measure_channels(Value activation, const std::string& weight, 
             require(std::ranges::all_of(sizes, [](double size) { return std::isfinite(size); }),
                     "the input of layer '{}' holds a NaN or an infinity", layer);
             self.findings_->largest[weight].push_back(std::move(sizes));
+            self.findings_->rows[weight] += readings[1].item().to_double();
           });
 }
 

@@ -37,6 +37,8 @@ struct RelativeError {
 struct Findings {
   /// For each call, the largest size in each channel that met the weight.
   std::map<std::string, std::vector<std::vector<double>>> largest;
+  /// How many rows met it in all calls, apart from those of nothing but zeros, such as padding.
+  std::map<std::string, double> rows;
   std::map<std::pair<std::string, Form>, RelativeError> errors;
   /// The names of the layers that look a weight up, and of those that multiply by it.
   std::map<std::string, std::set<std::string>> lookups;
@@ -47,8 +49,9 @@ struct Findings {
 
   /// What evens out the channels that meet a weight. Empty if no data has reached it.
   std::vector<double> channel_factors(const std::string& weight) const;
-  /// Whether fixed ranges lose so much that scaling each row in each call is worth its time.
-  bool is_better_uncalibrated(const std::string& weight) const;
+  /// Whether fixed ranges lose so much, or rest on so little data, that scaling each row in each
+  /// call is worth its time. `activation` is the key of the weight's input.
+  bool is_better_uncalibrated(const std::string& weight, const std::string& activation) const;
   /// Bools in its shape. None if it is not known to have padding.
   std::optional<Array> real_elements_of(const Array& result) const;
 };

@@ -258,7 +258,8 @@ class Lowering {
       layer.remark = "embedding";
     } else if (layer.precision == Precision::Int8) {
       const Activation& activation = activations_[site.activation];
-      const bool does_without = is_tied(site) || findings_.is_better_uncalibrated(site.weight);
+      const bool does_without =
+          is_tied(site) || findings_.is_better_uncalibrated(site.weight, activation.key);
       if (findings_.largest.contains(activation.key) && (site.node.is(Op::Conv) || !does_without))
         site.form = Form::Calibrated;
       if (site.form == Form::Uncalibrated || !activation.range) layer.remark = "dynamic";

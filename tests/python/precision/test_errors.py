@@ -107,10 +107,13 @@ def test_a_layer_that_fixed_ranges_would_ruin_scales_each_row():
     )
     model.words.weight.data[0, :8] = 500  # as a separator token has
     model.wild.weight.data[:, :8] = 0
-    data = [(torch.arange(50).roll(i),) for i in range(3)]
+    data = [(torch.arange(50).roll(i),) for i in range(11)]
     fast = compile(model, *data[0], calibration=data)
     assert {x.name: x.remark for x in fast.explain().layers} == {"wild": "dynamic", "tame": ""}
     assert fast.explain().error < 1.5 * compile(model, *data[0]).explain().error
+    # Ranges from so few tokens would not fit other texts.
+    fast = compile(model, *data[0], calibration=data[:10])
+    assert {x.remark for x in fast.explain().layers} == {"dynamic"}
 
 
 @pytest.fixture
