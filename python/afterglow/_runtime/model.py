@@ -62,7 +62,8 @@ class CompiledModel:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        """The tensors among its arguments, in the example's order."""
+        """The tensors among its arguments, in the order of the C API and the command line. In
+        Python, pass by name those that `example_kwargs` had."""
         return self._function.inputs
 
     @property

@@ -213,11 +213,20 @@ def read_example(
     # In a tuple, a plain dict is an argument whatever its keys are.
     may_name_arguments |= len(inputs) == 1 and isinstance(inputs[0], UserDict)
     if may_name_arguments and names_arguments(model, inputs[0]):
+        if isinstance(inputs[0], UserDict) and not any(map(torch.is_tensor, inputs[0].values())):
+            raise TypeError('the example holds no tensors: prepare it with return_tensors="pt"')
         inputs, keywords = spread(inputs[0], keywords or {})
+        keywords = _in_declared_order(model, keywords)
     args, kwargs = with_plain_mappings((tuple(inputs), dict(keywords or {})))
     if isinstance(model, ExportedProgram):
         kwargs = _fit_to_program(model, args, kwargs)
     return args, kwargs
+
+
+def _in_declared_order(model: object, named: Mapping[str, Any]) -> dict[str, Any]:
+    """So that the inputs are listed as a call passes them by position. A tokenizer has another."""
+    declared = [p.name for p in (parameters_of(model) if callable(model) else None) or []]
+    return {name: named[name] for name in (*declared, *named) if name in named}
 
 
 def names_arguments(model: object, value: Mapping[str, Any]) -> bool:

@@ -38,6 +38,19 @@ def test_a_tokenizers_output_and_configured_defaults(bert, route):
         fast(encoding, input_ids=encoding.input_ids)
 
 
+@BOTH
+def test_a_mappings_inputs_are_listed_as_they_are_passed_by_position(bert, route):
+    ids, mask = tokens(2, 5).values()
+    encoding = {"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": mask}
+    fast = route(afterglow.compile(bert[0], encoding, fallback=False))
+    assert_same(fast(*(encoding[x.name] for x in fast.inputs)), bert[0](**encoding))
+
+
+def test_a_tokenizers_lists_are_no_example(bert):
+    with pytest.raises(TypeError, match='return_tensors="pt"'):
+        afterglow.compile(bert[0], transformers.BatchEncoding({"input_ids": [[1, 2]]}))
+
+
 def test_a_loaded_model_takes_a_mapping_of_arrays(bert):
     encoding = tokens(1, 1)
     arrays = transformers.BatchEncoding({k: x.numpy() for k, x in encoding.items()})
