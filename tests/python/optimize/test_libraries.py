@@ -108,6 +108,16 @@ def test_a_sentence_transformer(pooling, tmp_path):
         assert_same(ours["token_embeddings"], theirs["token_embeddings"])
 
 
+def test_a_new_prompt_is_no_change_to_the_model(tmp_path):
+    model = sentence_model(tmp_path, "mean")
+    expected = model.encode(TEXTS), model.encode([f"r {text}" for text in TEXTS])
+    compiled(afterglow.optimize(model).encode, TEXTS)
+    compiled(model.encode, TEXTS, prompt="q ")
+    afterglow.optimized(model).free_weights()
+    assert_same(compiled(model.encode, TEXTS, prompt="r "), expected[1])
+    assert_same(compiled(model.encode, TEXTS), expected[0])
+
+
 def test_a_cross_encoder_in_float32_and_calibrated_on_pairs(tmp_path):
     bert = tiny_bert(
         transformers.BertForSequenceClassification, num_labels=1, initializer_range=0.2
@@ -116,6 +126,8 @@ def test_a_cross_encoder_in_float32_and_calibrated_on_pairs(tmp_path):
     pairs = [(a, b) for a in TEXTS[:2] for b in TEXTS]
     expected = model.predict(pairs)
     assert_same(compiled(afterglow.optimize(model).predict, pairs), expected)
+    with pytest.raises(afterglow.InputError, match="pairs of texts"):
+        afterglow.optimize(model, precision="int8", calibration=TEXTS)
     afterglow.optimize(model, precision="int8", calibration=pairs)
     torch.testing.assert_close(compiled(model.predict, pairs), expected, rtol=0, atol=0.03)
     assert {x.precision for x in afterglow.optimized(model).explain().layers} == {"int8"}
@@ -195,6 +207,7 @@ def test_generate_goes_to_the_generator():
         each.generation_config.max_new_tokens = 3
         with torch.no_grad():
             each.lm_head.weight.neg_()
+    assert torch.equal(saved(model).generate(ids), twin.generate(ids))
     assert torch.equal(compiled(model.generate, ids), twin.generate(ids))
 
 
@@ -255,6 +268,8 @@ def test_a_pipeline_that_generates():
     expected = pipeline("d o g", **options)
     assert compiled(afterglow.optimize(pipeline), "d o g", **options) == expected
     assert saved(pipeline).tokenizer.decode([5]) == "a"
+    with pytest.raises(afterglow.UnsupportedError, match="generate has no profile"):
+        afterglow.optimized(pipeline).profile("d o g", **options)
 
 
 def test_a_timm_model_and_images_to_calibrate_on():
@@ -266,6 +281,7 @@ def test_a_timm_model_and_images_to_calibrate_on():
         assert_same(compiled(model, x), twin(x))
         assert_same(compiled(model.forward_features, x), twin.forward_features(x))
     assert afterglow.optimized(model).compilations == 2
+    assert_same(saved(model)(x), twin.forward_features(x))
     images = [Image.fromarray(torch.randint(256, (50, 70, 3), dtype=torch.uint8).numpy())] * 2
     with warnings.catch_warnings(action="ignore", category=afterglow.PrecisionWarning):
         compiled(afterglow.optimize(model, "int8", images), x)

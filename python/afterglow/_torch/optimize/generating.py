@@ -29,6 +29,7 @@ class Generate(Replacement):
         self.samples: list[Any] = []
         #: Why the model cannot have a generator.
         self.obstacle: str | None = None
+        self._has_had_generator = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or tracer_at_work():
@@ -43,7 +44,7 @@ class Generate(Replacement):
             check_supported(self.host.module, self.original, args, kwargs)
             if code.watch.hooked or code.watch.is_root_hooked:
                 raise UnsupportedError(f"{code.watch.hooked or 'the model'} has a hook")
-            return self._generate(self.generator(code), args, kwargs)
+            return self._generate(self._generator(code), args, kwargs)
         except (InputError, UnsupportedError) as error:
             cause = str(error)
         with self.host.turns.shared():
@@ -52,7 +53,19 @@ class Generate(Replacement):
         self.host.settings.warn_once("generate", message, FallbackWarning)
         return outputs
 
-    def generator(self, code: Code) -> Generator:
+    def current(self) -> Generator | None:
+        """Once there has been one. It is compiled again if the module has changed since."""
+        return self._generator(self.host.current()) if self._has_had_generator else None
+
+    def add_sample(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        name = str(self.host.module.main_input_name)
+        inputs = args[0] if args else kwargs.get(name, kwargs.get("inputs"))
+        is_text = name == "input_ids"
+        self.samples.append(
+            {name: inputs, "attention_mask": kwargs.get("attention_mask") if is_text else None}
+        )
+
+    def _generator(self, code: Code) -> Generator:
         """Raises UnsupportedError."""
         if code.generator is None and self.obstacle is None:
             if self.host.settings.has_freed_weights or self.host.turns.is_reading:
@@ -63,14 +76,6 @@ class Generate(Replacement):
         if code.generator is None:
             raise UnsupportedError(str(self.obstacle))
         return code.generator
-
-    def add_sample(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        name = str(self.host.module.main_input_name)
-        inputs = args[0] if args else kwargs.get(name, kwargs.get("inputs"))
-        is_text = name == "input_ids"
-        self.samples.append(
-            {name: inputs, "attention_mask": kwargs.get("attention_mask") if is_text else None}
-        )
 
     def _compile(self, code: Code) -> None:
         settings = self.host.settings
@@ -83,6 +88,7 @@ class Generate(Replacement):
                     **settings.for_generator,
                 )
             settings.compilations += 1
+            self._has_had_generator = True
         except UnsupportedError as error:
             self.obstacle = str(error).partition("\n")[0]
 

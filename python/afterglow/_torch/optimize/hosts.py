@@ -67,6 +67,8 @@ class Host:
         self.turns = Turns()
         #: It may be out of date.
         self.code: Code | None = None
+        #: The name of that which has served the latest compiled call.
+        self.latest_method = "forward"
         #: How many times in a row the module has changed soon after it was compiled.
         self._doubts = 0
 

@@ -169,7 +169,7 @@ class Method(Replacement):
                     outputs = specialization.run(call)
                 except InputError:
                     continue
-                self.latest = specialization
+                self.latest, self.host.latest_method = specialization, self.name
                 return (outputs,)
         return None
 

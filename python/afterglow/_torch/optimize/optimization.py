@@ -148,7 +148,7 @@ class Optimization:
     @property
     def generator(self) -> Generator | None:
         """That which `generate` runs, once it has been called."""
-        return self._host.current().generator if self._generate else None
+        return self._generate.current() if self._generate else None
 
     def explain(self) -> explain.Explanation:
         """What was compiled into which kernels, and what was not and why."""
@@ -166,8 +166,8 @@ class Optimization:
     def profile(self, /, *args: Any, **kwargs: Any) -> profile.Profile:
         """Times each kernel of one call, such as `encode` or the pipeline's with these arguments.
 
-        Without arguments, it times the calls that were compiled for. For a model that generates,
-        it times `forward`.
+        Without arguments, it times the calls that were compiled for. It times `forward`, and
+        never `generate`.
         """
         calls = (
             self._calls_in(args, kwargs)
@@ -175,6 +175,11 @@ class Optimization:
             else [(x, latest.example) for x in self._all_methods() if (latest := x.current())]
         )
         parts = [(x.host.path, own) for x, call in calls if (own := x.profile(call))]
+        if not parts and self.generator:
+            raise UnsupportedError(
+                "generate has no profile: save the model and time it with `afterglow bench`, or "
+                "optimize the bare model and pass the arguments of forward"
+            )
         if not parts:
             raise Error("no compiled code has run: pass the arguments of a call for inference")
         return profile.combined(parts)
@@ -194,7 +199,8 @@ class Optimization:
                     f"the model cannot be saved as a whole, because {method.obstacle}. Each of "
                     "`parts` can be saved by itself"
                 )
-        return next(iter(self._compiled_parts().values())).save(destination)
+        parts = self._compiled_parts()
+        return (parts.get(self._host.latest_method) or next(iter(parts.values()))).save(destination)
 
     def free_weights(self) -> None:
         """Frees PyTorch's copy of the compiled weights, for good. Calls like those so far go on

@@ -61,7 +61,7 @@ def _is_arguments(item: object) -> bool:
 def subject_of(thing: Any, tokenizer: Any = None, processor: Any = None) -> Subject:
     if _is_instance(thing, "sentence_transformers", "CrossEncoder"):
         module = thing if isinstance(thing, torch.nn.Sequential) else thing.model
-        return Subject(module, thing.predict, _quietly(thing.predict))
+        return Subject(module, thing.predict, functools.partial(_feed_pairs, thing))
     if _is_instance(thing, "sentence_transformers", "SentenceTransformer", "SparseEncoder"):
         dropper = functools.partial(PaddingDropper, thing, "encode", _encode_drops_padding)
         encode = _looking_up(thing, "encode")
@@ -112,6 +112,12 @@ def _quietly(method: Callable[..., object]) -> Callable[[list[Any]], object]:
     return functools.partial(method, batch_size=_BATCH, show_progress_bar=False)
 
 
+def _feed_pairs(encoder: Any, pairs: list[Any]) -> object:
+    if any(isinstance(item, str) for item in pairs):
+        raise InputError("a CrossEncoder is calibrated on pairs of texts, not on single ones")
+    return _quietly(encoder.predict)(pairs)
+
+
 def _of_module(module: Any, tokenizer: Any, processor: Any) -> Subject:
     given = processor if tokenizer is None else tokenizer
     if given is None and hasattr(module, "pretrained_cfg") and "timm" in sys.modules:
@@ -135,7 +141,9 @@ def _feed_timm(model: torch.nn.Module, images: list[Any]) -> object:
 
 def _own_processor(model: Any) -> Any:
     if not (is_pretrained(model) and model.name_or_path):
-        raise InputError("inputs that are not tensors need tokenizer= or processor=")
+        raise InputError(
+            "calibration inputs that are not PyTorch's tensors need tokenizer= or processor="
+        )
     import transformers
 
     return transformers.AutoProcessor.from_pretrained(model.name_or_path, trust_remote_code=False)

@@ -24,6 +24,8 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 #: Their hooks compute weights or collect outputs, so that they are part of the model.
 _TRACEABLE_HOOKS = ("torch.nn.utils.", "transformers.")
+#: Their private containers are caches, such as that of prompts' lengths.
+_CACHING_LIBRARIES = ("sentence_transformers.", "transformers.")
 #: Enough for a config's sub-config's dict.
 _MOST_NESTING = 4
 #: Each misses the caches. Uses of `.data` are noticed, so these are only for writes through NumPy.
@@ -112,7 +114,7 @@ class _Survey:
                 self._containers[id(value)] = value
                 if _has_own_hook(value):
                     self.hooked = f"'{name}'"
-            elif key in _TABLES or not (key in MODULE_ATTRIBUTES or isinstance(value, Replacement)):
+            elif key in _TABLES or not _is_bookkeeping(module, key, value):
                 self._add(key, value, _MOST_NESTING)
 
     def _add(self, key: object, value: Any, depth: int) -> None:
@@ -133,6 +135,13 @@ class _Survey:
 
 def _items_of(container: Any) -> Iterator[tuple[object, Any]]:
     return iter(container.items() if isinstance(container, dict) else enumerate(container))
+
+
+def _is_bookkeeping(module: torch.nn.Module, key: str, value: object) -> bool:
+    if key in MODULE_ATTRIBUTES or isinstance(value, Replacement):
+        return True
+    is_private_container = key.startswith("_") and isinstance(value, dict | list | set)
+    return is_private_container and type(module).__module__.startswith(_CACHING_LIBRARIES)
 
 
 def _copy_of(value: object) -> object:
