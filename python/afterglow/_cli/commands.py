@@ -101,8 +101,9 @@ def run(source: Source, options: argparse.Namespace) -> Outcome:
         text = "\n".join(f"{k}: {v.dtype} {list(v.shape)}\n{v}" for k, v in arrays.items())
         return Outcome(text, {"outputs": [row | {"values": arrays[row["name"]]} for row in rows]})
     write_arrays(path, arrays)
+    kind = "" if path.suffix.lower() in (".npy", ".npz") else ", in NumPy's .npz format"
     return Outcome(
-        f"Wrote {path}.\n\n{tabulate(rows, 'keys')}", {"output": str(path), "outputs": rows}
+        f"Wrote {path}{kind}.\n\n{tabulate(rows, 'keys')}", {"output": str(path), "outputs": rows}
     )
 
 

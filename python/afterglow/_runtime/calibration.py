@@ -43,6 +43,8 @@ class CalibrationReader:
 
     def _read_batch(self, item: Any) -> list[Any]:
         args = item if isinstance(item, tuple | list) else (item,)
+        if isinstance(item, str):
+            raise InputError("it is a text: tokenize it, since only optimize() takes raw inputs")
         if isinstance(item, Mapping):
             leaves = self.flatten((), item)
         elif len(args) == len(self.arguments) and set(self.order) != set(self.arguments):

@@ -113,6 +113,7 @@ def test_released_files():
         ({"threads": 0}, "at least 1"),
         ({"float_layers": ["nothing"]}, "'nothing' names no"),
         ({"calibration": []}, "empty"),
+        ({"calibration": ["A sentence."]}, "batch 0: it is a text"),
         ({"calibration": {"input": np.eye(4, 8, dtype="f")}}, "no function 'input'"),
         ({"calibration": [np.eye(4, 8)]}, "batch 0: .*dtype float32"),
         ({"calibration": [np.eye(4, 9, dtype="f")], "precision": "float16"}, "batch 0: .*shape"),
