@@ -49,7 +49,10 @@ class Contents {
       constexpr size_t kAhead = 8;  // the model has just pushed them all out of the caches
       __builtin_prefetch(containers_[std::min(i + kAhead, containers_.size() - 1)].object.ptr());
       const auto& [container, end] = containers_[i];
-      const auto is_next = [&](PyObject* item) { return next < end && items_[next++] == item; };
+      const auto is_next = [&](PyObject* item) {
+        if (next == end) return false;
+        return items_[next++] == item;
+      };
       if (!all_items(container, is_next) || next != end) positions.append(i);
       next = end;
     }

@@ -201,8 +201,8 @@ def test_bad_options_name_the_choices(monkeypatch):
     x = torch.randn(2)
     with pytest.raises(ValueError, match="'gpu'; expected 'cpu' or 'interpreter'"):
         afterglow.compile(Net(torch.neg), (x,), backend="gpu")
-    with pytest.raises(TypeError, match="example_kwargs"):
-        afterglow.compile(Net(torch.neg), {"x": x})
+    with pytest.raises(TypeError, match="or a mapping of them by name, got set"):
+        afterglow.compile(Net(torch.neg), {x})
     with pytest.raises(TypeError, match="got int"):
         afterglow.compile(3, (x,))
     with pytest.raises(afterglow.Error, match="could not capture"):
