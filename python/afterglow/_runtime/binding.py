@@ -104,6 +104,11 @@ class Binding:
         return f"'{name}' was not in the example" + (defaults and f", so it can only be {defaults}")
 
 
+def in_order(named: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Those of `names` come first, and the rest as they were."""
+    return {name: named[name] for name in (*names, *named) if name in named}
+
+
 def spread(first: Any, kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
     """A call's only positional argument joins its keywords, if it is a mapping."""
     if not isinstance(first, Mapping):

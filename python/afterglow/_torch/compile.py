@@ -20,7 +20,7 @@ from afterglow._errors import (
     list_blockers,
 )
 from afterglow._reports.progress import Progress
-from afterglow._runtime.binding import spread
+from afterglow._runtime.binding import in_order, spread
 from afterglow._runtime.model import CompiledModel
 from afterglow._runtime.tuning import Metric
 from afterglow._torch._compat.core import pytree
@@ -216,17 +216,13 @@ def read_example(
         if isinstance(inputs[0], UserDict) and not any(map(torch.is_tensor, inputs[0].values())):
             raise TypeError('the example holds no tensors: prepare it with return_tensors="pt"')
         inputs, keywords = spread(inputs[0], keywords or {})
-        keywords = _in_declared_order(model, keywords)
+        # So that the inputs are listed as a call passes them. A tokenizer has another order.
+        declared = (parameters_of(model) if callable(model) else None) or []
+        keywords = in_order(keywords, (p.name for p in declared))
     args, kwargs = with_plain_mappings((tuple(inputs), dict(keywords or {})))
     if isinstance(model, ExportedProgram):
         kwargs = _fit_to_program(model, args, kwargs)
     return args, kwargs
-
-
-def _in_declared_order(model: object, named: Mapping[str, Any]) -> dict[str, Any]:
-    """So that the inputs are listed as a call passes them by position. A tokenizer has another."""
-    declared = [p.name for p in (parameters_of(model) if callable(model) else None) or []]
-    return {name: named[name] for name in (*declared, *named) if name in named}
 
 
 def names_arguments(model: object, value: Mapping[str, Any]) -> bool:

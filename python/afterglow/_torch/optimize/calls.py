@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from afterglow._errors import UnsupportedError
+from afterglow._runtime.binding import in_order
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import defaults_of
 from afterglow._torch.optimize import layouts, padding
@@ -67,8 +68,7 @@ class Signature:
         self._configured = configured_defaults(self._declared)
         self._defaults = defaults_of(self._declared, {}, ())
         self._positions = list(self._defaults.positions)
-        declared = dict.fromkeys([*self._positions, *self._defaults.values])
-        self._ranks = {name: rank for rank, name in enumerate(declared)}
+        self._order = list(dict.fromkeys([*self._positions, *self._defaults.values]))
 
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """Raises UnsupportedError for an argument that compiled code cannot take."""
@@ -77,8 +77,8 @@ class Signature:
             raise UnsupportedError("an argument came twice")
         if not given.keys().isdisjoint(self._configured):
             self._follow_config()
-        order = sorted(given, key=lambda name: self._ranks.get(name, len(self._ranks)))
-        arguments = {k: given[k] for k in order if not self._defaults.has(k, given[k])}
+        given = in_order(given, self._order)
+        arguments = {k: x for k, x in given.items() if not self._defaults.has(k, x)}
         tensors: list[torch.Tensor] = []
         positions: dict[int, int] = {}
 
