@@ -438,6 +438,8 @@ def speed_warnings(
     layers: list[LayerReport], precision: Precision, winograd: bool, /
 ) -> list[str]: ...
 
+MOST_SAMPLES: int
+
 class Fingerprints:
     """Where some tensors are, and what they hold."""
 

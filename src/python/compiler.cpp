@@ -103,6 +103,7 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Fingerprints>(module, "Fingerprints")
       .def(nb::init<const nb::list&, const std::vector<bool>&, size_t>())
       .def("match", &Fingerprints::match);
+  module.attr("MOST_SAMPLES") = kMostSamples;
   module.def("note_uncounted_write", note_uncounted_write);
 }
 

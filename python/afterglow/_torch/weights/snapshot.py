@@ -33,7 +33,7 @@ def _is_readable(tensor: torch.Tensor) -> bool:
 class Snapshot:
     """It keeps no reference to the tensors. Those whose memory it cannot read go by version."""
 
-    def __init__(self, tensors: list[torch.Tensor], samples: int = 62) -> None:
+    def __init__(self, tensors: list[torch.Tensor], samples: int = _core.MOST_SAMPLES) -> None:
         """A large tensor is also compared at so many places, for writes that nothing counts."""
         report_uncounted_writes()
         self._versions = _versions_of(tensors)
