@@ -69,7 +69,9 @@ class Method(Replacement):
             return self.original(*args, **kwargs)
         if self._is_pretrained and len(args) == 1:  # it takes no mapping, so this is a tokenizer's
             args, kwargs = spread(args[0], kwargs)  # type: ignore[assignment]
-        if self._is_split_for_hook and not self.host.current().watch.hooked:
+        # Not in training, where each step would have the changed weights hashed.
+        may_rejoin = self._is_split_for_hook and not self.host.module.training
+        if may_rejoin and not self.host.current().watch.hooked:
             self._rejoin()
         listener = LISTENER.get()
         if (
