@@ -23,14 +23,7 @@ from benchmarks.decoding import generating, small_weights
 from benchmarks.programs import cache_writes, recurrent
 from benchmarks.remote import resident_bytes
 from benchmarks.shipping import bundling, deferring
-from benchmarks.worker import seconds_of, time_calls
-
-
-def _ratio(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int = 9) -> float:
-    """The median over interleaved rounds."""
-    return median(
-        median(time_calls(ours, 0.1)) / median(time_calls(theirs, 0.1)) for _ in range(rounds)
-    )
+from benchmarks.worker import ratio_of_times, seconds_of
 
 
 def _cold_and_cached(model: torch.nn.Module, inputs: models.Inputs) -> tuple[float, float]:
@@ -85,27 +78,8 @@ def arena() -> Iterator[str]:
         yield f"{name}: the arena is {ratio:.2f} of the live peak"
 
 
-def _with_any_length(
-    name: str, batch: Any = Dim.STATIC
-) -> tuple[torch.nn.Module, afterglow.CompiledModel]:
-    work = models.load(name)
-    shapes = [{0: batch, 1: Dim("length", min=1, max=512)}] * 2
-    return work.model, afterglow.compile(
-        work.model, work.inputs, dynamic_shapes=shapes, fallback=False
-    )
-
-
 def _text(batch: int, length: int) -> models.Inputs:
     return torch.randint(1000, 30000, (batch, length)), torch.ones(batch, length, dtype=torch.long)
-
-
-def symbolic() -> Iterator[str]:
-    model, dynamic = _with_any_length("bert-base")
-    for length in (32, 128, 384):
-        inputs = _text(1, length)
-        static = afterglow.compile(model, inputs, fallback=False)
-        ratio = _ratio(partial(dynamic, *inputs), partial(static, *inputs), rounds=7)
-        yield f"bert-base for any length, at {length}: {ratio:.2f} of the static compilation's time"
 
 
 def many_shapes() -> Iterator[str]:
@@ -135,10 +109,10 @@ def scaling() -> Iterator[str]:
             torch.set_num_threads(threads)
             call()
 
-        ratio = _ratio(partial(on, 1), partial(on, 2))
+        ratio = ratio_of_times(partial(on, 1), partial(on, 2))
         yield f"{name}: 2 threads are {ratio:.2f} times as fast as 1"
         crowd = 4 * len(os.sched_getaffinity(0))
-        ratio = _ratio(partial(on, crowd), partial(on, crowd // 4), rounds=5)
+        ratio = ratio_of_times(partial(on, crowd), partial(on, crowd // 4), rounds=5)
         yield f"{name}: 4 threads for each core take {ratio:.2f} of the time of 1 for each"
 
 
@@ -147,7 +121,6 @@ _PARTS = {
     for f in (
         compiling,
         arena,
-        symbolic,
         many_shapes,
         scaling,
         attending,

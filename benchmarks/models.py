@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from benchmarks import other_models
+
 Inputs = tuple[torch.Tensor, ...]
 
 
@@ -54,7 +56,7 @@ def download(repository: str, load: Callable[[], torch.nn.Module]) -> torch.nn.M
     return None
 
 
-def _calibrate(model: torch.nn.Module) -> None:
+def _calibrate(model: torch.nn.Module, inputs: Inputs) -> None:
     """Fresh batch norms are the identity or zero, which would hide mistakes."""
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
@@ -62,7 +64,7 @@ def _calibrate(model: torch.nn.Module) -> None:
             torch.nn.init.uniform_(norm.weight, 0.3, 0.8)
             torch.nn.init.uniform_(norm.bias, 0.0, 0.5)
     with torch.no_grad():
-        model.train()(torch.randn(2, 3, 224, 224))
+        model.train()(*inputs)
 
 
 def _image_model(name: str, batch: int, pretrained: bool) -> Workload:
@@ -77,7 +79,7 @@ def _image_model(name: str, batch: int, pretrained: bool) -> Workload:
     downloaded = model is not None
     if model is None:
         model = timm.create_model(name)
-        _calibrate(model)
+        _calibrate(model, (torch.randn(2, 3, 224, 224),))
     return Workload(model.eval(), (torch.randn(batch, 3, 224, 224),), downloaded)
 
 
@@ -120,6 +122,7 @@ OTHERS = (
     "regnety_008",
     "mobilenetv3_large_100",
     "swin_tiny_patch4_window7_224",
+    *other_models.MAKERS,
 )
 
 
@@ -135,6 +138,10 @@ def load(name: str, *, batch: int = 1, pretrained: bool = False) -> Workload:
         )
         model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 8))
         return Workload(model.eval(), (torch.randn(batch, 32),), pretrained=False)
+    if name in other_models.MAKERS:
+        other, inputs = other_models.MAKERS[name](batch)
+        _calibrate(other, inputs)
+        return Workload(other.eval(), inputs, pretrained=False)
     if name in TEXT_MODELS:
         return _text_model(*TEXT_MODELS[name], batch, pretrained)
     return _image_model(_IMAGE_MODELS.get(name, name), batch, pretrained)

@@ -50,6 +50,13 @@ def time_calls(run: Run, seconds: float) -> list[float]:
     return durations
 
 
+def ratio_of_times(ours: Run, theirs: Run, rounds: int = 9) -> float:
+    """The median over interleaved rounds."""
+    return median(
+        median(time_calls(ours, 0.1)) / median(time_calls(theirs, 0.1)) for _ in range(rounds)
+    )
+
+
 def time_in_turns(*calls: Callable[[], Any], count: int = 11) -> list[list[float]]:
     """Each call's seconds in each round. The pause lets the last one's threads stop spinning."""
 
