@@ -12,6 +12,8 @@ namespace {
 
 using Factors = std::vector<AtomRef>;
 
+constexpr int64_t kUsualSize = 128;
+
 int64_t checked_add(int64_t a, int64_t b) {
   int64_t result = 0;
   require(!__builtin_add_overflow(a, b, &result), "a size or an index overflows 64 bits");
@@ -79,13 +81,15 @@ Expr make_atom(Atom::Kind kind, const Expr& lhs, const Expr& rhs, Range range) {
                                                 .rhs = rhs}));
 }
 
-Expr make_symbol(std::string name, Range range, std::optional<Expr> extent) {
+Expr make_symbol(std::string name, Range range, std::optional<Expr> extent,
+                 std::optional<int64_t> typical = {}) {
   static std::atomic<uint64_t> symbols_made = 0;
   return Expr(std::make_shared<const Atom>(Atom{.kind = Atom::Kind::Symbol,
                                                 .age = ++symbols_made,
                                                 .range = range,
                                                 .name = std::move(name),
-                                                .extent = std::move(extent)}));
+                                                .extent = std::move(extent),
+                                                .typical = typical}));
 }
 
 /// Min and Max take their operands in one order, so that equal ones compare equal.
@@ -268,8 +272,11 @@ Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
 }
 
-Expr Expr::symbol(std::string name, Range range) {
-  return make_symbol(std::move(name), range, std::nullopt);
+Expr Expr::symbol(std::string name, Range range, std::optional<int64_t> typical) {
+  // Estimates multiply these, and must not overflow.
+  constexpr int64_t kMostTypical = int64_t{1} << 31;
+  if (typical && (*typical < 1 || *typical > kMostTypical)) typical.reset();
+  return make_symbol(std::move(name), range, std::nullopt, typical);
 }
 
 Expr Expr::counter(std::string name, const Expr& extent) {
@@ -377,17 +384,22 @@ Expr Expr::substitute(std::span<const Expr> symbols, std::span<const Expr> repla
 }
 
 int64_t Expr::evaluate(const std::function<int64_t(const Atom&)>& value_of_symbol) const {
-  const auto value_of = [&](const Expr& operand) -> Expr {
-    return operand.evaluate(value_of_symbol);
+  const auto value_of = [&](const Expr& operand) { return operand.evaluate(value_of_symbol); };
+  const auto factor = [&](const Atom& atom) {
+    switch (atom.kind) {
+      case Atom::Kind::Symbol: return value_of_symbol(atom);
+      case Atom::Kind::FloorDiv:
+        return floor_div(value_of(atom.lhs), std::max<int64_t>(value_of(atom.rhs), 1));
+      case Atom::Kind::Min: return std::min(value_of(atom.lhs), value_of(atom.rhs));
+      case Atom::Kind::Max: return std::max(value_of(atom.lhs), value_of(atom.rhs));
+      case Atom::Kind::Truncated: break;
+    }
+    return with_operands(atom, [&](const Expr& x) { return Expr(value_of(x)); }).constant_;
   };
   int64_t sum = constant_;
   for (const Term& term : terms()) {
     int64_t product = term.coefficient;
-    for (const AtomRef& atom : term.factors) {
-      const Expr factor = atom->kind == Atom::Kind::Symbol ? value_of_symbol(*atom)
-                                                           : with_operands(*atom, value_of);
-      product = checked_mul(product, factor.constant_);
-    }
+    for (const AtomRef& atom : term.factors) product = checked_mul(product, factor(*atom));
     sum = checked_add(sum, product);
   }
   return sum;
@@ -488,9 +500,15 @@ bool always_le(const Expr& a, const Expr& b) {
 }
 
 int64_t estimate(const Expr& expr) {
-  constexpr int64_t kTypicalSize = 128;
-  return expr.evaluate(
-      [](const Atom& s) { return std::clamp(+kTypicalSize, s.range.low, s.range.high); });
+  return expr.evaluate([](const Atom& s) {
+    return std::clamp(s.typical.value_or(kUsualSize), s.range.low, s.range.high);
+  });
+}
+
+int64_t high_estimate(const Expr& expr) {
+  return expr.evaluate([](const Atom& s) {
+    return std::clamp(std::max(s.typical.value_or(0), kUsualSize), s.range.low, s.range.high);
+  });
 }
 
 std::string to_string(const Expr& expr) {

@@ -39,7 +39,7 @@ class Expr {
   explicit Expr(Term term);
 
   /// A new symbol, distinct from every other whatever its name.
-  static Expr symbol(std::string name, Range range);
+  static Expr symbol(std::string name, Range range, std::optional<int64_t> typical = {});
   /// A new symbol that takes values from 0 to `extent - 1`.
   static Expr counter(std::string name, const Expr& extent);
 
@@ -90,6 +90,7 @@ struct Atom {
   Expr rhs;
   std::optional<Expr> extent;        // a counter's, when it is not a constant
   std::shared_ptr<const Real> real;  // what is truncated
+  std::optional<int64_t> typical;    // a symbol's value in an example
 };
 
 inline Expr operator-(const Expr& a) { return a * -1; }
@@ -110,8 +111,10 @@ Expr max(const Expr& a, const Expr& b);
 bool always_le(const Expr& a, const Expr& b);
 inline bool always_lt(const Expr& a, const Expr& b) { return always_le(a + 1, b); }
 
-/// A typical value, for heuristics only.
+/// The value where each symbol has its typical one, or 128 if none is known. For heuristics only.
 int64_t estimate(const Expr& expr);
+/// Likewise for some of the larger calls, for a choice that costs a small call little.
+int64_t high_estimate(const Expr& expr);
 
 std::string to_string(const Expr& expr);
 

@@ -62,9 +62,9 @@ Graph::Graph(Graph&& other) noexcept
   for (const auto& node : nodes_) node->graph = this;
 }
 
-Expr Graph::add_size(std::string name, Range range) {
+Expr Graph::add_size(std::string name, Range range, std::optional<int64_t> typical) {
   require(range.low <= range.high, "size {} has an empty range", name);
-  return sizes_.emplace_back(Expr::symbol(std::move(name), range));
+  return sizes_.emplace_back(Expr::symbol(std::move(name), range, typical));
 }
 
 std::string Graph::fresh_size_name(std::string_view stem) const {

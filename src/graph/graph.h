@@ -145,7 +145,7 @@ class Graph {
   ~Graph() = default;
 
   /// Declares an integer that is known only at run time, such as a dimension.
-  Expr add_size(std::string name, Range range);
+  Expr add_size(std::string name, Range range, std::optional<int64_t> typical = {});
   /// A name that none of its sizes has, such as "count.3".
   std::string fresh_size_name(std::string_view stem) const;
   /// Declares the symbols in `size` that are new here. Graphs may have symbols in common.

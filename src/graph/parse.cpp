@@ -200,7 +200,9 @@ class Parser {
     const Ints range = in_.numbers<int64_t>();
     require(range.size() == 2, "a range is [lowest, highest]");
     require(-Range::kInfinity <= range[0] && range[1] <= Range::kInfinity, "a range is too wide");
-    sizes_.emplace(name, graph_.add_size(name, {range[0], range[1]}));
+    std::optional<int64_t> typical;
+    if (in_.accept('~')) typical = in_.number<int64_t>();
+    sizes_.emplace(name, graph_.add_size(name, {range[0], range[1]}, typical));
   }
 
   Value node(const std::string& name) {

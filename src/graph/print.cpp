@@ -67,7 +67,9 @@ std::string print(const Graph& graph, int64_t most_elements) {
     if (const std::optional<Expr>& extent = size.as_symbol()->extent) {
       text += fmt::format("size {} < {}\n", size, *extent);
     } else {
-      text += fmt::format("size {} in [{}, {}]\n", size, size.range().low, size.range().high);
+      const std::optional<int64_t> typical = size.as_symbol()->typical;
+      text += fmt::format("size {} in [{}, {}]{}\n", size, size.range().low, size.range().high,
+                          typical ? fmt::format(" ~ {}", *typical) : "");
     }
   }
   for (auto [margin, words, is_about_an_index] : graph.conditions()) {

@@ -85,7 +85,7 @@ class Encoder {
 
   /// Ages depend on what the process did before, so symbols are numbered as they appear.
   void put(const AtomRef& atom) {
-    [[maybe_unused]] const auto& [kind, age, range, name, lhs, rhs, extent, real] = *atom;
+    [[maybe_unused]] const auto& [kind, age, range, name, lhs, rhs, extent, real, typical] = *atom;
     put(kind);
     if (kind == Atom::Kind::Symbol) {
       const auto [entry, is_new] = numbers_.try_emplace(age, numbers_.size());

@@ -50,8 +50,12 @@ void check(const Signature& signature, const nb::list& tensors, const Ints& give
 void bind_algebra(nb::module_& module) {
   nb::class_<Expr>(module, "Size")
       .def(nb::init_implicit<int64_t>())
-      .def_static("symbol", [](std::string name, int64_t low,
-                               int64_t high) { return Expr::symbol(std::move(name), {low, high}); })
+      .def_static(
+          "symbol",
+          [](std::string name, int64_t low, int64_t high, int64_t typical) {
+            return Expr::symbol(std::move(name), {low, high}, typical);
+          },
+          nb::arg("name"), nb::arg("low"), nb::arg("high"), nb::arg("typical") = 0)
       .def(nb::self + nb::self)
       .def("__sub__", [](const Expr& a, const Expr& b) { return a - b; })
       .def(nb::self * nb::self)

@@ -121,6 +121,11 @@ class Source:
         size = f"arguments[{self.position}]" + ("" if self.axis is None else f".size({self.axis})")
         return f"(({size} - {self.constant}) // {self.factor})"
 
+    def example(self, traced: Sequence[Any]) -> int:
+        """The symbol's value in the call that was traced."""
+        size = dict(sizes_in(traced[self.position]))[self.axis]
+        return (_example(size) - self.constant) // self.factor
+
 
 def find_sources(arguments: Sequence[Any]) -> dict[sympy.Symbol, Source]:
     """For the symbols that traced arguments determine. A plain dimension is the best source."""

@@ -124,6 +124,7 @@ class Symbols:
         #: What each of the compiler's symbols stands for, by name.
         self._meanings: dict[str, sympy.Expr] = {}
         self._unknown = itertools.count()
+        self._examples = {s: source.example(arguments) for s, source in self.sources.items()}
         self._known: dict[sympy.Basic, Size] = {
             symbol: self._declare(symbol, (names or {}).get(symbol, str(symbol)), ranges[symbol])
             for symbol in self.sources
@@ -216,7 +217,7 @@ class Symbols:
         while name in self._meanings:
             name += "_"
         self._meanings[name] = e
-        return Size.symbol(name, *limits)
+        return Size.symbol(name, *limits, typical=self._examples.get(e, 0))
 
     def _translate(self, e: sympy.Expr) -> Size:
         if e.is_Integer:
