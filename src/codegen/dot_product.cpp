@@ -2,8 +2,7 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
-#include <llvm/IR/IntrinsicsAArch64.h>
-#include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/Intrinsics.h>
 
 #include "codegen/arithmetic.h"
 
@@ -13,8 +12,10 @@ namespace {
 using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
 
-/// LLVM's versions differ in the element types that they give these instructions' vectors.
-Value* call(llvm::IRBuilder<>& ir, intrinsic::ID id, std::vector<Value*> operands) {
+/// LLVM's versions differ in the element types that they give x86's vectors. Arm's have their own.
+Value* call(llvm::IRBuilder<>& ir, const DotInstruction& dot, std::vector<Value*> operands) {
+  const intrinsic::ID id = intrinsic::lookupIntrinsicID(dot.intrinsic);
+  if (intrinsic::isOverloaded(id)) return ir.CreateIntrinsic(operands[0]->getType(), id, operands);
   const llvm::FunctionType* type = intrinsic::getType(ir.getContext(), id);
   for (unsigned i = 0; i < operands.size(); ++i)
     operands[i] = ir.CreateBitCast(operands[i], type->getParamType(i));
@@ -26,14 +27,6 @@ Value* call(llvm::IRBuilder<>& ir, intrinsic::ID id, std::vector<Value*> operand
 Value* pinned(llvm::IRBuilder<>& ir, Value* sums) {
   llvm::FunctionType* type = llvm::FunctionType::get(sums->getType(), {sums->getType()}, false);
   return ir.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", /*hasSideEffects=*/true), {sums});
-}
-
-Value* dot_of_words(llvm::IRBuilder<>& ir, const Target& target, Value* sums, Value* left,
-                    Value* right) {
-  intrinsic::ID id = intrinsic::x86_sse2_pmadd_wd;
-  if (target.has("avx2")) id = intrinsic::x86_avx2_pmadd_wd;
-  if (target.has("avx512bw")) id = intrinsic::x86_avx512_pmaddw_d_512;
-  return pinned(ir, ir.CreateAdd(sums, call(ir, id, {left, right})));
 }
 
 /// NEON has no vector of four bytes, and would widen one that it loads only to narrow it again.
@@ -70,30 +63,19 @@ Value* dot(llvm::IRBuilder<>& ir, const Target& target, DotTypes types, Value* s
     std::swap(left, right);
     std::swap(types.left, types.right);
   }
-  const DType element = types.left;
-  if (element == DType::U8 && target.has("avx512vnni")) {
-    return call(ir, intrinsic::x86_avx512_vpdpbusd_512, {sums, left, right});
+  const DotInstruction* instruction = target.dot(types.left);
+  if (instruction == nullptr || instruction->intrinsic.empty())
+    return spelled_out(ir, types, lanes, sums, left, right);
+  if (instruction->accumulates) {
+    if (target.architecture == Architecture::Arm) std::swap(left, right);  // it broadcasts the last
+    return call(ir, *instruction, {sums, left, right});
   }
-  if (element == DType::U8 && target.has("avxvnni")) {
-    return call(ir, intrinsic::x86_avx512_vpdpbusd_256, {sums, left, right});
+  Value* products = call(ir, *instruction, {left, right});
+  if (products->getType() != sums->getType()) {
+    products = call(ir, *target.dot(instruction->sums),
+                    {products, llvm::ConstantInt::get(products->getType(), 1)});
   }
-  if (element == DType::BF16 && target.has("avx512bf16")) {
-    return call(ir, intrinsic::x86_avx512bf16_dpbf16ps_512, {sums, left, right});
-  }
-  if (element == DType::I8 && target.has("dotprod")) {
-    return ir.CreateIntrinsic(sums->getType(), intrinsic::aarch64_neon_sdot, {sums, right, left});
-  }
-  if (element == DType::U8 && target.has_paired_byte_dot) {
-    const intrinsic::ID id = target.has("avx512bw") ? intrinsic::x86_avx512_pmaddubs_w_512
-                                                    : intrinsic::x86_avx2_pmadd_ub_sw;
-    Value* pairs = call(ir, id, {left, right});
-    if (sums->getType() == pairs->getType()) return pinned(ir, ir.CreateAdd(sums, pairs));
-    return dot_of_words(ir, target, sums, pairs, llvm::ConstantInt::get(pairs->getType(), 1));
-  }
-  if (element == DType::I16 && target.architecture == Architecture::X86) {
-    return dot_of_words(ir, target, sums, left, right);
-  }
-  return spelled_out(ir, types, lanes, sums, left, right);
+  return pinned(ir, ir.CreateAdd(sums, products));
 }
 
 }  // namespace afterglow::codegen

@@ -20,15 +20,15 @@ struct Instruction {
 };
 
 Instruction instruction_for(Arithmetic arithmetic, const Target& target) {
-  const DType byte = target.byte_dot == DType::I8 ? DType::I8 : DType::U8;
+  const DotInstruction& fastest = target.dot_for_bytes(1);
+  const DType byte = is_byte(fastest.left) ? fastest.left : DType::U8;
   switch (arithmetic) {
     case Arithmetic::Float32: return {DType::F32, DType::F32, DType::F32};
     case Arithmetic::Float64: return {DType::F64, DType::F64, DType::F64};
     case Arithmetic::BFloat16: return {DType::F32, DType::BF16, DType::BF16};
     case Arithmetic::Int16: return {DType::I32, DType::I16, DType::I16};
     case Arithmetic::Int8: return {DType::I32, byte, DType::I8};
-    case Arithmetic::Int4:
-      return {target.has_paired_byte_dot ? DType::I16 : DType::I32, byte, DType::I8};
+    case Arithmetic::Int4: return {fastest.sums, byte, DType::I8};
   }
   unreachable("every arithmetic has an instruction");
 }

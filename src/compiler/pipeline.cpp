@@ -28,11 +28,7 @@ void run(const Pipeline& pipeline, graph::Graph& graph, const Options& options) 
 }
 
 Packer packer_for(const Target& target, const Options& options) {
-  Packer packer{.panel_width = std::bind_front(kernels::panel_width, std::cref(target)),
-                .byte_dot = target.byte_dot,
-                .has_paired_byte_dot = target.has_paired_byte_dot,
-                .has_bfloat16_dot = target.has_bfloat16_dot,
-                .converts_float16 = target.converts_float16};
+  Packer packer{&target, std::bind_front(kernels::panel_width, std::cref(target))};
   if (options.winograd)
     packer.winograd_points = std::bind_front(kernels::winograd_points, std::cref(target));
   return packer;

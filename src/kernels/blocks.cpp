@@ -44,7 +44,7 @@ class BlockProduct {
         rows_(rows),
         vectors_(vectors),
         lanes_(b.target().lanes()),
-        sums_words_(factors.bits == 4 && b.target().has_paired_byte_dot),
+        sums_words_(factors.bits == 4 && b.target().dot_for_bytes(1).sums == DType::I16),
         lane_(b.lane(lanes_, lanes_)),
         byte_(b.lane(4 * lanes_, int64_t{4} * lanes_)) {}
 

@@ -47,8 +47,7 @@ struct Operands {
     const bool is_widened = !is_float(sums) && step == 2;
     left = is_widened ? DType::I16 : product.operand(0).dtype();
     right = is_widened ? DType::I16 : weights;
-    // A vector of ones, and pairs on their way. With fewer, LLVM spills the sums.
-    if (is_byte(left) && target.has_paired_byte_dot) temporaries = 4;
+    if (const DotInstruction* dot = target.dot(left)) temporaries = dot->temporaries;
   }
 
   /// How many elements of a panel hold `depth` rows of weights.

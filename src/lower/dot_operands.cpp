@@ -44,12 +44,10 @@ Value of_bytes(Value product, const Packer& packer,
   if (!x || !weight || !can_multiply(product, *x, *weight)) return {};
   if (weight->levels.dtype() == DType::U8) weight = flipped(*weight);
   if (weight->zero_point) return without_weight_zero(product, *weight);
-  const int64_t limit = product->attributes.pair_limit;
-  const bool is_paired = packer.has_paired_byte_dot && 0 < limit && limit <= kExactPairLimit;
-  const DType left = is_paired ? DType::U8 : packer.byte_dot;
-  if (is_byte(left) && x->levels.dtype() != left) x = flipped(*x);
+  const DotInstruction& dot = packer.target->dot_for_bytes(product->attributes.pair_limit);
+  if (is_byte(dot.left) && x->levels.dtype() != dot.left) x = flipped(*x);
 
-  Factors factors{x->levels, weight->levels, 4 / size_of(left)};
+  Factors factors{x->levels, weight->levels, dot.run()};
   if (!x->zero_point) return multiply(factors);
   if (product.is(Op::Conv)) {
     const std::optional<Scalar> zero = as_scalar(x->zero_point);
@@ -64,14 +62,15 @@ Factors of_floats(Value product, const Packer& packer) {
   Factors factors{product.operand(0), product.operand(1)};
   const auto narrow = [&](Value x) {
     const Value stored = before_widening(x);
-    return stored && (stored.dtype() != DType::F16 || packer.converts_float16) ? stored : x;
+    return stored && (stored.dtype() != DType::F16 || packer.target->converts_float16) ? stored : x;
   };
   factors.right = narrow(factors.right);
   // Staging needs runs of a known length.
   if (!is_half(factors.right.dtype()) || !factors.left.size(-1).is_constant()) return factors;
   if (const Value left = narrow(factors.left); left.dtype() == factors.right.dtype()) {
     factors.left = left;
-    if (left.dtype() == DType::BF16 && packer.has_bfloat16_dot) factors.interleave = 2;
+    if (const DotInstruction* dot = packer.target->dot(left.dtype()))
+      factors.interleave = dot->run();
   }
   return factors;
 }

@@ -169,7 +169,8 @@ void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_const
   graph.rewrite([&](Value node) -> Value {
     const Packer& packer = node->known == Known::WhenCompiled ? for_constants : for_calls;
     if (node.is(Op::Int4MatMul)) return pack_int4(node, packer);
-    if (node.is(Op::Attention) && packer.has_bfloat16_dot) return with_narrow_operands(node);
+    if (node.is(Op::Attention) && packer.target->dot(DType::BF16) != nullptr)
+      return with_narrow_operands(node);
     if (!is_product(node)) return {};
     if (is_depthwise(node)) return pack_depthwise(node);
     if (has_one_long_column(node)) return as_reduction(node);

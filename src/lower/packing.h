@@ -4,22 +4,18 @@
 #include <functional>
 
 #include "graph/graph.h"
+#include "target/target.h"
 
 namespace afterglow::lower {
 
-/// What packing leaves to the target.
+/// The target, and what packing leaves to its kernels.
 struct Packer {
+  const Target* target;
   /// How many of a product's columns one panel holds.
   std::function<int64_t(DType dtype, const Expr& columns)> panel_width;
   /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method,
-  /// which would read such `weights`.
+  /// which would read such `weights`, in a batch of so many images.
   std::function<Ints(graph::Value convolution, DType weights, int64_t interleave)> winograd_points;
-  /// The left operand of the dot product for 8-bit integers: u8, i8, or i16 for either of them.
-  DType byte_dot = DType::I16;
-  /// Whether it also takes u8 if the weights keep to `kExactPairLimit`.
-  bool has_paired_byte_dot = false;
-  bool has_bfloat16_dot = false;
-  bool converts_float16 = true;
 };
 
 /// Replaces every product by the form that kernels read, which takes narrow operands as they are

@@ -18,8 +18,9 @@ void bind_targets(nb::module_& module) {
       .def_prop_ro("name", [](const Target& target) { return std::string(target.name); })
       .def_prop_ro("runs_here", &Target::runs_here)
       .def_prop_ro("only_adds_dots", [](const Target& target) { return !target.extends.empty(); })
-      .def_prop_ro("has_byte_dot", [](const Target& target) { return is_byte(target.byte_dot); })
-      .def_ro("has_bfloat16_dot", &Target::has_bfloat16_dot);
+      .def_prop_ro("has_byte_dot", &Target::has_byte_dot)
+      .def_prop_ro("has_bfloat16_dot",
+                   [](const Target& target) { return target.dot(DType::BF16) != nullptr; });
   module.def("targets", [] { return std::vector(all_targets().begin(), all_targets().end()); });
   module.def("host_target", [] { return host_target(Options::from_environment({}).target); });
   module.def("thread_count", [](int threads) { return current_team(threads).size; });

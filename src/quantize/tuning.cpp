@@ -174,7 +174,7 @@ class Tuner {
                     : "pass max_error=, or name the worst layers of explain() in float_layers="));
     }
     tuned.warnings = tuned.notes.size();
-    if (precision == Precision::Int8 && !is_byte(target.byte_dot))
+    if (precision == Precision::Int8 && !target.has_byte_dot())
       tuned.notes.push_back(
           fmt::format("this CPU ({}) has no VNNI, so int8 gains less than 2 times", target.name));
   }
@@ -269,11 +269,11 @@ std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precis
         fmt::format("{} saves memory, but will not be faster than float32 here: this CPU ({}) {}",
                     to_string(precision), target.name, reason));
   };
-  const bool is_quicker =
-      precision == Precision::Int8 || (precision == Precision::BFloat16 && target.has_bfloat16_dot);
+  const bool is_quicker = precision == Precision::Int8 ||
+                          (precision == Precision::BFloat16 && target.dot(DType::BF16) != nullptr);
   if (!is_quicker && work > tuning::kMemoryBoundReuse * weights)
     no_faster("multiplies it as float32, and this model is bound by arithmetic");
-  if (precision == Precision::Int8 && !is_byte(target.byte_dot) && winograd &&
+  if (precision == Precision::Int8 && !target.has_byte_dot() && winograd &&
       work_in_3x3 > tuning::kBreakEvenShareOf3x3 * work)
     no_faster("has no VNNI, and float32 has Winograd's method for this model's 3x3 convolutions");
   return warnings;

@@ -5,18 +5,24 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "platform/caches.h"
 #include "platform/cpu_features.h"
 
 namespace afterglow {
 namespace {
 
+using enum DType;
+
+DotInstruction words(std::string_view intrinsic) { return {I16, I16, I32, intrinsic, false}; }
+
+/// Its sums go through `words` with a vector of ones. With fewer temporaries, LLVM spills.
+DotInstruction pairs(std::string_view intrinsic) { return {U8, I8, I16, intrinsic, false, 128, 4}; }
+
 Target with_dots(Target target, std::string_view name,
-                 const std::vector<std::string_view>& features, DType byte_dot) {
+                 const std::vector<std::string_view>& features, std::vector<DotInstruction> dots) {
   target.extends = std::exchange(target.name, name);
   target.features = joined(target.features, features);
-  target.byte_dot = byte_dot;
-  target.has_paired_byte_dot = false;
-  target.has_bfloat16_dot = target.has("avx512bf16");
+  target.dots = joined(std::move(dots), target.dots);
   return target;
 }
 
@@ -29,6 +35,7 @@ std::vector<Target> describe_targets() {
                         .vector_registers = 16,
                         .spare_registers = 3,
                         .tile_vectors = 2,
+                        .dots = {words("llvm.x86.sse2.pmadd.wd")},
                         .converts_float16 = false,
                         .l2_bytes = 256 * kKiB};
   const Target avx2{
@@ -40,18 +47,21 @@ std::vector<Target> describe_targets() {
       .vector_registers = 16,
       .tile_vectors = 2,
       .unrolled_steps = 4,
-      .has_paired_byte_dot = true,
+      .dots = {pairs("llvm.x86.avx2.pmadd.ub.sw"), words("llvm.x86.avx2.pmadd.wd")},
       .l2_bytes = 512 * kKiB};
-  const Target avx512{.name = "avx512",
-                      .llvm_cpu = "x86-64-v4",
-                      .features = joined(avx2.features, {"avx512f", "avx512bw", "avx512cd",
-                                                         "avx512dq", "avx512vl"}),
-                      .vector_bytes = 64,
-                      .vector_registers = 32,
-                      .tile_vectors = 4,
-                      .has_paired_byte_dot = true,
-                      .has_ldexp = true,
-                      .l2_bytes = 1024 * kKiB};
+  const Target avx512{
+      .name = "avx512",
+      .llvm_cpu = "x86-64-v4",
+      .features =
+          joined(avx2.features, {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
+      .vector_bytes = 64,
+      .vector_registers = 32,
+      .tile_vectors = 4,
+      .dots = {pairs("llvm.x86.avx512.pmaddubs.w.512"), words("llvm.x86.avx512.pmaddw.d.512")},
+      .has_mask_registers = true,
+      .has_ldexp = true,
+      .slab_steps = 1024,
+      .l2_bytes = 1024 * kKiB};
   const Target armv8{.name = "armv8",
                      .architecture = Architecture::Arm,
                      .llvm_cpu = "generic",
@@ -59,9 +69,12 @@ std::vector<Target> describe_targets() {
                      .vector_registers = 32,
                      .spare_registers = 2,
                      .tile_vectors = 4,
+                     .dots = {words("")},
                      .l2_bytes = 512 * kKiB};
+  const DotInstruction vnni{U8, I8, I32, "llvm.x86.avx512.vpdpbusd.512"};
   const Target avx512_bf16 =
-      with_dots(avx512, "avx512_bf16", {"avx512vnni", "avx512bf16"}, DType::U8);
+      with_dots(avx512, "avx512_bf16", {"avx512vnni", "avx512bf16"},
+                {vnni, {BF16, BF16, F32, "llvm.x86.avx512bf16.dpbf16ps.512"}});
 
   // Never the default. It lets a CPU without AVX-512 test those targets' schedules.
   Target emulated = avx512_bf16;
@@ -70,18 +83,42 @@ std::vector<Target> describe_targets() {
   emulated.features = avx2.features;
   emulated.has_ldexp = false;
   emulated.extends = "";
+  for (DotInstruction& dot : emulated.dots) dot.intrinsic = "";
 
-  return {avx512_bf16, with_dots(avx512, "avx512_vnni", {"avx512vnni"}, DType::U8),
-          avx512,      with_dots(avx2, "avx2_vnni", {"avxvnni"}, DType::U8),
-          avx2,        baseline,
-          emulated,    with_dots(armv8, "neon", {"dotprod"}, DType::I8),
-          armv8};
+  return {
+      avx512_bf16,
+      with_dots(avx512, "avx512_vnni", {"avx512vnni"}, {vnni}),
+      avx512,
+      with_dots(avx2, "avx2_vnni", {"avxvnni"}, {{U8, I8, I32, "llvm.x86.avx512.vpdpbusd.256"}}),
+      avx2,
+      baseline,
+      emulated,
+      with_dots(armv8, "neon", {"dotprod"}, {{I8, I8, I32, "llvm.aarch64.neon.sdot"}}),
+      armv8};
 }
 
 }  // namespace
 
 bool Target::has(std::string_view feature) const {
   return std::ranges::count(features, feature) > 0;
+}
+
+Target Target::on(int64_t thread_count) const {
+  Target copy = *this;
+  copy.threads = thread_count;
+  return copy;
+}
+
+const DotInstruction* Target::dot(DType left) const {
+  const auto found = std::ranges::find(dots, left, &DotInstruction::left);
+  return found == dots.end() ? nullptr : &*found;
+}
+
+const DotInstruction& Target::dot_for_bytes(int64_t pair_limit) const {
+  return *std::ranges::find_if(dots, [&](const DotInstruction& dot) {
+    return is_integer(dot.left) &&
+           (dot.pair_limit == 0 || (0 < pair_limit && pair_limit <= dot.pair_limit));
+  });
 }
 
 bool Target::runs_here() const {
@@ -116,12 +153,17 @@ const Target& find_target(std::string_view name) {
 }
 
 const Target& host_target(std::string_view name) {
-  const Target& best = *std::ranges::find_if(all_targets(), &Target::runs_here);
-  if (name.empty()) return best;
-  const Target& target = find_target(name);
-  require(target.runs_here(), "this CPU cannot run the target '{}'; its best is '{}'", name,
-          best.name);
-  return target;
+  static const std::vector<Target> kRunning = [] {
+    std::vector<Target> running;
+    std::ranges::copy_if(all_targets(), std::back_inserter(running), &Target::runs_here);
+    for (Target& target : running) target.l2_bytes = platform::l2_bytes().value_or(target.l2_bytes);
+    return running;
+  }();
+  if (name.empty()) return kRunning.at(0);
+  const auto found = std::ranges::find(kRunning, find_target(name).name, &Target::name);
+  require(found != kRunning.end(), "this CPU cannot run the target '{}'; its best is '{}'", name,
+          kRunning.at(0).name);
+  return *found;
 }
 
 }  // namespace afterglow

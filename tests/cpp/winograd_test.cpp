@@ -50,6 +50,7 @@ TEST(Winograd, MatchesTheDirectMethod) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
       Graph graph = make();
       const lower::Packer packer{
+          .target = &host_target(target),
           .panel_width = std::bind_front(kernels::panel_width, host_target(target)),
           .winograd_points = [&](Value, DType, int64_t) { return Ints(points); }};
       lower::pack_weights(graph, packer, packer);
