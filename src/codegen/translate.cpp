@@ -114,6 +114,8 @@ class Translator {
     return type.lanes == 1 ? ir_.CreateExtractElement(picked, uint64_t{0}) : picked;
   }
 
+  Value* emit(const Any& s, Type /*unused*/) { return ir_.CreateOrReduce(values_[s.lanes]); }
+
   Value* emit(const Bind& s, Type /*unused*/) {
     return symbols_[s.symbol.as_symbol()] = values_[s.value];
   }

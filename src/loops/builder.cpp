@@ -1,9 +1,12 @@
 #include "loops/builder.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "target/tuning.h"
 
 namespace afterglow::loops {
 
@@ -68,6 +71,10 @@ Expr Builder::bind(Value value, Range range) {
   return symbol;
 }
 
+Expr Builder::name(const Expr& expr, Range range) {
+  return expr.is_constant() || expr.as_symbol() != nullptr ? expr : bind(index(expr), range);
+}
+
 Value Builder::apply(Fn fn, const std::vector<Value>& operands) {
   int lanes = 1;
   for (const Value& operand : operands) lanes = std::max(lanes, operand.type.lanes);
@@ -109,6 +116,10 @@ Value Builder::shuffle(Value first, Value second, std::vector<int> picks) {
   return define(type, Shuffle{first.id, second.id, std::move(picks)});
 }
 
+Value Builder::any(Value mask) {
+  return mask.type.lanes == 1 ? mask : define({DType::Bool}, Any{mask.id});
+}
+
 Value Builder::first_lane(Value value) {
   return value.type.lanes == 1 ? value : shuffle(value, value, {0});
 }
@@ -123,7 +134,11 @@ Expr Builder::lane(int width, const Expr& active) {
 
 Mask Builder::first_lanes(int width, const Expr& count) {
   if (always_le(width, count)) return {};
-  return define({DType::I32, width}, LaneNumbers{}) < convert(index(min(count, width)), DType::I32);
+  const Value mask =
+      define({DType::I32, width}, LaneNumbers{}) < convert(index(min(count, width)), DType::I32);
+  if (count.is_constant())
+    prefixes_[mask.id] = static_cast<int>(std::max<int64_t>(count.value(), 0));
+  return mask;
 }
 
 Mask Builder::where_less(const Expr& a, const Expr& b, const Mask& mask) {
@@ -163,9 +178,31 @@ Builder::Address Builder::address(const Expr& offset) const {
   const auto vectors = vector_symbols_in(offset);
   if (vectors.empty()) return {offset, 1};
   const VectorSymbol& lane = *vectors[0];
-  const bool consecutive =
-      vectors.size() == 1 && lane.is_lane && offset.stride_of(lane.symbol) == Expr(1);
-  return {consecutive ? offset - lane.symbol : offset, lane.lanes};
+  const std::optional<Expr> stride =
+      vectors.size() == 1 && lane.is_lane ? offset.stride_of(lane.symbol) : std::nullopt;
+  if (!stride || !stride->is_constant()) return {offset, lane.lanes};
+  const Expr first = offset - *stride * lane.symbol;
+  return {*stride == 1 ? first : offset, lane.lanes, stride->value(), first};
+}
+
+// Whole vectors cover the lanes' span, the last overlapping so that it ends where that does.
+Value Builder::load_with_stride(const Pointer& pointer, const Address& from) {
+  const int lanes = from.lanes;
+  const int64_t span = ((lanes - 1) * std::abs(from.stride)) + 1;
+  const int64_t lowest = from.stride < 0 ? 1 - span : 0;
+  Value result;
+  for (int64_t covered = 0; covered < span; covered += lanes) {
+    const int64_t start = lowest + std::min(covered, span - lanes);
+    const Value piece = define({pointer.element, lanes},
+                               Load{pointer.id, from.first + start, kNone, pointer.read_only});
+    std::vector<int> picks(lanes);
+    for (int i = 0; i < lanes; ++i) {
+      const int64_t place = (i * from.stride) - start;
+      picks[i] = 0 <= place && place < lanes ? static_cast<int>(lanes + place) : i;
+    }
+    result = shuffle(covered == 0 ? piece : result, piece, std::move(picks));
+  }
+  return result;
 }
 
 Pointer Builder::never_empty(const Pointer& pointer) {
@@ -177,7 +214,10 @@ Pointer Builder::never_empty(const Pointer& pointer) {
 }
 
 Value Builder::load(const Pointer& pointer, const Expr& offset, const Mask& mask) {
-  const auto [at, lanes] = address(offset);
+  const Address from = address(offset);
+  const auto& [at, lanes, stride, first] = from;
+  if (!mask && stride != 0 && stride != 1 && std::abs(stride) <= tuning::kMostShuffledStride)
+    return load_with_stride(pointer, from);
   if (mask && lanes == 1) {  // any element will do, and that needs no branch
     return load(never_empty(pointer), max(min(at, pointer.size - 1), 0));
   }
@@ -187,6 +227,10 @@ Value Builder::load(const Pointer& pointer, const Expr& offset, const Mask& mask
 
 void Builder::store(const Pointer& pointer, const Expr& offset, Value value, const Mask& mask) {
   const Address to = address(offset);
+  if (to.stride == 1 && mask && prefixes_.contains(mask->id) && !target_->has_mask_registers) {
+    store_in_pieces(pointer, to.first, splat(value, to.lanes), prefixes_[mask->id]);
+    return;
+  }
   if (to.lanes > 1) {
     emit(Store{pointer.id, to.offset, splat(value, to.lanes).id,
                mask ? splat(*mask, to.lanes).id : kNone});
@@ -195,6 +239,15 @@ void Builder::store(const Pointer& pointer, const Expr& offset, Value value, con
   // An axis of size 1 drops out of an offset, and then only the first lane can be on.
   when(mask ? Mask(first_lane(*mask)) : Mask(),
        [&] { emit(Store{pointer.id, to.offset, first_lane(value).id, kNone}); });
+}
+
+void Builder::store_in_pieces(const Pointer& pointer, const Expr& first, Value value, int count) {
+  for (int done = 0; done < count;) {
+    std::vector<int> picks(std::bit_floor(static_cast<unsigned>(count - done)));
+    std::iota(picks.begin(), picks.end(), done);
+    emit(Store{pointer.id, first + done, shuffle(value, value, picks).id, kNone});
+    done += static_cast<int>(picks.size());
+  }
 }
 
 void Builder::prefetch(const Pointer& pointer, const Expr& offset) {
@@ -242,6 +295,18 @@ void Builder::when(const Mask& condition, const std::function<void()>& body) {
     emit(If{condition->id, nested(body)});
   } else {
     body();
+  }
+}
+
+void Builder::interleave(size_t count, const std::function<void(size_t)>& body) {
+  std::vector<Block> strands;
+  size_t longest = 0;
+  while (strands.size() < count)
+    longest = std::max(longest, strands.emplace_back(nested([&] { body(strands.size()); })).size());
+  for (size_t i = 0; i < longest; ++i) {
+    for (Block& strand : strands) {
+      if (i < strand.size()) open_blocks_.back().push_back(std::move(strand[i]));
+    }
   }
 }
 

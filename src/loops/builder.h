@@ -51,6 +51,8 @@ class Builder {
   Value index(const Expr& expr);
   /// An i64, known to lie in `range`, as an Expr.
   Expr bind(Value value, Range range);
+  /// A symbol for a long formula, which keeps what is made of it simple.
+  Expr name(const Expr& expr, Range range);
   Value apply(Fn fn, const std::vector<Value>& operands);
   Value ldexp(Value value, Value exponent);
   Value dot(Value sums, Value left, Value right);
@@ -58,6 +60,7 @@ class Builder {
   Value bits(Value value, DType dtype);
   Value splat(Value value, int lanes);
   Value shuffle(Value first, Value second, std::vector<int> picks);
+  Value any(Value mask);
 
   /// A symbol for the number of each of `width` lanes. Expressions are simplified on the promise
   /// that a mask turns off those from `active` on.
@@ -95,6 +98,9 @@ class Builder {
   void partial_loop(const Expr& extent, const Expr& begin, const Expr& end, const Body& body);
   /// `condition` is one scalar for all lanes.
   void when(const Mask& condition, const std::function<void()>& body);
+  /// Calls `body` for each number below `count`, and takes one statement from each call in turn.
+  /// They must be independent. A core looks too little ahead to overlap long chains by itself.
+  void interleave(size_t count, const std::function<void(size_t)>& body);
   void check(Value failed, int number);
   /// Likewise, but then no task runs. Before any are added.
   void check_first(Value failed, int number);
@@ -112,6 +118,9 @@ class Builder {
   struct Address {
     Expr offset;
     int lanes;
+    /// From lane to lane, if that is a constant. Otherwise 0.
+    int64_t stride = 0;
+    Expr first;  // then the offset of the first lane
   };
 
   Value define(Type type, Operation operation);
@@ -120,6 +129,8 @@ class Builder {
   std::string fresh_name(std::string_view prefix);
   std::vector<const VectorSymbol*> vector_symbols_in(const Expr& expr) const;
   Address address(const Expr& offset) const;
+  Value load_with_stride(const Pointer& pointer, const Address& from);
+  void store_in_pieces(const Pointer& pointer, const Expr& first, Value value, int count);
   Value first_lane(Value value);
   /// The pointer, or if it has no elements another whose first can be read.
   Pointer never_empty(const Pointer& pointer);
@@ -128,6 +139,8 @@ class Builder {
   Kernel kernel_;
   std::vector<Block> open_blocks_{1};
   std::unordered_map<const Atom*, VectorSymbol> vector_symbols_;
+  /// The masks that are known to be a number of first lanes.
+  std::unordered_map<Id, int> prefixes_;
   Mask may_start_;
   int parameters_ = 0;
   int names_ = 0;

@@ -50,8 +50,8 @@ struct Ldexp {
   Id exponent;
 };
 /// Adds to each lane of `sums` the dot product of `left` with that lane's run of `right`. Runs are
-/// 32 bits long. Integer sums are exact, if bytes keep to what `Target::has_paired_byte_dot` says.
-/// Such a target may also have sums of i16, one for each half of a run.
+/// 32 bits long. Integer sums are exact, if bytes keep to the instruction's `pair_limit`.
+/// Where its own sums are i16, so may these be, one for each half of a run.
 struct Dot {
   Id sums;
   Id left;
@@ -68,6 +68,10 @@ struct Shuffle {
   Id first;
   Id second;
   std::vector<int> picks;
+};
+/// Whether any lane is set.
+struct Any {
+  Id lanes;
 };
 struct Bind {
   Expr symbol;
@@ -147,8 +151,8 @@ struct Poll {
 };
 
 using Operation = std::variant<Literal, LaneNumbers, Evaluate, Apply, Ldexp, Dot, Cast, Shuffle,
-                               Bind, Parameter, Scratch, Advance, Choose, Load, Store, Prefetch,
-                               Declare, Read, Assign, For, If, Check, Poll>;
+                               Any, Bind, Parameter, Scratch, Advance, Choose, Load, Store,
+                               Prefetch, Declare, Read, Assign, For, If, Check, Poll>;
 
 struct Statement {
   Id id;  // kNone if it defines nothing

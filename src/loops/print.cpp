@@ -30,6 +30,7 @@ class Printer {
     write("{} %{}", kNames.at(static_cast<size_t>(s.kind)), s.operand);
   }
   void operator()(const Shuffle& s) { write("shuffle %{}, %{} {}", s.first, s.second, s.picks); }
+  void operator()(const Any& s) { write("any %{}", s.lanes); }
   void operator()(const Bind& s) { write("let {} = %{}", s.symbol, s.value); }
   void operator()(const Parameter& s) { write("&buffer{}", s.position); }
   void operator()(const Scratch& s) { write("&scratch[{}]", s.byte_offset); }

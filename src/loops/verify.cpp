@@ -90,6 +90,9 @@ class Verifier {
                std::ranges::max(s.picks) < 2 * from.lanes,
            "a shuffle picks lanes that exist");
   }
+  void check(const Any& s) const {
+    ensure(use(s.lanes).element == DType::Bool && use(s.lanes).lanes > 1, "any takes a mask");
+  }
   void check(const Bind& s) {
     ensure(use(s.value).element == DType::I64, "an index is i64");
     symbols_.push_back(s.symbol.as_symbol());

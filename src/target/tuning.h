@@ -22,6 +22,8 @@ inline constexpr int64_t kFewestRowsCounted = 8;
 /// A product has at least so many if it can, so that threads which start late still get a share.
 inline constexpr int64_t kFewestTasks = 8;
 
+inline constexpr int64_t kMostShuffledStride = 4;
+
 // Blocks of a product.
 
 /// Tall blocks spread the cost of fetching a panel, and short ones keep their rows in L1.
