@@ -5,6 +5,7 @@
 
 #include "graph/builders.h"
 #include "interpreter/interpreter.h"
+#include "loops/math.h"
 #include "support.h"
 
 namespace afterglow::test {
@@ -44,7 +45,12 @@ double ulps(double actual, double exact, DType dtype) {
 }
 
 /// As loops/math.h states them. The C library promises about as much for the rest.
-double allowed_ulps(Fn fn) { return fn == Fn::Erf ? 8 : 2; }
+double allowed_ulps(Fn fn) {
+  if (fn == Fn::Erf || fn == Fn::Erfc) return 8;
+  const std::array less_accurate{Fn::Expm1, Fn::Tan,  Fn::Asin,  Fn::Acos,  Fn::Atan,  Fn::Atan2,
+                                 Fn::Sinh,  Fn::Cosh, Fn::Asinh, Fn::Acosh, Fn::Atanh, Fn::Lgamma};
+  return std::ranges::count(less_accurate, fn) > 0 ? 4 : 2;
+}
 
 using Elements = testing::TestWithParam<std::string>;
 
@@ -96,24 +102,58 @@ TEST_P(Elements, ConversionsMatchTheInterpreter) {
   }
 }
 
-TEST_P(Elements, VectorMathKeepsItsErrorBounds) {
-  // A prime stride through all floats meets every exponent and many mantissas.
-  constexpr uint64_t kStride = 8191;
+/// A prime stride through all floats meets every exponent and many mantissas.
+Array spread_floats(uint64_t stride) {
   std::vector<double> xs;
-  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += kStride)
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += stride)
     xs.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
-  const Array input = Array::from(DType::F32, {std::ssize(xs)}, xs);
+  return Array::from(DType::F32, {std::ssize(xs)}, xs);
+}
 
-  using Exact = double (*)(double);
-  for (const auto& [fn, exact] : std::vector<std::pair<Fn, Exact>>{
-           {Fn::Exp, std::exp}, {Fn::Log, std::log}, {Fn::Tanh, std::tanh}, {Fn::Erf, std::erf}}) {
-    const std::string text =
-        fmt::format("%x = input : {}\n%y = {} %x\nreturn %y", input.type(), fn);
-    const auto ys = run(*compile(text, GetParam()).executable, {input})[0].values<double>();
-    double worst = 0;
-    for (size_t i = 0; i < xs.size(); ++i)
-      worst = std::max(worst, ulps(ys[i], exact(xs[i]), DType::F32));
-    EXPECT_LE(worst, allowed_ulps(fn)) << to_string(fn);
+/// Over `build`'s result, against the interpreter's in float64.
+double worst_error(const std::function<Value(Value)>& build, const Array& input,
+                   const std::string& target) {
+  const auto graph_for = [&](DType dtype) {
+    Graph graph;
+    graph.add_output(build(convert(graph.add_input("x", input.type()), dtype)));
+    return graph;
+  };
+  const Graph graph = graph_for(input.dtype());
+  const auto ys = run(*compile(print(graph), target).executable, {input})[0].values<double>();
+  const auto exact = interpreter::run(graph_for(DType::F64), std::array{input})[0].values<double>();
+  double worst = 0;
+  for (size_t i = 0; i < ys.size(); ++i)
+    worst = std::max(worst, ulps(ys[i], exact[i], input.dtype()));
+  return worst;
+}
+
+TEST_P(Elements, VectorMathKeepsItsErrorBounds) {
+  const Array many = spread_floats(32'749);
+  const Array few = spread_floats(16'000'057);
+  for (const FnInfo& row : all_functions()) {
+    if (!loops::is_slow(row.fn) && row.fn != Fn::Rem && row.fn != Fn::Hypot) continue;
+    const auto build = [&](Value x) {
+      return row.arity == 1 ? map(row.fn, {x}) : map(row.fn, {insert_axis(x, 1), x});
+    };
+    EXPECT_LE(worst_error(build, row.arity == 1 ? many : few, GetParam()),
+              row.fn == Fn::Rem ? 0 : allowed_ulps(row.fn))
+        << row.name;
+  }
+  EXPECT_LE(worst_error([](Value x) { return 1 + exp(minimum(x, 88)); }, many, GetParam()), 4);
+  const Array doubles = Array::from(DType::F64, many.shape(), many.values<double>());
+  EXPECT_LE(worst_error(exp, doubles, GetParam()), 2);
+}
+
+// Programs round these down, as for the level of a feature pyramid or a number's digits.
+TEST_P(Elements, PowersAndTheirLogarithmsAreExact) {
+  for (const auto& [fn, base, most] : {std::tuple(Fn::Log2, 2, 127), {Fn::Log10, 10, 10}}) {
+    Graph graph;
+    const Value powers = map(Fn::Pow, {base, graph.add_input("x", {DType::F32, {most + 1}})});
+    graph.add_output(powers);
+    graph.add_output(map(fn, {powers}));
+    const std::vector inputs{Array::from(DType::F32, {most + 1}, axis_range(0, most + 1))};
+    expect_same(run(*compile(print(graph), GetParam()).executable, inputs),
+                interpreter::run(graph, inputs));
   }
 }
 

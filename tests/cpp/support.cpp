@@ -106,6 +106,18 @@ void expect_close(const std::vector<Array>& actual, const std::vector<Array>& ex
   }
 }
 
+void expect_same(const std::vector<Array>& actual, const std::vector<Array>& expected) {
+  expect_close(actual, expected);
+  for (size_t i = 0; i < actual.size() && !testing::Test::HasFailure(); ++i) {
+    const auto is_same = [](double a, double b) {
+      return a == b || (std::isnan(a) && std::isnan(b));
+    };
+    EXPECT_TRUE(
+        std::ranges::equal(actual[i].values<double>(), expected[i].values<double>(), is_same))
+        << "output " << i << " differs in its last bits";
+  }
+}
+
 void expect_compiled_matches(const std::string& text, const std::vector<Ints>& size_values) {
   const graph::Graph graph = graph::parse(text);
   SCOPED_TRACE(graph::print(graph, 8));

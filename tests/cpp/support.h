@@ -29,6 +29,9 @@ std::vector<Array> run(const runtime::Executable& executable, const std::vector<
 /// Integers must be equal. Floats may differ by a few roundings of the largest expected value.
 void expect_close(const std::vector<Array>& actual, const std::vector<Array>& expected);
 
+/// The bits must be equal, but for those of NaNs.
+void expect_same(const std::vector<Array>& actual, const std::vector<Array>& expected);
+
 /// Compiles the graph for every target, and compares it with the interpreter once for each list of
 /// values for its sizes. Where that finds an index out of range, so must the code. Each run is made
 /// again with fences around all buffers.
