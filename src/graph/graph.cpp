@@ -62,6 +62,11 @@ Graph::Graph(Graph&& other) noexcept
   for (const auto& node : nodes_) node->graph = this;
 }
 
+bool is_lowered(Value node) {
+  return is_packed(node->op) || (works_along_an_axis(node) && !node->attributes.axes.empty()) ||
+         (is_reduction(node) && node->attributes.columns != 0);
+}
+
 Expr Graph::add_size(std::string name, Range range, std::optional<int64_t> typical) {
   require(range.low <= range.high, "size {} has an empty range", name);
   return sizes_.emplace_back(Expr::symbol(std::move(name), range, typical));

@@ -101,6 +101,22 @@ inline std::string_view name_of(Value node) {
   return node.is(Op::Map) ? to_string(node->attributes.fn) : to_string(node->op);
 }
 
+inline bool is_reduction(Value node) {
+  return node.is(Op::ReduceSum) || node.is(Op::ReduceProd) || node.is(Op::ReduceMax) ||
+         node.is(Op::ReduceMin);
+}
+
+inline bool works_along_an_axis(Value node) {
+  return node.is(Op::Softmax) || node.is(Op::Normalize) || node.is(Op::CumulativeSum) ||
+         node.is(Op::CumulativeProd) || node.is(Op::CumulativeMax);
+}
+inline int64_t axis_of(Value node) {
+  return node->attributes.axes.empty() ? node.rank() - 1 : node->attributes.axes[0];
+}
+
+/// Whether only lowering for a target gives a node this form, so that no file holds it.
+bool is_lowered(Value node);
+
 inline bool is_view(Value node) { return category(node->op) == Category::View; }
 
 inline bool is_constant(Value node) { return node.is(Op::Constant) || node.is(Op::Deferred); }

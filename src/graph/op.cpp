@@ -157,13 +157,17 @@ TensorType reduce(Types in, const Attributes& a) {
   require_axes(a.axes, in[0]);
   TensorType result = in[0];
   for (const int64_t axis : a.axes) result.shape[axis] = 1;
+  if (a.columns == 0) return result;
+  require(a.columns.value() > 0 && !a.axes.empty(), "runs need a length and an axis");
+  result.shape[a.axes[0]] = ceil_div(in[0].shape[a.axes[0]], a.columns);
   return result;
 }
 
 template <Domain kDomain>
-TensorType along_rows(Types in, const Attributes& /*unused*/) {
+TensorType along_rows(Types in, const Attributes& a) {
   require_domain(kDomain, in);
-  require(rank(in[0]) > 0, "needs an axis");
+  require(rank(in[0]) > 0 && a.axes.size() <= 1, "needs one axis");
+  require_axes(a.axes, in[0]);
   require(in.size() == 1 || in[1].shape.empty(), "epsilon must have rank 0");
   return in[0];
 }
@@ -175,7 +179,10 @@ TensorType row_scales(Types in, const Attributes& /*unused*/) {
 }
 
 TensorType argsort(Types in, const Attributes& a) {
-  return {DType::I64, along_rows<Domain::Ordered>(in, a).shape};
+  require(a.axes.empty() && a.shape.size() <= 1, "works along the last axis");
+  const Shape shape = along_rows<Domain::Ordered>(in, a).shape;
+  require_sizes(a.shape);
+  return {DType::I64, joined(trimmed(shape, 0, std::ssize(a.shape)), a.shape)};
 }
 
 TensorType windowed(const TensorType& x, const Attributes& a, const Expr& channels) {

@@ -55,19 +55,21 @@ enum class Op : uint8_t {
   /// the first sample, and the step for each count. Samples over a pixel outside add nothing.
   SampleSum,
 
-  /// Over `axes`, which stay with size 1.
+  /// Over `axes`, which stay with size 1. With `columns`, each run of so many along the first of
+  /// them has a result of its own.
   ReduceSum,
   ReduceProd,
   ReduceMax,
   ReduceMin,
-  /// Over the last axis.
+  /// Along the last axis, or the one in `axes`.
   Softmax,
   CumulativeSum,
   CumulativeProd,
   CumulativeMax,
-  /// The i64 positions that sort the last axis: ascending, stable, NaN last.
+  /// The i64 positions that sort the last axis: stable, and ascending with NaN last unless it is
+  /// `descending`. With a size in `shape`, only so many of the first.
   ArgSort,
-  /// (x, epsilon): (x - mean) / sqrt(variance + epsilon) over the last axis.
+  /// (x, epsilon): (x - mean) / sqrt(variance + epsilon), along an axis as for Softmax.
   Normalize,
   /// (x, terms of its shape if there are any): four numbers in place of the last axis. See
   /// row_scales.h.
@@ -157,6 +159,7 @@ struct Attributes {
   int64_t embeds = 0;
   /// 1 if blocks go through the Walsh-Hadamard transform before they are quantized.
   int64_t rotates = 0;
+  int64_t descending = 0;
   Expr symbol = 0;
   Expr count = 0;
   Expr again = 1;
@@ -180,6 +183,7 @@ void for_each_attribute(const Visitor& visit) {
   visit("exact", &Attributes::exact);
   visit("embeds", &Attributes::embeds);
   visit("rotates", &Attributes::rotates);
+  visit("descending", &Attributes::descending);
   visit("symbol", &Attributes::symbol);
   visit("count", &Attributes::count);
   visit("again", &Attributes::again);

@@ -201,6 +201,7 @@ std::vector<Condition> all_conditions(const Graph& graph, const Scopes& scopes) 
       if (known.insert(needed.margin).second)
         conditions.push_back({needed.margin, needed.text + " (or else the inputs are too small)"});
     };
+    if (node.is(Op::ArgSort)) add(at_most(node.size(-1), node.operand(0).size(-1)));
     for (int64_t axis = 0; axis < node.rank(); ++axis) {
       if (node.size(axis).range().low < 0) add(at_least(node.size(axis), 0));
       if (node.is(Op::Slice)) add(slice_fits(node->attributes, axis, node.operand(0).size(axis)));

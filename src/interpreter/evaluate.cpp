@@ -9,6 +9,15 @@ namespace afterglow::interpreter {
 using graph::Op;
 using graph::Value;
 
+/// Has `compute` work along the last axis, whichever the node's is.
+static Array along_axis(const Evaluation& call, Array (*compute)(const Evaluation&)) {
+  Ints order = axis_range(0, call.node.rank());
+  std::swap(order[axis_of(call.node)], order.back());
+  std::vector<Array> operands(call.in.begin(), call.in.end());
+  operands[0] = operands[0].transposed(order);
+  return compute({call.node, operands, call.sizes, pick(call.shape, order)}).transposed(order);
+}
+
 Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) {
   check_interrupt();
   const Evaluation call{node, operands, sizes, sizes(node.shape())};
@@ -38,14 +47,14 @@ Array evaluate(Value node, std::span<const Array> operands, const Sizes& sizes) 
     case Op::SampleSum: return sample_sum(call);
     case Op::CumulativeSum:
     case Op::CumulativeProd:
-    case Op::CumulativeMax: return scan(call);
+    case Op::CumulativeMax: return along_axis(call, scan);
     case Op::ArgSort: return argsort(call);
     case Op::ReduceSum:
     case Op::ReduceProd:
     case Op::ReduceMax:
     case Op::ReduceMin: return reduce(call);
-    case Op::Softmax: return softmax(call);
-    case Op::Normalize: return normalize(call);
+    case Op::Softmax: return along_axis(call, softmax);
+    case Op::Normalize: return along_axis(call, normalize);
     case Op::RowScales: return row_scales(call);
     case Op::MaxPool:
     case Op::SumPool: return pool(call);

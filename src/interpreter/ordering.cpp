@@ -22,19 +22,21 @@ Array scan(const Evaluation& call) {
 }
 
 Array argsort(const Evaluation& call) {
-  const int64_t length = call.shape.back();
+  const int64_t length = call.in[0].shape().back();
   return in_wide_type(call.in[0].dtype(), [&]<typename T>(T) {
     const std::vector<T> keys = call.in[0].template values<T>();
-    Ints order(keys.size());
+    Ints order;
+    Ints row(length);
     size_t comparisons = 0;
     for (size_t start = 0; start < keys.size(); start += length) {
-      const std::span row = std::span(order).subspan(start, length);
       std::iota(row.begin(), row.end(), 0);
-      std::stable_sort(row.begin(), row.end(), [&](int64_t i, int64_t j) {
+      std::ranges::stable_sort(row, [&](int64_t i, int64_t j) {
         check_interrupt_at(comparisons++);
+        if (call.attributes().descending != 0) std::swap(i, j);
         const auto [a, b] = std::pair(keys[start + i], keys[start + j]);
         return a < b || (std::isnan(b) && !std::isnan(a));
       });
+      order.insert(order.end(), row.begin(), row.begin() + call.shape.back());
     }
     return call.result(order);
   });

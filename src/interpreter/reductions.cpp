@@ -22,9 +22,7 @@ Array transform_rows(const Evaluation& call, const Transform& transform) {
 
 double total(std::span<const double> row) { return std::accumulate(row.begin(), row.end(), 0.0); }
 
-}  // namespace
-
-Array reduce(const Evaluation& call) {
+Array reduce_whole(const Evaluation& call) {
   const Ints& axes = call.attributes().axes;
   Ints kept = axis_range(0, call.node.rank());
   std::erase_if(kept, [&](int64_t axis) { return std::ranges::count(axes, axis) != 0; });
@@ -40,6 +38,27 @@ Array reduce(const Evaluation& call) {
     }
     return call.result(results);
   });
+}
+
+}  // namespace
+
+Array reduce(const Evaluation& call) {
+  if (call.attributes().columns == 0) return reduce_whole(call);
+  const int64_t run = call.attributes().columns.value();
+  const int64_t axis = call.attributes().axes[0];
+  const Array& x = call.in[0];
+  const Ints steps(call.shape.size(), 1);
+  const Ints origin(call.shape.size());
+  const Ints one = replaced(call.shape, axis, 1);
+  const Array result(x.dtype(), call.shape);
+  for (int64_t i = 0; i < call.shape[axis]; ++i) {
+    const Array terms =
+        x.sliced(replaced(origin, axis, i * run), steps,
+                 replaced(x.shape(), axis, std::min(run, x.shape()[axis] - (i * run))));
+    copy(reduce_whole({call.node, {&terms, 1}, call.sizes, one}).view(),
+         result.sliced(replaced(origin, axis, i), steps, one).view());
+  }
+  return result;
 }
 
 void softmax_row(std::span<double> row) {

@@ -303,7 +303,7 @@ class Reader {
   void check_node(Value node) const {
     constexpr int64_t kFreeBytes = int64_t{1} << 32;
     constexpr int64_t kGrowth = 16;
-    require(!is_packed(node->op) && node->known != graph::Known::WithWeights,
+    require(!is_lowered(node) && node->known != graph::Known::WithWeights,
             "{} has no place in a saved model", name_of(node));
     if (node->known != graph::Known::WhenCompiled || is_view(node)) return;
     const int64_t most = kFreeBytes + (kGrowth * source_.size);

@@ -112,7 +112,7 @@ class Contents {
     json node_origins = json::array();
     json tensors = json::array();
     for (const Value node : graph.nodes()) {
-      ensure(!is_packed(node->op), "a saved graph suits every target");
+      ensure(!is_lowered(node), "a saved graph suits every target");
       node_origins.push_back(add_origin(*node->origin));
       const bool is_in_text =
           node.is(graph::Op::Constant) && node->data.numel() <= kMostElementsInText;
