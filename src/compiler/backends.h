@@ -37,10 +37,10 @@ struct Assembled {
 /// A program that lacks only its machine code. Small constants are copied, and large ones too
 /// unless the graph owns them.
 Assembled assemble(const graph::Graph& graph, const Target& target, const Options& options,
-                   bool owns_large_constants);
+                   bool owns_large_constants, const schedule::Planner& planner = {});
 /// The same with its code, for a target that runs here.
 Assembled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
-                           bool owns_large_constants);
+                           bool owns_large_constants, const schedule::Planner& planner = {});
 
 /// Makes room for tensors in one block, has `fill` write them, and shares the block if it can.
 std::vector<Array> fill_block(const std::vector<runtime::Parameter>& tensors,

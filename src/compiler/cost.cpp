@@ -70,9 +70,11 @@ std::optional<Arithmetic> dot_arithmetic(const loops::Block& block, std::vector<
 
 }  // namespace
 
-Cost cost_of(std::span<const Value> members, std::span<const Value> reads, Value result,
-             const loops::Kernel* code) {
-  Cost cost{.bytes = byte_size((overwrites(result) ? result.operand(1) : result).type())};
+Cost cost_of(std::span<const Value> members, std::span<const Value> reads,
+             std::span<const Value> results, const loops::Kernel* code) {
+  Cost cost;
+  for (const Value result : results)
+    cost.bytes += byte_size((overwrites(result) ? result.operand(1) : result).type());
   for (const Value read : reads) cost.bytes += bytes_read(read, members);
   for (const Value member : members) {
     const Expr count = multiply_adds(member);

@@ -31,10 +31,10 @@ struct Cost {
   Expr bytes;
 };
 
-/// Of computing `members` from `reads`, and storing `result`. `code` does that, or is null if the
+/// Of computing `members` from `reads`, and storing `results`. `code` does that, or is null if the
 /// interpreter does.
 Cost cost_of(std::span<const graph::Value> members, std::span<const graph::Value> reads,
-             graph::Value result, const loops::Kernel* code);
+             std::span<const graph::Value> results, const loops::Kernel* code);
 
 /// Measures how many multiply-adds a second the team can do at best with this target.
 double measure_peak(const std::string& target, runtime::Team team,

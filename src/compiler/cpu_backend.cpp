@@ -11,6 +11,7 @@
 #include "runtime/parallel.h"
 #include "runtime/runner.h"
 #include "runtime/streaming.h"
+#include "target/tuning.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -87,7 +88,7 @@ void take_as_called(runtime::Parameter& lowered, const runtime::Parameter& calle
 }  // namespace
 
 Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
-  const Target& target = host_target(options.target);
+  const Target target = host_target(options.target).on(options.team.size);
   std::optional<PortableGraph> portable;
   const runtime::Signature called = ordered_signature(graph, options);
   if (options.keeps_graph) portable.emplace(graph, options.weights != nullptr);
@@ -129,11 +130,12 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
 }
 
 Relocatable compile_ahead(graph::Graph graph, const Options& options, std::string_view prefix) {
-  const Target& target = find_target(options.target);
+  const Target target = find_target(options.target).on(tuning::kThreadsPlannedAhead);
   optimize(graph, options);
   specialize(graph, target, options);
-  const auto constants = compute_constants(graph, lower::hoistable(graph, Known::WhenCompiled),
-                                           target_for_constants(target), options);
+  const auto constants =
+      compute_constants(graph, lower::hoistable(graph, Known::WhenCompiled),
+                        target_for_constants(target).on(options.team.size), options);
   require(constants.has_value(), "the model's work on its constants fails");
   Assembled assembled = assemble(graph, target, options, true);
   std::vector<std::string> objects(assembled.kernels.size());

@@ -89,7 +89,7 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options) {
                               {*node->origin},
                               sources,
                               node->origin->layer,
-                              cost_of({&node, 1}, node->operands, node, nullptr)});
+                              cost_of({&node, 1}, node->operands, {&node, 1}, nullptr)});
   }
   const auto shared = std::make_shared<const graph::Graph>(std::move(graph));
   return {.executable =

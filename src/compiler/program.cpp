@@ -21,12 +21,13 @@ std::vector<Launch*> launches_of(runtime::Program& program) {
 }
 
 Report::Kernel describe(const schedule::Scheduled::Kernel& kernel) {
+  const Value result = kernel.results.back();
   Report::Kernel described{
       .kind = kernel.kind,
-      .result = kernel.result.type(),
+      .result = result.type(),
       .decisions = kernel.decisions,
-      .layer = kernel.result->origin->layer,
-      .cost = cost_of(kernel.members, kernel.reads, kernel.result, &kernel.kernel),
+      .layer = result->origin->layer,
+      .cost = cost_of(kernel.members, kernel.reads, kernel.results, &kernel.kernel),
       .runs = kernel.runs};
   std::vector<graph::Origin>& origins = described.origins;
   for (const Value member : kernel.members) {
@@ -36,9 +37,8 @@ Report::Kernel describe(const schedule::Scheduled::Kernel& kernel) {
     if (counts && std::ranges::count(origins, *member->origin) == 0)
       origins.push_back(*member->origin);
   }
-  if (kernel.result.is(graph::Op::Update) &&
-      std::ranges::count(origins, *kernel.result->origin) == 0)
-    origins.push_back(*kernel.result->origin);
+  if (result.is(graph::Op::Update) && std::ranges::count(origins, *result->origin) == 0)
+    origins.push_back(*result->origin);
   return described;
 }
 
@@ -54,7 +54,7 @@ Report describe(schedule::Scheduled& scheduled, const Target& target) {
     for (const size_t buffer : launch->buffers) {
       if (last_writers.contains(buffer)) kernel.sources.push_back(last_writers[buffer]);
     }
-    last_writers[launch->buffers[0]] = launch->number;
+    for (size_t i = 0; i < launch->results; ++i) last_writers[launch->buffers[i]] = launch->number;
   }
   return report;
 }
@@ -62,8 +62,8 @@ Report describe(schedule::Scheduled& scheduled, const Target& target) {
 }  // namespace
 
 Assembled assemble(const graph::Graph& graph, const Target& target, const Options& options,
-                   bool owns_large_constants) {
-  schedule::Scheduled scheduled = schedule::make_schedule(graph, target, options.team);
+                   bool owns_large_constants, const schedule::Planner& planner) {
+  schedule::Scheduled scheduled = schedule::make_schedule(graph, target, options.team, planner);
   Assembled result{.report = describe(scheduled, target)};
   result.program = std::move(scheduled.program);
   for (const Value constant : scheduled.constants) {
@@ -89,8 +89,8 @@ Assembled assemble(const graph::Graph& graph, const Target& target, const Option
 }
 
 Assembled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
-                           bool owns_large_constants) {
-  Assembled result = assemble(graph, target, options, owns_large_constants);
+                           bool owns_large_constants, const schedule::Planner& planner) {
+  Assembled result = assemble(graph, target, options, owns_large_constants, planner);
   result.program.kernels = cached_machine_code(result.kernels, target, options);
   for (const MachineCode& code : result.program.kernels)
     result.report.code_bytes += std::ssize(code.bytes);

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/views.h"
+#include "loops/lanes.h"
 #include "loops/math.h"
 
 namespace afterglow::kernels {

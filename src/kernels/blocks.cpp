@@ -6,6 +6,7 @@
 #include "graph/blocks.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
+#include "loops/lanes.h"
 #include "loops/math.h"
 
 namespace afterglow::kernels {
@@ -132,12 +133,12 @@ Tile multiply_blocks(Builder& b, const BlockFactors& factors, int64_t rows, int6
   return tile;
 }
 
-void emit_quantize_blocks(Emitter& e) {
+Tilings tile_quantize_blocks(Emitter& e) {
   Builder& b = e.builder();
   const graph::Value node = e.anchor();
   const Expr lane = b.lane(kBlock, kBlock);
   const Expr word = b.lane(kBlock / 4, kBlock / 4);
-  parallel_for_each(b, trimmed(node.shape(), 0, 1), kBlock * 2, [&](const Index& at) {
+  const auto emit = [=, &e, &b](const Index& at) {
     Value x = b.splat(
         e.element(node.operand(0), joined(trimmed(at, 0, 1), {at.back() * kBlock + lane})), kBlock);
     if (node->attributes.rotates != 0) x = rotated(x);
@@ -153,8 +154,9 @@ void emit_quantize_blocks(Emitter& e) {
     e.finish(joined(at, {graph::kScaleWord}), b.bits(reach * (1.0F / 127), DType::I32));
     e.finish(joined(at, {graph::kByteZeroWord}), sum * -128);
     e.finish(joined(at, {graph::kNibbleZeroWord}), (sum * -8) & 0xFFFF);
-  });
+  };
   e.describe("quantize", node->attributes.rotates != 0 ? "rotated blocks" : "blocks");
+  return {{trimmed(node.shape(), 0, 1), kBlock * 2, emit}};
 }
 
 }  // namespace afterglow::kernels

@@ -1,6 +1,6 @@
-// A task is one group of panels of weights against one block of rows. The panels stream from L2
-// through the register tiles while the next are prefetched from memory. A group too deep for L2 is
-// taken in slabs, with the partial sums kept in scratch.
+// A tile of the grid is one group of panels of weights against one block of rows. The panels stream
+// from L2 through the register tiles while the next are prefetched from memory. A group too deep
+// for L2 is taken in slabs, with the partial sums kept in scratch.
 //
 // Narrow weights are decoded as they are loaded. A tile's narrow rows are first staged: copied into
 // scratch in the type that the tile multiplies, once for all the panels of the group. Quantized
@@ -8,24 +8,23 @@
 #include "kernels/contraction.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/buffer.h"
 #include "base/format.h"
 #include "graph/blocks.h"
 #include "graph/views.h"
 #include "kernels/blocks.h"
+#include "kernels/grid.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
 #include "kernels/tile.h"
-#include "loops/math.h"
 #include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
 
 using loops::Value;
-
-int64_t ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// How a product's operands get into its tiles.
 struct Operands {
@@ -48,6 +47,11 @@ struct Operands {
     left = is_widened ? DType::I16 : product.operand(0).dtype();
     right = is_widened ? DType::I16 : weights;
     if (const DotInstruction* dot = target.dot(left)) temporaries = dot->temporaries;
+  }
+
+  int64_t most_rows(const Target& target) const {
+    return std::min(rows_in_registers(target, width / target.lanes(sums), temporaries),
+                    block_bits == 0 ? tuning::kMostTileRows : tuning::kMostBlockTileRows);
   }
 
   /// How many elements of a panel hold `depth` rows of weights.
@@ -75,110 +79,99 @@ int64_t dividing_run(int64_t depth, int64_t most, int64_t step) {
   return depth;
 }
 
-struct Blocking {
-  int64_t width;      // of a panel
-  int64_t group;      // panels in a task
-  int64_t tile_rows;  // in registers
-  int64_t tiles;      // in a block of rows
-  Expr run;           // steps of k in one inner loop; a tap is a whole number of runs
-  Expr runs_per_tap;
-  int64_t runs_per_slab;
-  Expr slabs;
-  bool panels_outermost;
+/// How the sum is cut up. That decides how it rounds, so it is no part of the plan.
+struct Slabs {
+  Slabs(const Contraction::Sizes& c, const Target& target, const Operands& operands)
+      : run(c.depth) {
+    const int64_t depth = std::max<int64_t>(high_estimate(c.depth), 1);
+    // A tile's rows stay in L1.
+    const int64_t row_bytes = size_of(operands.left) == 8 ? 8192 : 4096;
+    const int64_t most = std::min(target.slab_steps * 4 / size_of(operands.weights),
+                                  row_bytes / size_of(operands.left));
+    // A tile cuts up one long run itself, but not many short ones.
+    const bool has_long_chain = c.taps > 1 && c.taps * depth > 8 * kLongestChain;
+    const bool is_one_tile = c.rows.is_constant() && c.rows.value() <= operands.most_rows(target);
+    if (operands.block_bits != 0 || (is_one_tile && !has_long_chain)) {
+      runs_per_slab = c.taps;  // the weights are small, or none is read twice
+    } else if (depth > most) {
+      const bool must_divide = operands.are_staged || operands.are_int4;
+      run = must_divide             ? dividing_run(depth, most, std::max<int64_t>(operands.step, 2))
+            : c.depth.is_constant() ? even_share(depth, most)
+                                    : most;
+      runs_per_tap = max(ceil_div(c.depth, run), 1);
+    } else {
+      runs_per_slab = even_share(c.taps, most / depth);
+    }
+    count = ceil_div(runs_per_tap * c.taps, runs_per_slab);
+  }
+
+  Expr run;  // steps of k in one inner loop; a tap is a whole number of runs
+  Expr runs_per_tap = 1;
+  int64_t runs_per_slab = 1;
+  Expr count;
 };
 
-/// For example, [128, 3072] by [3072, 768] in float32, with AVX2 and 512 KiB of L2: a tile is 6
-/// rows of a panel of 16 columns, so there are 48 panels. The 9 MiB of weights do not stay cached,
-/// so all 22 tiles form one block, and the threads split the panels, 4 to a task. A quarter of L2
-/// holds 512 steps of those 4 panels, so the depth takes 6 slabs.
-Blocking choose_blocking(const Contraction& c, const Target& target, const Operands& operands) {
-  const int64_t width = operands.width;
-  const DType dtype = operands.weights;
-  Blocking plan{.width = width, .run = c.depth, .runs_per_tap = 1, .runs_per_slab = 1};
-  const int64_t rows = std::max<int64_t>(estimate(c.rows), 1);
-  const int64_t depth = std::max<int64_t>(estimate(c.depth), 1);
-  const int64_t most_rows =
-      std::min(tile_rows(target, width / target.lanes(operands.sums), operands.temporaries),
-               operands.block_bits == 0 ? tuning::kMostTileRows : tuning::kMostBlockTileRows);
-  plan.tile_rows =
-      c.rows.is_constant() && rows < 4 * most_rows ? even_share(rows, most_rows) : most_rows;
-
-  // Each thread gets a contiguous share of the tasks, so the outer loop decides whether threads
-  // split the weights or the rows. They split whichever is larger, and all read the other.
-  const int64_t panels = ceiling(std::max<int64_t>(estimate(c.columns), 1), width);
-  const int64_t weight_bytes = panels * width * c.taps * depth * size_of(dtype);
-  const bool weights_stay_cached = weight_bytes <= target.l2_bytes / 2;
-  plan.panels_outermost = !weights_stay_cached && panels * width * c.taps > rows;
-
-  const int64_t batches = std::max<int64_t>(estimate(numel(c.batch)), 1);
-  const int64_t tiles = ceiling(rows, plan.tile_rows);
-  const int64_t blocks_wanted = ceiling(tuning::kFewestTasks, panels * batches);
-  const int64_t block_rows =
-      weights_stay_cached
-          ? tuning::kShortBlock
-          : std::clamp(rows / blocks_wanted, tuning::kShortBlock, tuning::kTallBlock);
-  plan.tiles = even_share(tiles, ceiling(block_rows, plan.tile_rows));
-  plan.group = panels_per_task(panels, width, batches * ceiling(tiles, plan.tiles));
-
-  // A slab and the prefetched next one take half of L2, and a tile's rows stay in L1.
-  const int64_t row_bytes = size_of(operands.left) == 8 ? 8192 : 4096;
-  const int64_t slab_depth = std::min(target.l2_bytes / 4 / (plan.group * width * size_of(dtype)),
-                                      row_bytes / size_of(operands.left));
-  // A tile cuts up one long run itself, but not many short ones.
-  const bool has_long_chain = c.taps > 1 && c.taps * depth > 8 * kLongestChain;
-  if (operands.block_bits != 0 || (plan.tiles == 1 && c.rows.is_constant() && !has_long_chain)) {
-    plan.runs_per_slab = c.taps;  // the weights are small, or none is read twice
-  } else if (depth > slab_depth) {
-    const bool must_divide = operands.are_staged || operands.are_int4;
-    plan.run = must_divide ? dividing_run(depth, slab_depth, std::max<int64_t>(operands.step, 2))
-                           : even_share(depth, slab_depth);
-    plan.runs_per_tap = ceil_div(c.depth, plan.run);
-  } else {
-    plan.runs_per_slab = even_share(c.taps, slab_depth / depth);
-  }
-  plan.slabs = ceil_div(plan.runs_per_tap * c.taps, plan.runs_per_slab);
-  return plan;
+bool weights_stay_cached(const Contraction::Sizes& c, const Target& target,
+                         const Operands& operands) {
+  const Expr weights = round_up(c.columns, operands.width) * c.taps * c.depth;
+  return high_estimate(weights) * size_of(operands.weights) <= target.l2_bytes / 2;
 }
 
 class ContractionKernel {
  public:
-  ContractionKernel(Emitter& e, const Contraction& c)
+  ContractionKernel(Emitter& e, Contraction contraction)
       : e_(e),
         b_(e.builder()),
-        c_(c),
+        contraction_(std::move(contraction)),
+        c_(contraction_.sizes),
         weights_(e.anchor().operand(1)),
         operands_(e.anchor(), b_.target()),
         dtype_(operands_.sums),
         lanes_(b_.target().lanes(dtype_)),
-        plan_(choose_blocking(c, b_.target(), operands_)),
-        vectors_(plan_.width / lanes_),
-        block_rows_(plan_.tiles * plan_.tile_rows),
-        panels_(ceil_div(c.columns, plan_.width)) {}
+        width_(operands_.width),
+        vectors_(width_ / lanes_),
+        slabs_(c_, b_.target(), operands_),
+        rows_(e.strip().value_or(Span{0, c_.rows})),
+        tiles_(rows_.count, e.plan().tile_rows),
+        panels_(ceil_div(c_.columns, width_)),
+        most_tiles_(ceil_div(e.plan().block_rows, tiles_.height()).value()),
+        most_panels_(std::max<int64_t>(e.plan().block_columns / width_, 1)),
+        grid_({tiles_.count(), most_tiles_}, {panels_, most_panels_}, numel(c_.batch),
+              e.strip() ? 1 : e.plan().fewest_tiles, e.strip() ? 1 : b_.target().threads) {
+    if (slabs_.count != 1) {
+      partial_sums_ = b_.scratch(accumulator_type(Fn::Add, dtype_, slabs_.count),
+                                 most_tiles_ * tiles_.height() * most_panels_ * width_);
+    }
+    if (operands_.are_staged) stage_ = b_.scratch(operands_.left, stage_stride() * tiles_.height());
+  }
 
-  void emit() {
-    if (plan_.slabs != 1) {
-      partial_sums_ = b_.scratch(accumulator_type(Fn::Add, dtype_, plan_.slabs),
-                                 block_rows_ * plan_.group * plan_.width);
+  /// With the batch between the blocks and the groups if it is interleaved, and else before both.
+  Shape grid() const {
+    return is_interleaved() ? joined(joined({grid_.down}, c_.batch), {grid_.across})
+                            : joined(c_.batch, {grid_.down * grid_.across});
+  }
+
+  Expr cost() const {
+    const Expr rows = max(min(rows_.count, block_rows()), tuning::kFewestRowsCounted);
+    return rows * block_columns() * c_.taps * c_.depth / tuning::kProductsPerElement;
+  }
+
+  void emit(const Index& at) {
+    const auto named = [&](const Expr& count) {
+      return b_.name(max(count, 1), {1, std::max<int64_t>(count.range().high, 1)});
+    };
+    const auto [down, across] = std::pair(named(grid_.down), named(grid_.across));
+    Expr block = at.front();
+    Expr group = at.back();
+    if (!is_interleaved()) {
+      const Expr by_panels = b_.name(has_panels_outermost(), {0, 1});
+      block = by_panels * (group % down) + (1 - by_panels) * (group / across);
+      group = by_panels * (group / down) + (1 - by_panels) * (group % across);
     }
-    if (operands_.are_staged) stage_ = b_.scratch(operands_.left, stage_stride() * plan_.tile_rows);
-    const Expr groups = ceil_div(panels_, plan_.group);
-    const Expr blocks = ceil_div(c_.rows, block_rows_);
-    // [batch..., block, group], with the block moved to its place among the loops.
-    Ints order = axis_range(0, std::ssize(c_.batch) + 2);
-    const auto block_axis = order.end() - 2;
-    if (plan_.panels_outermost) {
-      std::iter_swap(block_axis, block_axis + 1);
-    } else if (c_.is_interleaved) {
-      std::rotate(order.begin(), block_axis, block_axis + 1);
-    }
-    const Expr rows = max(min(c_.rows, block_rows_), tuning::kFewestRowsCounted);
-    const Expr cost = rows * plan_.group * plan_.width * c_.taps * c_.depth;
-    const Shape grid = pick(joined(c_.batch, {blocks, groups}), order);
-    parallel_for_each(b_, grid, cost / tuning::kProductsPerElement, [&](const Index& at) {
-      const Index task = pick(at, inverse_permutation(order));
-      batch_ = trimmed(task, 0, 2);
-      emit_task(task[task.size() - 2], task.back());
-    });
+    batch_ = trimmed(at, is_interleaved() ? 1 : 0, 1);
+    block_ = part_of(b_, tiles_.count(), down, b_.name(block, {0, down.range().high - 1}));
+    group_ = part_of(b_, panels_, across, b_.name(group, {0, across.range().high - 1}));
+    emit_block();
   }
 
   std::string decisions() const {
@@ -188,80 +181,78 @@ class ContractionKernel {
     if (operands_.block_bits != 0)
       types = fmt::format("blocks of i8 by u{}, ", operands_.block_bits);
     const bool is_plain = given == dtype_ && operands_.weights == dtype_;
-    return fmt::format("{}tile {}x{}, blocks of {}x{}{}", is_plain ? "" : types, plan_.tile_rows,
-                       plan_.width, block_rows_, plan_.group * plan_.width,
-                       plan_.slabs == 1 ? "" : fmt::format(", {} slabs", plan_.slabs));
+    return fmt::format("{}tile {}x{}, blocks of {}x{}{}", is_plain ? "" : types, tiles_.height(),
+                       width_, block_rows(), block_columns(),
+                       slabs_.count == 1 ? "" : fmt::format(", {} slabs", slabs_.count));
   }
 
  private:
-  void emit_task(const Expr& block, const Expr& group) {
-    lane_ = b_.lane(lanes_, lanes_);
-    if (plan_.slabs == 1) {
-      for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
-        stage(row, rows, 0);
-        for_each_panel(group, [&](const Expr&) {
-          multiply(block, row, rows, 0).for_each([&](int64_t r, int64_t v, Value sum) {
-            finish(row + r, v, sum);
-          });
-        });
-      });
-      return;
-    }
+  // In a typical call.
+  int64_t block_rows() const {
+    const Expr tiles = grid_.down.is_constant() && tiles_.count().is_constant()
+                           ? ceil_div(tiles_.count(), max(grid_.down, 1))
+                           : most_tiles_;
+    return tiles.value() * tiles_.height();
+  }
+  int64_t block_columns() const {
+    return estimate(ceil_div(panels_, max(grid_.across, 1))) * width_;
+  }
 
-    const Expr first = block * block_rows_;
-    // The partial sums are [row in the block, panel in the group, column]. `panel` counts from the
-    // product's first: with groups of 4, panel 9 is in group 2, and row r has it at 4 * r + 1.
-    const auto slot = [&](const Expr& row, const Expr& panel, int64_t v) {
-      return ((row - first - group) * plan_.group + panel) * plan_.width + v * lanes_ + lane_;
-    };
-    b_.loop(partial_sums_.size / lanes_, [&](const Expr& i) {
-      b_.store(partial_sums_, i * lanes_ + lane_, b_.literal(partial_sums_.element, 0));
-    });
-    b_.loop(plan_.slabs, [&](const Expr& slab) {
-      for_each_row_tile(block, [&](const Expr& row, int64_t rows) {
+  /// Each thread gets a contiguous share of the tasks, so the outer loop decides whether threads
+  /// split the weights or the rows. They split whichever is larger, and all read the other.
+  Expr has_panels_outermost() const {
+    if (weights_stay_cached(c_, b_.target(), operands_)) return 0;
+    return indicator(at_least(panels_ * width_ * c_.taps, rows_.count + 1));
+  }
+
+  bool is_interleaved() const {
+    return contraction_.is_interleaved && numel(c_.batch) != 1 &&
+           estimate(has_panels_outermost()) == 0;
+  }
+
+  void emit_block() {
+    lane_ = b_.lane(lanes_, lanes_);
+    b_.loop(slabs_.count, [&](const Expr& slab) {
+      tiles_.for_each(b_, block_, [&](const Expr& tile, const Expr& in_strip, int64_t rows) {
+        const Expr row = rows_.first + in_strip;
         stage(row, rows, slab);
-        for_each_panel(group, [&](const Expr& panel) {
-          multiply(block, row, rows, slab).for_each([&](int64_t r, int64_t v, Value sum) {
-            const Expr at = slot(row + r, panel, v);
-            b_.store(partial_sums_, at,
-                     b_.load(partial_sums_, at) + b_.convert(sum, partial_sums_.element));
+        // Innermost, so that a tile's rows stay in L1 and its results lie side by side.
+        for_each_in(b_, group_, panels_, [&](const Expr& panel) {
+          panel_number_ = panel;
+          panel_ = b_.advance(e_.matrix(1, batch_), panel * panel_size());
+          std::vector<Value> sums;
+          multiply(tile - block_.first, row, rows, slab).for_each([&](int64_t, int64_t, Value sum) {
+            sums.push_back(sum);
           });
+          if (slabs_.count != 1) add_earlier_slabs(sums, in_strip, slab);
+          b_.when(b_.where_less(slabs_.count - 2, slab), [&] { finish(row, sums); });
         });
-      });
-    });
-    b_.partial_loop(c_.rows, first, min(first + block_rows_, c_.rows), [&](const Expr& row) {
-      for_each_panel(group, [&](const Expr& panel) {
-        for (int64_t v = 0; v < vectors_; ++v)
-          finish(row, v, b_.convert(b_.load(partial_sums_, slot(row, panel, v)), dtype_));
       });
     });
   }
 
-  /// Innermost, so that a tile's rows stay in L1 and its results lie side by side.
-  void for_each_panel(const Expr& group, const loops::Builder::Body& body) {
-    for_each_in_group(b_, panels_, plan_.group, group, [&](const Expr& panel) {
-      panel_number_ = panel;
-      panel_ = b_.advance(e_.matrix(1, batch_), panel * panel_size());
-      columns_.clear();
-      for (int64_t v = 0; v < vectors_; ++v) {
-        columns_.push_back(vector_at(b_, panel * plan_.width + v * lanes_, c_.columns, lanes_));
-      }
-      body(panel);
+  /// The partial sums are [row in the block, panel in the group, column].
+  void add_earlier_slabs(std::vector<Value>& sums, const Expr& row, const Expr& slab) {
+    const Expr first =
+        (row - tiles_.first_row(block_.first)) * most_panels_ + panel_number_ - group_.first;
+    const auto slot = [&](int64_t i) {
+      return (first + i / vectors_ * most_panels_) * width_ + i % vectors_ * lanes_ + lane_;
+    };
+    std::vector<loops::Variable> totals;
+    for (const Value sum : sums)
+      totals.push_back(b_.variable(b_.convert(sum, partial_sums_.element)));
+    b_.when(b_.where_less(0, slab), [&] {
+      for (int64_t i = 0; i < std::ssize(sums); ++i)
+        b_.assign(totals[i], b_.load(partial_sums_, slot(i)) + b_.read(totals[i]));
     });
+    b_.when(b_.where_less(slab, slabs_.count - 1), [&] {
+      for (int64_t i = 0; i < std::ssize(sums); ++i)
+        b_.store(partial_sums_, slot(i), b_.read(totals[i]));
+    });
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] = b_.convert(b_.read(totals[i]), dtype_);
   }
 
   Expr panel_size() const { return operands_.extent(c_.depth * c_.taps); }
-
-  /// The block's whole tiles. The last block also takes the rows that are left over.
-  void for_each_row_tile(const Expr& block, const std::function<void(const Expr&, int64_t)>& body) {
-    const Expr whole = c_.rows / plan_.tile_rows;
-    b_.partial_loop(whole, block * plan_.tiles, min((block + 1) * plan_.tiles, whole),
-                    [&](const Expr& tile) { body(tile * plan_.tile_rows, plan_.tile_rows); });
-    const Expr rest = c_.rows % plan_.tile_rows;
-    if (rest == 0) return;
-    b_.when(b_.where_less(c_.rows - 1, (block + 1) * block_rows_),
-            [&] { for_each_remainder(b_, c_.rows, plan_.tile_rows, body); });
-  }
 
   /// A stretch of k within one tap.
   struct Run {
@@ -270,25 +261,25 @@ class ContractionKernel {
   };
 
   Run run_at(const Expr& slab, const Expr& position) const {
-    const Expr number = slab * plan_.runs_per_slab + position;
-    return {number / plan_.runs_per_tap, number % plan_.runs_per_tap * plan_.run};
+    const Expr number = slab * slabs_.runs_per_slab + position;
+    return {number / slabs_.runs_per_tap, number % slabs_.runs_per_tap * slabs_.run};
   }
 
   Expr runs_in(const Expr& slab) const {
-    return min(plan_.runs_per_slab, plan_.runs_per_tap * c_.taps - slab * plan_.runs_per_slab);
+    return min(slabs_.runs_per_slab, slabs_.runs_per_tap * c_.taps - slab * slabs_.runs_per_slab);
   }
 
   std::vector<Contraction::RowReader> readers_of(const Expr& row, int64_t rows,
                                                  const Expr& tap) const {
     std::vector<Contraction::RowReader> readers(rows);
-    for (int64_t r = 0; r < rows; ++r) readers[r] = c_.left(batch_, row + r, tap);
+    for (int64_t r = 0; r < rows; ++r) readers[r] = contraction_.left(batch_, row + r, tap);
     return readers;
   }
 
   /// The extra line keeps the rows out of each other's cache sets.
   Expr stage_stride() const {
     const int64_t line = kAlignment / size_of(operands_.left);
-    return round_up(plan_.run * plan_.runs_per_slab, line) + line;
+    return round_up(slabs_.run * slabs_.runs_per_slab, line) + line;
   }
 
   /// Ever shorter vectors take the end of a run, since x86 has no quick masks for bytes before
@@ -301,11 +292,11 @@ class ContractionKernel {
       Expr done;
       for (auto width = static_cast<int>(b_.target().vector_bytes / size_of(operands_.left));
            width > 0; width /= 2) {
-        const Expr vectors = (plan_.run - done) / width;
+        const Expr vectors = (slabs_.run - done) / width;
         b_.loop(vectors, [&](const Expr& vector) {
           const Expr k = done + vector * width + b_.lane(width, width);
           for (int64_t r = 0; r < rows; ++r) {
-            b_.store(stage_, stage_stride() * r + i * plan_.run + k,
+            b_.store(stage_, stage_stride() * r + i * slabs_.run + k,
                      b_.convert(readers[r](run.start + k), operands_.left));
           }
         });
@@ -314,20 +305,18 @@ class ContractionKernel {
     });
   }
 
-  Tile multiply(const Expr& block, const Expr& row, int64_t rows, const Expr& slab) {
-    const Expr tile_number = row / plan_.tile_rows - block * plan_.tiles;
+  Tile multiply(const Expr& tile_number, const Expr& row, int64_t rows, const Expr& slab) {
     if (operands_.block_bits != 0)
       return multiply_blocks(b_, blocks_from(row, tile_number), rows, vectors_);
-    // Only where all rows are in one tile, so that a row's result does not depend on its place.
-    const int64_t copies =
-        c_.rows == rows ? std::clamp<int64_t>(tuning::kIndependentSums / (rows * vectors_), 1, 4)
-                        : 1;
+    // By all the rows, so that a row's result does not depend on its tile.
+    const int64_t all = c_.rows.is_constant() ? c_.rows.value() : tuning::kIndependentSums;
+    const int64_t copies = std::clamp<int64_t>(tuning::kIndependentSums / (all * vectors_), 1, 4);
     Tile tile(b_, dtype_, rows, vectors_, copies);
     const auto accumulate = [&](const Expr& position, const Expr& depth, const Tile::Reader& left,
                                 int64_t unroll) {
       const Run run = run_at(slab, position);
       const Expr first = run.tap * c_.depth + run.start;
-      const Expr before = position * plan_.run;
+      const Expr before = position * slabs_.run;
       tile.accumulate(
           depth / operands_.step, left, weight_reader(first, run.tap),
           [&](const Expr& step, int64_t count) {
@@ -339,7 +328,7 @@ class ContractionKernel {
     if (operands_.are_staged) {
       const Expr lane = b_.lane(static_cast<int>(operands_.step), operands_.step);
       accumulate(
-          0, runs_in(slab) * plan_.run,
+          0, runs_in(slab) * slabs_.run,
           [&](int64_t r, const Expr& step) {
             return b_.load(stage_, stage_stride() * r + step * operands_.step + lane);
           },
@@ -350,8 +339,8 @@ class ContractionKernel {
       const Run run = run_at(slab, i);
       const auto readers = readers_of(row, rows, run.tap);
       accumulate(
-          i, c_.depth % plan_.run == 0 ? plan_.run : min(plan_.run, c_.depth - run.start),
-          [&](int64_t r, const Expr& k) { return readers[r](run.start + k); }, c_.unroll);
+          i, c_.depth % slabs_.run == 0 ? slabs_.run : min(slabs_.run, c_.depth - run.start),
+          [&](int64_t r, const Expr& k) { return readers[r](run.start + k); }, contraction_.unroll);
     });
     return tile;
   }
@@ -363,13 +352,13 @@ class ContractionKernel {
     const auto prefetch = [=, this](const loops::Pointer& levels) {
       for (int64_t line = 0; line < lines; ++line)
         b_.prefetch(levels, tuning::kLeastBytesAhead + (line * kAlignment));
-      if (plan_.tiles >= lines)
-        b_.prefetch(levels, plan_.group * panel_size() + tile_number % lines * kAlignment);
+      if (std::min(most_tiles_, high_estimate(tiles_.count())) >= lines)
+        b_.prefetch(levels, group_.count * panel_size() + tile_number % lines * kAlignment);
     };
-    return {e_.matrix(0, batch_),        e_.matrix(1, batch_),
-            e_.matrix(2, batch_),        c_.depth.value() / graph::kBlock,
-            operands_.block_bits,        row,
-            panel_number_ * plan_.width, prefetch};
+    return {e_.matrix(0, batch_),   e_.matrix(1, batch_),
+            e_.matrix(2, batch_),   c_.depth.value() / graph::kBlock,
+            operands_.block_bits,   row,
+            panel_number_ * width_, prefetch};
   }
 
   /// For the steps from row `first` of the panel.
@@ -385,12 +374,12 @@ class ContractionKernel {
     const loops::Pointer scales = e_.dense(e_.anchor().operand(2));
     std::vector<Value> affine;  // the scales, and then the values of level 0
     for (int64_t v = 0; v < 2 * vectors_; ++v) {
-      const Expr at = (panel_number_ * c_.taps + tap) * 2 * plan_.width + v * lanes_ + lane_;
+      const Expr at = (panel_number_ * c_.taps + tap) * 2 * width_ + v * lanes_ + lane_;
       affine.push_back(b_.convert(b_.load(scales, at), dtype_));
     }
     return [=, this](int64_t v, const Expr& k) {
       const Value pair =
-          b_.convert(b_.load(panel_, start + k / 2 * plan_.width + v * lanes_ + lane_), DType::I32);
+          b_.convert(b_.load(panel_, start + k / 2 * width_ + v * lanes_ + lane_), DType::I32);
       const Value level = (k % 2).value() == 0 ? pair & 15 : pair >> 4;
       return mul_add(b_.convert(level, dtype_), affine[v], affine[vectors_ + v]);
     };
@@ -403,57 +392,91 @@ class ContractionKernel {
   /// this panel's next slab to the start of the panel in the same place of the next group.
   void prefetch(const Expr& slab, const Expr& first_row, const Expr& tile_number, const Expr& step,
                 int64_t count) {
-    if (weights_->known == graph::Known::WhenCalled) return;
+    if (weights_->known == graph::Known::WhenCalled || e_.strip()) return;
     const int64_t per_step = operands_.extent(operands_.step).value();
     const Expr slab_start = operands_.extent(first_row);
-    if (plan_.tiles == 1) {  // each weight is used once, so it need only be on its way
+    if (tiles_.count() == 1) {  // each weight is used once, so it need only be on its way
       const int64_t ahead = std::max(tuning::kStepsAhead * per_step,
                                      tuning::kLeastBytesAhead / size_of(operands_.weights));
       prefetch_share(b_, b_.advance(panel_, slab_start + ahead), per_step, 1, step, count);
       return;
     }
-    const Expr steps = plan_.run * plan_.runs_per_slab / operands_.step;
-    const Expr is_last = (slab + 1) / plan_.slabs;
+    const Expr steps = slabs_.run * slabs_.runs_per_slab / operands_.step;
+    const Expr is_last = (slab + 1) / slabs_.count;
     const Expr next =
-        is_last * plan_.group * panel_size() + (1 - is_last) * (slab_start + steps * per_step);
-    const Expr tiles = min(ceil_div(c_.rows, plan_.tile_rows), plan_.tiles);
+        is_last * group_.count * panel_size() + (1 - is_last) * (slab_start + steps * per_step);
+    const bool is_fixed = tiles_.count().is_constant() && grid_.down.is_constant();
+    const Expr tiles = is_fixed ? tiles_.count() / grid_.down : block_.count;
     prefetch_share(b_, b_.advance(panel_, next), per_step, tiles, tile_number * steps + step,
                    count);
   }
 
-  void finish(const Expr& row, int64_t vector, Value sum) {
-    const auto& [column, mask] = columns_[vector];
-    e_.finish(c_.result_index(batch_, row, column), sum, mask);
+  /// `sums` are [row, vector].
+  void finish(const Expr& row, const std::vector<Value>& sums) {
+    std::vector<Lanes> columns(vectors_);
+    for (int64_t v = 0; v < vectors_; ++v)
+      columns[v] = vector_at(b_, panel_number_ * width_ + v * lanes_, c_.columns, lanes_);
+    std::vector<Finished> finished;
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      const auto& [column, mask] = columns[i % vectors_];
+      finished.push_back(
+          {contraction_.result_index(batch_, row + i / vectors_, column), sums[i], mask});
+    }
+    e_.finish(finished);
   }
 
   Emitter& e_;
   loops::Builder& b_;
-  const Contraction& c_;
+  Contraction contraction_;
+  const Contraction::Sizes& c_;
   graph::Value weights_;
   Operands operands_;
   DType dtype_;
   int lanes_;
-  Blocking plan_;
+  int64_t width_;  // of a panel
   int64_t vectors_;
-  int64_t block_rows_;
+  Slabs slabs_;
+  Span rows_;
+  RowTiles tiles_;
   Expr panels_;
+  int64_t most_tiles_;   // in a block
+  int64_t most_panels_;  // in a group
+  ProductGrid grid_;
   loops::Pointer partial_sums_;
   loops::Pointer stage_;  // [row of the tile, k within the slab]
 
-  // Of the task being written.
+  // Of the block being written.
   Index batch_;
+  Span block_;  // of tiles
+  Span group_;  // of panels
   Expr panel_number_;
   loops::Pointer panel_;
   Expr lane_;
-  std::vector<Lanes> columns_;
 };
 
 }  // namespace
 
-void emit_contraction(Emitter& e, const Contraction& contraction, std::string kind) {
-  ContractionKernel kernel(e, contraction);
-  kernel.emit();
-  e.describe(std::move(kind), kernel.decisions());
+// For example, [128, 3072] by [3072, 768] in float32, with AVX2 and 512 KiB of L2: a tile is 6 rows
+// of a panel of 16 columns. The 9 MiB of weights do not stay cached, so blocks are tall, and all
+// rows form one. A slab is 512 steps, and a quarter of L2 holds that of 4 panels.
+Plan plan_contraction(graph::Value product, const Contraction::Sizes& sizes, const Target& target) {
+  const Operands operands(product, target);
+  const Slabs slabs(sizes, target, operands);
+  // A slab and the prefetched next one take half of L2. One that is read once need not fit.
+  const int64_t column_bytes =
+      high_estimate(slabs.run * slabs.runs_per_slab) * size_of(operands.weights);
+  const int64_t fitting = slabs.count == 1 ? INT64_MAX : target.l2_bytes / 4 / column_bytes;
+  return {.tile_rows = operands.most_rows(target),
+          .block_rows = weights_stay_cached(sizes, target, operands) ? tuning::kShortBlock
+                                                                     : tuning::kTallBlock,
+          .block_columns = std::max(std::min(fitting, tuning::kColumnsPerBlock), operands.width),
+          .fewest_tiles = fewest_tiles(target)};
+}
+
+Tilings tile_contraction(Emitter& e, Contraction contraction, std::string kind) {
+  const auto kernel = std::make_shared<ContractionKernel>(e, std::move(contraction));
+  e.describe(std::move(kind), kernel->decisions());
+  return {{kernel->grid(), kernel->cost(), std::bind_front(&ContractionKernel::emit, kernel)}};
 }
 
 }  // namespace afterglow::kernels

@@ -13,22 +13,26 @@ namespace afterglow::kernels {
 /// 4-bit weights a tap is one of their groups. Quantized blocks have a layout of their own, and no
 /// `left`.
 struct Contraction {
+  struct Sizes {
+    Shape batch;
+    Expr rows;
+    Expr columns;
+    int64_t taps;
+    Expr depth;
+  };
   /// For a narrow left operand, `k` has lanes.
   using RowReader = std::function<loops::Value(const Expr& k)>;
 
-  Shape batch;
+  Sizes sizes;
   /// Whether the batch's members lie side by side in each row, as the groups of a convolution do.
   bool is_interleaved = false;
-  Expr rows;
-  Expr columns;
-  int64_t taps;
-  Expr depth;
   /// If not 0, `left` is quick only if this many steps of `k` are unrolled.
   int64_t unroll = 0;
   std::function<RowReader(const Index& batch, const Expr& row, const Expr& tap)> left;
   std::function<Index(const Index& batch, const Expr& row, const Expr& column)> result_index;
 };
 
-void emit_contraction(Emitter& e, const Contraction& contraction, std::string kind);
+Plan plan_contraction(graph::Value product, const Contraction::Sizes& sizes, const Target& target);
+Tilings tile_contraction(Emitter& e, Contraction contraction, std::string kind);
 
 }  // namespace afterglow::kernels

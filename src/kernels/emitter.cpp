@@ -7,7 +7,11 @@
 #include "graph/builders.h"
 #include "graph/updates.h"
 #include "graph/views.h"
+#include "kernels/accesses.h"
+#include "kernels/iteration.h"
+#include "loops/lanes.h"
 #include "loops/math.h"
+#include "target/tuning.h"
 
 namespace afterglow::kernels {
 
@@ -57,11 +61,8 @@ static Fault out_of_range(graph::Value node, const Expr& size) {
           fmt::format("index out of range for a dimension of size {}: {}", size, *node->origin)};
 }
 
-Emitter::Emitter(const Group& group, const Target& target)
-    : group_(&group),
-      builder_(target, group.root.graph().sizes()),
-      result_(builder_.parameter(group.root.dtype(), numel(group.result().shape()), false)),
-      generated_{.result = group.result(), .members = group.members} {
+Emitter::Emitter(Frame& frame, const Group& group, const Plan& plan)
+    : frame_(&frame), builder_(frame.builder()), group_(&group), plan_(plan) {
   for (const graph::Value member : group.members) refuse_empty_axes(member);
 }
 
@@ -71,36 +72,25 @@ void Emitter::refuse_empty_axes(graph::Value node) {
     if (always_lt(0, size)) continue;
     const graph::Value moved = graph::is_scatter(node->op) ? node.operand(1) : node;
     builder_.check_first((builder_.index(size) <= 0) & (0 < builder_.index(numel(moved.shape()))),
-                         number_of(out_of_range(node, 0)));
+                         frame_->number_of(out_of_range(node, 0)));
   }
-}
-
-Generated Emitter::take_kernel() && {
-  generated_.kernel = std::move(builder_).finish();
-  return std::move(generated_);
 }
 
 void Emitter::describe(std::string kind, std::string decisions) {
-  generated_.kind = std::move(kind);
-  generated_.decisions = std::move(decisions);
+  kind_ = std::move(kind);
+  decisions_ = std::move(decisions);
 }
 
-bool Emitter::computes(graph::Value value) const {
-  return std::ranges::find(group_->members, value) != group_->members.end();
-}
-
-loops::Pointer Emitter::buffer(graph::Value value) {
-  const auto [entry, is_new] = buffers_.try_emplace(value);
-  if (is_new) {
-    entry->second = builder_.parameter(value.dtype(), numel(value.shape()), true);
-    generated_.reads.push_back(value);
-  }
-  return entry->second;
+int64_t Emitter::vectors_at_once() const {
+  const bool is_slow = std::ranges::any_of(group_->members, [](graph::Value node) {
+    return node.is(Op::Map) && loops::is_slow(node->attributes.fn);
+  });
+  return is_slow ? tuning::kInterleavedVectors : 1;
 }
 
 loops::Pointer Emitter::dense(graph::Value value) {
   for (; computes(value); value = value.operand(0)) ensure(value.is(Op::Reshape), "it is dense");
-  return buffer(value);
+  return frame_->source(value);
 }
 
 loops::Pointer Emitter::matrix(size_t position, const Index& batch) {
@@ -120,30 +110,65 @@ loops::Value Emitter::element(graph::Value value, const Index& index, const Mask
 }
 
 void Emitter::finish(const Index& index, loops::Value value, const Mask& mask) {
-  Index at = index;
-  for (const graph::Value view : group_->views_to_root) at = result_index(view, at);
   finished_ = value;
-  finish_root(at, mask);
+  finish_root(group_->index_in_root(index), mask);
+}
+
+void Emitter::finish(std::span<const Finished> elements) {
+  const int64_t share = even_share(std::ssize(elements), vectors_at_once());
+  while (!elements.empty()) {
+    const std::span some = elements.first(std::min<size_t>(share, elements.size()));
+    builder_.interleave(some.size(),
+                        [&](size_t i) { finish(some[i].index, some[i].value, some[i].mask); });
+    elements = elements.subspan(some.size());
+  }
 }
 
 void Emitter::finish_root(const Index& index, const Mask& mask) {
-  const graph::Value root = group_->root;
-  const Index place = group_->whole ? index_in_whole(group_->slice, index) : index;
-  builder_.store(result_, flatten(place, group_->result().shape()), element(root, index, mask),
+  builder_.store(result(), group_->offset_in_result(index), element(group_->root, index, mask),
                  mask);
 }
 
-void Emitter::finish_root_rows(const Index& first) {
-  const graph::Value root = group_->root;
+void Emitter::store_root(const Index& first, loops::Value elements) {
+  const int lanes = elements.type.lanes;
+  builder_.store(result(), group_->offset_in_result(first) + builder_.lane(lanes, lanes), elements);
+}
+
+void Emitter::for_each_row_of_square(const Expr& top, const Expr& rows, const Expr& lane,
+                                     const Expr& columns, const loops::Builder::Body& body) {
+  Square square{top, rows, lane, columns};
+  square_ = &square;
+  for (; square.row < builder_.target().lanes() && !always_le(rows, square.row); ++square.row) {
+    builder_.when(square.row == 0 ? Mask() : builder_.where_less(square.row, rows),
+                  [&] { body(top + square.row); });
+  }
+  square_ = nullptr;
+}
+
+std::optional<loops::Value> Emitter::row_of(Square& square, graph::Value value,
+                                            const Expr& offset) {
+  const std::optional<Expr> stride = offset.stride_of(square.lane);
+  if (!stride || *stride == 0 || *stride == 1 || offset.stride_of(square.top) != Expr(1))
+    return std::nullopt;
+  const Expr corner = offset - *stride * square.lane - square.row;
+  for (const Square::Loaded& loaded : square.loaded) {
+    if (loaded.value == value && loaded.corner == corner) return loaded.rows[square.row];
+  }
+  if (square.row != 0) return std::nullopt;  // later rows may be in a branch
   const int lanes = builder_.target().lanes();
-  const int length = static_cast<int>(root.size(-1).value());
-  const Index rows = joined(trimmed(first, 0, 1), {first.back() + builder_.lane(lanes, lanes)});
-  std::vector<loops::Value> columns(length);
-  for (int i = 0; i < length; ++i) columns[i] = element(root, joined(rows, {i}));
-  const Expr start = flatten(joined(first, {0}), root.shape());
-  const int width = lanes * length;
-  builder_.store(result_, start + builder_.lane(width, width),
-                 loops::interleave(std::move(columns), lanes));
+  const Lanes down = vector_at(builder_, 0, square.rows, lanes);
+  std::vector<loops::Value> columns(lanes);
+  for (int i = 0; i < lanes; ++i) {
+    columns[i] =
+        builder_.load(frame_->source(value),
+                      corner + *stride * min(i, square.columns - 1) + down.position, down.mask);
+  }
+  return square.loaded.emplace_back(value, corner, loops::transpose(std::move(columns))).rows[0];
+}
+
+loops::Value Emitter::load(graph::Value value, const Expr& offset, const Mask& mask) {
+  const auto row = square_ != nullptr ? row_of(*square_, value, offset) : std::nullopt;
+  return row ? *row : builder_.load(frame_->source(value), offset, mask);
 }
 
 loops::Value Emitter::visit(graph::Value value, const Index& index, const Mask& mask) {
@@ -159,9 +184,16 @@ loops::Value Emitter::visit(graph::Value value, const Index& index, const Mask& 
   } else if (computes(value)) {
     result = compute(value, index, mask);
   } else {
-    result = builder_.load(buffer(value), flatten(index, value.shape()), mask);
+    result = load(value, flatten(index, value.shape()), mask);
   }
   known_[value].push_back({index, mask_id, result});
+  return result;
+}
+
+loops::Value Emitter::visit_elsewhere(graph::Value value, const Index& index, const Mask& mask) {
+  Square* const square = std::exchange(square_, nullptr);
+  const loops::Value result = visit(value, index, mask);
+  square_ = square;
   return result;
 }
 
@@ -178,7 +210,7 @@ loops::Value Emitter::compute(graph::Value node, const Index& index, const Mask&
 
 loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mask) {
   if (const graph::Value power = node->operands.back(); is_one_plus_exp(node) && computes(power)) {
-    return 1 + loops::normal_exp(visit(power.operand(0), index, mask));
+    return loops::one_plus_exp(visit(power.operand(0), index, mask));
   }
   std::vector<loops::Value> operands;
   for (const graph::Value operand : node->operands) {
@@ -214,7 +246,7 @@ loops::Value Emitter::pad(graph::Value node, const Index& index, const Mask& mas
     inner[axis] = index[axis] - node->attributes.starts[axis];
     inside = builder_.where_inside(inner[axis], x.size(axis), inside);
   }
-  const loops::Value value = visit(x, inner, both(mask, inside));
+  const loops::Value value = visit_elsewhere(x, inner, both(mask, inside));
   return blend(inside, value, visit(node.operand(1), {}, {}));
 }
 
@@ -224,11 +256,19 @@ loops::Value Emitter::gather(graph::Value node, const Index& index, const Mask& 
   const Index position = trimmed(index, 0, node.rank() - index_rank);
   Index chosen;
   for (const graph::Value indices : trimmed(node->operands, 1, 0)) {
-    chosen.push_back(
-        checked_index(node, visit(indices, position, mask), data.size(std::ssize(chosen)), mask));
+    const Expr& size = data.size(std::ssize(chosen));
+    const std::optional<Expr> known = coordinate(*group_, indices, position, size);
+    chosen.push_back(known ? *known
+                           : checked_index(node, visit(indices, position, mask), size, mask));
   }
   if (numel(data.shape()) == 0) return builder_.literal(node.dtype(), 0);
-  return visit(data, joined(chosen, trimmed(index, index_rank, 0)), mask);
+  return visit_elsewhere(data, joined(chosen, trimmed(index, index_rank, 0)), mask);
+}
+
+Expr Emitter::position_from(graph::Value node, graph::Value indices, const Index& index,
+                            const Expr& size) {
+  const std::optional<Expr> known = coordinate(*group_, indices, index, size);
+  return known ? *known : checked_index(node, element(indices, index), size);
 }
 
 Expr Emitter::checked_index(graph::Value node, loops::Value wanted, const Expr& size,
@@ -240,13 +280,7 @@ Expr Emitter::checked_index(graph::Value node, loops::Value wanted, const Expr& 
 }
 
 void Emitter::check(loops::Value failed, const Mask& mask, Fault fault) {
-  builder_.check(mask ? failed & *mask : failed, number_of(std::move(fault)));
-}
-
-int Emitter::number_of(Fault fault) {
-  auto known = std::ranges::find(generated_.faults, fault.message, &Fault::message);
-  if (known == generated_.faults.end()) known = generated_.faults.insert(known, std::move(fault));
-  return static_cast<int>(known - generated_.faults.begin()) + 1;
+  builder_.check(mask ? failed & *mask : failed, frame_->number_of(std::move(fault)));
 }
 
 }  // namespace afterglow::kernels

@@ -1,4 +1,5 @@
-// The kernel generators. Each writes the loops for one family of anchors.
+// The kernel generators. Each writes the tiles of one family of anchors, and one that has a choice
+// of schedules also picks a plan.
 #pragma once
 
 #include "kernels/emitter.h"
@@ -6,28 +7,33 @@
 namespace afterglow::kernels {
 
 /// For a group without an anchor.
-void emit_pointwise(Emitter& e);
-void emit_concat(Emitter& e);
+Tilings tile_pointwise(Emitter& e);
+Tilings tile_concat(Emitter& e);
 
-void emit_reduction(Emitter& e);
-void emit_softmax(Emitter& e);
-void emit_normalize(Emitter& e);
-void emit_row_scales(Emitter& e);
+Tilings tile_reduction(Emitter& e);
+Tilings tile_softmax(Emitter& e);
+Tilings tile_normalize(Emitter& e);
+Tilings tile_row_scales(Emitter& e);
+Tilings tile_scan(Emitter& e);
 
 /// Pools and depthwise convolutions, in which channels do not mix.
-void emit_window(Emitter& e);
+Plan plan_window(graph::Value node, const Target& target);
+Tilings tile_window(Emitter& e);
 
-void emit_scatter(Emitter& e);
-void emit_scan(Emitter& e);
-void emit_argsort(Emitter& e);
-void emit_sample_sum(Emitter& e);
+Tilings tile_scatter(Emitter& e);
+Tilings tile_argsort(Emitter& e);
+Tilings tile_sample_sum(Emitter& e);
 
-void emit_matmul(Emitter& e);
-void emit_convolution(Emitter& e);
-void emit_winograd(Emitter& e);
-void emit_quantize_blocks(Emitter& e);
+Plan plan_product(graph::Value node, const Target& target);
+Tilings tile_matmul(Emitter& e);
+Tilings tile_convolution(Emitter& e);
+Tilings tile_quantize_blocks(Emitter& e);
 
-void emit_attention(Emitter& e);
-void emit_partial_attention(Emitter& e);
+Plan plan_winograd(graph::Value node, const Target& target);
+Tilings tile_winograd(Emitter& e);
+
+Plan plan_attention(graph::Value node, const Target& target);
+Tilings tile_attention(Emitter& e);
+Tilings tile_partial_attention(Emitter& e);
 
 }  // namespace afterglow::kernels

@@ -1,12 +1,29 @@
 #include "kernels/group.h"
 
+#include <algorithm>
 #include <ranges>
 #include <unordered_set>
+
+#include "graph/updates.h"
+#include "graph/views.h"
 
 namespace afterglow::kernels {
 
 using graph::Op;
 using graph::Value;
+
+bool Group::computes(Value value) const {
+  return std::ranges::find(members, value) != members.end();
+}
+
+Index Group::index_in_root(Index in_anchor) const {
+  for (const Value view : views_to_root) in_anchor = result_index(view, in_anchor);
+  return in_anchor;
+}
+
+Expr Group::offset_in_result(const Index& in_root) const {
+  return flatten(whole ? index_in_whole(slice, in_root) : in_root, result().shape());
+}
 
 bool reads_in_step(const Group& group, Value value) {
   if (group.anchor || group.whole) return false;

@@ -27,6 +27,11 @@ struct Group {
 
   /// The value whose buffer it writes to.
   graph::Value result() const { return whole ? whole : root; }
+  bool computes(graph::Value value) const;
+
+  /// Where an element of the anchor ends up in the root, and one of the root in the result.
+  Index index_in_root(Index in_anchor) const;
+  Expr offset_in_result(const Index& in_root) const;
 };
 
 /// Whether the kernel reads `value` only at the position that it is about to store, so that it may

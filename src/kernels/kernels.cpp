@@ -8,38 +8,43 @@ namespace {
 
 using graph::Op;
 
-auto generator_for(graph::Value anchor) {
-  if (!anchor) return emit_pointwise;
+struct Generator {
+  Tilings (*tile)(Emitter&);
+  Plan (*plan)(graph::Value, const Target&) = nullptr;
+};
+
+Generator generator_for(graph::Value anchor) {
+  if (!anchor) return {tile_pointwise};
   switch (anchor->op) {
-    case Op::Concat: return emit_concat;
+    case Op::Concat: return {tile_concat};
     case Op::Scatter:
     case Op::ScatterAdd:
     case Op::ScatterMul:
     case Op::ScatterMax:
-    case Op::ScatterMin: return emit_scatter;
-    case Op::SampleSum: return emit_sample_sum;
+    case Op::ScatterMin: return {tile_scatter};
+    case Op::SampleSum: return {tile_sample_sum};
     case Op::CumulativeSum:
     case Op::CumulativeProd:
-    case Op::CumulativeMax: return emit_scan;
-    case Op::ArgSort: return emit_argsort;
+    case Op::CumulativeMax: return {tile_scan};
+    case Op::ArgSort: return {tile_argsort};
     case Op::ReduceSum:
     case Op::ReduceProd:
     case Op::ReduceMax:
-    case Op::ReduceMin: return emit_reduction;
-    case Op::Softmax: return emit_softmax;
-    case Op::Normalize: return emit_normalize;
-    case Op::RowScales: return emit_row_scales;
+    case Op::ReduceMin: return {tile_reduction};
+    case Op::Softmax: return {tile_softmax};
+    case Op::Normalize: return {tile_normalize};
+    case Op::RowScales: return {tile_row_scales};
     case Op::MaxPool:
     case Op::SumPool:
-    case Op::DepthwiseConv: return emit_window;
-    case Op::PackedConv: return emit_convolution;
-    case Op::WinogradConv: return emit_winograd;
+    case Op::DepthwiseConv: return {tile_window, plan_window};
+    case Op::PackedConv: return {tile_convolution, plan_product};
+    case Op::WinogradConv: return {tile_winograd, plan_winograd};
     case Op::PackedMatMul:
     case Op::PackedInt4MatMul:
-    case Op::BlockMatMul: return emit_matmul;
-    case Op::QuantizeBlocks: return emit_quantize_blocks;
-    case Op::Attention: return emit_attention;
-    case Op::PartialAttention: return emit_partial_attention;
+    case Op::BlockMatMul: return {tile_matmul, plan_product};
+    case Op::QuantizeBlocks: return {tile_quantize_blocks};
+    case Op::Attention: return {tile_attention, plan_attention};
+    case Op::PartialAttention: return {tile_partial_attention};
     case Op::Conv:
     case Op::MatMul:
     case Op::Int4MatMul: unreachable("weights are packed before scheduling");
@@ -70,10 +75,11 @@ auto generator_for(graph::Value anchor) {
 
 }  // namespace
 
-Generated generate(const Group& group, const Target& target) {
-  Emitter emitter(group, target);
-  generator_for(group.anchor)(emitter);
-  return std::move(emitter).take_kernel();
+Plan choose_plan(const Group& group, const Target& target) {
+  const auto choose = generator_for(group.anchor).plan;
+  return choose == nullptr ? Plan() : choose(group.anchor, target);
 }
+
+Tilings tile(Emitter& emitter) { return generator_for(emitter.anchor()).tile(emitter); }
 
 }  // namespace afterglow::kernels

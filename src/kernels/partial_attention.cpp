@@ -10,6 +10,7 @@
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "kernels/tile.h"
+#include "loops/lanes.h"
 #include "loops/math.h"
 
 namespace afterglow::kernels {
@@ -180,19 +181,20 @@ class QueryTile {
 
 }  // namespace
 
-void emit_partial_attention(Emitter& e) {
+Tilings tile_partial_attention(Emitter& e) {
   constexpr int64_t kRegistersPerQuery = 5;  // its weight and four sums
   loops::Builder& b = e.builder();
   const graph::Value node = e.anchor();
   const Expr& queries = node.size(-2);
   const Expr& run = node->attributes.columns;
-  const int64_t rows = even_share(std::max<int64_t>(estimate(queries), 1),
+  const int64_t rows = even_share(std::max<int64_t>(high_estimate(queries), 1),
                                   b.target().vector_registers / kRegistersPerQuery);
-  parallel_for_each(b, trimmed(node.shape(), 0, 2), run * node.size(-1), [&](const Index& task) {
+  const auto emit = [=, &e, &b](const Index& task) {
     for_each_tile(b, queries, rows,
                   [&](const Expr& query, int64_t size) { QueryTile(e, task, query, size).emit(); });
-  });
+  };
   e.describe("attention", fmt::format("few queries, runs of {} keys", run));
+  return {{trimmed(node.shape(), 0, 2), run * node.size(-1), emit}};
 }
 
 }  // namespace afterglow::kernels

@@ -1,124 +1,204 @@
+// Kernels whose elements are independent. The lanes go along the result's rows, unless those are
+// very short. What lies in memory the other way round is transposed in registers.
 #include <algorithm>
 
+#include "kernels/accesses.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
+#include "loops/lanes.h"
 #include "target/tuning.h"
 
 namespace afterglow::kernels {
 namespace {
 
 using graph::Op;
+using loops::Builder;
 
-/// Whether walking axes `first` and up as one keeps every access consecutive or constant.
-bool can_merge_from(const Group& group, int64_t first) {
-  const Shape& shape = group.root.shape();
-  if (group.whole &&
-      (trimmed(shape, first + 1, 0) != trimmed(group.whole.shape(), first + 1, 0) ||
-       std::ranges::count(trimmed(group.slice.steps, first, 0), 1) != std::ssize(shape) - first))
-    return false;
-  return std::ranges::all_of(group.members, [&](graph::Value node) {
-    if (node.is(Op::Reshape)) return true;
-    if (!node.is(Op::Map) && !node.is(Op::Convert)) return false;
-    return std::ranges::all_of(node->operands, [&](graph::Value operand) {
-      if (operand.shape() == node.shape() || numel(operand.shape()) == 1) return true;
-      if (node.shape() != shape) return false;
-      const Shape inner = trimmed(operand.shape(), first, 0);
-      return numel(inner) == 1 || inner == trimmed(shape, first, 0);
-    });
-  });
-}
+/// Computes and stores one element, or a vector of them.
+using Finish = std::function<void(const Index&, const Mask&)>;
 
-/// Visits every element of `shape`, with the axes from `first_inner` on in vectors.
-void for_each_element(Emitter& e, const Shape& shape, int64_t first_inner,
-                      const std::function<void(const Index&, const Mask&)>& body) {
-  const Shape outer = trimmed(shape, 0, std::ssize(shape) - first_inner);
-  const Shape inner = trimmed(shape, first_inner, 0);
-  const int width = numel(inner) == 1 ? 1 : e.builder().target().lanes();
-  parallel_for_each_vector(e.builder(), joined(outer, {numel(inner)}), width, 1,
-                           [&](const Index& index, const Mask& mask) {
-                             body(joined(trimmed(index, 0, 1), unflatten(index.back(), inner)),
-                                  mask);
-                           });
-}
+class Elements {
+ public:
+  Elements(Emitter& e, const Shape& shape, const Offsets& offsets_at, Finish finish)
+      : e_(&e),
+        lanes_(e.builder().target().lanes()),
+        split_(shape, offsets_at),
+        nest_(split_.shape(), [&](const Index& at) { return offsets_at(split_.original(at)); }),
+        extents_(nest_.extents()),
+        finish_(std::move(finish)) {}
 
-int64_t last_long_axis(const Shape& shape) {
-  int64_t axis = std::max<int64_t>(std::ssize(shape) - 1, 0);
-  while (axis > 0 && shape[axis] == 1) --axis;
-  return axis;
-}
+  /// If it `is_root`, the elements are stored in their own order.
+  Tiling tiling(bool is_root) const {
+    if (extents_.empty()) return {{}, 1, [*this](const Index&) { finish_(index({}), {}); }};
+    if (is_root && has_short_rows()) return by_columns();
+    const std::optional<int64_t> down = transposed_loop();
+    return down ? by_squares(*down) : by_rows();
+  }
 
-/// Whether it moves a few planes, such as an image's colours, to the last axis.
-bool interleaves_planes(const Group& group, int lanes) {
-  const graph::Value root = group.root;
-  if (group.whole || root.rank() < 2 || !root.size(-1).is_constant() ||
-      estimate(root.size(-2)) < lanes)
-    return false;
-  const int64_t planes = root.size(-1).value();
-  return planes > 1 && planes <= std::min<int64_t>(tuning::kImageChannels, lanes - 1) &&
-         std::ranges::any_of(group.members, [](graph::Value node) {
-           return node.is(Op::Transpose) && node->attributes.axes.back() != node.rank() - 1;
-         });
-}
+ private:
+  int64_t last() const { return nest_.loops() - 1; }
+  Index index(const Index& positions) const { return split_.original(nest_.index(positions)); }
 
-/// The lanes go along each plane, where they are consecutive and all have work.
-void emit_interleaving(Emitter& e, int lanes) {
-  loops::Builder& b = e.builder();
-  const graph::Value root = e.group().root;
-  const Expr& rows = root.size(-2);
-  const Shape grid = joined(trimmed(root.shape(), 0, 2), {ceil_div(rows, lanes)});
-  parallel_for_each(b, grid, root.size(-1) * lanes, [&](const Index& at) {
-    const Index outer = trimmed(at, 0, 1);
-    const Expr first = at.back() * lanes;
-    b.when(b.where_less(first + lanes - 1, rows),
-           [&] { e.finish_root_rows(joined(outer, {first})); });
-    if (rows % lanes == 0) return;
-    b.partial_loop(
-        rows, max(first, rows - rows % lanes), min(first + lanes, rows), [&](const Expr& row) {
-          b.loop(root.size(-1), [&](const Expr& i) { e.finish_root(joined(outer, {row, i}), {}); });
+  Tiling by_rows() const {
+    Builder& b = e_->builder();
+    return tile_vectors(b, extents_, lanes_, e_->vectors_at_once(), 1,
+                        [*this, &b](const Index& row, std::span<const Lanes> vectors) {
+                          b.interleave(vectors.size(), [&](size_t i) {
+                            finish_(index(joined(row, {vectors[i].position})), vectors[i].mask);
+                          });
+                        });
+  }
+
+  bool has_short_rows() const {
+    const Expr& length = extents_.back();
+    return last() > 0 && length.is_constant() && 0 < length.value() && length.value() < lanes_ &&
+           nest_.cost_along(last() - 1, lanes_) < nest_.cost_along(last(), lanes_);
+  }
+
+  /// As from an image's planes to its pixels: each column is a vector, and those are interleaved.
+  Tiling by_columns() const {
+    const Expr rows = extents_[last() - 1];
+    const auto emit = [*this, rows](const Index& at) {
+      Builder& b = e_->builder();
+      const auto index_of = [&](const Expr& row, const Expr& column) {
+        return index(joined(trimmed(at, 0, 1), {row, column}));
+      };
+      const Expr first = at.back() * lanes_;
+      b.when(b.where_less(first + lanes_ - 1, rows), [&] {
+        const Expr row = first + b.lane(lanes_, lanes_);
+        std::vector<loops::Value> columns(extents_.back().value());
+        b.interleave(columns.size(), [&](size_t i) {
+          columns[i] = e_->element(e_->group().root, index_of(row, static_cast<int64_t>(i)));
         });
+        e_->store_root(index_of(first, 0), loops::interleave(std::move(columns), lanes_));
+      });
+      if (rows % lanes_ == 0) return;
+      b.partial_loop(
+          rows, max(first, rows - rows % lanes_), min(first + lanes_, rows), [&](const Expr& row) {
+            b.loop(extents_.back(), [&](const Expr& i) { finish_(index_of(row, i), {}); });
+          });
+    };
+    return {joined(trimmed(extents_, 0, 2), {ceil_div(rows, lanes_)}), extents_.back() * lanes_,
+            emit};
+  }
+
+  /// Squares take much code, which work that is done only once must repay by its size.
+  std::optional<int64_t> transposed_loop() const {
+    const bool is_once = e_->group().root->known == graph::Known::WhenCompiled;
+    const int64_t least = is_once ? tuning::kLeastTransposedOnce : tuning::kLeastTransposed;
+    const auto is_long = [&](int64_t loop) { return high_estimate(extents_[loop]) > lanes_ / 2; };
+    if (high_estimate(numel(extents_)) < least || !is_long(last())) return std::nullopt;
+    std::optional<int64_t> best;
+    int64_t most = 0;
+    for (int64_t loop = 0; loop < last(); ++loop) {
+      const int64_t count = is_long(loop) ? nest_.transposed_accesses(loop, last()) : 0;
+      if (count > most) std::tie(most, best) = std::pair(count, loop);
+    }
+    return best;
+  }
+
+  /// A tile is a block of squares, so that it uses whole cache lines both ways.
+  Tiling by_squares(int64_t down) const {
+    const int64_t side = tuning::kTransposedBlock / lanes_;
+    const Shape squares{ceil_div(extents_[down], lanes_), ceil_div(extents_.back(), lanes_)};
+    const auto emit = [=, *this](const Index& at) {
+      Builder& b = e_->builder();
+      for_each_in_group(b, squares[0], side, at[down], [&](const Expr& i) {
+        for_each_in_group(b, squares[1], side, at.back(), [&](const Expr& j) {
+          emit_square(replaced(replaced(at, down, i * lanes_), last(), j * lanes_), down);
+        });
+      });
+    };
+    return {replaced(replaced(extents_, down, ceil_div(squares[0], side)), last(),
+                     ceil_div(squares[1], side)),
+            min(squares[0], side) * min(squares[1], side) * lanes_ * lanes_, emit};
+  }
+
+  void emit_square(const Index& corner, int64_t down) const {
+    Builder& b = e_->builder();
+    const Expr top = b.bind(b.index(corner[down]), {.low = 0});
+    const auto emit = [&](const Expr& rows, const Expr& columns) {
+      const Lanes across = vector_at(b, 0, columns, lanes_);
+      e_->for_each_row_of_square(top, rows, across.position, columns, [&](const Expr& row) {
+        finish_(
+            index(replaced(replaced(corner, down, row), last(), corner.back() + across.position)),
+            across.mask);
+      });
+    };
+    const auto left = [&](int64_t loop) {
+      const Expr& extent = extents_[loop];
+      if (extent % lanes_ == 0 || always_lt(extent, lanes_)) return min(extent, lanes_);
+      return b.name(min(extent - corner[loop], lanes_), {1, lanes_});
+    };
+    const auto [rows, columns] = std::pair(left(down), left(last()));
+    const Mask is_whole = b.where_less(lanes_ - 1, min(rows, columns));
+    const bool may_be_whole = !always_lt(min(rows, columns), lanes_);
+    if (may_be_whole) b.when(is_whole, [&] { emit(lanes_, lanes_); });
+    if (is_whole) b.when(~*is_whole, [&] { emit(rows, columns); });
+  }
+
+  Emitter* e_;
+  int lanes_;
+  SplitShape split_;
+  Nest nest_;
+  Shape extents_;
+  Finish finish_;
+};
+
+std::string kind_of(const Group& group) {
+  const auto has = [&](Op op) {
+    return std::ranges::any_of(group.members, [&](graph::Value node) { return node.is(op); });
+  };
+  if (group.whole) return std::string(to_string(group.whole->op));
+  if (has(Op::Gather)) return "gather";
+  return has(Op::Map) || has(Op::Convert) ? "elementwise" : "copy";
+}
+
+Tiling tile_strip(Emitter& e) {
+  const Shape& shape = e.group().root.shape();
+  return tile_rows(trimmed(shape, 0, 1), e.strip(), shape.back(), [&](const Index& row) {
+    Builder& b = e.builder();
+    for_each_vectors(b, shape.back(), b.target().lanes(), e.vectors_at_once(),
+                     [&](std::span<const Lanes> vectors) {
+                       b.interleave(vectors.size(), [&](size_t i) {
+                         e.finish_root(joined(row, {vectors[i].position}), vectors[i].mask);
+                       });
+                     });
   });
 }
 
 }  // namespace
 
-void emit_pointwise(Emitter& e) {
+Tilings tile_pointwise(Emitter& e) {
   const Group& group = e.group();
-  if (const int lanes = e.builder().target().lanes(); interleaves_planes(group, lanes)) {
-    emit_interleaving(e, lanes);
-  } else {
-    int64_t first_inner = last_long_axis(group.root.shape());
-    while (first_inner > 0 && can_merge_from(group, first_inner - 1)) --first_inner;
-    for_each_element(e, group.root.shape(), first_inner,
-                     [&](const Index& index, const Mask& mask) { e.finish_root(index, mask); });
-  }
-
-  const auto has = [&](Op op) {
-    return std::ranges::any_of(group.members, [&](graph::Value node) { return node.is(op); });
-  };
-  if (group.whole) {
-    e.describe(std::string(to_string(group.whole->op)));
-  } else if (has(Op::Gather)) {
-    e.describe("gather");
-  } else {
-    e.describe(has(Op::Map) || has(Op::Convert) ? "elementwise" : "copy");
-  }
+  e.describe(kind_of(group));
+  if (e.strip()) return {tile_strip(e)};
+  const Elements elements(e, group.root.shape(),
+                          std::bind_front(offsets_to_finish, std::cref(group)),
+                          std::bind_front(&Emitter::finish_root, &e));
+  return {elements.tiling(/*is_root=*/!group.whole)};
 }
 
-void emit_concat(Emitter& e) {
+Tilings tile_concat(Emitter& e) {
+  const Group& group = e.group();
   const int64_t axis = e.anchor()->attributes.axes[0];
+  Tilings tilings;
   Expr start;
   for (int64_t i = 0; i < std::ssize(e.anchor()->operands); ++i) {
     const graph::Value part = e.anchor().operand(i);
-    if (std::ranges::count(e.group().placed_parts, i) == 0) {
-      for_each_element(e, part.shape(), last_long_axis(part.shape()),
-                       [&](const Index& index, const Mask& mask) {
-                         e.finish(replaced(index, axis, start + index[axis]),
-                                  e.element(part, index, mask), mask);
-                       });
-    }
+    const auto in_whole = [=](const Index& at) { return replaced(at, axis, start + at[axis]); };
+    const auto offsets = [&](const Index& at) {
+      return joined(offsets_read(group, part, at), offsets_to_finish(group, in_whole(at)));
+    };
+    const auto finish = [=, &e](const Index& at, const Mask& mask) {
+      e.finish(in_whole(at), e.element(part, at, mask), mask);
+    };
+    if (std::ranges::count(group.placed_parts, i) == 0)
+      tilings.push_back(Elements(e, part.shape(), offsets, finish).tiling(/*is_root=*/false));
     start += part.size(axis);
   }
   e.describe("concat");
+  return tilings;
 }
 
 }  // namespace afterglow::kernels

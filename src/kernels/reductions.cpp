@@ -1,11 +1,14 @@
-// Reductions, and the kernels that reduce a row and then rescale it.
+// The lanes go along whichever loop reads memory best: across the terms of one result, or across
+// several results.
 #include <algorithm>
+#include <cmath>
 
-#include "graph/row_scales.h"
+#include "kernels/accesses.h"
+#include "kernels/folds.h"
 #include "kernels/generators.h"
 #include "kernels/iteration.h"
 #include "kernels/sums.h"
-#include "loops/math.h"
+#include "loops/lanes.h"
 #include "target/tuning.h"
 
 namespace afterglow::kernels {
@@ -13,200 +16,248 @@ namespace {
 
 using loops::Builder;
 using loops::Value;
+using loops::Variable;
 
-void accumulate(Builder& b, Fn fn, const loops::Variable& total, Value term, const Mask& mask) {
-  const Value before = b.read(total);
-  b.assign(total, blend(mask, b.apply(fn, {before, b.convert(term, total.type.element)}), before));
-}
-
-/// A loop for each axis but the last. Memory bounds the length of a row, but broadcasting can make
-/// any number of them, as between all pairs of points.
-void for_each_row(Builder& b, const Shape& shape, const std::function<void(const Index&)>& body) {
-  for_each_index(b, trimmed(shape, 0, 1), [&](const Index& row) {
-    if (!row.empty()) b.poll(shape.back(), numel(shape));
-    body(row);
-  });
-}
-
-/// Folds `term` over all of `shape` into a scalar, with the last axis in vectors.
-Value fold(Builder& b, Fn fn, DType dtype, const Shape& shape,
-           const std::function<Value(const Index&, const Mask&)>& term) {
-  const int width = b.target().lanes(dtype);
-  const Shape outer = trimmed(shape, 0, 1);
-  const Expr terms_each = numel(outer) * ceil_div(shape.back(), width * tuning::kAccumulators);
-  const loops::Type type{accumulator_type(fn, dtype, terms_each), width};
-  std::vector<loops::Variable> totals(tuning::kAccumulators);
-  for (loops::Variable& total : totals) total = b.variable(loops::identity(b, fn, type));
-
-  for_each_row(b, shape, [&](const Index& row) {
-    for_each_vectors(b, shape.back(), width, tuning::kAccumulators,
-                     [&](std::span<const Lanes> vectors) {
-                       for (size_t i = 0; i < vectors.size(); ++i) {
-                         const auto& [position, mask] = vectors[i];
-                         accumulate(b, fn, totals[i], term(joined(row, {position}), mask), mask);
-                       }
-                     });
-  });
-  Value total = b.read(totals[0]);
-  for (size_t i = 1; i < totals.size(); ++i) total = b.apply(fn, {total, b.read(totals[i])});
-  return b.convert(fold_lanes(fn, total), dtype);
-}
-
-/// One row of the anchor's operand, computed once into scratch. Computing it again for each pass
-/// would repeat the work of whatever is fused in front.
-class StagedRow {
+/// The elements that some of a reduction's results take. An axis that is cut into runs counts as
+/// two: the number of the run, and the place in it.
+class Terms {
  public:
-  StagedRow(Emitter& e, loops::Pointer memory, Index row)
-      : e_(&e), memory_(std::move(memory)), row_(std::move(row)) {}
-
-  /// Fills the row from the operand, and folds it.
-  Value load_and_fold(Fn fn) {
-    return fold_row(fn, [&](const Expr& at, const Mask& mask) {
-      return keep(at, e_->element(e_->anchor().operand(0), joined(row_, {at}), mask), mask);
-    });
+  /// For the results whose indices begin with `prefix`.
+  Terms(graph::Value node, Index prefix)
+      : node_(node),
+        prefix_(std::move(prefix)),
+        shape_(node.operand(0).shape()),
+        is_folded_(shape_.size()) {
+    const graph::Attributes& a = node->attributes;
+    std::fill_n(shape_.begin(), prefix_.size(), 1);
+    for (const int64_t axis : a.axes) is_folded_[axis] = 1;
+    if (a.columns == 0) return;
+    cut_ = a.axes[0];
+    shape_[cut_] = a.columns;
+    shape_.insert(shape_.begin() + cut_, node.size(cut_));
+    is_folded_.insert(is_folded_.begin() + cut_, 0);
   }
 
-  /// Replaces each element x by `update(x)`, and sums `term` of the new values.
-  Value update_and_sum(const std::function<Value(Value)>& update,
-                       const std::function<Value(Value)>& term) {
-    return fold_row(Fn::Add, [&](const Expr& at, const Mask& mask) {
-      return term(keep(at, update(e_->builder().load(memory_, at, mask)), mask));
-    });
+  const Shape& shape() const { return shape_; }
+  const Ints& is_folded() const { return is_folded_; }
+
+  Index in_operand(Index index) const {
+    std::ranges::copy(prefix_, index.begin());
+    if (cut_ < 0) return index;
+    index[cut_ + 1] += index[cut_] * shape_[cut_ + 1];
+    index.erase(index.begin() + cut_);
+    return index;
   }
 
-  void finish_scaled(Value factor) {
-    Builder& b = e_->builder();
-    for_each_vector(b, memory_.size, b.target().lanes(memory_.element), [&](const Lanes& lanes) {
-      e_->finish(joined(row_, {lanes.position}),
-                 b.load(memory_, lanes.position, lanes.mask) * factor, lanes.mask);
-    });
+  Index in_result(Index index) const {
+    std::ranges::copy(prefix_, index.begin());
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      if (is_folded_[axis] != 0) index[axis] = 0;
+    }
+    if (cut_ >= 0) index.erase(index.begin() + cut_ + 1);
+    return index;
+  }
+
+  /// The same, but the last run may be short.
+  Shape shape_at(Builder& b, const Index& index) const {
+    if (cut_ < 0) return shape_;
+    const Expr& size = node_.operand(0).size(cut_);
+    const Expr& run = shape_[cut_ + 1];
+    if (size % run == 0) return shape_;
+    return replaced(shape_, cut_ + 1, b.name(min(size - index[cut_] * run, run), {1, run.value()}));
+  }
+
+  /// Whether the axis numbers runs, which may differ in length.
+  bool counts_runs(int64_t axis) const { return axis == cut_; }
+
+ private:
+  graph::Value node_;
+  Index prefix_;
+  Shape shape_;
+  Ints is_folded_;
+  int64_t cut_ = -1;
+};
+
+class Reduction {
+ public:
+  Reduction(Emitter& e, const Index& prefix)
+      : e_(&e),
+        x_(e.anchor().operand(0)),
+        fn_(graph::combiner(e.anchor()->op)),
+        lanes_(e.builder().target().lanes(x_.dtype())),
+        terms_(e.anchor(), prefix),
+        nest_(
+            terms_.shape(),
+            [&](const Index& at) { return offsets_read(e.group(), x_, terms_.in_operand(at)); },
+            terms_.is_folded(),
+            [&](const Index& at) { return offsets_to_finish(e.group(), terms_.in_result(at)); }),
+        extents_(nest_.extents()) {
+    for (int64_t loop = 0; loop < nest_.loops(); ++loop)
+      (is_folded(loop) ? folded_ : kept_).push_back(loop);
+    if (const std::optional<int64_t> loop = loop_for_lanes()) {
+      is_across_results_ = !is_folded(*loop);
+      Ints& loops = is_across_results_ ? kept_ : folded_;
+      std::erase(loops, *loop);
+      loops.push_back(*loop);
+    }
+  }
+
+  Tiling tiling() const {
+    const Shape results = pick(extents_, kept_);
+    const Expr terms = numel(pick(extents_, folded_));
+    if (!is_across_results_) return {results, terms, [*this](const Index& at) { emit_one(at); }};
+    if (always_le(terms, tuning::kMostTermsAtOnce)) {
+      return tile_vectors(
+          e_->builder(), results, lanes_, tuning::kAccumulators, terms,
+          [*this](const Index& row, std::span<const Lanes> vectors) { emit_few(row, vectors); });
+    }
+    // Wide blocks read long runs of memory, and narrow ones leave more for the threads.
+    const int64_t least = lanes_ * tuning::kAccumulators;
+    const int64_t share = estimate(numel(results)) / (2 * e_->builder().target().threads);
+    const int64_t block = std::clamp(share, least, tuning::kMostColumnsFolded) / least * least;
+    return {joined(trimmed(results, 0, 1), {ceil_div(results.back(), block)}),
+            terms * min(results.back(), block),
+            [*this, block](const Index& at) { emit_block(at, block); }};
   }
 
  private:
-  Value keep(const Expr& at, Value value, const Mask& mask) {
-    e_->builder().store(memory_, at, value, mask);
-    return value;
+  bool is_folded(int64_t loop) const { return terms_.is_folded()[nest_.axes_of(loop)[0]] != 0; }
+
+  /// Among equals the innermost.
+  std::optional<int64_t> loop_for_lanes() const {
+    constexpr double kCostOfFoldingLanes = 12;
+    const auto terms = static_cast<double>(high_estimate(max(numel(pick(extents_, folded_)), 1)));
+    std::optional<int64_t> best;
+    double least = INFINITY;
+    for (int64_t loop = 0; loop < nest_.loops(); ++loop) {
+      if (std::ranges::any_of(nest_.axes_of(loop),
+                              [&](int64_t axis) { return terms_.counts_runs(axis); }))
+        continue;
+      const double cost =
+          nest_.cost_along(loop, lanes_) + (is_folded(loop) ? kCostOfFoldingLanes / terms : 0);
+      if (cost <= least) std::tie(least, best) = std::pair(cost, loop);
+    }
+    return best;
   }
 
-  Value fold_row(Fn fn, const std::function<Value(const Expr&, const Mask&)>& term) {
-    return fold(e_->builder(), fn, memory_.element, {memory_.size},
-                [&](const Index& index, const Mask& mask) { return term(index[0], mask); });
+  Index index(const Index& kept, const Index& folded = {}) const {
+    Index positions(nest_.loops());
+    for (size_t i = 0; i < kept.size(); ++i) positions[kept_[i]] = kept[i];
+    for (size_t i = 0; i < std::min(folded.size(), folded_.size()); ++i)
+      positions[folded_[i]] = folded[i];
+    return nest_.index(positions);
+  }
+
+  /// The extents of the loops over one result's terms. There is at least one.
+  Shape terms_of(const Index& kept) const {
+    const Shape shape = terms_.shape_at(e_->builder(), index(kept));
+    Shape extents;
+    for (const int64_t loop : folded_) extents.push_back(numel(pick(shape, nest_.axes_of(loop))));
+    return extents.empty() ? Shape{1} : extents;
+  }
+
+  Value term(const Index& kept, const Index& folded, const Mask& mask) const {
+    return e_->element(x_, terms_.in_operand(index(kept, folded)), mask);
+  }
+
+  void emit_one(const Index& at) const {
+    e_->finish(terms_.in_result(index(at)),
+               fold(e_->builder(), fn_, x_.dtype(), terms_of(at),
+                    [&](const Index& i, const Mask& mask) { return term(at, i, mask); }));
+  }
+
+  /// The totals of the terms that `for_each_term` visits, for some vectors of results.
+  std::vector<Value> totals(
+      const Index& row, std::span<const Lanes> vectors,
+      const std::function<void(const std::function<void(const Index&)>&)>& for_each_term) const {
+    Builder& b = e_->builder();
+    std::vector<Variable> sums(vectors.size());
+    for (Variable& sum : sums) sum = b.variable(loops::identity(b, fn_, {x_.dtype(), lanes_}));
+    for_each_term([&](const Index& i) {
+      b.interleave(vectors.size(), [&](size_t v) {
+        accumulate(b, fn_, sums[v], term(joined(row, {vectors[v].position}), i, vectors[v].mask));
+      });
+    });
+    std::vector<Value> values(sums.size());
+    std::ranges::transform(sums, values.begin(), std::bind_front(&Builder::read, &b));
+    return values;
+  }
+
+  void finish(const Index& row, const Lanes& column, Value total) const {
+    e_->finish(terms_.in_result(index(joined(row, {column.position}))), total, column.mask);
+  }
+
+  void emit_few(const Index& row, std::span<const Lanes> vectors) const {
+    const Shape terms = terms_of(row);
+    const std::vector<Value> values = totals(
+        row, vectors, [&](const auto& visit) { for_each_index(e_->builder(), terms, visit); });
+    for (size_t v = 0; v < vectors.size(); ++v) finish(row, vectors[v], values[v]);
+  }
+
+  /// A few rows of terms at a time go across the whole block, whose totals are in scratch.
+  void emit_block(const Index& at, int64_t block) const {
+    Builder& b = e_->builder();
+    const Index row = trimmed(at, 0, 1);
+    const Expr& columns = extents_[kept_.back()];
+    const Expr first = at.back() * block;
+    const Expr count = columns % block == 0 || always_le(columns, block)
+                           ? min(columns, block)
+                           : b.name(min(columns - first, block), {1, block});
+    const Shape terms = terms_of(row);
+    const Shape steps = joined(trimmed(terms, 0, 1), {ceil_div(terms.back(), tuning::kRowsFolded)});
+    const loops::Pointer sums =
+        b.scratch(accumulator_type(fn_, x_.dtype(), numel(steps), 1), block);
+    for_each_vector(b, round_up(count, lanes_), lanes_, [&](const Lanes& column) {
+      b.store(sums, column.position, loops::identity(b, fn_, {sums.element, lanes_}));
+    });
+    for_each_index(b, steps, [&](const Index& step) {
+      b.poll(count * tuning::kRowsFolded, numel(terms) * block);
+      for_each_vectors(
+          b, count, lanes_, tuning::kAccumulators, [&](std::span<const Lanes> in_block) {
+            std::vector<Lanes> vectors(in_block.begin(), in_block.end());
+            for (Lanes& vector : vectors) vector.position += first;
+            const std::vector<Value> values = totals(row, vectors, [&](const auto& visit) {
+              for_each_in_group(b, terms.back(), tuning::kRowsFolded, step.back(),
+                                [&](const Expr& i) { visit(joined(trimmed(step, 0, 1), {i})); });
+            });
+            for (size_t v = 0; v < vectors.size(); ++v) {
+              const Expr& slot = in_block[v].position;
+              b.store(sums, slot,
+                      b.apply(fn_, {b.load(sums, slot), b.convert(values[v], sums.element)}));
+            }
+          });
+    });
+    for_each_vector(b, count, lanes_, [&](const Lanes& column) {
+      finish(row, {first + column.position, column.mask},
+             b.convert(b.load(sums, column.position), x_.dtype()));
+    });
   }
 
   Emitter* e_;
-  loops::Pointer memory_;
-  Index row_;
+  graph::Value x_;
+  Fn fn_;
+  int lanes_;
+  Terms terms_;
+  Nest nest_;
+  Shape extents_;
+  // The loops. That with the lanes is the last of its kind.
+  Ints kept_;
+  Ints folded_;
+  bool is_across_results_ = false;
 };
-
-void for_each_staged_row(Emitter& e, const std::function<void(StagedRow&)>& body) {
-  constexpr int64_t kPasses = 3;
-  const graph::Value node = e.anchor();
-  const loops::Pointer memory = e.builder().scratch(node.dtype(), node.size(-1));
-  parallel_for_each(e.builder(), trimmed(node.shape(), 0, 1), node.size(-1) * kPasses,
-                    [&](const Index& index) {
-                      StagedRow row(e, memory, index);
-                      body(row);
-                    });
-}
 
 }  // namespace
 
-void emit_reduction(Emitter& e) {
-  Builder& b = e.builder();
+Tilings tile_reduction(Emitter& e) {
   const graph::Value node = e.anchor();
-  const graph::Value x = node.operand(0);
-  const Fn fn = graph::combiner(node->op);
-  Ints kept;
-  Ints folded;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (x.size(axis) != 1) (node.size(axis) == 1 ? folded : kept).push_back(axis);
-  }
-  const auto index_of = [&](const Index& kept_index, const Index& folded_index) {
-    Index index(x.rank());
-    for (size_t i = 0; i < kept_index.size(); ++i) index[kept[i]] = kept_index[i];
-    for (size_t i = 0; i < folded_index.size(); ++i) index[folded[i]] = folded_index[i];
-    return index;
-  };
-  const Shape results = pick(x.shape(), kept);
-  const Shape terms = pick(x.shape(), folded);
-
-  // The lanes go along whichever axis is innermost in memory.
-  if (kept.empty() || folded.back() > kept.back()) {
-    parallel_for_each(b, results, numel(terms), [&](const Index& at) {
-      e.finish(index_of(at, {}),
-               fold(b, fn, x.dtype(), terms, [&](const Index& i, const Mask& mask) {
-                 return e.element(x, index_of(at, i), mask);
-               }));
-    });
-  } else {
-    // Several vectors at once use whole cache lines, and hide the folding instruction's latency.
-    int lanes = b.target().lanes() * tuning::kAccumulators;
-    while (lanes > b.target().lanes() && results.back() % (int64_t{2} * lanes) != 0) lanes /= 2;
-    const loops::Type type{accumulator_type(fn, x.dtype(), numel(terms)), lanes};
-    parallel_for_each_vector(
-        b, results, type.lanes, numel(terms), [&](const Index& at, const Mask& mask) {
-          const loops::Variable total = b.variable(loops::identity(b, fn, type));
-          for_each_row(b, terms, [&](const Index& row) {
-            b.loop(terms.back(), [&](const Expr& i) {
-              accumulate(b, fn, total, e.element(x, index_of(at, joined(row, {i})), mask), {});
-            });
-          });
-          e.finish(index_of(at, {}), b.convert(b.read(total), x.dtype()), mask);
-        });
-  }
   e.describe(std::string(to_string(node->op)));
-}
-
-void emit_softmax(Emitter& e) {
-  for_each_staged_row(e, [](StagedRow& row) {
-    const Value largest = row.load_and_fold(Fn::Max);
-    const Value sum = row.update_and_sum(
-        [&](Value x) { return loops::compute(Fn::Exp, {x - largest}); }, std::identity());
-    row.finish_scaled(1 / sum);
-  });
-  e.describe("softmax");
-}
-
-// The mean of squares less the squared mean would cancel on data far from zero. The mean's own
-// rounding error is taken out too, or a tiny epsilon would magnify it in a row of equal values.
-void emit_normalize(Emitter& e) {
-  Builder& b = e.builder();
-  const graph::Value node = e.anchor();
-  for_each_staged_row(e, [&](StagedRow& row) {
-    const Value length = b.convert(b.index(node.size(-1)), node.dtype());
-    const Value mean = row.load_and_fold(Fn::Add) / length;
-    const Value rest =
-        row.update_and_sum([&](Value x) { return x - mean; }, std::identity()) / length;
-    const Value squares =
-        row.update_and_sum([&](Value x) { return x - rest; }, [](Value x) { return x * x; });
-    row.finish_scaled(1 / b.apply(Fn::Sqrt, {squares / length + e.element(node.operand(1), {})}));
-  });
-  e.describe("normalize");
-}
-
-void emit_row_scales(Emitter& e) {
-  constexpr int64_t kPasses = 3;
-  Builder& b = e.builder();
-  const graph::Value node = e.anchor();
-  const Expr& length = node.operand(0).size(-1);
-  parallel_for_each(b, trimmed(node.shape(), 0, 1), length * kPasses, [&](const Index& row) {
-    const auto folded = [&](Fn fn, size_t operand) {
-      return fold(b, fn, DType::F32, {length}, [&](const Index& i, const Mask& mask) {
-        return e.element(node.operand(operand), joined(row, i), mask);
-      });
-    };
-    const Value zero = b.literal(DType::F32, 0);
-    const Value low = b.apply(Fn::Min, {folded(Fn::Min, 0), zero});
-    const Value high = b.apply(Fn::Max, {folded(Fn::Max, 0), zero});
-    const Value step =
-        b.apply(Fn::Max, {(high - low) / 255, b.literal(DType::F32, graph::kLeastStep)});
-    const auto finish = [&](int64_t position, Value x) { e.finish(joined(row, {position}), x); };
-    finish(graph::kRowStep, step);
-    finish(graph::kRowInverse, 1 / step);
-    finish(graph::kRowZero, b.apply(Fn::Round, {(zero - low) / step}));
-    finish(graph::kRowSum, node->operands.size() == 2 ? folded(Fn::Add, 1) : zero);
-  });
-  e.describe("row scales");
+  if (!e.strip()) return {Reduction(e, {}).tiling()};
+  const Shape rows =
+      trimmed(node.shape(), 0, node.rank() - std::ranges::min(node->attributes.axes));
+  return {tile_rows(rows, e.strip(), 1, [&e](const Index& row) {
+    const Tiling tiling = Reduction(e, row).tiling();
+    for_each_index(e.builder(), tiling.grid, tiling.emit);
+  })};
 }
 
 }  // namespace afterglow::kernels

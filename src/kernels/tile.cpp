@@ -6,45 +6,58 @@
 #include "kernels/iteration.h"
 #include "kernels/kernels.h"
 #include "kernels/sums.h"
-#include "loops/math.h"
+#include "loops/lanes.h"
 #include "target/tuning.h"
 
 namespace afterglow::kernels {
 
-int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries) {
+int64_t rows_in_registers(const Target& target, int64_t vectors, int64_t temporaries) {
   const int64_t for_sums = target.vector_registers - target.spare_registers - temporaries - vectors;
   return std::min(for_sums / vectors, tuning::kMostTileRows);
 }
 
 int64_t panel_width(const Target& target, DType dtype, const Expr& columns) {
   const int64_t lanes = target.lanes(dtype);
-  // A step of a tile costs its multiplications, or its loads if those are more. Among near equals
-  // the widest wins, as it reads the left operand least often.
+  // A step of a tile costs its multiplications, or its loads, which are a third slower. Among near
+  // equals the widest wins, as it reads the left operand least often.
   const auto cost = [&](int64_t vectors) {
-    const int64_t rows = tile_rows(target, vectors);
-    const int64_t panels = ceil_div(estimate(columns), vectors * lanes).value();
-    const int64_t step = std::max(rows * vectors, rows + vectors) + 1;
+    const int64_t rows = rows_in_registers(target, vectors);
+    const int64_t panels = ceil_div(high_estimate(columns), vectors * lanes).value();
+    const int64_t step = std::max(rows * vectors, (rows + vectors) * 4 / 3) + 1;
     return static_cast<double>(panels * step) / static_cast<double>(rows);
   };
   int64_t best = target.tile_vectors;
   for (int64_t vectors = best - 1; vectors > 0; --vectors) {
     if (cost(vectors) < 0.98 * cost(best)) best = vectors;
   }
+  // Such as 24 columns with AVX2. Its tile is low, which makes more traffic from L2.
+  if (target.tile_vectors < 3 && cost(3) < 0.95 * cost(best)) best = 3;
   return best * lanes;
 }
 
-int64_t even_share(int64_t total, int64_t most) {
-  return ceil_div(total, ceil_div(total, most)).value();
+int64_t RowTiles::height() const {
+  return rows_.is_constant() && rows_ != 0 ? even_share(rows_.value(), most_) : most_;
 }
 
-int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks) {
-  int64_t group = even_share(panels, std::max<int64_t>(tuning::kColumnsPerTask / width, 1));
-  const auto is_balanced = [&] {
-    const int64_t tasks = other_tasks * ceil_div(panels, group).value();
-    return tasks >= 4 * tuning::kFewestTasks || (tasks >= tuning::kFewestTasks && tasks % 2 == 0);
-  };
-  while (group > 1 && !is_balanced()) --group;
-  return group;
+// The tall ones come first.
+Expr RowTiles::first_row(const Expr& tile) const {
+  if (!rows_.is_constant()) return tile * most_;
+  return tile * (height() - 1) + min(tile, rows_ - count() * (height() - 1));
+}
+
+void RowTiles::for_each(loops::Builder& b, const Span& tiles, const Body& body) const {
+  const int64_t height = this->height();
+  const Expr tall = rows_.is_constant() ? rows_ - count() * (height - 1) : rows_ / most_;
+  b.partial_loop(tall, tiles.first, min(tiles.end(), tall),
+                 [&](const Expr& tile) { body(tile, tile * height, height); });
+  if (tall == count()) return;
+  if (rows_.is_constant()) {
+    b.partial_loop(count(), max(tiles.first, tall), tiles.end(),
+                   [&](const Expr& tile) { body(tile, tile * (height - 1) + tall, height - 1); });
+    return;
+  }
+  b.when(b.where_less(tall, tiles.end()),
+         [&] { for_each_remainder(b, rows_, most_, std::bind_front(body, tall)); });
 }
 
 void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles,

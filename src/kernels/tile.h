@@ -4,18 +4,33 @@
 #include <functional>
 #include <vector>
 
+#include "kernels/plan.h"
 #include "loops/builder.h"
 
 namespace afterglow::kernels {
 
 /// How many rows fit in registers beside each other when each holds `vectors` vectors.
-int64_t tile_rows(const Target& target, int64_t vectors, int64_t temporaries = 0);
+int64_t rows_in_registers(const Target& target, int64_t vectors, int64_t temporaries = 0);
 
-/// The size of the equal parts, at most `most` each, that `total` is best cut into.
-int64_t even_share(int64_t total, int64_t most);
+/// Covers some rows with register tiles of at most `most`. A fixed number is shared out evenly, so
+/// that no tile is too short to keep the multipliers busy: 49 rows are four tiles of 6 and five
+/// of 5.
+class RowTiles {
+ public:
+  using Body = std::function<void(const Expr& tile, const Expr& row, int64_t rows)>;
 
-/// How many panels one task takes, if the rest of the work comes in `other_tasks` parts.
-int64_t panels_per_task(int64_t panels, int64_t width, int64_t other_tasks);
+  RowTiles(Expr rows, int64_t most) : rows_(std::move(rows)), most_(most) {}
+
+  Expr count() const { return ceil_div(rows_, most_); }
+  /// The most rows that any has.
+  int64_t height() const;
+  Expr first_row(const Expr& tile) const;
+  void for_each(loops::Builder& b, const Span& tiles, const Body& body) const;
+
+ private:
+  Expr rows_;
+  int64_t most_;
+};
 
 /// The part of `count` steps in fetching the slab of weights at `next`, while `tiles` register
 /// tiles in turn walk the slab before it. `step` counts through all of them, and each uses `width`

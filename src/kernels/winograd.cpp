@@ -9,11 +9,13 @@
 #include "graph/winograd.h"
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "kernels/generators.h"
+#include "kernels/grid.h"
 #include "kernels/iteration.h"
 #include "kernels/kernels.h"
 #include "kernels/tile.h"
@@ -111,9 +113,12 @@ class WinogradKernel {
         grid_{node_.size(0), ceil_div(node_.size(1), down_ - 2),
               ceil_div(node_.size(2), across_ - 2)},
         tiles_(numel(grid_)),
-        block_(choose_block()),
-        group_(panels_per_task(weights_.size(0).value(), width_,
-                               estimate(ceil_div(tiles_, block_)) * 2)),
+        blocks_({tiles_, e.plan().block_rows},
+                {weights_.size(0), std::max<int64_t>(e.plan().block_columns / width_, 1)}, 1,
+                e.plan().fewest_tiles, b_.target().threads),
+        block_(most_in_part(tiles_, blocks_.down, e.plan().block_rows)),
+        group_(most_in_part(weights_.size(0), blocks_.across,
+                            std::max<int64_t>(e.plan().block_columns / width_, 1))),
         row_stride_(round_up(channels_, lanes_).value()),
         lane_(b_.lane(lanes_, lanes_)),
         // An odd number of lines between points keeps them out of each other's cache sets.
@@ -122,48 +127,38 @@ class WinogradKernel {
         inputs_(b_.scratch(dtype_, down_ * across_ * input_stride_)),
         products_(b_.scratch(dtype_, down_ * across_ * product_stride_)) {}
 
-  void emit() {
-    const Expr groups = ceil_div(weights_.size(0), group_);
-    b_.tasks(ceil_div(tiles_, block_) * groups, [&](const Expr& task) {
-      const Expr block = task / groups;
-      const Expr first = block * block_;
-      const Expr count = min(tiles_ - first, block_);
-      const loops::Pointer memo = b_.memo();
-      b_.when(~equal(b_.load(memo, 0), b_.index(block + 1)), [&] {
-        transform_inputs(first, count);
-        b_.store(memo, 0, b_.index(block + 1));
-      });
-      multiply(task % groups, count);
-      b_.partial_loop(block_, 0, count,
-                      [&](const Expr& tile) { transform_output(first, tile, task % groups); });
+  Shape grid() const { return {blocks_.down * blocks_.across}; }
+
+  void emit(const Index& at) {
+    const Expr across = b_.name(blocks_.across, {1, weights_.size(0).value()});
+    const Expr number = b_.name(at[0] / across, {.low = 0});
+    const Span block = part_of(b_, tiles_, blocks_.down, number);
+    const Span group = part_of(b_, weights_.size(0), across, at[0] - number * across);
+    const loops::Pointer memo = b_.memo();
+    b_.when(~equal(b_.load(memo, 0), b_.index(number + 1)), [&] {
+      transform_inputs(block.first, block.count);
+      b_.store(memo, 0, b_.index(number + 1));
     });
-    e_.describe("winograd conv 3x3",
-                fmt::format("F({}x{}), tile {}x{}, blocks of {}x{}", down_ - 2, across_ - 2,
-                            rows_of(block_), width_, block_, group_ * width_));
+    multiply(group, block.count);
+    b_.partial_loop(block_, 0, block.count,
+                    [&](const Expr& tile) { transform_output(block.first, tile, group); });
+  }
+
+  std::string decisions() const {
+    return fmt::format("F({}x{}), tile {}x{}, blocks of {}x{}", down_ - 2, across_ - 2,
+                       RowTiles(block_, e_.plan().tile_rows).height(), width_, block_,
+                       group_ * width_);
   }
 
  private:
+  static int64_t most_in_part(const Expr& total, const Expr& parts, int64_t limit) {
+    return total.is_constant() && parts.is_constant() ? ceil_div(total, max(parts, 1)).value()
+                                                      : limit;
+  }
+
   int64_t odd_lines(int64_t elements) const {
     const int64_t line = kAlignment / size_of(dtype_);
     return (ceil_div(elements, line).value() | 1) * line;
-  }
-
-  int64_t rows_of(int64_t tiles) const {
-    return even_share(tiles, tile_rows(b_.target(), width_ / lanes_));
-  }
-
-  /// Weights that stay in L2 want a small block beside them, and others a block that is large
-  /// enough to repay their streaming.
-  int64_t choose_block() const {
-    const int64_t point_bytes = down_ * across_ * size_of(dtype_);
-    const int64_t weight_bytes = byte_size(weights_.type()).value();
-    const int64_t l2 = b_.target().l2_bytes;
-    const int64_t rows = tile_rows(b_.target(), width_ / lanes_);
-    const int64_t fitting = l2 / 2 / (point_bytes * (channels_ + width_));
-    const int64_t most = weight_bytes <= l2 * 5 / 8 ? 2 * rows : std::max<int64_t>(fitting, 32);
-    const int64_t tiles = std::max<int64_t>(estimate(tiles_), 1);
-    const Expr blocks = ceil_div(tiles, most);
-    return ceil_div(tiles, blocks == 1 ? 1 : round_up(blocks, 2)).value();  // for pairs of threads
   }
 
   /// The image, and the row and column of the tile's first output.
@@ -187,15 +182,32 @@ class WinogradKernel {
     });
   }
 
+  /// In a large image most tiles touch no border, and get code of their own that tests none.
   void transform_input(const Expr& first, const Expr& tile) {
-    const graph::Value x = node_.operand(0);
     const Index corner = corner_of(first + tile);
+    if (high_estimate(min(grid_[1], grid_[2])) < tuning::kFewestTilesWithInterior) {
+      transform_input(corner, tile, /*tests_borders=*/true);
+      return;
+    }
+    Mask is_inside;
+    for (const auto& [axis, points] : {std::pair(1, down_), {2, across_}}) {
+      is_inside = b_.where_inside(corner[axis] - node_->attributes.starts[axis - 1],
+                                  node_.operand(0).size(axis) - points + 1, is_inside);
+    }
+    b_.when(is_inside, [&] { transform_input(corner, tile, false); });
+    if (is_inside) b_.when(~*is_inside, [&] { transform_input(corner, tile, true); });
+  }
+
+  void transform_input(const Index& corner, const Expr& tile, bool tests_borders) {
+    const graph::Value x = node_.operand(0);
     // Padding reads the nearest pixel, and then counts as 0.
     const auto along = [&](int64_t axis, int64_t count) {
       std::vector<Lanes> positions;
       for (int64_t i = 0; i < count; ++i) {
         const Expr at = corner[axis] + i - node_->attributes.starts[axis - 1];
-        positions.push_back({min(max(at, 0), x.size(axis) - 1), b_.where_inside(at, x.size(axis))});
+        positions.push_back(tests_borders ? Lanes{min(max(at, 0), x.size(axis) - 1),
+                                                  b_.where_inside(at, x.size(axis))}
+                                          : Lanes{at});
       }
       return positions;
     };
@@ -218,43 +230,42 @@ class WinogradKernel {
     });
   }
 
-  /// The last register tile of a short block also multiplies stale rows, which nothing reads.
-  void multiply(const Expr& group, const Expr& count) {
+  /// For fixed sizes, a block that is one short also multiplies a stale row, which nothing reads.
+  void multiply(const Span& group, const Expr& count) {
     const int64_t points = down_ * across_;
-    const int64_t rows = rows_of(block_);
+    const RowTiles tiles(tiles_.is_constant() ? block_ : count, e_.plan().tile_rows);
     const int64_t slab = channels_ * width_;
     b_.loop(points, [&](const Expr& point) {
-      for_each_tile(b_, block_, rows, [&](const Expr& start, int64_t size) {
-        const auto times_panel = [&](const Expr& panel) {
-          const loops::Pointer weights =
-              b_.advance(e_.dense(weights_), (panel * points + point) * slab);
-          // The slab that this panel needs next. After the last point that is the first of the same
-          // panel in the next group: with 36 points and groups of 2, slab 35 is followed by
-          // slab 72.
-          const loops::Pointer next =
-              b_.advance(weights, (1 + (point + 1) / points * points * (group_ - 1)) * slab);
-          const Expr first = point * input_stride_ + start * row_stride_;
-          Tile tile(b_, dtype_, size, width_ / lanes_);
-          tile.accumulate(
-              channels_,
-              [&](int64_t r, const Expr& k) {
-                return b_.load(inputs_, first + r * row_stride_ + k);
-              },
-              [&](int64_t v, const Expr& k) {
-                return b_.load(weights, k * width_ + v * lanes_ + lane_);
-              },
-              [&](const Expr& k, int64_t steps) {
-                prefetch_share(b_, next, width_, ceil_div(block_, rows),
-                               start / rows * channels_ + k, steps);
+      tiles.for_each(
+          b_, {0, tiles.count()}, [&](const Expr& number, const Expr& start, int64_t size) {
+            const auto times_panel = [&](const Expr& panel) {
+              const loops::Pointer weights =
+                  b_.advance(e_.dense(weights_), (panel * points + point) * slab);
+              // The slab that this panel needs next. After the last point that is the first of the
+              // same panel in the next group: with 36 points and groups of 2, slab 35 is followed
+              // by slab 72.
+              const loops::Pointer next = b_.advance(
+                  weights, (1 + (point + 1) / points * points * (group.count - 1)) * slab);
+              const Expr first = point * input_stride_ + start * row_stride_;
+              Tile tile(b_, dtype_, size, width_ / lanes_);
+              tile.accumulate(
+                  channels_,
+                  [&](int64_t r, const Expr& k) {
+                    return b_.load(inputs_, first + r * row_stride_ + k);
+                  },
+                  [&](int64_t v, const Expr& k) {
+                    return b_.load(weights, k * width_ + v * lanes_ + lane_);
+                  },
+                  [&](const Expr& k, int64_t steps) {
+                    prefetch_share(b_, next, width_, tiles.count(), number * channels_ + k, steps);
+                  });
+              tile.for_each([&](int64_t r, int64_t v, Value sum) {
+                const Expr column = (panel - group.first) * width_ + v * lanes_;
+                b_.store(products_, product_at(point, start + r, column), sum);
               });
-          tile.for_each([&](int64_t r, int64_t v, Value sum) {
-            const Expr column = (panel - group * group_) * width_ + v * lanes_;
-            b_.store(products_, product_at(point, start + r, column), sum);
+            };
+            for_each_in(b_, group, weights_.size(0), times_panel);
           });
-        };
-        b_.when(b_.where_less(start, count),
-                [&] { for_each_in_group(b_, weights_.size(0), group_, group, times_panel); });
-      });
     });
   }
 
@@ -262,27 +273,41 @@ class WinogradKernel {
     return point * product_stride_ + tile * group_ * width_ + column + lane_;
   }
 
-  void transform_output(const Expr& first, const Expr& tile, const Expr& group) {
+  void transform_output(const Expr& first, const Expr& tile, const Span& group) {
     const Index corner = corner_of(first + tile);
     const Expr& columns = node_.size(3);
-    for_each_in_group(
-        b_, ceil_div(columns, lanes_), group_ * width_ / lanes_, group, [&](const Expr& vector) {
+    const Expr vectors = ceil_div(columns, lanes_);
+    b_.partial_loop(
+        vectors, group.first * (width_ / lanes_), min(group.end() * (width_ / lanes_), vectors),
+        [&](const Expr& vector) {
           const Lanes channel = vector_at(b_, vector * lanes_, columns, lanes_);
           const auto read = [&](int64_t row, int64_t column) {
             return b_.load(products_, product_at((row * across_) + column, tile,
-                                                 vector * lanes_ - group * group_ * width_));
+                                                 vector * lanes_ - group.first * width_));
           };
           transform_grid(down_, across_, from_points, read, [&](int64_t row, const Line& line) {
-            b_.when(b_.where_less(corner[1] + row, node_.size(1)), [&] {
-              for (int64_t column = 0; column < std::ssize(line); ++column) {
-                b_.when(b_.where_less(corner[2] + column, node_.size(2)), [&] {
-                  e_.finish({corner[0], corner[1] + row, corner[2] + column, channel.position},
-                            line[column], channel.mask);
-                });
-              }
-            });
+            b_.when(b_.where_less(corner[1] + row, node_.size(1)),
+                    [&] { finish_line(replaced(corner, 1, corner[1] + row), channel, line); });
           });
         });
+  }
+
+  /// A slow epilogue takes the whole line at once. Past the image's edge it finishes the line's
+  /// first output again, since a branch would keep the strands apart.
+  void finish_line(const Index& start, const Lanes& channel, const Line& line) {
+    std::vector<Finished> finished;
+    for (int64_t i = 0; i < std::ssize(line); ++i) {
+      const Mask is_inside = i == 0 ? Mask() : b_.where_less(start[2] + i, node_.size(2));
+      Index at{start[0], start[1], start[2] + i, channel.position};
+      if (e_.vectors_at_once() == 1) {
+        b_.when(is_inside, [&] { e_.finish(at, line[i], channel.mask); });
+        continue;
+      }
+      if (is_inside)
+        at[2] = b_.bind(select(*is_inside, b_.index(at[2]), b_.index(start[2])), {.low = 0});
+      finished.push_back({at, blend(is_inside, line[i], line[0]), channel.mask});
+    }
+    if (!finished.empty()) e_.finish(finished);
   }
 
   Emitter& e_;
@@ -297,8 +322,9 @@ class WinogradKernel {
   int64_t width_;  // of a panel
   Shape grid_;     // of tiles: [image, down, across]
   Expr tiles_;
-  int64_t block_;  // tiles in a task
-  int64_t group_;  // panels in a task
+  ProductGrid blocks_;
+  int64_t block_;  // the most tiles in a task
+  int64_t group_;  // and the most panels
   int64_t row_stride_;
   Expr lane_;
   int64_t input_stride_;
@@ -312,7 +338,7 @@ class WinogradKernel {
 // Costs are in the time of one vector multiply-add, for one pair of an input channel and a vector
 // of output channels. Weights are taken to come from memory, as they do in any but a small model.
 Ints winograd_points(const Target& target, graph::Value convolution, DType weights,
-                     int64_t interleave) {
+                     int64_t interleave, int64_t images) {
   const auto size = [](const Expr& e) { return static_cast<double>(estimate(e)); };
   const double inputs = size(convolution.operand(0).size(-1));
   const double outputs = size(convolution.size(-1));
@@ -321,7 +347,8 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
   const auto overlapped = [](double a, double b) { return std::max(a, b) + (std::min(a, b) / 4); };
   if (std::min(inputs, outputs) < 16) return {};
 
-  const double steps = 9 * size(numel(trimmed(convolution.shape(), 0, 1))) / size(interleave);
+  const double steps =
+      9 * size(numel(trimmed(convolution.shape(), 1, 1)) * images) / size(interleave);
   const double narrowness = size(size_of(weights)) / size(size_of(DType::F32));
   Ints best;
   double least = overlapped(steps, 9 * fetch * narrowness) / tuning::kLeastWinogradGain;
@@ -329,9 +356,8 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
     const double count = size(points[0] * points[1]);
     if (weights != DType::F32 && count * inputs * outputs > tuning::kMostWidenedByWinograd)
       continue;
-    const double products =
-        count * size(convolution.size(0) * ceil_div(convolution.size(1), points[0] - 2) *
-                     ceil_div(convolution.size(2), points[1] - 2));
+    const double products = count * size(images * ceil_div(convolution.size(1), points[0] - 2) *
+                                         ceil_div(convolution.size(2), points[1] - 2));
     const double cost = overlapped(products, count * fetch) +
                         (products * tuning::kWinogradCostPerPoint * ((1 / inputs) + (1 / outputs)));
     if (cost < least) std::tie(least, best) = std::pair(cost, points);
@@ -339,6 +365,30 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
   return best;
 }
 
-void emit_winograd(Emitter& e) { WinogradKernel(e).emit(); }
+// Weights that stay in L2 want a small block beside them, and others a block that is large enough
+// to repay their streaming. Each thread transforms a block's inputs for itself, so there are no
+// more tasks than it takes to give all of them some.
+Plan plan_winograd(graph::Value node, const Target& target) {
+  const graph::Value weights = node.operand(1);
+  const int64_t width = weights.size(4).value();
+  const int64_t tile_bytes =
+      (weights.size(1) * weights.size(2) * (weights.size(3) + width)).value() *
+      size_of(node.dtype());
+  const int64_t rows = rows_in_registers(target, width / target.lanes(node.dtype()));
+  const bool stay_cached = byte_size(weights.type()).value() <= target.l2_bytes * 5 / 8;
+  return {.tile_rows = rows,
+          .block_rows = stay_cached ? 2 * rows
+                                    : std::max(target.l2_bytes / 2 / tile_bytes,
+                                               tuning::kFewestStreamingTiles),
+          .block_columns = std::max(tuning::kColumnsPerBlock, width),
+          .fewest_tiles = std::max(target.threads, tuning::kFewestTiles / 2)};
+}
+
+Tilings tile_winograd(Emitter& e) {
+  const auto kernel = std::make_shared<WinogradKernel>(e);
+  e.describe("winograd conv 3x3", kernel->decisions());
+  return {
+      {kernel->grid(), tuning::kElementsPerTask, std::bind_front(&WinogradKernel::emit, kernel)}};
+}
 
 }  // namespace afterglow::kernels

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "loops/lanes.h"
+#include "loops/builder.h"
 
 namespace afterglow::loops {
 

@@ -129,7 +129,8 @@ Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool k
   const Value w = factors.right;
   const Expr groups = x.size(-1) / w.size(1);
   if (packer.winograd_points && !keeps_exact && suits_winograd(node)) {
-    const Ints points = packer.winograd_points(node, w.dtype(), factors.interleave);
+    const Ints points =
+        packer.winograd_points(node, w.dtype(), factors.interleave, estimate(node.size(0)));
     if (!points.empty()) return pack_winograd(node, points, packer);
   }
   Attributes attributes = node->attributes;

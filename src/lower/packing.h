@@ -15,7 +15,8 @@ struct Packer {
   std::function<int64_t(DType dtype, const Expr& columns)> panel_width;
   /// For a plain 3x3 convolution, Winograd's points along each axis, or none for the direct method,
   /// which would read such `weights`, in a batch of so many images.
-  std::function<Ints(graph::Value convolution, DType weights, int64_t interleave)> winograd_points;
+  std::function<Ints(graph::Value convolution, DType weights, int64_t interleave, int64_t images)>
+      winograd_points;
 };
 
 /// Replaces every product by the form that kernels read, which takes narrow operands as they are

@@ -33,10 +33,11 @@ struct Arena {
 struct Launch {
   size_t number;  // among the launches
   size_t kernel;
-  std::vector<size_t> buffers;  // it writes to the first
+  std::vector<size_t> buffers;
   Expr tasks;
   size_t scratch_arena = 0;
   std::vector<Fault> faults;  // by the number of the check, from 1
+  size_t results = 1;         // it writes to so many of its first buffers
 };
 
 /// Runs the instructions up to the one at `end` `count` times.

@@ -47,7 +47,7 @@ struct Loaded {
       if (const auto* launch = std::get_if<Launch>(&instruction)) {
         launches.push_back(launch);
         for (size_t i = 0; i < launch->buffers.size(); ++i)
-          note_use(launch->buffers[i], i > 0 || !launch->faults.empty());
+          note_use(launch->buffers[i], i > 0 || launch->results > 1 || !launch->faults.empty());
       }
       if (const auto* bind = std::get_if<Bind>(&instruction)) note_use(bind->buffer, true);
       if (const auto* backup = std::get_if<Backup>(&instruction)) {

@@ -28,8 +28,8 @@ Backup of_window(const Action& step, const std::vector<size_t>& indices) {
   return backup;
 }
 
-Backup of_whole(const Action& step) {
-  return {step.buffers[0], step.node.dtype(), 0, {numel(step.node.shape())}, {1}};
+Backup of_whole(graph::Value result, size_t buffer) {
+  return {buffer, result.dtype(), 0, {numel(result.shape())}, {1}};
 }
 
 /// A loop may check its counter, and a binding its value.
@@ -54,16 +54,19 @@ std::multimap<size_t, Backup> plan_backups(const graph::Graph& graph, const Plac
       depth -= step.node.is(Op::EndLoop) ? 1 : 0;
       continue;
     }
-    const runtime::Location& written = placement.buffers[step.buffers[0]];
-    if (written.space != runtime::Location::Space::Input || kept_whole.contains(written.index))
-      continue;
-    if (now >= safe_from && std::ranges::count(graph.writes().state, written.index) == 0) continue;
-    if (step.indices) {
-      Backup& backup = backups.emplace(now, of_window(step, *step.indices))->second;
-      if (depth > 0) backup.whole = numel(step.node.shape());
-    } else {
-      backups.emplace(outermost, of_whole(step));
-      kept_whole.insert(written.index);
+    for (size_t i = 0; i < step.kernel->results.size(); ++i) {
+      const runtime::Location& written = placement.buffers[step.buffers[i]];
+      if (written.space != runtime::Location::Space::Input || kept_whole.contains(written.index))
+        continue;
+      if (now >= safe_from && std::ranges::count(graph.writes().state, written.index) == 0)
+        continue;
+      if (step.indices) {
+        Backup& backup = backups.emplace(now, of_window(step, *step.indices))->second;
+        if (depth > 0) backup.whole = numel(step.node.shape());
+      } else {
+        backups.emplace(outermost, of_whole(step.kernel->results[i], step.buffers[i]));
+        kept_whole.insert(written.index);
+      }
     }
   }
   return backups;

@@ -19,7 +19,7 @@ constexpr Time kBeforeAll = -1;
 
 struct Planned {
   Value node;
-  const kernels::Group* group = nullptr;
+  const Chain* chain = nullptr;
   std::optional<kernels::Generated> kernel;
 };
 
@@ -32,6 +32,9 @@ class Liveness {
       const Value node = steps[now].node;
       if (node.is(Op::EndLoop)) ends.emplace(node.operand(0), now);
       if (!node.is(Op::Capture)) made_.try_emplace(node, now);
+      if (const Chain* chain = steps[now].chain) {
+        for (const Value result : chain->results) made_.try_emplace(result, now);
+      }
     }
     for (auto& [node, time] : made_) {
       if (node.is(Op::Carried)) time = made_.at(node.operand(1));  // anew in each iteration
@@ -160,7 +163,7 @@ class Placer {
 
   void add_copy(Value x, size_t from, size_t into) {
     if (numel(x.shape()) == 0) return;
-    Action copy{x, kernels::generate({.root = x}, target_), {into}};
+    Action copy{x, generate({{{.root = x}}, {x}}, target_), {into}};
     if (!copy.kernel->reads.empty()) copy.buffers.push_back(from);  // a scalar is compiled in
     result_.steps.push_back(std::move(copy));
   }
@@ -190,15 +193,18 @@ class Placer {
         step.indices.emplace();
         for (const Value index : indices) step.indices->push_back(buffer_of(index));
       }
+    } else if (planned.chain->groups.size() > 1) {
+      for (const Value result : planned.chain->results) assign(result, add_temporary(result));
     } else if (!homes_.contains(node)) {  // a concatenation may have several kernels
       assign(node, add_temporary(node));
       std::vector<size_t> in_step = reads;
       for (const Value read : operands) {
-        if (!reads_in_step(*planned.group, read)) std::erase(in_step, buffer_of(read));
+        if (!reads_in_step(planned.chain->groups[0], read)) std::erase(in_step, buffer_of(read));
       }
       buffers_.back().read_in_step = std::move(in_step);
     }
-    step.buffers = joined({buffer_of(node)}, reads);
+    for (const Value result : planned.chain->results) step.buffers.push_back(buffer_of(result));
+    step.buffers = joined(step.buffers, reads);
     result_.steps.push_back(std::move(step));
   }
 
@@ -304,17 +310,17 @@ class Placer {
 }  // namespace
 
 Placement place(const graph::Graph& graph, const graph::Scopes& scopes,
-                const std::vector<kernels::Group>& groups, const Target& target,
-                runtime::Team team) {
+                const std::vector<Chain>& chains, const Target& target, runtime::Team team,
+                const Planner& planner) {
   std::vector<Planned> steps;
-  auto group = groups.begin();
+  auto chain = chains.begin();
   for (const Value node : scopes.order()) {
     if (category(node->op) == graph::Category::Control) steps.push_back({node});
-    for (; group != groups.end() && group->result() == node; ++group)
-      steps.push_back({node, &*group});
+    for (; chain != chains.end() && chain->groups.back().result() == node; ++chain)
+      steps.push_back({chain->results[0], &*chain});
   }
   runtime::parallel_for(team, steps.size(), [&](size_t i) {
-    if (steps[i].group != nullptr) steps[i].kernel = generate(*steps[i].group, target);
+    if (steps[i].chain != nullptr) steps[i].kernel = generate(*steps[i].chain, target, planner);
   });
   return Placer(graph, scopes, std::move(steps), target).run();
 }

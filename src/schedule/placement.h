@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "graph/scopes.h"
-#include "kernels/kernels.h"
 #include "runtime/program.h"
 #include "runtime/threads.h"
+#include "schedule/tasks.h"
 
 namespace afterglow::schedule {
 
 /// A kernel, or a Loop, an EndLoop or a Bind.
 struct Action {
-  /// What the kernel writes, or the control node.
+  /// What the kernel writes first, or the control node.
   graph::Value node;
   std::optional<kernels::Generated> kernel;
   /// Those of a kernel in its order, of the carried values at a loop's end, or of a bound integer.
@@ -33,9 +33,9 @@ struct Placement {
   std::vector<size_t> outputs;
 };
 
-/// Generates the groups' kernels, and the copies that are needed.
+/// Generates the chains' kernels, and the copies that are needed.
 Placement place(const graph::Graph& graph, const graph::Scopes& scopes,
-                const std::vector<kernels::Group>& groups, const Target& target,
-                runtime::Team team);
+                const std::vector<Chain>& chains, const Target& target, runtime::Team team,
+                const Planner& planner);
 
 }  // namespace afterglow::schedule

@@ -41,10 +41,12 @@ std::vector<std::optional<Lifetime>> lifetimes_of(const Placement& placement) {
 
 class Scheduler {
  public:
-  Scheduler(const graph::Graph& graph, const Target& target, runtime::Team team)
+  Scheduler(const graph::Graph& graph, const Target& target, runtime::Team team,
+            const Planner& planner)
       : graph_(graph),
         scopes_(graph),
-        placement_(place(graph, scopes_, fuse(graph, scopes_), target, team)) {
+        placement_(place(graph, scopes_, make_chains(graph, scopes_, fuse(graph, scopes_), target),
+                         target, team, planner)) {
     program().signature = signature_of(graph);
     program().buffers = placement_.buffers;
     program().outputs = placement_.outputs;
@@ -124,7 +126,7 @@ class Scheduler {
   void add_launch(const Action& step, kernels::Generated& kernel, size_t scratch_arena) {
     const size_t number = result_.kernels.size();
     add(runtime::Launch{number, number, step.buffers, kernel.kernel.tasks, scratch_arena,
-                        kernel.faults});
+                        kernel.faults, kernel.results.size()});
     Expr runs = 1;
     for (const auto& [position, iterations] : open_loops_) runs *= iterations;
     result_.kernels.push_back({std::move(kernel), runs});
@@ -163,8 +165,9 @@ class Scheduler {
 
 }  // namespace
 
-Scheduled make_schedule(const graph::Graph& graph, const Target& target, runtime::Team team) {
-  return Scheduler(graph, target, team).run();
+Scheduled make_schedule(const graph::Graph& graph, const Target& target, runtime::Team team,
+                        const Planner& planner) {
+  return Scheduler(graph, target, team, planner).run();
 }
 
 runtime::Signature signature_of(const graph::Graph& graph) {

@@ -1,4 +1,4 @@
-// From a graph to a program for one target: fusion, placement, and then the plan of memory.
+// From a graph to a program for one target: fusion, chains, placement, and then the plan of memory.
 #pragma once
 
 #include <vector>
@@ -6,6 +6,7 @@
 #include "kernels/kernels.h"
 #include "runtime/program.h"
 #include "runtime/threads.h"
+#include "schedule/tasks.h"
 
 namespace afterglow::schedule {
 
@@ -22,7 +23,8 @@ struct Scheduled {
 };
 
 /// Needs a simplified graph with packed weights.
-Scheduled make_schedule(const graph::Graph& graph, const Target& target, runtime::Team team = {});
+Scheduled make_schedule(const graph::Graph& graph, const Target& target, runtime::Team team = {},
+                        const Planner& planner = {});
 
 runtime::Signature signature_of(const graph::Graph& graph);
 

@@ -2,6 +2,7 @@
 // They were chosen on Zen 3 and Zen 4 cores, with the models of `scripts/bench`.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace afterglow::tuning {
@@ -13,16 +14,45 @@ inline constexpr int64_t kElementsPerTask = 8192;
 /// So many multiply-adds count as one such element.
 inline constexpr int64_t kProductsPerElement = 32;
 /// What an element of a sort and a resampled one cost, in such elements. Both are estimates.
-inline constexpr int64_t kSortCost = 200;
+inline constexpr int64_t kSortCost = 40;
 inline constexpr int64_t kSampleCost = 16;
 /// A product with fewer rows waits for its weights, so it is cut into tasks as if it had these.
 /// One row takes 14 microseconds on 1 MiB of weights, which two cores hold in their L2 and one does
 /// not.
 inline constexpr int64_t kFewestRowsCounted = 8;
-/// A product has at least so many if it can, so that threads which start late still get a share.
-inline constexpr int64_t kFewestTasks = 8;
+/// A grid has at least so many tiles if it can, so that threads which start late still get a share.
+inline constexpr int64_t kFewestTiles = 8;
+inline constexpr int64_t kTilesPerThread = 4;
+/// A long reduction is cut into parts of so many elements, if it has fewer tiles than this without.
+inline constexpr int64_t kElementsPerPart = 16384;
+inline constexpr int64_t kMostThreadsPlanned = 64;
+/// A bundle's threads are known only when it runs.
+inline constexpr int64_t kThreadsPlannedAhead = 8;
+/// A part of a scatter has at least so many updates.
+inline constexpr int64_t kLeastScatteredPerTile = 16384;
+inline constexpr int64_t kFewestScatteredColumns = 16;
 
+// Vectors.
+
+inline constexpr int64_t kInterleavedVectors = 4;
 inline constexpr int64_t kMostShuffledStride = 4;
+inline constexpr int64_t kLeastTransposed = 2048;
+inline constexpr int64_t kLeastTransposedOnce = 1 << 20;
+inline constexpr int64_t kTransposedBlock = 64;
+inline constexpr int64_t kMostTermsAtOnce = 64;
+inline constexpr int64_t kMostColumnsFolded = 1024;
+inline constexpr int64_t kRowsFolded = 8;
+inline constexpr int64_t kRowsAcross = 32;
+inline constexpr int64_t kMostRanked = 160;
+inline constexpr int64_t kMostForShortDigits = 8192;
+inline constexpr size_t kMostChained = 5;
+inline constexpr int64_t kFewestLinesPerThread = 6;
+inline constexpr int64_t kFewestRowsPerStrip = 24;
+inline constexpr int64_t kFewestTermsFolded = 16;
+inline constexpr int64_t kMostRowsSwapped = 32;
+inline constexpr int64_t kFewestTilesWithInterior = 12;
+inline constexpr int64_t kMostRunsPerTile = 64;
+inline constexpr int64_t kFewestStreamingTiles = 32;
 
 // Blocks of a product.
 
@@ -30,7 +60,7 @@ inline constexpr int64_t kMostShuffledStride = 4;
 inline constexpr int64_t kTallBlock = 256;
 inline constexpr int64_t kShortBlock = 48;
 /// With fewer columns in a task, fetching the left operand starts to show.
-inline constexpr int64_t kColumnsPerTask = 64;
+inline constexpr int64_t kColumnsPerBlock = 64;
 /// Enough to cover the latency of a multiply-add, 4 cycles, on two pipes.
 inline constexpr int64_t kIndependentSums = 8;
 /// Each row of a convolution's tile has its own pointer, and x86 has few integer registers.
@@ -50,7 +80,7 @@ inline constexpr int64_t kImageChannels = 4;
 /// With fewer, testing each tap against the borders costs more than a padded copy.
 inline constexpr int64_t kFewestChannelsUnpadded = 16;
 /// The neighbouring results that a window computes together, sharing their loads.
-inline constexpr int64_t kLongestStrip = 8;
+inline constexpr int64_t kLongestRun = 8;
 /// A wider window gets a loop, which bounds the code.
 inline constexpr int64_t kMostUnrolledTaps = 11;
 /// Independent accumulators hide the latency of the folding instruction.
@@ -69,6 +99,12 @@ inline constexpr int64_t kFewQueries = 16;
 inline constexpr int64_t kKeysPerRun = 256;
 /// With no more keys, neither splitting nor skipping them repays its extra kernels.
 inline constexpr int64_t kFewKeys = 128;
+
+// Tuning.
+
+/// The least time of so many varies by 1 to 2% on a shared core, so a winner has to gain more.
+inline constexpr int kTuningRounds = 9;
+inline constexpr double kLeastTunedGain = 1.03;
 
 // Generation.
 

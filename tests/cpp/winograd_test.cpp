@@ -52,7 +52,7 @@ TEST(Winograd, MatchesTheDirectMethod) {
       const lower::Packer packer{
           .target = &host_target(target),
           .panel_width = std::bind_front(kernels::panel_width, host_target(target)),
-          .winograd_points = [&](Value, DType, int64_t) { return Ints(points); }};
+          .winograd_points = [&](Value, DType, int64_t, int64_t) { return Ints(points); }};
       lower::pack_weights(graph, packer, packer);
       if (target == "baseline")
         expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);
