@@ -25,4 +25,7 @@ graph::Value merge_views(graph::Value node);
 /// Makes an update of a view one of the tensor below it, which can then happen in place.
 graph::Value simplify_update(graph::Value node);
 
+/// Makes a gather or a scatter whose index was expanded along the last axis move whole rows.
+graph::Value index_whole_rows(graph::Value node);
+
 }  // namespace afterglow::passes

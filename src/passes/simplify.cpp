@@ -87,9 +87,7 @@ Value remove_neutral_arithmetic(Value node) {
 }
 
 Value remove_trivial_reduction(Value node) {
-  const bool reduces = node.is(Op::ReduceSum) || node.is(Op::ReduceProd) ||
-                       node.is(Op::ReduceMax) || node.is(Op::ReduceMin);
-  if (!reduces || node.type() != node.operand(0).type()) return {};
+  if (!is_reduction(node) || node.type() != node.operand(0).type()) return {};
   return node.is(Op::ReduceSum) ? node.operand(0) + 0 : node.operand(0);  // a sum is never -0
 }
 
@@ -124,9 +122,10 @@ Value merge_views(Value node) {
 }
 
 void simplify(Graph& graph) {
-  apply_rules(graph, {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
-                      transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
-                      remove_trivial_reduction, simplify_update, picked_matrices_last});
+  apply_rules(graph,
+              {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
+               transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
+               remove_trivial_reduction, simplify_update, index_whole_rows, picked_matrices_last});
 }
 
 }  // namespace afterglow::passes

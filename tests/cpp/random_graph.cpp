@@ -20,7 +20,8 @@ class Generator {
   void start() {
     for (int64_t left = random_.between(0, 2); left > 0; --left) {
       const auto most = random_.among<int64_t>({kLargestSize, 512, Range::kInfinity});
-      const Expr size = graph_.add_size(fmt::format("n{}", left), {0, most});
+      const Expr size = graph_.add_size(fmt::format("n{}", left), {0, most},
+                                        random_.among<int64_t>({0, 1, 7, 300}));
       graph_.add_input("", {DType::U8, {size}});  // from which a call reads it
     }
     given_ = graph_.sizes();
@@ -304,7 +305,9 @@ class Generator {
       case 1: return graph_.add(Op::CumulativeMax, {x});
       case 2: return per_term(graph_.add(Op::CumulativeSum, {x}), x.size(-1));
       default: {  // of an input, so that no rounding decides the order
-        const Value order = graph_.add(Op::ArgSort, {input({x.size(-1)})});
+        Attributes a{.descending = random_.between(0, 1)};
+        if (random_.one_in(2)) a.shape = {min(x.size(-1), any_size(5))};
+        const Value order = graph_.add(Op::ArgSort, {input({x.size(-1)})}, a);
         return take(x, x.rank() - 1, order);
       }
     }

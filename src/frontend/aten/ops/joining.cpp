@@ -118,9 +118,13 @@ Value cropped(Value x, int64_t axis, const Expr& before, const Expr& after) {
   return slice(x, axis, max(-before, 0), length);
 }
 
-/// The padding is made of slices of `x`.
-Value pad_from_self(Value x, int64_t axis, const Expr& before, const Expr& after,
-                    std::string_view mode) {
+/// The padding is made of slices of `x`. `amounts` are in PyTorch's order, from the last axis. Each
+/// part is padded along the later axes by itself, so that all can be written straight to their
+/// places.
+Value pad_from_self(Value x, const Shape& amounts, std::string_view mode) {
+  if (amounts.empty()) return x;
+  const int64_t axis = x.rank() - (std::ssize(amounts) / 2);
+  const auto [before, after] = std::pair(amounts[amounts.size() - 2], amounts.back());
   if (mode == "circular") x = cropped(x, axis, before, after);
   const Expr size = x.size(axis);
   if (mode != "circular" && !size.is_constant())
@@ -136,8 +140,9 @@ Value pad_from_self(Value x, int64_t axis, const Expr& before, const Expr& after
     require(mode == "circular", "unknown padding mode '{}'", mode);
     return slice(x, axis, at_start ? size - length : 0, length);
   };
-  const Value padded =
-      concat({margin(max(before, 0), true), x, margin(max(after, 0), false)}, axis);
+  std::vector<Value> parts{margin(max(before, 0), true), x, margin(max(after, 0), false)};
+  for (Value& part : parts) part = pad_from_self(part, trimmed(amounts, 0, 2), mode);
+  const Value padded = concat(std::move(parts), axis);
   return mode == "circular" ? padded : cropped(padded, axis, before, after);
 }
 
@@ -150,16 +155,13 @@ Value padded(const Call& c, std::string_view mode) {
       (mode == "reflect" || mode == "replicate") && rank < x.rank()) {
     require_channels(c.graph(), x.size(-1 - rank));
   }
+  if (mode != "constant") return pad_from_self(x, amounts, mode);
   Shape before(x.rank());
   Shape after(x.rank());
   for (int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {
     const int64_t axis = x.rank() - 1 - pair;
     const Expr& low = amounts[2 * pair];
     const Expr& high = amounts[(2 * pair) + 1];
-    if (mode != "constant") {
-      x = pad_from_self(x, axis, low, high, mode);
-      continue;
-    }
     x = cropped(x, axis, low, high);
     before[axis] = max(low, 0);
     after[axis] = max(high, 0);

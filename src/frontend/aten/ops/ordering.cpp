@@ -43,19 +43,15 @@ Argument::List sorted(const Call& c, bool descending, const Argument& count) {
   c.ignore({"stable", "sorted"});  // it always is
   const Value x = at_least_1d(c.self());
   const int64_t axis = wrap_dim(c["dim"], x);
-  const Expr& length = x.size(axis);
-  const auto mirrored = [&](Value v) {
-    return descending ? slice(v, axis, length - 1, length, -1) : v;
-  };
-
-  // Mirroring before and after reverses the order and still keeps ties as they came.
-  Value order = mirrored(along_axis(Op::ArgSort, mirrored(widened(x)), axis));
-  if (descending) order = size_value(c.graph(), DType::I64, length - 1) - order;
+  Attributes attributes{.descending = descending ? 1 : 0};
   if (count) {
-    require_sizes(c.graph(), at_least(count.size(), 0) & at_most(count.size(), length),
+    require_sizes(c.graph(), at_least(count.size(), 0) & at_most(count.size(), x.size(axis)),
                   "k is out of range");
-    order = slice(order, axis, 0, count.size());
+    attributes.shape = {count.size()};
   }
+  const int64_t last = x.rank() - 1;
+  const Value order = move_axis(
+      c.graph().add(Op::ArgSort, {move_axis(widened(x), axis, last)}, attributes), last, axis);
   const Shape shape = c.self().rank() == 0 ? Shape() : order.shape();
   return {reshape(gather(x, indices_along(x, axis, order)), shape), reshape(order, shape)};
 }
