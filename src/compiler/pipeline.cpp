@@ -2,9 +2,12 @@
 #include "graph/text.h"
 #include "graph/verify.h"
 #include "lower/attention.h"
+#include "lower/axes.h"
 #include "lower/compaction.h"
 #include "lower/concatenation.h"
 #include "lower/packing.h"
+#include "lower/splitting.h"
+#include "lower/unpacked_products.h"
 #include "passes/passes.h"
 #include "quantize/prequantized.h"
 
@@ -80,11 +83,16 @@ void specialize(graph::Graph& graph, const Target& target, const Options& option
           {"compacted", compact_rows},
           {"boundary", [&](graph::Graph& g) { transpose_boundary(g, options.orders); }},
           {"runs", split_attention},
+          {"unpacked", avoid_packing},
+          {"simplified", simplify},
           {"packed", pack},
           {"layouts", propagate_layouts},  // packing pads some inputs
+          {"axes", work_across_memory},
+          {"layouts", propagate_layouts},
           {"simplified", simplify},
           {"shared", eliminate_common_subexpressions},  // a weight used twice is packed once
           {"folded", fold_constants},
+          {"split", split_reductions},
           {"concatenations", split_wide_concatenations},
       },
       graph, options);

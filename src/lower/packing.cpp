@@ -51,18 +51,6 @@ Value pack_matmul(Value node, const Factors& factors, const Packer& packer) {
                  node.shape());
 }
 
-/// Padding one column to a panel takes many times its memory, which counts if it is long.
-bool has_one_long_column(Value product) {
-  constexpr int64_t kMostPadded = 16384;
-  return product.is(Op::MatMul) && is_float(product.dtype()) && product.size(-1) == 1 &&
-         !always_le(product.operand(0).size(-1), kMostPadded);
-}
-
-Value as_reduction(Value product) {
-  const int64_t last = product.rank() - 1;
-  return sum(product.operand(0) * swap_axes(product.operand(1), last - 1, last), {last});
-}
-
 Value pack_int4(Value node, const Packer& packer) {
   const int64_t width = packer.panel_width(node.dtype(), node.size(-1));
   return node.graph().add(Op::PackedInt4MatMul,
@@ -104,7 +92,7 @@ Array filter_transform(DType dtype, const Ints& points) {
   return Array::from(dtype, {points[0] * points[1], 9}, entries);
 }
 
-Value pack_winograd(Value node, const Ints& points, const Packer& packer) {
+Value pack_winograd(Value node, Value x, const Ints& points, const Packer& packer) {
   const Value w = node.operand(1);
   const Value taps = into_panels(transpose(reshape(w, {w.size(0), w.size(1), 9}), {1, 2, 0}), 0,
                                  packer.panel_width(node.dtype(), w.size(0)));
@@ -112,7 +100,7 @@ Value pack_winograd(Value node, const Ints& points, const Packer& packer) {
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0);
   const Shape shape{u.size(0), points[0], points[1], u.size(1), u.size(3)};
-  return node.graph().add(Op::WinogradConv, {node.operand(0), reshape(swap_axes(u, 1, 2), shape)},
+  return node.graph().add(Op::WinogradConv, {x, reshape(swap_axes(u, 1, 2), shape)},
                           std::move(attributes));
 }
 
@@ -124,15 +112,10 @@ bool suits_winograd(Value node) {
          a.dilations == Ints{1, 1};
 }
 
-Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool keeps_exact) {
+Value pack_direct(Value node, const Factors& factors, const Packer& packer) {
   Value x = factors.left;
   const Value w = factors.right;
   const Expr groups = x.size(-1) / w.size(1);
-  if (packer.winograd_points && !keeps_exact && suits_winograd(node)) {
-    const Ints points =
-        packer.winograd_points(node, w.dtype(), factors.interleave, estimate(node.size(0)));
-    if (!points.empty()) return pack_winograd(node, points, packer);
-  }
   Attributes attributes = node->attributes;
   attributes.columns = w.size(0) / groups;
   attributes.interleave = factors.interleave;
@@ -151,6 +134,34 @@ Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool k
                      factors.interleave)};
   if (factors.fill.to_int() != 0) operands.push_back(scalar_like(x, factors.fill));
   return node.graph().add(Op::PackedConv, std::move(operands), std::move(attributes));
+}
+
+/// A few small images wait for Winograd's larger weights, and many repay them. Where the batch
+/// varies across that line, both variants are there, and in each call one has no images.
+Value pack_conv(Value node, const Factors& factors, const Packer& packer, bool keeps_exact) {
+  if (!packer.winograd_points || keeps_exact || !suits_winograd(node))
+    return pack_direct(node, factors, packer);
+  const auto points_for = [&](int64_t images) {
+    return packer.winograd_points(node, factors.right.dtype(), factors.interleave, images);
+  };
+  const auto pack = [&](const Ints& points, const Expr& images) {
+    if (!points.empty())
+      return pack_winograd(node, slice(node.operand(0), 0, 0, images), points, packer);
+    Factors some = factors;
+    some.left = slice(factors.left, 0, 0, images);
+    return pack_direct(node, some, packer);
+  };
+  const Expr& batch = node.size(0);
+  const int64_t most = std::max<int64_t>(high_estimate(batch), 1);
+  int64_t few = std::clamp<int64_t>(batch.range().low, 1, most);
+  const auto [for_few, for_many] = std::pair(points_for(few), points_for(most));
+  if (for_few == for_many) return pack(for_many, batch);
+  while (points_for(few + 1) == for_few) ++few;
+  const Expr pixels = numel(trimmed(node.shape(), 1, 1));
+  const Condition is_few =
+      pixels.is_constant() ? at_most(batch, few) : at_most(batch * pixels, few * estimate(pixels));
+  const Expr images = min(batch, batch * indicator(is_few));
+  return concat({pack(for_few, images), pack(for_many, batch - images)}, 0);
 }
 
 Value with_narrow_operands(Value attention) {
@@ -174,7 +185,6 @@ void pack_weights(Graph& graph, const Packer& for_calls, const Packer& for_const
       return with_narrow_operands(node);
     if (!is_product(node)) return {};
     if (is_depthwise(node)) return pack_depthwise(node);
-    if (has_one_long_column(node)) return as_reduction(node);
     return with_narrow_factors(node, packer, [&](const Factors& factors) {
       return node.is(Op::MatMul) ? pack_matmul(node, factors, packer)
                                  : pack_conv(node, factors, packer, exact.contains(node));
