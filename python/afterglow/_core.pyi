@@ -49,6 +49,7 @@ class WeightPool:
 
 class Options:
     winograd: bool
+    tunes: bool
     #: Whether the result can be saved.
     keeps_graph: bool
     weights: WeightPool

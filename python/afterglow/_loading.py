@@ -35,6 +35,7 @@ def load(
     *,
     backend: Literal["cpu", "interpreter"] = "cpu",
     threads: int | None = None,
+    tune: bool = False,
 ) -> Any:
     """Compiles a saved model for this CPU. The file holds no code, so it need not be trusted.
 
@@ -47,6 +48,7 @@ def load(
         backend: As for `compile`.
         threads: How many a call uses. By default `torch.get_num_threads()` if PyTorch has been
             imported, or else `OMP_NUM_THREADS`, or else the CPUs that the process may use.
+        tune: As for `compile`.
 
     Raises:
         FormatError: If the file is damaged, too new, or no Afterglow model.
@@ -55,7 +57,7 @@ def load(
         raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
     check_threads(threads)
     with naming(source):
-        return _compile(read_source(source), backend, threads or 0)
+        return _compile(read_source(source), backend, threads or 0, tune)
 
 
 def check_threads(threads: int | None) -> None:
@@ -92,11 +94,12 @@ def read_source(source: object) -> _core.Model:
     return _core.Model.from_bytes(bytes(source))
 
 
-def _compile(model: _core.Model, backend: str, threads: int) -> Any:
+def _compile(model: _core.Model, backend: str, threads: int, tune: bool = False) -> Any:
     start = time.perf_counter()
     is_generator = model.has_attachment("generator")
     descriptions = [] if is_generator else read_descriptions(model)
     options = _core.Options.from_environment(_core.Backend[backend])
+    options.tunes = options.tunes or bool(tune)
     module = _core.Module.compile(model, options, threads)
     seconds = time.perf_counter() - start
     if is_generator:

@@ -1,5 +1,5 @@
 // An entry is a file that is named after its key. It holds the digest of the key and the payload,
-// and then the payload: the kernels in CBOR.
+// and then the payload. Kernels are in CBOR.
 #include "compiler/code_cache.h"
 
 #include <nlohmann/json.hpp>
@@ -64,16 +64,16 @@ std::vector<MachineCode> decode(std::string_view payload) {
   return kernels;
 }
 
-std::optional<std::vector<MachineCode>> read_entry(const fs::path& path, const std::string& key) {
+std::optional<std::string> read_entry(const fs::path& path, const std::string& key) {
   std::error_code ignored;
   if (!is_private(path) || !fs::is_regular_file(path, ignored)) return std::nullopt;
   std::ostringstream contents;
   contents << std::ifstream(path, std::ios::binary).rdbuf();
   const std::string_view text = contents.view();
-  const std::string payload(text.substr(std::min(key.size(), text.size())));
+  std::string payload(text.substr(std::min(key.size(), text.size())));
   if (!text.starts_with(digest(key + payload))) return std::nullopt;
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);  // it has been used
-  return decode(payload);
+  return payload;
 }
 
 /// Readers see the whole entry or none. After a crash the digest tells.
@@ -106,28 +106,30 @@ void trim(const fs::path& folder, int64_t most_bytes) try {
 
 }  // namespace
 
+std::string cached(const std::string& subject, const Options& options,
+                   const std::function<std::string()>& compute) {
+  const fs::path& folder = options.cache_folder;
+  if (build_id().empty() || folder.empty() || !open_folder(folder)) return compute();
+  const std::string key = digest(fmt::format("{} {}", build_id(), subject));
+  const fs::path path = folder / fmt::format("{}{}", key, kSuffix);
+  if (auto found = read_entry(path, key)) return std::move(*found);
+  std::string payload = compute();
+  write_entry(path, key, payload);
+  trim(folder, options.cache_bytes);
+  return payload;
+}
+
 std::vector<MachineCode> cached_machine_code(std::span<const loops::Kernel> kernels,
                                              const Target& target, const Options& options) {
-  const auto generate = [&] {
+  if (kernels.empty()) return {};
+  std::string subject = fmt::format("{}\n", target.name);
+  for (const loops::Kernel& kernel : kernels) subject += digest(loops::identity(kernel));
+  return decode(cached(subject, options, [&] {
     std::vector<MachineCode> code(kernels.size());
     runtime::parallel_for(options.team, code.size(),
                           [&](size_t i) { code[i] = codegen::generate(kernels[i], target); });
-    return code;
-  };
-  const fs::path& folder = options.cache_folder;
-  if (kernels.empty() || build_id().empty() || folder.empty() || !open_folder(folder))
-    return generate();
-
-  std::string subject = fmt::format("{} {}\n", build_id(), target.name);
-  for (const loops::Kernel& kernel : kernels) subject += digest(loops::identity(kernel));
-  const std::string key = digest(subject);
-  const fs::path path = folder / fmt::format("{}{}", key, kSuffix);
-  if (auto found = read_entry(path, key)) return std::move(*found);
-
-  std::vector<MachineCode> code = generate();
-  write_entry(path, key, encode(code));
-  trim(folder, options.cache_bytes);
-  return code;
+    return encode(code);
+  }));
 }
 
 }  // namespace afterglow::compiler

@@ -48,6 +48,7 @@ Options Options::from_environment(Backend backend) {
   Options options{.backend = backend,
                   .target = environment("AFTERGLOW_TARGET"),
                   .winograd = environment("AFTERGLOW_WINOGRAD") != "0",
+                  .tunes = environment("AFTERGLOW_TUNE") == "1",
                   .cache_folder = find_cache_folder(),
                   .team = {&runtime::own_threads(), runtime::default_thread_count()}};
   if (const std::string limit = environment("AFTERGLOW_CACHE_MB"); !limit.empty()) {

@@ -40,10 +40,12 @@ struct Options {
   std::shared_ptr<WeightPool> weights;
   /// Whether 3x3 convolutions may use Winograd's method.
   bool winograd = true;
+  /// Whether to time other plans for each kernel, and take the quickest.
+  bool tunes = false;
   /// Where machine code is kept between processes. Empty means nowhere.
   std::filesystem::path cache_folder;
   int64_t cache_bytes = int64_t{256} << 20;
-  /// Generates the code, and does the work on constants.
+  /// Generates the code, and does the work on constants. Kernels are planned for its size.
   runtime::Team team;
   /// Receives the IR's text after each stage.
   std::function<void(std::string_view stage, std::string_view text)> dump;

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "codegen/codegen.h"
+#include "compiler/autotune.h"
 #include "compiler/backends.h"
 #include "compiler/portable_graph.h"
 #include "graph/recipes.h"
@@ -105,7 +106,9 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   graph.replace_by_sources(hoistable, prepared);
   if (options.inspect_final) options.inspect_final(graph);
 
-  Assembled main = generate_program(graph, target, options, owns_constants);
+  const bool tunes = options.tunes && !options.probe;
+  Assembled main = generate_program(graph, target, options, owns_constants,
+                                    tunes ? autotune(graph, target, options) : schedule::Planner());
   runtime::Signature& signature = main.program.signature;
   for (size_t i = 0; i < called.inputs.size(); ++i)
     take_as_called(signature.inputs[i], called.inputs[i]);

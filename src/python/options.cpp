@@ -54,6 +54,7 @@ void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def_static("from_environment", &Options::from_environment)
       .def_rw("winograd", &Options::winograd)
+      .def_rw("tunes", &Options::tunes)
       .def_rw("keeps_graph", &Options::keeps_graph)
       .def_rw("weights", &Options::weights)
       .def("set_trial", [](Options& options, const quantize::Trial& trial, size_t graph) {

@@ -36,6 +36,7 @@ _KNOWN_OPTIONS = [
     "float_layers",
     "clip",
     "group_size",
+    "tune",
 ]
 _ATTENTION_KERNELS = {
     "aten::_scaled_dot_product_flash_attention_for_cpu",

@@ -50,6 +50,7 @@ def compile(
     clip: bool = False,
     group_size: int = 64,
     metric: Metric | None = None,
+    tune: bool = False,
 ) -> CompiledModel:
     """Compiles a model for inference on inputs like the example's.
 
@@ -78,6 +79,8 @@ def compile(
         group_size: How many of "int4_weights" share a scale.
         metric: Takes a batch's outputs in the lower precision and in float32, and returns their
             error. It takes the place of the relative error.
+        tune: Whether to time several schedules for each kernel at the example's sizes, and take the
+            quickest. The results stay the same, and the code cache remembers the choice.
 
     Raises:
         UnsupportedError: With `fallback=False`, if any of the model would run in PyTorch.
@@ -90,6 +93,7 @@ def compile(
         float_layers,
         clip,
         group_size,
+        tune,
         can_be_saved=True,
         metric=metric,
     )
@@ -121,6 +125,7 @@ def compile_methods(
     clip: bool = False,
     group_size: int = 64,
     metric: Metric | None = None,
+    tune: bool = False,
 ) -> CompiledModel:
     """Compiles several methods of one model. They share its packed weights and its state, and are
     saved as one file. The result has each as an attribute.
@@ -139,6 +144,7 @@ def compile_methods(
         float_layers,
         clip,
         group_size,
+        tune,
         can_be_saved=True,
         metric=metric,
     )

@@ -18,6 +18,7 @@ class UserOptions:
     float_layers: Sequence[str] = ()
     clip: bool = False
     group_size: int = 64
+    tune: bool = False
     #: Of the search for a lower precision. It overrides the fields above.
     trial: _core.Trial | None = None
     #: Graphs with one pool share their packed weights.
@@ -41,6 +42,7 @@ class UserOptions:
     def for_graph(self, number: int = 0) -> _core.Options:
         options = _core.Options.from_environment(_core.Backend[self.backend])
         options.winograd = options.winograd and bool(self.winograd)
+        options.tunes = options.tunes or bool(self.tune)
         options.set_trial(
             self.trial or _core.Trial(self.choice.native()), self.first_graph + number
         )

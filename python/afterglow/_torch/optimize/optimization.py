@@ -46,6 +46,7 @@ def optimize(
     winograd: bool = True,
     tokenizer: Any = None,
     processor: Any = None,
+    tune: bool = False,
 ) -> Thing:
     """Makes a model run compiled code, in place, and returns it.
 
@@ -60,13 +61,14 @@ def optimize(
             `generate`, "int4" means "int4_weights".
         calibration: Some real inputs: raw ones as `thing` takes them, such as sentences, or the
             module's arguments as tensors, tuples or mappings.
-        max_error: It, `metric`, `float_layers` and `winograd` are as for `compile`.
+        max_error: It, `metric`, `float_layers`, `winograd` and `tune` are as for `compile`.
         tokenizer: For a bare model. It reads raw calibration data, and is saved with a generator.
         processor: Likewise, for images or speech.
     """
     subject = subject_of(thing, tokenizer, processor)
     options = UserOptions(
         winograd=winograd,
+        tune=tune,
         precision="int4_weights" if precision == "int4" else precision,
         float_layers=float_layers,
         can_be_saved=True,
