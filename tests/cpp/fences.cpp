@@ -12,11 +12,11 @@ namespace {
 
 using runtime::Location;
 
-compiler::Assembled generate(graph::Graph& graph, const compiler::Options& options) {
-  const Target& target = host_target(options.target);
+compiler::Assembled generate(graph::Graph& graph, const compiler::Options& options,
+                             const Target& target, const schedule::Planner& planner) {
   compiler::optimize(graph, options);
   compiler::specialize(graph, target, options);
-  return compiler::generate_program(graph, target, options, false);
+  return compiler::generate_program(graph, target, options, false, planner);
 }
 
 Array fenced_copy(const Array& original, Fence fence) {
@@ -54,8 +54,12 @@ Array fenced(DType dtype, const Ints& shape, Fence fence) {
 }
 
 FencedProgram::FencedProgram(graph::Graph graph, const compiler::Options& options)
+    : FencedProgram(std::move(graph), options, host_target(options.target), {}) {}
+
+FencedProgram::FencedProgram(graph::Graph graph, const compiler::Options& options,
+                             const Target& target, const schedule::Planner& planner)
     : graph_(std::move(graph)),
-      assembled_(generate(graph_, options)),
+      assembled_(generate(graph_, options, target, planner)),
       code_(assembled_.program.kernels) {}
 
 std::vector<Array> written_of(const runtime::Signature& signature,

@@ -22,8 +22,12 @@ std::vector<Array> written_of(const runtime::Signature& signature,
 class FencedProgram {
  public:
   FencedProgram(graph::Graph graph, const compiler::Options& options);
+  /// Planned for a machine that need not be this one.
+  FencedProgram(graph::Graph graph, const compiler::Options& options, const Target& target,
+                const schedule::Planner& planner);
 
   const runtime::Signature& signature() const { return assembled_.program.signature; }
+  const compiler::Report& report() const { return assembled_.report; }
   /// Throws what a call would, and Error after `most_steps` instructions.
   std::vector<Array> run(const std::vector<Array>& inputs, Fence fence,
                          int64_t most_steps = INT64_MAX) const;

@@ -1,6 +1,4 @@
 // Random graphs through every pass and target. AFTERGLOW_FUZZ_GRAPHS asks for a longer run.
-#include <cstdlib>
-
 #include "graph/compact.h"
 #include "graph/copy.h"
 #include "graph/verify.h"
@@ -17,9 +15,7 @@ using Fuzz = testing::TestWithParam<int>;
 /// Calls `check` with this shard's graphs, and with values for their sizes.
 void for_each_graph(
     int shard, const std::function<void(const graph::Graph&, const std::vector<Ints>&)>& check) {
-  const char* asked = std::getenv("AFTERGLOW_FUZZ_GRAPHS");  // NOLINT(concurrency-mt-unsafe)
-  const int graphs = asked == nullptr ? 60 : std::stoi(asked);
-  for (int seed = shard; seed < graphs && !testing::Test::HasFailure(); seed += kShards) {
+  for (int seed = shard; seed < fuzz_count(60) && !testing::Test::HasFailure(); seed += kShards) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Random random(seed);
     const graph::Graph graph = random_graph(random);

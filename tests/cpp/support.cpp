@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "compiler/autotune.h"
 #include "fences.h"
 #include "interpreter/interpreter.h"
 
@@ -48,6 +49,11 @@ std::vector<std::string> targets(bool with_dots) {
       names.emplace_back(target.name);
   }
   return names;
+}
+
+int fuzz_count(int usual) {
+  const char* asked = std::getenv("AFTERGLOW_FUZZ_GRAPHS");  // NOLINT(concurrency-mt-unsafe)
+  return asked == nullptr ? usual : std::stoi(asked);
 }
 
 std::vector<Array> random_inputs(const graph::Graph& graph, const Ints& size_values) {
@@ -130,17 +136,25 @@ void expect_compiled_matches(const std::string& text, const std::vector<Ints>& s
   }
   for (const std::string& target : targets()) {
     const compiler::Compiled model = compile(text, target);
-    const FencedProgram fenced(graph::parse(text), {.target = target, .cache_folder = kCodeCache});
+    Random random(std::hash<std::string>()(text + target));
+    Target machine = host_target(target).on(random.among<int64_t>({1, 2, 3, 16}));
+    machine.l2_bytes = int64_t{1024} << random.between(0, 8);
+    const auto planner = [number = static_cast<int>(random.between(0, compiler::kCandidates - 1))](
+                             graph::Value, const kernels::Plan& usual) {
+      return compiler::candidate(usual, number);
+    };
+    const FencedProgram fenced(graph::parse(text), {.target = target, .cache_folder = kCodeCache},
+                               machine, planner);
     for (size_t i = 0; i < size_values.size(); ++i) {
       SCOPED_TRACE(fmt::format("target {}, sizes {}", target, size_values[i]));
-      const auto check = [&](const std::function<std::vector<Array>()>& call) {
-        const auto actual = unless_out_of_range(call);
-        ASSERT_EQ(actual.has_value(), expected[i].has_value());
-        if (const auto& wanted = expected[i]; actual && wanted) expect_close(*actual, *wanted);
-      };
-      for (const Fence fence : {Fence::Before, Fence::After})
-        check([&] { return fenced.run(inputs[i], fence); });
-      check([&] { return run(*model.executable, inputs[i]); });
+      const auto usual = unless_out_of_range([&] { return run(*model.executable, inputs[i]); });
+      ASSERT_EQ(usual.has_value(), expected[i].has_value());
+      if (const auto& wanted = expected[i]; usual && wanted) expect_close(*usual, *wanted);
+      for (const Fence fence : {Fence::Before, Fence::After}) {
+        const auto other = unless_out_of_range([&] { return fenced.run(inputs[i], fence); });
+        ASSERT_EQ(other.has_value(), usual.has_value());
+        if (other && usual) expect_same(*other, *usual);
+      }
     }
   }
 }

@@ -17,6 +17,9 @@ namespace afterglow::test {
 /// The targets that this CPU runs. Only narrow products need those that just add dot products.
 std::vector<std::string> targets(bool with_dots = false);
 
+/// AFTERGLOW_FUZZ_GRAPHS, or else `usual`.
+int fuzz_count(int usual);
+
 std::vector<Array> random_inputs(const graph::Graph& graph, const Ints& size_values = {});
 
 compiler::Compiled compile(const std::string& text, const std::string& target = "");
@@ -34,7 +37,8 @@ void expect_same(const std::vector<Array>& actual, const std::vector<Array>& exp
 
 /// Compiles the graph for every target, and compares it with the interpreter once for each list of
 /// values for its sizes. Where that finds an index out of range, so must the code. Each run is made
-/// again with fences around all buffers.
+/// again with fences around all buffers and with plans for another machine, and must give the same
+/// bits.
 void expect_compiled_matches(const std::string& text, const std::vector<Ints>& size_values = {{}});
 
 template <typename E = Error>
