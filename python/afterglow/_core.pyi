@@ -316,6 +316,8 @@ class Caller:
         """Takes the inputs, the given sizes, and the prepared weights if it needs them."""
     def run_on(self, state: State, /, *arguments: Any) -> list[Any]: ...
     def time(self, state: State | None, /, *arguments: Any) -> tuple[list[Any], TimedCall]: ...
+    def time_tasks(self, *arguments: Any) -> list[list[float]]:
+        """Runs them one at a time, and returns the seconds of each launch's."""
 
 Write = Callable[[bytes], object]
 

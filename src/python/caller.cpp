@@ -101,6 +101,7 @@ class Caller {
     if (timed != nullptr) {
       timed->seconds.resize(invocation.variant().report.kernels.size());
       call.launch_seconds = timed->seconds;
+      if (auto& tasks = timed->task_seconds) call.task_seconds = &*tasks;
     }
     {
       const Unlocked unlocked;
@@ -183,7 +184,13 @@ void bind_caller(nb::module_& module) {
             const nb::list results = caller.run(state, arguments, &timed);
             return nb::make_tuple(results, std::move(timed));
           },
-          nb::arg().none(), nb::arg());
+          nb::arg().none(), nb::arg())
+      .def("time_tasks", [](const Caller& caller, const nb::args& arguments) {
+        TimedCall timed;
+        const auto& seconds = timed.task_seconds.emplace();
+        caller.run(nullptr, arguments, &timed);
+        return seconds;
+      });
 }
 
 }  // namespace afterglow::python

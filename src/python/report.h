@@ -1,6 +1,7 @@
 // What a profile learns from one call.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,6 +24,9 @@ struct KernelWork {
 
 struct TimedCall {
   std::vector<double> seconds;  // of each kernel
+  /// If set before the call, it runs on one thread, and this gains the times of each launch's
+  /// tasks.
+  std::optional<std::vector<std::vector<double>>> task_seconds;
   std::vector<KernelWork> kernels;
   NamedSizes sizes;  // those that the arguments gave
 

@@ -22,6 +22,8 @@ struct CallFrame {
   Team team;
   /// If not empty, each launch's duration is added to it.
   std::span<double> launch_seconds;
+  /// If set, one thread runs the team's shares in turn, and this gains each launch's tasks' times.
+  std::vector<std::vector<double>>* task_seconds = nullptr;
   /// If set, it logs the writes, and the caller commits them.
   Journal* journal = nullptr;
   /// If not, a call that throws may have written to its inputs, which saves it a log.

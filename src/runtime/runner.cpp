@@ -212,6 +212,25 @@ class Execution final : public Region {
   }
 
   bool next(kernel_call& call) override {
+    while (prepare_next(call)) {
+      if (call_.task_seconds == nullptr) return true;
+      time_tasks(call, call_.task_seconds->emplace_back());
+    }
+    return false;
+  }
+
+  /// Each share starts with fresh scratch, as on a thread of its own.
+  void time_tasks(const kernel_call& call, std::vector<double>& seconds) const {
+    for (int64_t task = 0; task < call.tasks; ++task) {
+      if (task * team_.size % call.tasks < team_.size) new (call.scratch) ScratchHeader();
+      const Clock::time_point start = Clock::now();
+      const int32_t check = call.kernel(call.buffers, call.sizes, task, task + 1, call.scratch);
+      seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+      if (check != 0) raise_fault(*launch_, check);
+    }
+  }
+
+  bool prepare_next(kernel_call& call) {
     const bool is_timed = !call_.launch_seconds.empty();
     if (is_timed && launch_ != nullptr) {
       call_.launch_seconds[launch_->number] +=
