@@ -22,6 +22,9 @@ constexpr int64_t kBinsPerOctave = 16;
 constexpr int64_t kBinOfOne = 40 * kBinsPerOctave;
 constexpr int64_t kBins = 2 * kBinOfOne;
 
+/// A channel that is smaller still, beside the largest, is as good as dead.
+constexpr double kLeastFactor = 0x1p-24;
+
 using Counts = std::span<const double>;
 
 double upper_edge(int64_t bin) {
@@ -93,6 +96,31 @@ class Side {
   std::vector<double> counts_;
 };
 
+/// A step for each channel. One whose size changes from call to call may be much larger in the
+/// next, so it gets room up to a typical channel's.
+std::vector<double> own_ranges(const std::vector<double>& usual, const std::vector<double>& most) {
+  constexpr double kLeastMargin = 1.5;
+  const double typical = median(most);
+  const double all = std::ranges::max(most);
+  std::vector<double> ranges(most.size(), 1);
+  for (size_t i = 0; i < most.size() && all > 0; ++i) {
+    const double room = usual[i] == 0 ? INFINITY : most[i] * std::pow(most[i] / usual[i], 2);
+    const double range = std::min(std::max(std::min(room, typical), kLeastMargin * most[i]), all);
+    ranges[i] = range == 0 ? 1 : std::max(range / all, kLeastFactor);
+  }
+  return ranges;
+}
+
+Value sum_of_squares(Value x) {
+  const Value wide = convert(x, DType::F64);
+  return sum(wide * wide, axis_range(0, x.rank()));
+}
+
+void add_readings(RelativeError& error, std::span<const Array> readings) {
+  error.squared_errors += readings[0].item().to_double();
+  error.squared_results += readings[1].item().to_double();
+}
+
 std::string contents_key(const Array& result) {
   return fmt::format("{} {}", result.type(), digest(result.clone().view().extent()));
 }
@@ -103,20 +131,44 @@ double RelativeError::value() const {
   return squared_errors == 0 ? 0 : std::sqrt(squared_errors / squared_results);
 }
 
-// Halfway to making all channels equal. The weights take the other half, as in SmoothQuant.
+// Where a layer mixes channels, this goes halfway to making them equal. The weights take the other
+// half, as in SmoothQuant. In images, a channel that was quiet is often loud in the next one.
 std::vector<double> Findings::channel_factors(const std::string& weight) const {
   const auto calls = largest.find(weight);
   if (calls == largest.end()) return {};
   std::vector<double> factors;
+  std::vector<double> most;
   for (size_t channel = 0; channel < calls->second.at(0).size(); ++channel) {
     std::vector<double> seen;
     for (const std::vector<double>& call : calls->second) seen.push_back(call.at(channel));
+    most.push_back(std::ranges::max(seen));
     factors.push_back(median(std::move(seen)));
   }
+  if (readers.at(weight) == Readers::Depthwise) return own_ranges(factors, most);
   const double typical = median(factors);
+  const double least = readers.at(weight) == Readers::Convolutions ? 1 : 0.25;
   for (double& factor : factors)
-    factor = typical == 0 ? 1 : std::sqrt(std::clamp(factor / typical, 0.25, 16.0));
+    factor = typical == 0 ? 1 : std::sqrt(std::clamp(factor / typical, least, 16.0));
   return factors;
+}
+
+std::vector<double> Findings::channel_means(const std::string& weight) const {
+  const auto found = totals.find(weight);
+  if (found == totals.end()) return {};
+  std::vector<double> means = trimmed(found->second, 0, 1);
+  for (double& mean : means) mean /= found->second.back();
+  return means;
+}
+
+// After a SiLU, most values lie within a step or two of 0. In pretrained EfficientNet-B0 that gave
+// depthwise layers errors of 3 to 8%, where MobileNetV2's stayed below 2%.
+bool Findings::needs_more_bits(const std::string& weight) const {
+  constexpr double kToleratedError = 0.08;
+  constexpr double kToleratedInChannels = 0.03;
+  const auto whole = errors.find({weight, Form::Calibrated});
+  const auto each = channel_errors.find(weight);
+  return (whole != errors.end() && whole->second.value() > kToleratedError) ||
+         (each != channel_errors.end() && each->second.value() > kToleratedInChannels);
 }
 
 bool Findings::is_better_uncalibrated(const std::string& weight,
@@ -155,8 +207,10 @@ void Calibration::record(std::span<const Array> readings) {
   }
 }
 
-void Calibration::measure_channels(Value activation, const std::string& weight, std::string layer) {
+void Calibration::measure_channels(Value activation, const std::string& weight, std::string layer,
+                                   Readers readers) {
   const int64_t channel = activation.rank() - 1;
+  findings_->readers.try_emplace(weight, readers);
   const Value is_used = reduce(Op::ReduceMax, abs(activation), {channel}) > 0;
   measure({reduce(Op::ReduceMax, abs(activation), axis_range(0, channel)),
            sum(convert(is_used, DType::I64), axis_range(0, channel + 1))},
@@ -168,6 +222,16 @@ void Calibration::measure_channels(Value activation, const std::string& weight, 
                     "the input of layer '{}' holds a NaN or an infinity", layer);
             self.findings_->largest[weight].push_back(std::move(sizes));
             self.findings_->rows[weight] += readings[1].item().to_double();
+          });
+  if (readers == Readers::Any) return;
+  measure({sum(activation, axis_range(0, channel)),
+           size_value(activation.graph(), DType::I64, numel(trimmed(activation.shape(), 0, 1)))},
+          [weight](Calibration& self, std::span<const Array> readings) {
+            const std::vector<double> sums =
+                joined(readings[0].values<double>(), readings[1].values<double>());
+            std::vector<double>& totals = self.findings_->totals[weight];
+            totals.resize(sums.size());
+            std::ranges::transform(totals, sums, totals.begin(), std::plus());
           });
 }
 
@@ -189,17 +253,22 @@ void Calibration::measure_histogram(size_t number, Value activation, const std::
 
 void Calibration::measure_error(size_t number, const std::string& weight, Form form,
                                 Value difference, Value exact) {
-  const auto squares = [](Value x) {
-    const Value wide = convert(x, DType::F64);
-    return sum(wide * wide, axis_range(0, x.rank()));
-  };
-  measure({squares(difference), squares(exact)},
+  measure({sum_of_squares(difference), sum_of_squares(exact)},
           [=](Calibration& self, std::span<const Array> readings) {
-            for (RelativeError* error :
-                 {&self.errors_[{number, form}], &self.findings_->errors[{weight, form}]}) {
-              error->squared_errors += readings[0].item().to_double();
-              error->squared_results += readings[1].item().to_double();
-            }
+            add_readings(self.errors_[{number, form}], readings);
+            add_readings(self.findings_->errors[{weight, form}], readings);
+          });
+}
+
+// A channel that hardly varies in one call says nothing of its errors.
+void Calibration::measure_channel_error(const std::string& weight, Value difference, Value exact) {
+  const Ints pixels = axis_range(0, exact.rank() - 1);
+  const Value centred = exact - mean(exact, pixels);
+  const Value spread = sqrt(mean(centred * centred, pixels));
+  const Value unit = select(spread > mean(spread, {exact.rank() - 1}) / 16, 1 / spread, 0);
+  measure({sum_of_squares(difference * unit), sum_of_squares(centred * unit)},
+          [weight](Calibration& self, std::span<const Array> readings) {
+            add_readings(self.findings_->channel_errors[weight], readings);
           });
 }
 

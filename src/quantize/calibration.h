@@ -24,6 +24,9 @@ enum class Probe : uint8_t {
 /// Whether a layer was lowered with the help of calibration data.
 enum class Form : uint8_t { Calibrated, Uncalibrated };
 
+/// What kind of layer all the readers of an activation are.
+enum class Readers : uint8_t { Any, Convolutions, Depthwise };
+
 /// The root mean square of some errors, relative to that of the results.
 struct RelativeError {
   double squared_errors = 0;
@@ -39,7 +42,12 @@ struct Findings {
   std::map<std::string, std::vector<std::vector<double>>> largest;
   /// How many rows met it in all calls, apart from those of nothing but zeros, such as padding.
   std::map<std::string, double> rows;
+  std::map<std::string, Readers> readers;
+  /// For convolutions, the sum of each channel over all calls, and then the number of pixels.
+  std::map<std::string, std::vector<double>> totals;
   std::map<std::pair<std::string, Form>, RelativeError> errors;
+  /// A depthwise layer's, with each channel in units of its own spread.
+  std::map<std::string, RelativeError> channel_errors;
   /// The names of the layers that look a weight up, and of those that multiply by it.
   std::map<std::string, std::set<std::string>> lookups;
   std::map<std::string, std::set<std::string>> products;
@@ -49,6 +57,10 @@ struct Findings {
 
   /// What evens out the channels that meet a weight. Empty if no data has reached it.
   std::vector<double> channel_factors(const std::string& weight) const;
+  /// Empty unless convolutions read it.
+  std::vector<double> channel_means(const std::string& weight) const;
+  /// Whether a convolution has been seen to lose so much in 8 bits that float32 is worth its time.
+  bool needs_more_bits(const std::string& weight) const;
   /// Whether fixed ranges lose so much, or rest on so little data, that scaling each row in each
   /// call is worth its time. `activation` is the key of the weight's input.
   bool is_better_uncalibrated(const std::string& weight, const std::string& activation) const;
@@ -64,10 +76,13 @@ class Calibration {
 
   /// Forgets the outputs of the last probe. Each `measure` function then adds some to its graph.
   void begin_probe() { recorders_.clear(); }
-  void measure_channels(graph::Value activation, const std::string& weight, std::string layer);
+  void measure_channels(graph::Value activation, const std::string& weight, std::string layer,
+                        Readers readers);
   void measure_histogram(size_t number, graph::Value activation, const std::string& weight);
   void measure_error(size_t number, const std::string& weight, Form form, graph::Value difference,
                      graph::Value exact);
+  void measure_channel_error(const std::string& weight, graph::Value difference,
+                             graph::Value exact);
   void measure_padding(graph::Value result, graph::Value is_real);
 
   /// Takes one call's readings. Throws Error if an activation is not finite.

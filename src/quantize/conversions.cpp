@@ -92,8 +92,6 @@ bool can_multiply(Value product, const Levels& x, const Levels& weight) {
 }
 
 Value multiply(Value product, const Levels& x, const Levels& weight) {
-  // A depthwise window gains nothing from dot products, and its few terms add up exactly in f32.
-  constexpr int64_t kMostTermsInFloat = 256;
   const bool in_float = is_depthwise(product) &&
                         always_le(numel(to_shape(product->attributes.window)), kMostTermsInFloat);
   const DType dtype = in_float ? DType::F32 : DType::I32;

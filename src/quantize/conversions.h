@@ -12,6 +12,9 @@ namespace afterglow::quantize {
 /// The most terms for which a sum of products of 8-bit differences is sure to fit i32.
 inline constexpr int64_t kMostIntegerTerms = int64_t{1} << 15;
 
+/// A depthwise window gains nothing from dot products, and so many terms add up exactly in f32.
+inline constexpr int64_t kMostTermsInFloat = 256;
+
 /// With weights whose neighbours add up to at most this, two products with u8 fit i16 together.
 inline constexpr int64_t kExactPairLimit = 128;
 

@@ -130,7 +130,8 @@ class Lowering {
       switch (probe) {
         case Probe::Channels:
           calibration.measure_channels(real, activation.key,
-                                       sites_[activation.readers[0]].layer.name);
+                                       sites_[activation.readers[0]].layer.name,
+                                       readers_of(activation));
           break;
         case Probe::Histograms: calibration.measure_histogram(number, real, activation.key); break;
         case Probe::Errors: narrow(activation, activation.value, false); break;
@@ -190,6 +191,16 @@ class Lowering {
     return entry->second;
   }
 
+  Readers readers_of(const Activation& activation) const {
+    const auto all_are = [&](bool (*is_so)(Value)) {
+      return std::ranges::all_of(activation.readers,
+                                 [&](size_t site) { return is_so(sites_[site].node); });
+    };
+    if (all_are(is_depthwise)) return Readers::Depthwise;
+    return all_are([](Value node) { return node.is(Op::Conv); }) ? Readers::Convolutions
+                                                                 : Readers::Any;
+  }
+
   void probe_results(const Padding& padding, Calibration& calibration) const {
     const auto is_from_data = [&](const Expr& size) {
       return static_cast<bool>(scopes_.binder_of(size));
@@ -214,8 +225,10 @@ class Lowering {
       const Value is_real = padding.is_real(site.node);
       const auto real = [&](Value x) { return is_real ? select(is_real, x, 0) : x; };
       const auto measure = [&] {
-        calibration.measure_error(number, site.weight, site.form, real(lowered(site) - site.node),
-                                  real(site.node));
+        const Value difference = real(lowered(site) - site.node);
+        calibration.measure_error(number, site.weight, site.form, difference, real(site.node));
+        if (site.form == Form::Calibrated && is_depthwise(site.node))
+          calibration.measure_channel_error(site.weight, difference, real(site.node));
       };
       measure();
       if (!has_tokens || site.form != Form::Calibrated || !site.node.is(Op::MatMul)) continue;
@@ -282,6 +295,7 @@ class Lowering {
       if (numel(trimmed(node.operand(0).shape(), 1, 1)) == 1) return "has one pixel";
       if (!activation.is_measured) return "is in a loop or a branch";
       if (!is_calibrated(activation)) return std::string(kNeedsCalibration);
+      if (findings_.needs_more_bits(site.weight)) return "8 bits lose too much";
     }
     if (!always_le(numel(pick(node.operand(1).shape(), summed_axes(node))), kMostIntegerTerms))
       return "its sums could overflow";
@@ -388,11 +402,15 @@ class Lowering {
     const Activation& activation = activations_[site.activation];
     Value& factors = factors_[activation.key];
     if (!factors) factors = vector_of(graph_, findings_.channel_factors(activation.key));
-    const Levels weight = quantize_weight_in_pairs(site.node, factors);
+    const Levels weight = is_depthwise(site.node) ? quantize_depthwise_weight(site.node, factors)
+                                                  : quantize_weight_in_pairs(site.node, factors);
     if (!activation.range)
       return multiply(site.node, quantize_rows(site.node.operand(0), 1 / factors), weight);
-    return multiply(site.node, {narrow_input(site), activation.narrow.zero_point},
-                    scaled(weight, activation.range->step));
+    const Value result = multiply(site.node, {narrow_input(site), activation.narrow.zero_point},
+                                  scaled(weight, activation.range->step));
+    const std::vector<double> means = findings_.channel_means(activation.key);
+    if (means.empty() || is_depthwise(site.node) || !site.node.is(Op::Conv)) return result;
+    return result + bias_correction(site.node, factors, weight, vector_of(graph_, means));
   }
 
   Graph& graph_;

@@ -1,5 +1,7 @@
 #include "quantize/quantizers.h"
 
+#include <limits>
+
 #include "graph/row_scales.h"
 
 namespace afterglow::quantize {
@@ -87,11 +89,13 @@ Value with_input_scales(Value weight, Value steps) {
 /// The largest size for each output channel.
 Value largest(Value weight) { return reduce(Op::ReduceMax, abs(weight), summed_axes_of(weight)); }
 
-/// With `reach` at level 127 at most.
-Levels symmetric(Value weight, Value reach) {
+/// With `reach` at the level `most` at most.
+Levels symmetric(Value weight, Value reach, int64_t most = INT8_MAX) {
   constexpr double kBeyondRounding = 1 + 0x1p-8;
-  const Value step = as_bfloat16(maximum(reach * (kBeyondRounding / 127), kLeastStep));
-  return {.levels = to_levels(weight / step, -127, 127, DType::I8), .scale = step};
+  const Value step =
+      as_bfloat16(maximum(reach * (kBeyondRounding / static_cast<double>(most)), kLeastStep));
+  return {.levels = to_levels(weight / step, -most, most, most > INT8_MAX ? DType::I16 : DType::I8),
+          .scale = step};
 }
 
 Levels symmetric(Value weight) { return symmetric(weight, largest(weight)); }
@@ -175,6 +179,21 @@ Levels quantize_weight_in_pairs(Value product, Value input_scales) {
   const Value weight = weight_of(product);
   return for_product(
       symmetric_in_pairs(input_scales ? with_input_scales(weight, input_scales) : weight), product);
+}
+
+Levels quantize_depthwise_weight(Value product, Value input_scales) {
+  const int64_t taps = numel(to_shape(product->attributes.window)).value();
+  const Value weight = with_input_scales(product.operand(1), input_scales);
+  const int64_t exact = (int64_t{1} << std::numeric_limits<float>::digits) / UINT8_MAX / taps;
+  return symmetric(weight, largest(weight),
+                   taps <= kMostTermsInFloat ? std::min<int64_t>(exact, INT16_MAX) : INT8_MAX);
+}
+
+Value bias_correction(Value product, Value input_scales, const Levels& weight, Value means) {
+  const Value lost = with_input_scales(product.operand(1), input_scales) -
+                     weight.centred(DType::F32) * weight.scale;
+  return by_column(product,
+                   sum(with_input_scales(lost, means / input_scales), summed_axes(product)));
 }
 
 Levels scaled(Levels weight, double factor) {

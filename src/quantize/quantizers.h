@@ -32,6 +32,15 @@ Levels quantize_weight(graph::Value product);
 /// one for each input channel, unless that is null.
 Levels quantize_weight_in_pairs(graph::Value product, graph::Value input_scales = {});
 
+/// Likewise for a depthwise convolution, which gains nothing from narrow weights. So they have as
+/// many levels as keep its sums exact in float32.
+Levels quantize_depthwise_weight(graph::Value product, graph::Value input_scales);
+
+/// What rounding a convolution's `weight` takes from each output channel, if the input channels
+/// have these means.
+graph::Value bias_correction(graph::Value product, graph::Value input_scales, const Levels& weight,
+                             graph::Value means);
+
 /// With its scale times a positive `factor`.
 Levels scaled(Levels weight, double factor);
 
