@@ -220,6 +220,9 @@ loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mas
     check(equal(operands[1], 0), mask,
           {false, fmt::format("ZeroDivisionError: integer division by zero: {}", *node->origin)});
   }
+  if (const auto base = node.is(Fn::Pow) ? graph::as_scalar(node.operand(0)) : std::nullopt;
+      base && base->to_double() == 2)
+    return loops::exp2(operands[1]);
   if (has_limits_without_nan(node)) {  // then this is one instruction, and not three
     const auto [x, limit] = std::pair(operands[0], operands[1]);
     return select(node.is(Fn::Max) ? x < limit : limit < x, limit, x);

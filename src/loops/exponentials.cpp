@@ -31,16 +31,15 @@ Value scale(Value x, Value n) {
 Value octaves(Value x) { return mul_add(x, std::numbers::log2e, 0x1.8p23) - 0x1.8p23; }
 Value rest_of(Value x, Value n) { return mul_add(n, -kLn2Low, mul_add(n, -kLn2High, x)); }
 
-/// exp(x) / 2^n, where n is x / ln 2 rounded.
-Value exp_of_rest(Value x, Value n) {
-  return polynomial(rest_of(x, n),
-                    {1, 1, 0.49999994, 0.1666652, 0.041668393, 0.008368756, 0.0013814517});
+/// Up to ln 2 / 2 in size.
+Value exp_of_small(Value r) {
+  return polynomial(r, {1, 1, 0.49999994, 0.1666652, 0.041668393, 0.008368756, 0.0013814517});
 }
 
 Value exp(Value x) {
   x = minimum(maximum(x, -104), 89);  // beyond these the result is 0 or infinity anyway
   const Value n = octaves(x);
-  return scale(exp_of_rest(x, n), n);
+  return scale(exp_of_small(rest_of(x, n)), n);
 }
 
 /// For an exponential that need not be subnormal: n goes from -127, for 0, to 128, for infinity.
@@ -224,23 +223,39 @@ Value erfc(Value x) {
   return select(x < 0, 2 - tail, tail);
 }
 
-/// A polynomial around the zeros at 1 and 2. Elsewhere Stirling's series, 4 further on.
+/// The logarithm of a float64, from that of the nearest float32.
+Value wide_log(Value x) { return precise_log(narrow(x)) + (x / wide(narrow(x)) - 1); }
+
+/// A polynomial around the zeros at 1 and 2, and elsewhere Stirling's series, 4 further on. Below 0
+/// it is reflected: gamma(x) gamma(1 - x) sin(pi x) = pi. One logarithm serves all the factors.
 Value lgamma(Value x) {
+  using std::numbers::pi;
+  const Value is_negative = x < 0;
   const Value is_low = x < 1.5;
-  const Value f = wide(x - select(is_low, 1, x.builder->literal(DType::F32, 2)));
+  const Value is_near = (0.5 <= x) & (x <= 2.5);
+  const Value y = select(is_negative, 1 - wide(x), wide(x));
+  const Value f = y - select(is_low, 1, x.builder->literal(DType::F64, 2));
   const Value near =
       f * polynomial(f, {0.422784335, 0.32246703, -0.06735222, 0.020581601, -0.007387427,
                          0.0028790566, -0.0011778421, 0.0005698217, -0.00026985098});
-  const Value log_x = precise_log(x);
 
-  // The logarithm of a float64, from that of the nearest float32.
-  const auto log_of = [](Value v) { return precise_log(narrow(v)) + (v / wide(narrow(v)) - 1); };
-  const Value z = wide(x) + 4;
+  const Value z = y + 4;
   const Value series = polynomial(1 / (z * z), {1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680}) / z;
-  const Value far = mul_add(z - 0.5, log_of(z), series - z) + (std::log(2 * std::numbers::pi) / 2) -
-                    log_x - log_of((z - 1) * (z - 2) * (z - 3));
-  const Value usual = select((x < 0.5) | (2.5 < x), far, near - select(is_low, log_x, 0));
-  return or_from_library(~((0 < x) & (x < 0x1p40)), narrow(usual), Fn::Lgamma, {x});
+  const Value stirling = mul_add(z - 0.5, wide_log(z), series - z) + (std::log(2 * pi) / 2);
+  const Value rising = y * (y + 1) * (y + 2) * (y + 3);
+
+  const Value turn = wide(abs(x - apply(Fn::Round, {x})));
+  std::vector<double> sine{1};  // over pi
+  for (int i = 2; i < 16; i += 2) sine.push_back(-sine.back() * pi * pi / (i * (i + 1)));
+  const Value factor =
+      select(is_near, select(is_low, y, 1),
+             select(is_negative, turn * polynomial(turn * turn, sine) / rising, rising));
+  const Value usual =
+      narrow(select(is_near, near, select(is_negative, -stirling, stirling)) - wide_log(factor));
+  // The reflection has zeros of its own, and poles.
+  const Value is_safe = (0x1p-60 < abs(x)) & (abs(x) < 0x1p20) &
+                        (~is_negative | ((0 < turn) & (0x1p-6 < abs(usual))));
+  return or_from_library(~is_safe, usual, Fn::Lgamma, {x});
 }
 
 }  // namespace
@@ -269,10 +284,17 @@ std::optional<Value> exponential_family(Fn fn, Value x, Value y) {
 
 Value exp_of_float64(Value x) { return exp_by_series(x, /*terms=*/14); }
 
+Value exp2(Value x) {
+  if (x.type.element != DType::F32) return apply(Fn::Pow, {2, x});
+  x = minimum(maximum(x, -151), 129);
+  const Value n = (x + 0x1.8p23) - 0x1.8p23;
+  return scale(exp_of_small((x - n) * std::numbers::ln2), n);
+}
+
 Value normal_exp(Value x) {
   if (x.type.element != DType::F32) return compute(Fn::Exp, {x});
   const NormalOctave o(x);
-  return exp_of_rest(o.x, o.n) * o.power;
+  return exp_of_small(rest_of(o.x, o.n)) * o.power;
 }
 
 // Sigmoids are much of a mobile network's time, and each step saved is a tenth of theirs.

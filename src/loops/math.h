@@ -26,6 +26,8 @@ Value normal_exp(Value x);
 /// 1 + exp(x), to 4 units of the last place in float32, and infinite in its last octave.
 Value one_plus_exp(Value x);
 
+Value exp2(Value x);
+
 /// The nearest i32 to a float32 below 2^22 in size.
 Value round_small(Value x);
 
