@@ -411,18 +411,31 @@ class ContractionKernel {
                    count);
   }
 
-  /// `sums` are [row, vector].
+  /// `sums` are [row, vector]. Only the last panel can need masks, which slow every store.
   void finish(const Expr& row, const std::vector<Value>& sums) {
-    std::vector<Lanes> columns(vectors_);
-    for (int64_t v = 0; v < vectors_; ++v)
-      columns[v] = vector_at(b_, panel_number_ * width_ + v * lanes_, c_.columns, lanes_);
+    const Expr whole = c_.columns / width_;
+    if (whole != 0)
+      b_.when(b_.where_less(panel_number_, whole),
+              [&] { finish(row, sums, panel_number_, width_); });
+    if (whole == panels_) return;
+    b_.when(b_.where_less(whole - 1, panel_number_),
+            [&] { finish(row, sums, whole, c_.columns % width_); });
+  }
+
+  void finish(const Expr& row, const std::vector<Value>& sums, const Expr& panel,
+              const Expr& count) {
+    std::vector<Lanes> columns;
+    for (int64_t start = 0; start < width_ && !always_le(count, start); start += lanes_)
+      columns.push_back(vector_at(b_, start, count, lanes_));
     std::vector<Finished> finished;
-    for (int64_t i = 0; i < std::ssize(sums); ++i) {
-      const auto& [column, mask] = columns[i % vectors_];
-      finished.push_back(
-          {contraction_.result_index(batch_, row + i / vectors_, column), sums[i], mask});
+    for (int64_t r = 0; r < std::ssize(sums) / vectors_; ++r) {
+      for (int64_t v = 0; v < std::ssize(columns); ++v) {
+        finished.push_back(
+            {contraction_.result_index(batch_, row + r, panel * width_ + columns[v].position),
+             sums[(r * vectors_) + v], columns[v].mask});
+      }
     }
-    e_.finish(finished);
+    if (!finished.empty()) e_.finish(finished);
   }
 
   Emitter& e_;

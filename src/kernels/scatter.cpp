@@ -114,9 +114,11 @@ class Scatter {
     }
     Builder& b = e_->builder();
     for_each_index(b, trimmed(row, 0, 1), [&](const Index& outer) {
-      for_each_vector(b, row.back(), b.target().lanes(), [&](const Lanes& lanes) {
-        body(joined(outer, {lanes.position}), lanes.mask);
-      });
+      for_each_vectors(b, row.back(), b.target().lanes(), tuning::kAccumulators,
+                       [&](std::span<const Lanes> vectors) {
+                         for (const auto& [position, mask] : vectors)
+                           body(joined(outer, {position}), mask);
+                       });
     });
   }
 

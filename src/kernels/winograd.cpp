@@ -350,6 +350,7 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
   const double steps =
       9 * size(numel(trimmed(convolution.shape(), 1, 1)) * images) / size(interleave);
   const double narrowness = size(size_of(weights)) / size(size_of(DType::F32));
+  const bool changes = convolution.operand(1)->known == graph::Known::WhenCalled;
   Ints best;
   double least = overlapped(steps, 9 * fetch * narrowness) / tuning::kLeastWinogradGain;
   for (const Ints& points : {Ints{4, 4}, Ints{4, 6}, Ints{6, 4}, Ints{6, 6}}) {
@@ -358,7 +359,8 @@ Ints winograd_points(const Target& target, graph::Value convolution, DType weigh
       continue;
     const double products = count * size(images * ceil_div(convolution.size(1), points[0] - 2) *
                                          ceil_div(convolution.size(2), points[1] - 2));
-    const double cost = overlapped(products, count * fetch) +
+    const double filters = changes ? count * tuning::kWinogradCostPerWeight : 0;
+    const double cost = overlapped(products, count * fetch) + filters +
                         (products * tuning::kWinogradCostPerPoint * ((1 / inputs) + (1 / outputs)));
     if (cost < least) std::tie(least, best) = std::pair(cost, points);
   }

@@ -107,9 +107,8 @@ Value pack_winograd(Value node, Value x, const Ints& points, const Packer& packe
 bool suits_winograd(Value node) {
   const Attributes& a = node->attributes;
   const Value w = node.operand(1);
-  return node.dtype() == DType::F32 && w->known != Known::WhenCalled &&
-         w.size(1) == node.operand(0).size(-1) && a.window == Ints{3, 3} && a.steps == Ints{1, 1} &&
-         a.dilations == Ints{1, 1};
+  return node.dtype() == DType::F32 && w.size(1) == node.operand(0).size(-1) &&
+         a.window == Ints{3, 3} && a.steps == Ints{1, 1} && a.dilations == Ints{1, 1};
 }
 
 Value pack_direct(Value node, const Factors& factors, const Packer& packer) {

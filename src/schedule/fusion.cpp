@@ -10,6 +10,7 @@
 #include "graph/updates.h"
 #include "graph/views.h"
 #include "schedule/overwriting.h"
+#include "target/tuning.h"
 
 namespace afterglow::schedule {
 namespace {
@@ -54,7 +55,11 @@ Need need_of(Value node, size_t position) {
     case Op::PackedMatMul:
     case Op::PackedInt4MatMul:
       if (position > 0) return Need::Dense;
-      return kernels::has_narrow_rows(node) ? Need::Vectors : Need::Strided;
+      // Rows that run across memory thrash the cache, so they are transposed if used often enough.
+      return kernels::has_narrow_rows(node) ||
+                     estimate(node.size(-1)) >= tuning::kColumnsToTransposeFor
+                 ? Need::Vectors
+                 : Need::Strided;
     default: return Need::Elements;
   }
 }

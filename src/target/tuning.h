@@ -21,38 +21,40 @@ inline constexpr int64_t kSampleCost = 16;
 /// not.
 inline constexpr int64_t kFewestRowsCounted = 8;
 /// A grid has at least so many tiles if it can, so that threads which start late still get a share.
+/// With 4 equal ones for each thread, the worst imbalance is a fifth.
 inline constexpr int64_t kFewestTiles = 8;
 inline constexpr int64_t kTilesPerThread = 4;
-/// A long reduction is cut into parts of so many elements, if it has fewer tiles than this without.
-inline constexpr int64_t kElementsPerPart = 16384;
-inline constexpr int64_t kMostThreadsPlanned = 64;
 /// A bundle's threads are known only when it runs.
 inline constexpr int64_t kThreadsPlannedAhead = 8;
-/// A part of a scatter has at least so many updates.
-inline constexpr int64_t kLeastScatteredPerTile = 16384;
+/// A long reduction is cut into parts of two tasks' worth, unless it has a tile for each of so many
+/// threads already. That changes how it rounds, so the real number has no say.
+inline constexpr int64_t kElementsPerPart = 2 * kElementsPerTask;
+inline constexpr int64_t kMostThreadsPlanned = 64;
+/// The updates of a scatter that get a thread, and the row that repays looking at every index.
+inline constexpr int64_t kLeastScatteredPerTile = 2 * kElementsPerTask;
 inline constexpr int64_t kFewestScatteredColumns = 16;
 
 // Vectors.
 
+/// Of a long chain such as a sigmoid's. On Zen 3 that went from 19 cycles a vector to 11.
 inline constexpr int64_t kInterleavedVectors = 4;
+/// Up to this stride, whole loads and shuffles take fewer instructions than a load for each lane.
 inline constexpr int64_t kMostShuffledStride = 4;
-inline constexpr int64_t kLeastTransposed = 2048;
-inline constexpr int64_t kLeastTransposedOnce = 1 << 20;
+/// The side of a block that is transposed in registers. 2048 x 2048 floats went from 36 ms to 4.
 inline constexpr int64_t kTransposedBlock = 64;
-inline constexpr int64_t kMostTermsAtOnce = 64;
-inline constexpr int64_t kMostColumnsFolded = 1024;
-inline constexpr int64_t kRowsFolded = 8;
-inline constexpr int64_t kRowsAcross = 32;
-inline constexpr int64_t kMostRanked = 160;
-inline constexpr int64_t kMostForShortDigits = 8192;
+/// The elements that repay the code for that, in each call or just once. Gathering takes about a
+/// nanosecond for each, and LLVM some milliseconds more.
+inline constexpr int64_t kLeastTransposed = 2048;
+inline constexpr int64_t kLeastTransposedOnce = int64_t{1} << 20;
+
+// Chains of layers.
+
+/// Enough for a squeeze-and-excite block's scaling, two products, a window and the next sums.
 inline constexpr size_t kMostChained = 5;
+/// Each thread computes the overlap of its first strip again: 2 lines for a 3x3 window.
 inline constexpr int64_t kFewestLinesPerThread = 6;
+/// Four register tiles, so that the one which is not full counts little.
 inline constexpr int64_t kFewestRowsPerStrip = 24;
-inline constexpr int64_t kFewestTermsFolded = 16;
-inline constexpr int64_t kMostRowsSwapped = 32;
-inline constexpr int64_t kFewestTilesWithInterior = 12;
-inline constexpr int64_t kMostRunsPerTile = 64;
-inline constexpr int64_t kFewestStreamingTiles = 32;
 
 // Blocks of a product.
 
@@ -72,6 +74,13 @@ inline constexpr int64_t kMostUnrolledDepth = 4;
 /// How far ahead a weight is prefetched if it is used only once.
 inline constexpr int64_t kStepsAhead = 64;
 inline constexpr int64_t kLeastBytesAhead = 4096;
+/// With rows that run across memory, products of 192 to 768 columns reached 78% of the peak, and
+/// else 93%. A transposed copy costs as much as some 20 columns.
+inline constexpr int64_t kColumnsToTransposeFor = 128;
+/// Up to so many rows, packing the other operand takes longer than transposing the result.
+inline constexpr int64_t kMostRowsSwapped = 32;
+/// A product with one column and more terms than two vectors is quicker as a reduction.
+inline constexpr int64_t kFewestTermsFolded = 16;
 
 // Convolutions, windows and reductions.
 
@@ -85,6 +94,22 @@ inline constexpr int64_t kLongestRun = 8;
 inline constexpr int64_t kMostUnrolledTaps = 11;
 /// Independent accumulators hide the latency of the folding instruction.
 inline constexpr int64_t kAccumulators = 4;
+/// The runs of a long line that make one tile, which is some microseconds.
+inline constexpr int64_t kMostRunsPerTile = 64;
+/// A sum down the columns streams so many rows at once, a page of each. Going down 32 columns at a
+/// time took three times as long for 4096 x 1024. Few terms stay in registers throughout.
+inline constexpr int64_t kRowsFolded = 8;
+inline constexpr int64_t kMostColumnsFolded = 1024;
+inline constexpr int64_t kMostTermsAtOnce = 64;
+/// The rows of a softmax or a scan that go side by side: two cache lines of floats.
+inline constexpr int64_t kRowsAcross = 32;
+
+// Sorting. Both are where the counts of instructions cross.
+
+/// The most 32-bit keys that are sorted by counting the smaller ones.
+inline constexpr int64_t kMostRanked = 160;
+/// From here on digits have 11 bits and not 8.
+inline constexpr int64_t kMostForShortDigits = 8192;
 
 // Attention.
 
@@ -117,6 +142,12 @@ inline constexpr int64_t kTokensPerPrefill = 256;
 inline constexpr double kMostWidenedByWinograd = 768 * 1024;
 /// In vector operations, with the loads and stores.
 inline constexpr double kWinogradCostPerPoint = 12;
+/// Likewise for a point of filters that change in each call, as in training.
+inline constexpr double kWinogradCostPerWeight = 40;
+/// A block of tiles has so many if its weights come from memory.
+inline constexpr int64_t kFewestStreamingTiles = 32;
+/// With so many along each side, two thirds of them touch no border.
+inline constexpr int64_t kFewestTilesWithInterior = 12;
 /// The gain that repays the larger weights and rounding errors.
 inline constexpr double kLeastWinogradGain = 1.15;
 
