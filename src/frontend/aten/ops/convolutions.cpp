@@ -82,6 +82,11 @@ class Transposed {
       conv_.x = spread(conv_.x, axis + 1,
                        std::exchange(conv_.steps[axis], 1));  // phases would be irregular
     }
+    for (int64_t axis = 0; axis < rank_; ++axis) {
+      const int64_t step = conv_.steps[axis];
+      const Expr least_reach = max(w[axis + 2] / step - 1, 0) * conv_.dilations[axis];
+      skipped_.push_back(min(conv_.before[axis] / step, least_reach));
+    }
   }
 
   Value build() const {
@@ -96,7 +101,7 @@ class Transposed {
     Value y = reshape(transpose(phases, joined(order, {rank_ + 1, phases.rank() - 1})),
                       joined(merged, {phases.size(-1) * conv_.groups}));
     for (int64_t axis = 0; axis < rank_; ++axis)
-      y = slice(y, axis + 1, conv_.before[axis], sizes_[axis]);
+      y = slice(y, axis + 1, conv_.before[axis] - skipped_[axis] * conv_.steps[axis], sizes_[axis]);
     return y;
   }
 
@@ -107,6 +112,8 @@ class Transposed {
     const int64_t at = (2 * axis) + 3;
     const int64_t step = conv_.steps[axis];
     const int64_t taps = weight.size(at).value();
+    if (step == 1)  // one phase
+      return from_axis(axis + 1, insert_axis(slice(weight, at, taps - 1, taps, -1), axis + 1));
     std::vector<Value> parts;
     for (const auto& [first, end] : {std::pair(int64_t{0}, taps % step), {taps % step, step}}) {
       if (first == end) continue;
@@ -127,9 +134,10 @@ class Transposed {
     Shape pixels{conv_.x.size(0)};
     for (int64_t axis = 0; axis < rank_; ++axis) {
       pixels.push_back(
-          ceil_div(conv_.before[axis] + sizes_[axis], std::exchange(plain.steps[axis], 1)));
-      plain.before[axis] = plain.reach(axis);
-      plain.after[axis] = pixels.back() - conv_.x.size(axis + 1);
+          ceil_div(conv_.before[axis] + sizes_[axis], std::exchange(plain.steps[axis], 1)) -
+          skipped_[axis]);
+      plain.before[axis] = plain.reach(axis) - skipped_[axis];
+      plain.after[axis] = pixels.back() + skipped_[axis] - conv_.x.size(axis + 1);
     }
     const Shape shape = joined(pixels, outputs);
     if (numel(weight.shape()) == 0) return full(weight.graph(), {weight.dtype(), shape}, 0);
@@ -138,7 +146,8 @@ class Transposed {
 
   Convolution conv_;
   int64_t rank_;
-  Shape sizes_;  // of the result
+  Shape sizes_;    // of the result
+  Shape skipped_;  // the first positions of each phase, which the padding would cut off
 };
 
 Convolution read_convolution(const Call& c, Value x) {

@@ -7,6 +7,23 @@ namespace {
 
 enum Mode : uint8_t { kSum, kMean, kMax };
 
+/// The size of each bag, if the offsets count through all the entries in equal steps. That is how
+/// PyTorch passes a matrix of indices.
+std::optional<Expr> common_size(Value offsets, const Expr& entries) {
+  const auto number_in = [&](Fn fn) {
+    return offsets.is(fn) ? as_scalar(offsets.operand(1)) : std::nullopt;
+  };
+  if (const auto start = number_in(Fn::Add); start && start->to_int() == 0)
+    offsets = offsets.operand(0);
+  const std::optional<Scalar> step = number_in(Fn::Mul);
+  if (!step || step->to_int() < 1) return std::nullopt;
+  const Value counter = offsets.operand(0);
+  if (!counter.is(Op::Iota) || counter->attributes.starts[0] != 0 ||
+      counter.size(0) * step->to_int() != entries)
+    return std::nullopt;
+  return step->to_int();
+}
+
 /// Which bag each looked-up row goes to.
 class Bags {
  public:
@@ -21,6 +38,7 @@ class Bags {
                     : iota(graph, indices.size(0)) * size_value(graph, DType::I64, indices.size(1));
     require(offsets.rank() == 1, "the offsets must be a vector");
     bags_ = offsets.size(0) - (has_offsets && c["include_last_offset"].flag() ? 1 : 0);
+    if (bags_ == offsets.size(0)) size_ = common_size(offsets, entries);
     const Value starts = scatter(Op::ScatterAdd, full(graph, {DType::I64, {entries + 1}}, 0),
                                  {offsets}, scalar(graph, DType::I64, 1));
     numbers_ = slice(along_axis(Op::CumulativeSum, starts, 0), 0, 0, entries);
@@ -31,6 +49,13 @@ class Bags {
 
   Value fold(Op op, Value rows) const {
     const Scalar nothing = identity_of(combiner(op), rows.dtype());
+    if (size_) {
+      const Value bags = reshape(select(counts_, rows, nothing), {bags_, *size_, rows.size(1)});
+      const Op reduction = op == Op::ScatterAdd   ? Op::ReduceSum
+                           : op == Op::ScatterMax ? Op::ReduceMax
+                                                  : Op::ReduceMin;
+      return remove_axes(reduce(reduction, bags, {1}), {1});
+    }
     const Value empty = full(rows.graph(), {rows.dtype(), {bags_ + 2, rows.size(1)}}, nothing);
     return slice(scatter(op, empty, {numbers_}, select(counts_, rows, nothing)), 0, 1, bags_);
   }
@@ -45,6 +70,7 @@ class Bags {
  private:
   Value counts_;
   Expr bags_;
+  std::optional<Expr> size_;  // if all have the same
   /// For each row, the number of offsets up to it. 0 and `bags_` + 1 are outside all bags.
   Value numbers_;
 };
@@ -98,8 +124,11 @@ Definition embedding_bag(bool wraps_padding, bool serves_gradient) {
     Expr padding = -1;
     if (const Argument& given = c["padding_idx"])
       padding = wraps_padding ? given.size() % c.self().size(0) : given.size();
-    const Bags bags(c, indices.size(0),
-                    insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1));
+    const Bags bags(
+        c, indices.size(0),
+        padding == -1
+            ? scalar(c.graph(), DType::Bool, true)
+            : insert_axis(not_equal(indices, size_value(c.graph(), DType::I64, padding)), 1));
     require_positions(c.self(), {0}, {indices});
     const Value rows = floating(c.graph().add(Op::Gather, {c.self(), indices}, {.embeds = 1}));
     return joined(Argument::List{convert(pooled(c, bags, rows), c.self().dtype())},

@@ -90,7 +90,8 @@ Members bins(Graph& graph, const Expr& size, const Expr& count) {
   const Value length = size_value(graph, DType::I64, size);
   const Expr divisor = max(count, 1);
   const Value parts = size_value(graph, DType::I64, divisor);
-  return listed(numbers * length / parts + iota(graph, ceil_div(size, divisor) + 1),
+  const Expr most = ceil_div(size, divisor) + (size % divisor == 0 ? 0 : 1);
+  return listed(numbers * length / parts + iota(graph, most),
                 ((numbers + 1) * length + (parts - 1)) / parts, size);
 }
 
@@ -144,8 +145,12 @@ Argument::List max_pool_with_indices(const Call& c, int64_t rank) {
   const Windows windows(c, x, c["output_size"]);
   const Value positions = insert_axis(windows.members.positions, 2);
   const Value is_member = insert_axis(windows.members.is_member, 2);
-  const Value picked = select(is_member, take(with_flat_pixels(x), 1, windows.members.positions),
-                              Scalar::lowest(x.dtype()));
+  const Value pixels = with_flat_pixels(x);
+  const bool is_global =
+      c["output_size"] && windows.members.positions.shape() == Shape{1, pixels.size(1)};
+  const Value picked = is_global ? insert_axis(pixels, 1)
+                                 : select(is_member, take(pixels, 1, windows.members.positions),
+                                          Scalar::lowest(x.dtype()));
   const Value largest = reduce(Op::ReduceMax, picked, {2});
   const Value rank_of_member =
       select(is_nan(picked), ~positions,

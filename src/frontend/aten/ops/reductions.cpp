@@ -112,6 +112,10 @@ Value logsumexp(const Call& c) {
 Value norm_of_order(Value x, double order, const Ints& axes) {
   if (order == 2) return sqrt(sum(x * x, axes));
   if (order == 1) return sum(abs(x), axes);
+  if (order == 0.5) {
+    const Value roots = sum(sqrt(abs(x)), axes);
+    return roots * roots;
+  }
   if (order == 0) return sum(convert(not_equal(x, 0), x.dtype()), axes);
   if (!std::isinf(order))
     return map(Fn::Pow, {sum(map(Fn::Pow, {abs(x), order}), axes), 1 / order});
