@@ -106,7 +106,7 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   graph.replace_by_sources(hoistable, prepared);
   if (options.inspect_final) options.inspect_final(graph);
 
-  const bool tunes = options.tunes && !options.probe;
+  const bool tunes = options.tunes && !options.probe && owns_constants;
   Assembled main = generate_program(graph, target, options, owns_constants,
                                     tunes ? autotune(graph, target, options) : schedule::Planner());
   runtime::Signature& signature = main.program.signature;

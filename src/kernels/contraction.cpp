@@ -478,7 +478,8 @@ Plan plan_contraction(graph::Value product, const Contraction::Sizes& sizes, con
   // A slab and the prefetched next one take half of L2. One that is read once need not fit.
   const int64_t column_bytes =
       high_estimate(slabs.run * slabs.runs_per_slab) * size_of(operands.weights);
-  const int64_t fitting = slabs.count == 1 ? INT64_MAX : target.l2_bytes / 4 / column_bytes;
+  const int64_t fitting =
+      slabs.count == 1 ? INT64_MAX : target.l2_bytes / 4 / std::max<int64_t>(column_bytes, 1);
   return {.tile_rows = operands.most_rows(target),
           .block_rows = weights_stay_cached(sizes, target, operands) ? tuning::kShortBlock
                                                                      : tuning::kTallBlock,

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <deque>
+#include <map>
 
 #include "platform/executable_memory.h"
 #include "runtime/region.h"
@@ -18,34 +19,40 @@ Buffer zeros(int64_t bytes) {
   return memory;
 }
 
-/// A program's buffers.
+/// The memory of the inputs, outputs and arenas, which all the programs share.
 class Stage {
  public:
-  Stage(const Program& program, const Sizes& sizes) {
-    for (const Arena& arena : program.arenas) owned_.push_back(zeros(sizes(arena.bytes)));
-    for (const Location& at : program.buffers) {
-      if (at.space == Location::Space::Constant) {
-        addresses_.push_back(program.constants[at.index].view().data);
-      } else if (at.space == Location::Space::Arena) {
-        addresses_.push_back(owned_[at.index].get() + sizes(at.offset));
-      } else {
-        addresses_.push_back(owned_.emplace_back(zeros(sizes(at.bytes))).get());
+  Stage(std::span<const Program> programs, const Sizes& sizes) : sizes_(sizes) {
+    std::map<Block, int64_t> ends;
+    for (const Program& program : programs) {
+      for (const Location& at : program.buffers) {
+        int64_t& end = ends[{at.space, at.index}];
+        if (at.space != Location::Space::Constant) end = std::max(end, sizes(at.offset + at.bytes));
       }
     }
+    for (const auto& [block, end] : ends) blocks_.emplace(block, zeros(end));
   }
 
-  void* address(size_t buffer) const { return addresses_[buffer]; }
+  void* address(const Program& program, size_t buffer) const {
+    const Location& at = program.buffers[buffer];
+    if (at.space == Location::Space::Constant) return program.constants[at.index].view().data;
+    return blocks_.at({at.space, at.index}).get() + sizes_(at.offset);
+  }
 
  private:
-  std::vector<Buffer> owned_;
-  std::vector<void*> addresses_;
+  using Block = std::pair<Location::Space, size_t>;
+
+  const Sizes& sizes_;
+  std::map<Block, Buffer> blocks_;
 };
 
 class Rehearsal final : public Region {
  public:
-  Rehearsal(const Program& program, const Sizes& sizes, std::span<const size_t> numbers, Team team)
+  Rehearsal(const Program& program, const Stage& stage, const Sizes& sizes,
+            std::span<const size_t> numbers, Team team)
       : code_(program.kernels),
-        stage_(program, sizes),
+        program_(program),
+        stage_(stage),
         sizes_(sizes),
         team_(team),
         seconds_(numbers.size(), INFINITY) {
@@ -77,7 +84,8 @@ class Rehearsal final : public Region {
     if (started_ == launches_.size()) return false;
     const Launch& launch = *launches_[started_++];
     arguments_.clear();
-    for (const size_t buffer : launch.buffers) arguments_.push_back(stage_.address(buffer));
+    for (const size_t buffer : launch.buffers)
+      arguments_.push_back(stage_.address(program_, buffer));
     call = {.kernel = code_[launch.kernel],
             .buffers = arguments_.data(),
             .sizes = sizes_.values.data(),
@@ -89,7 +97,8 @@ class Rehearsal final : public Region {
   }
 
   platform::LoadedCode code_;
-  Stage stage_;
+  const Program& program_;
+  const Stage& stage_;
   const Sizes& sizes_;
   Team team_;
   std::vector<const Launch*> launches_;
@@ -106,8 +115,10 @@ class Rehearsal final : public Region {
 
 std::vector<std::vector<double>> rehearse(std::span<const Program> programs, const Sizes& sizes,
                                           std::span<const size_t> launches, Team team, int rounds) {
+  const Stage stage(programs, sizes);
   std::deque<Rehearsal> rehearsals;
-  for (const Program& program : programs) rehearsals.emplace_back(program, sizes, launches, team);
+  for (const Program& program : programs)
+    rehearsals.emplace_back(program, stage, sizes, launches, team);
   for (int round = 0; round < rounds; ++round) {
     for (Rehearsal& rehearsal : rehearsals) rehearsal.run_once();
   }
