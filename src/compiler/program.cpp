@@ -20,6 +20,15 @@ std::vector<Launch*> launches_of(runtime::Program& program) {
   return launches;
 }
 
+/// The module that holds both layers, or else the second.
+std::string module_around(std::string first, const std::string& second) {
+  while (!first.empty() && second != first && !second.starts_with(first + ".")) {
+    const size_t dot = first.rfind('.');
+    first.resize(dot == std::string::npos ? 0 : dot);
+  }
+  return first.empty() ? second : first;
+}
+
 Report::Kernel describe(const schedule::Scheduled::Kernel& kernel) {
   const Value result = kernel.results.back();
   Report::Kernel described{
@@ -30,8 +39,10 @@ Report::Kernel describe(const schedule::Scheduled::Kernel& kernel) {
       .cost = cost_of(kernel.members, kernel.reads, kernel.results, &kernel.kernel),
       .runs = kernel.runs};
   std::vector<graph::Origin>& origins = described.origins;
+  std::string of_anchors;
   for (const Value member : kernel.members) {
-    if (category(member->op) == graph::Category::Anchor) described.layer = member->origin->layer;
+    if (category(member->op) == graph::Category::Anchor)
+      described.layer = of_anchors = module_around(of_anchors, member->origin->layer);
     // A view belongs to no kernel in particular, unless the kernel is just a copy of it.
     const bool counts = !is_view(member) || kernel.kind == "copy";
     if (counts && std::ranges::count(origins, *member->origin) == 0)
