@@ -86,6 +86,16 @@ bool converts_row_scale(Value node) {
   return node.is(Op::Convert) && graph::below_views(node.operand(0)).is(Op::RowScales);
 }
 
+/// One instruction on a value that is in memory anyway, such as its difference from its mean. Doing
+/// that for each user is quicker than another pass, and rounds the same each time.
+bool shifts_stored_value(Value node) {
+  if (!node.is(Fn::Add) && !node.is(Fn::Sub) && !node.is(Fn::Mul)) return false;
+  const Value x = node.operand(0);
+  const bool is_stored = x->uses > 1 || category(x->op) == Category::Source;
+  return is_stored && x.shape() == node.shape() &&
+         numel(node.operand(1).shape()) != numel(node.shape());
+}
+
 bool reads_keys_or_values(Value node, size_t position) {
   return (node.is(Op::Attention) || node.is(Op::PartialAttention)) &&
          (position == 1 || position == 2);
@@ -226,9 +236,13 @@ class Fuser {
       return groups_[use.group].members.size() < kMostMembers;
     };
     if (is_repeated(node)) return std::ranges::all_of(uses, has_room);
-    // Anything else is computed once: never again for a second use.
-    if (uses.size() != 1 || uses[0].needs_memory || !has_room(uses[0])) return false;
-    if (scopes_.loop_around(node) != scopes_.loop_around(groups_[uses[0].group].result()))
+    // Anything else is computed for one use only.
+    const auto takes_elements = [&](const Use& use) {
+      return !use.needs_memory && has_room(use) &&
+             scopes_.loop_around(node) == scopes_.loop_around(groups_[use.group].result());
+    };
+    const size_t most_uses = shifts_stored_value(node) ? 2 : 1;
+    if (uses.empty() || uses.size() > most_uses || !std::ranges::all_of(uses, takes_elements))
       return false;
     if (category(node->op) != Category::Anchor) return true;
     return !groups_[uses[0].group].anchor && keeps_vectors(uses[0].path);

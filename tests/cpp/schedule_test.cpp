@@ -58,6 +58,19 @@ TEST(Fusion, AProducerJoinsAReductionUnlessItIsNeededTwice) {
               ElementsAre("elementwise", "reduce_sum", "elementwise"));
 }
 
+TEST(Fusion, ADifferenceFromTheMeanIsNotStored) {
+  const std::string text = R"(
+    %x = input : f32[4, 99]
+    %total = reduce_sum %x axes=[1]
+    %d = sub %x, %total
+    %squares = mul %d, %d
+    %spread = reduce_sum %squares axes=[1]
+    %y = div %d, %spread
+    return %y)";
+  EXPECT_THAT(Scheduled(text).kinds(), ElementsAre("reduce_sum", "reduce_sum", "elementwise"));
+  expect_compiled_matches(text);
+}
+
 std::string chain(int length, std::string_view op) {
   std::string text = "%0 = input : f32[4, 1000]\n";
   for (int i = 1; i <= length; ++i) text += fmt::format("%{} = {} %{}\n", i, op, i - 1);
