@@ -5,8 +5,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "graph/builders.h"
-#include "graph/products.h"
 #include "graph/views.h"
 #include "target/tuning.h"
 
@@ -74,28 +72,6 @@ class Walk {
   std::unordered_map<Value, std::vector<Index>> seen_;
 };
 
-/// An element of integers that is linear in its coordinates, as a formula.
-std::optional<Expr> formula(const Group& group, Value x, const Index& index) {
-  if (const std::optional<Scalar> number = graph::as_scalar(x)) {
-    constexpr int64_t kLargest = INT32_MAX;  // so that a few steps cannot overflow
-    return std::abs(number->to_double()) <= kLargest ? std::optional<Expr>(number->to_int())
-                                                     : std::nullopt;
-  }
-  if (x.is(Op::Iota)) return x->attributes.starts[0] + index[0];
-  if (!group.computes(x)) return std::nullopt;
-  if (is_view(x)) return formula(group, x.operand(0), operand_index(x, index));
-  const auto operand = [&](size_t i) {
-    return formula(group, x.operand(i), graph::broadcast_index(index, x.operand(i).shape()));
-  };
-  const bool scales = x.is(Fn::Mul) && graph::as_scalar(x.operand(1)) &&
-                      graph::below_views(x.operand(0)).is(Op::Iota);
-  if ((!x.is(Fn::Add) && !scales) || x.operand(0) == x.operand(1)) return std::nullopt;
-  const std::optional<Expr> a = operand(0);
-  const std::optional<Expr> b = a ? operand(1) : std::nullopt;
-  if (!a || !b) return std::nullopt;
-  return scales ? *a * *b : *a + *b;
-}
-
 Index counters_for(const Shape& shape) {
   Index counters;
   for (const Expr& size : shape) counters.push_back(size == 1 ? 0 : Expr::counter("i", size));
@@ -125,11 +101,13 @@ std::vector<Expr> offsets_to_finish(const Group& group, const Index& index) {
   return joined(offsets_read(group, group.root, at), {group.offset_in_result(at)});
 }
 
-std::optional<Expr> coordinate(const Group& group, Value indices, const Index& index,
-                               const Expr& size) {
-  const std::optional<Expr> any = formula(group, indices, counters_for(indices.shape()));
-  if (!any || !always_le(0, *any) || !always_lt(*any, size)) return std::nullopt;
-  return formula(group, indices, index);
+std::optional<Expr> coordinate(const Group& group, Value indices, Index index, const Expr& size) {
+  for (; is_view(indices) && group.computes(indices); indices = indices.operand(0))
+    index = operand_index(indices, index);
+  if (!indices.is(Op::Iota)) return std::nullopt;
+  const Expr& start = indices->attributes.starts[0];
+  if (!always_le(0, start) || !always_le(start + indices.size(0), size)) return std::nullopt;
+  return start + index[0];
 }
 
 SplitShape::SplitShape(const Shape& original, const Offsets& offsets_at) {

@@ -15,8 +15,8 @@ std::vector<Expr> offsets_read(const Group& group, graph::Value value, const Ind
 /// Likewise for the epilogue of one element of the anchor, or else of the root, with its store.
 std::vector<Expr> offsets_to_finish(const Group& group, const Index& index);
 
-/// The element of `indices`, if they only count along their axes and stay below `size`.
-std::optional<Expr> coordinate(const Group& group, graph::Value indices, const Index& index,
+/// The element of `indices`, if they only count along an axis and stay below `size`.
+std::optional<Expr> coordinate(const Group& group, graph::Value indices, Index index,
                                const Expr& size);
 
 using Offsets = std::function<std::vector<Expr>(const Index&)>;

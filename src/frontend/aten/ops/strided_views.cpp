@@ -45,10 +45,18 @@ Tensor unfold(const Call& c) {
   require(step > 0, "the step must be positive");
   require_sizes(c.graph(), at_least(size, 0) & at_most(size, c.self().size(axis)),
                 "windows of size {} and step {} do not fit", size, step);
-  const auto read = [=](Value x) {
-    const Value starts = iota(x.graph(), (x.size(axis) - size) / step + 1) * step;
-    return move_axis(take(x, axis, insert_axis(starts, 1) + iota(x.graph(), size)), axis + 1,
-                     x.rank());
+  // Copies of a row, end to end and cut into rows that are one longer, each start one element
+  // later.
+  const auto read = [=](Value given) {
+    const Value x = move_axis(given, axis, given.rank() - 1);
+    const Shape outer = trimmed(x.shape(), 0, 1);
+    const int64_t last = x.rank() - 1;
+    const Expr& length = x.size(last);
+    const Value copies = reshape(broadcast(insert_axis(x, last), joined(outer, {size + 1, length})),
+                                 joined(outer, {(size + 1) * length}));
+    const Value shifted =
+        reshape(slice(copies, last, 0, size * (length + 1)), joined(outer, {size, length + 1}));
+    return move_axis(slice(shifted, last + 1, 0, (length - size) / step + 1, step), last + 1, axis);
   };
   return c[0].tensor().view(read, nullptr);
 }
