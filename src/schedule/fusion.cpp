@@ -32,6 +32,15 @@ enum class Need : uint8_t {
   Dense,     // relies on row-major order. The only need that is not just about speed
 };
 
+bool gathers_rows(Value node) {
+  return node.is(Op::Gather) && node.rank() > node.operand(1).rank() &&
+         estimate(node.size(-1)) > tuning::kMostShuffledStride;
+}
+
+bool gathers_few(Value gather) {
+  return estimate(numel(gather.shape())) <= estimate(numel(gather.operand(0).shape())) / 2;
+}
+
 Need need_of(Value node, size_t position) {
   switch (node->op) {
     case Op::Map:
@@ -39,8 +48,8 @@ Need need_of(Value node, size_t position) {
     case Op::Broadcast: return Need::Memory;
     case Op::Pad: return position == 0 ? Need::Elements : Need::Memory;
     case Op::Gather:
-      return position > 0 && node.operand(position).shape() == node.shape() ? Need::Elements
-                                                                            : Need::Memory;
+      if (position == 0) return gathers_few(node) ? Need::Elements : Need::Memory;
+      return node.operand(position).shape() == node.shape() ? Need::Elements : Need::Memory;
     case Op::Normalize: return position == 0 ? Need::Elements : Need::Memory;
     case Op::SampleSum: return position == 0 ? Need::Vectors : Need::Memory;
     case Op::MaxPool:
@@ -141,6 +150,18 @@ bool ends_an_epilogue(Value node, int depth = 0) {
          });
 }
 
+/// The gathers of rows that some elementwise nodes combine into `node`.
+std::vector<Value> blended_gathers(Value node, int depth = 0) {
+  constexpr int kMostDepth = 4;
+  if (depth > 0 && gathers_rows(node)) return {node};
+  std::vector<Value> found;
+  if (depth == kMostDepth || (!node.is(Op::Map) && !node.is(Op::Convert))) return found;
+  for (const Value operand : node->operands) {
+    if (operand.shape() == node.shape()) found = joined(found, blended_gathers(operand, depth + 1));
+  }
+  return found;
+}
+
 class Fuser {
  public:
   Fuser(const graph::Graph& graph, const graph::Scopes& scopes)
@@ -153,6 +174,7 @@ class Fuser {
   std::vector<Group> fuse() && {
     for (const Value node : scopes_.order()) store_whole_operands(node);
     for (const Value node : scopes_.order()) note_lookups(node);
+    for (const Value node : scopes_.order()) keep_gathered_rows_whole(node);
     for (const Value node : scopes_.order()) store_awkward_operands(node);
     // Users first, so that every use of a node is known when its turn comes.
     for (const Value node : scopes_.order() | std::views::reverse) place(node);
@@ -192,6 +214,20 @@ class Fuser {
 
   bool is_repeated(Value node) const {
     return is_view(node) || decodes(node) || converts_row_scale(node) || lookups_.contains(node);
+  }
+
+  /// As in interpolating planes, which blends pixels: transposing twice in registers is quicker
+  /// than gathering element by element.
+  void keep_gathered_rows_whole(Value node) {
+    if (node->known != graph::Known::WhenCalled) return;
+    if (node.is(Op::Transpose) && !keeps_vectors({node}) &&
+        !blended_gathers(node.operand(0)).empty())
+      stored_.insert(node.operand(0));
+    for (const Value gather : node.is(Op::Map) ? node->operands : std::vector<Value>()) {
+      if (!gathers_rows(gather) || gathers_few(gather)) continue;
+      const Value data = gather.operand(0);
+      if (is_view(data) && !view_meets(data, Need::Vectors)) stored_.insert(data);
+    }
   }
 
   void store_awkward_operands(Value node) {
