@@ -111,16 +111,6 @@ std::vector<double> own_ranges(const std::vector<double>& usual, const std::vect
   return ranges;
 }
 
-Value sum_of_squares(Value x) {
-  const Value wide = convert(x, DType::F64);
-  return sum(wide * wide, axis_range(0, x.rank()));
-}
-
-void add_readings(RelativeError& error, std::span<const Array> readings) {
-  error.squared_errors += readings[0].item().to_double();
-  error.squared_results += readings[1].item().to_double();
-}
-
 std::string contents_key(const Array& result) {
   return fmt::format("{} {}", result.type(), digest(result.clone().view().extent()));
 }
@@ -160,15 +150,10 @@ std::vector<double> Findings::channel_means(const std::string& weight) const {
   return means;
 }
 
-// After a SiLU, most values lie within a step or two of 0. In pretrained EfficientNet-B0 that gave
-// depthwise layers errors of 3 to 8%, where MobileNetV2's stayed below 2%.
 bool Findings::needs_more_bits(const std::string& weight) const {
   constexpr double kToleratedError = 0.08;
-  constexpr double kToleratedInChannels = 0.03;
-  const auto whole = errors.find({weight, Form::Calibrated});
-  const auto each = channel_errors.find(weight);
-  return (whole != errors.end() && whole->second.value() > kToleratedError) ||
-         (each != channel_errors.end() && each->second.value() > kToleratedInChannels);
+  const auto found = errors.find({weight, Form::Calibrated});
+  return found != errors.end() && found->second.value() > kToleratedError;
 }
 
 bool Findings::is_better_uncalibrated(const std::string& weight,
@@ -253,22 +238,17 @@ void Calibration::measure_histogram(size_t number, Value activation, const std::
 
 void Calibration::measure_error(size_t number, const std::string& weight, Form form,
                                 Value difference, Value exact) {
-  measure({sum_of_squares(difference), sum_of_squares(exact)},
+  const auto squares = [](Value x) {
+    const Value wide = convert(x, DType::F64);
+    return sum(wide * wide, axis_range(0, x.rank()));
+  };
+  measure({squares(difference), squares(exact)},
           [=](Calibration& self, std::span<const Array> readings) {
-            add_readings(self.errors_[{number, form}], readings);
-            add_readings(self.findings_->errors[{weight, form}], readings);
-          });
-}
-
-// A channel that hardly varies in one call says nothing of its errors.
-void Calibration::measure_channel_error(const std::string& weight, Value difference, Value exact) {
-  const Ints pixels = axis_range(0, exact.rank() - 1);
-  const Value centred = exact - mean(exact, pixels);
-  const Value spread = sqrt(mean(centred * centred, pixels));
-  const Value unit = select(spread > mean(spread, {exact.rank() - 1}) / 16, 1 / spread, 0);
-  measure({sum_of_squares(difference * unit), sum_of_squares(centred * unit)},
-          [weight](Calibration& self, std::span<const Array> readings) {
-            add_readings(self.findings_->channel_errors[weight], readings);
+            for (RelativeError* error :
+                 {&self.errors_[{number, form}], &self.findings_->errors[{weight, form}]}) {
+              error->squared_errors += readings[0].item().to_double();
+              error->squared_results += readings[1].item().to_double();
+            }
           });
 }
 

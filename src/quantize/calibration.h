@@ -46,8 +46,6 @@ struct Findings {
   /// For convolutions, the sum of each channel over all calls, and then the number of pixels.
   std::map<std::string, std::vector<double>> totals;
   std::map<std::pair<std::string, Form>, RelativeError> errors;
-  /// A depthwise layer's, with each channel in units of its own spread.
-  std::map<std::string, RelativeError> channel_errors;
   /// The names of the layers that look a weight up, and of those that multiply by it.
   std::map<std::string, std::set<std::string>> lookups;
   std::map<std::string, std::set<std::string>> products;
@@ -81,8 +79,6 @@ class Calibration {
   void measure_histogram(size_t number, graph::Value activation, const std::string& weight);
   void measure_error(size_t number, const std::string& weight, Form form, graph::Value difference,
                      graph::Value exact);
-  void measure_channel_error(const std::string& weight, graph::Value difference,
-                             graph::Value exact);
   void measure_padding(graph::Value result, graph::Value is_real);
 
   /// Takes one call's readings. Throws Error if an activation is not finite.

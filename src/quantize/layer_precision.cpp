@@ -51,6 +51,15 @@ Value activation_of(Value layer) {
   return x;
 }
 
+/// Whether it is a value times a gate, as from SiLU, GELU or hardswish. Most of those lie near 0
+/// and a few far out, and a depthwise layer has too few terms to average their errors. With its
+/// input in 8 bits, pretrained EfficientNet-B0 was off by 18%, and without by 10%.
+bool is_gated(Value x) {
+  if (!x.is(Fn::Mul) && !x.is(Fn::Div)) return false;
+  if (x.operand(1).rank() == 0) return is_gated(x.operand(0));
+  return x.operand(1)->known == Known::WhenCalled && x.operand(0).shape() == x.operand(1).shape();
+}
+
 /// What `input` would be if its activation were `narrow`.
 Value viewed_like(Value input, Value narrow) {
   return keeps_channels(input) ? with_operands(input, {viewed_like(input.operand(0), narrow)})
@@ -225,10 +234,8 @@ class Lowering {
       const Value is_real = padding.is_real(site.node);
       const auto real = [&](Value x) { return is_real ? select(is_real, x, 0) : x; };
       const auto measure = [&] {
-        const Value difference = real(lowered(site) - site.node);
-        calibration.measure_error(number, site.weight, site.form, difference, real(site.node));
-        if (site.form == Form::Calibrated && is_depthwise(site.node))
-          calibration.measure_channel_error(site.weight, difference, real(site.node));
+        calibration.measure_error(number, site.weight, site.form, real(lowered(site) - site.node),
+                                  real(site.node));
       };
       measure();
       if (!has_tokens || site.form != Form::Calibrated || !site.node.is(Op::MatMul)) continue;
@@ -295,7 +302,9 @@ class Lowering {
       if (numel(trimmed(node.operand(0).shape(), 1, 1)) == 1) return "has one pixel";
       if (!activation.is_measured) return "is in a loop or a branch";
       if (!is_calibrated(activation)) return std::string(kNeedsCalibration);
-      if (findings_.needs_more_bits(site.weight)) return "8 bits lose too much";
+      if (findings_.needs_more_bits(site.weight) ||
+          (is_depthwise(node) && is_gated(activation.value)))
+        return "8 bits lose too much";
     }
     if (!always_le(numel(pick(node.operand(1).shape(), summed_axes(node))), kMostIntegerTerms))
       return "its sums could overflow";

@@ -353,3 +353,55 @@ def test_torch_compile_quantizes_weights_again_when_they_change():
         for _ in range(2):
             assert 1e-4 < error(fast(x), model(x)) < 1e-2
             model[0].weight.normal_()
+
+
+def remarks(model):
+    return {layer.name: (layer.precision, layer.remark) for layer in model.explain().layers}
+
+
+@torch.no_grad()
+def test_a_depthwise_layer_has_a_step_for_each_channel():
+    model = nn.Sequential(
+        nn.Conv2d(8, 32, 1),
+        nn.ReLU(),
+        nn.Conv2d(32, 32, 5, padding=2, groups=32),
+        nn.Conv2d(32, 16, 1),
+    ).eval()
+    sizes = torch.logspace(-2, 1.5, 32)
+    model[0].weight.mul_(sizes.view(-1, 1, 1, 1))
+    model[0].bias.mul_(sizes)[:4] = -50  # dead
+    model[2].weight.div_(sizes.view(-1, 1, 1, 1))
+    x = torch.randn(2, 8, 14, 14)
+    fast = compile(model, x, precision="int8", calibration=batches(2, 8, 14, 14, count=8))
+    assert remarks(fast)["2"] == ("int8", "")
+    assert error(fast(x), model(x)) < 0.03
+
+
+@torch.no_grad()
+def test_a_convolution_that_needs_more_bits_keeps_them():
+    """Huge values that one layer ignores, and a SiLU before a depthwise one."""
+    layers = {name: nn.Conv2d(16, 16, 1) for name in ("coarse", "fine")}
+    model = Net(
+        lambda m, x: m.gated(F.silu(m.fine(m.coarse(x)))),
+        gated=nn.Conv2d(16, 16, 3, groups=16),
+        **layers,
+    )
+    model.coarse.weight[:, 0] = 0
+    data = batches(1, 16, 20, 20, count=6)
+    for (x,) in data:
+        x[:, 0] *= 1000
+    fast = compile(model, x, precision="int8", calibration=data)
+    kept = ("float32", "8 bits lose too much")
+    assert remarks(fast) == {"coarse": kept, "fine": ("int8", ""), "gated": kept}
+    assert error(fast(x), model(x)) < 0.02
+
+
+@torch.no_grad()
+def test_rounding_a_convolutions_weights_leaves_its_mean():
+    model = nn.Conv2d(64, 8, 1, bias=False)
+    model.weight.fill_(0.003)[:, 0] = 1  # all but the first round to 0
+    data = [(torch.rand(1, 64, 16, 16),) for _ in range(8)]
+    (x,) = data[0]
+    fast = compile(model.eval(), x, precision="int8", calibration=data)
+    assert remarks(fast).popitem()[1][0] == "int8"
+    assert abs(float((fast(x) - model(x)).mean())) < 0.005
