@@ -13,6 +13,7 @@
 // underscores, and may end in a number in brackets. In a size, `/` rounds down, a sign binds to its
 // number as in Python, and `int(mul(float(n), 0.7))` is a formula as in base/real.h.
 //
+// A range may be followed by a typical value, as in `~ 8`.
 // `size t < n` declares a size from 0 to n - 1 that a node binds. `require_index` is for a
 // condition whose failure is an index error. `writes [0]`, `state [0]` and `may_overlap` are the
 // fields of Writes.

@@ -31,7 +31,7 @@ int64_t panel_width(const Target& target, DType dtype, const Expr& columns) {
     if (cost(vectors) < 0.98 * cost(best)) best = vectors;
   }
   // Such as 24 columns with AVX2. Its tile is low, which makes more traffic from L2.
-  if (target.tile_vectors < 3 && cost(3) < 0.95 * cost(best)) best = 3;
+  if (target.tile_vectors < 3 && is_float(dtype) && cost(3) < 0.95 * cost(best)) best = 3;
   return best * lanes;
 }
 

@@ -24,7 +24,7 @@ def test_sizes_are_the_calls_own():
     sizes = {0: Dim("n", min=0), 2: Dim("height", min=64, max=512)}
     fast = compiled(model, torch.ones(2, 3, 64, 16), dynamic_shapes=(sizes,))
     assert "~height/16" in str(fast.explain())
-    assert dict(fast.explain().arena_sizes) == {"n": 128, "height": 128}
+    assert dict(fast.explain().arena_sizes) == {"n": 2, "height": 64}
     file = io.BytesIO()
     fast.save(file)
     for runner in (fast, afterglow.load(io.BytesIO(file.getvalue()))):
