@@ -2,8 +2,8 @@
 // from L2 through the register tiles while the next are prefetched from memory. A group too deep
 // for L2 is taken in slabs, with the partial sums kept in scratch.
 //
-// Narrow weights are decoded as they are loaded. A tile's narrow rows are first staged: copied into
-// scratch in the type that the tile multiplies, once for all the panels of the group. Quantized
+// Narrow weights are decoded as they are loaded. Narrow rows that the tile cannot multiply as they
+// are, are first staged: widened into scratch, once for all the panels of the group. Quantized
 // blocks come ready to multiply.
 #include "kernels/contraction.h"
 
@@ -43,9 +43,9 @@ struct Operands {
       temporaries = 4;
     }
     if (step == 1) return;
-    const bool is_widened = !is_float(sums) && step == 2;
-    left = is_widened ? DType::I16 : product.operand(0).dtype();
-    right = is_widened ? DType::I16 : weights;
+    are_staged = !is_float(sums) && step == 2;
+    left = are_staged ? DType::I16 : product.operand(0).dtype();
+    right = are_staged ? DType::I16 : weights;
     if (const DotInstruction* dot = target.dot(left)) temporaries = dot->temporaries;
   }
 
@@ -94,7 +94,7 @@ struct Slabs {
     if (operands.block_bits != 0 || (is_one_tile && !has_long_chain)) {
       runs_per_slab = c.taps;  // the weights are small, or none is read twice
     } else if (depth > most) {
-      const bool must_divide = operands.are_staged || operands.are_int4;
+      const bool must_divide = operands.step > 1 || operands.are_staged || operands.are_int4;
       run = must_divide             ? dividing_run(depth, most, std::max<int64_t>(operands.step, 2))
             : c.depth.is_constant() ? even_share(depth, most)
                                     : most;
@@ -325,8 +325,8 @@ class ContractionKernel {
           unroll);
     };
 
+    const Expr lane = b_.lane(static_cast<int>(operands_.step), operands_.step);
     if (operands_.are_staged) {
-      const Expr lane = b_.lane(static_cast<int>(operands_.step), operands_.step);
       accumulate(
           0, runs_in(slab) * slabs_.run,
           [&](int64_t r, const Expr& step) {
@@ -340,7 +340,10 @@ class ContractionKernel {
       const auto readers = readers_of(row, rows, run.tap);
       accumulate(
           i, c_.depth % slabs_.run == 0 ? slabs_.run : min(slabs_.run, c_.depth - run.start),
-          [&](int64_t r, const Expr& k) { return readers[r](run.start + k); }, contraction_.unroll);
+          [&](int64_t r, const Expr& k) {
+            return readers[r](run.start + k * operands_.step + lane);
+          },
+          contraction_.unroll);
     });
     return tile;
   }

@@ -121,7 +121,7 @@ Tilings tile_convolution(Emitter& e) {
       e,
       {.sizes = sizes_of(node),
        .is_interleaved = true,
-       .unroll = by_rows ? depth.value() : 0,
+       .unroll = by_rows && a.interleave == 1 ? depth.value() : 0,
        .left = left,
        .result_index = result_index},
       fmt::format("{}conv {}", groups == 1 ? "" : "grouped ", fmt::join(window, "x")));
