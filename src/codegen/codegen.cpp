@@ -2,6 +2,7 @@
 
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/CodeGen/Passes.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
@@ -30,6 +31,21 @@ using TripleArgument = llvm::Triple;
 #else
 using TripleArgument = std::string;
 #endif
+
+/// LLVM's own switch for its scheduler is global.
+class Passes final : public llvm::legacy::PassManager {
+ public:
+  explicit Passes(const Target& target) : schedules_(target.is_rescheduled) {}
+
+  void add(llvm::Pass* given) override {
+    std::unique_ptr<llvm::Pass> pass(given);
+    if (schedules_ || pass->getPassID() != &llvm::MachineSchedulerID)
+      PassManager::add(pass.release());
+  }
+
+ private:
+  bool schedules_;
+};
 
 /// All that LLVM holds while it compiles one kernel.
 class Backend {
@@ -105,7 +121,7 @@ class Backend {
   llvm::Module module_{"afterglow", context_};
   llvm::SmallString<0> bytes_;
   llvm::raw_svector_ostream stream_{bytes_};
-  llvm::legacy::PassManager passes_;
+  Passes passes_{*target_};
 };
 
 /// LLVM is not written for exceptions, so it is entered only with memory to spare. If that runs out

@@ -60,6 +60,7 @@ std::vector<Target> describe_targets() {
       .dots = {pairs("llvm.x86.avx512.pmaddubs.w.512"), words("llvm.x86.avx512.pmaddw.d.512")},
       .has_mask_registers = true,
       .has_ldexp = true,
+      .is_rescheduled = false,
       .slab_steps = 1024,
       .l2_bytes = 1024 * kKiB};
   const Target armv8{.name = "armv8",

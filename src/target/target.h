@@ -53,6 +53,9 @@ struct Target {
   bool has_mask_registers = false;
   /// Whether one instruction multiplies a vector by powers of two.
   bool has_ldexp = false;
+  /// Whether LLVM reorders a block's instructions. With AVX-512 it hoists loads until sums spill,
+  /// which cost a 7x7 convolution a fifth on Zen 5. With AVX2, products lose as much without it.
+  bool is_rescheduled = true;
   /// The most steps of a float32 product whose sums stay in registers. Unlike the caches' sizes, it
   /// decides how they round, so it is the same on all CPUs of a target.
   int64_t slab_steps = 512;
@@ -61,8 +64,8 @@ struct Target {
   /// How many the work is cut up for. Any other number gives the same results.
   int64_t threads = 1;
   /// What a core gets from memory in the time of one vector multiply-add. On Zen 5, two cores did
-  /// 14 G of those a second and read 40 GB.
-  double memory_bytes_per_multiply_add = 2.9;
+  /// 14 to 17 G of those a second, and read 40 to 62 GB.
+  double memory_bytes_per_multiply_add = 3.3;
   /// The target whose float32 code is the same, if this one only adds dot products to it.
   std::string_view extends;
 
