@@ -12,11 +12,18 @@ using namespace graph;
 
 namespace {
 
-/// A convolution or matmul with a fixed weight, and with no other user that would keep it alive. A
-/// narrow weight could not stay so if it were scaled.
+bool holds_levels(Value x) {
+  x = below_views(x);
+  if (x.is(Fn::Sub)) x = below_views(x.operand(0));
+  return x.is(Op::Convert) && is_byte(x.operand(0).dtype());
+}
+
+/// A convolution or matmul with a fixed weight, and with no other user that would keep it alive. If
+/// it were scaled, a narrow weight could not stay so, and sums of levels would not be exact.
 bool is_weighted(Value x) {
   return (x.is(Op::Conv) || x.is(Op::MatMul)) && x->uses == 1 && is_float(x.dtype()) &&
-         x.operand(1)->known != Known::WhenCalled && !is_widened(x.operand(1));
+         x.operand(1)->known != Known::WhenCalled && !is_widened(x.operand(1)) &&
+         !holds_levels(x.operand(0));
 }
 
 /// Whether `node` is `fn(x, c)` for a fixed `c` that varies along the last axis at most, and is

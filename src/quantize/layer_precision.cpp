@@ -55,6 +55,7 @@ Value activation_of(Value layer) {
 /// and a few far out, and a depthwise layer has too few terms to average their errors. With its
 /// input in 8 bits, pretrained EfficientNet-B0 was off by 18%, and without by 10%.
 bool is_gated(Value x) {
+  x = below_views(x);
   if (!x.is(Fn::Mul) && !x.is(Fn::Div)) return false;
   if (x.operand(1).rank() == 0) return is_gated(x.operand(0));
   return x.operand(1)->known == Known::WhenCalled && x.operand(0).shape() == x.operand(1).shape();
@@ -318,13 +319,16 @@ class Lowering {
   }
 
   /// Attention follows the layer that reads it. With few queries, as in decoding, rounding the keys
-  /// and values would cost more than it saves.
+  /// and values would cost more than it saves. int8 also leaves alone what may be a long cache.
   std::unordered_set<Value> attentions_to_lower() const {
     std::unordered_set<Value> found;
     for (const Site& site : sites_) {
       const Value x = below_views(site.node.operand(0));
-      if (site.layer.precision == Precision::BFloat16 && x.is(Op::Attention) &&
-          !always_le(x.size(-2), tuning::kFewQueries) && !is_kept(name_of(*x->origin)))
+      if (!x.is(Op::Attention) || always_le(x.size(-2), tuning::kFewQueries) ||
+          is_kept(name_of(*x->origin)))
+        continue;
+      if (site.layer.precision == Precision::BFloat16 ||
+          (site.layer.precision == Precision::Int8 && x.operand(1).size(-2) == x.size(-2)))
         found.insert(x);
     }
     return found;

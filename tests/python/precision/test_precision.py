@@ -7,7 +7,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ALL_TARGETS, Net
+from support import ALL_TARGETS, Net, reloaded
 from torch import nn
 
 import afterglow
@@ -375,6 +375,27 @@ def test_a_depthwise_layer_has_a_step_for_each_channel():
     fast = compile(model, x, precision="int8", calibration=batches(2, 8, 14, 14, count=8))
     assert remarks(fast)["2"] == ("int8", "")
     assert error(fast(x), model(x)) < 0.03
+
+
+@pytest.mark.parametrize("channels", [16, 512])
+def test_a_depthwise_layer_keeps_its_bits_in_a_file(channels):
+    model = nn.Conv2d(channels, channels, 3, padding=1, groups=channels).eval()
+    x = torch.randn(1, channels, 8, 8)
+    fast = compile(model, x, precision="int8", calibration=batches(*x.shape, count=4))
+    assert remarks(fast).popitem()[1][0] == "int8"
+    assert torch.equal(reloaded(fast)(x), fast(x))
+
+
+@torch.no_grad()
+def test_int8_rounds_the_operands_of_self_attention():
+    def forward(m, x):
+        heads = m.qkv(x).view(2, 40, 3, 2, 32).permute(2, 0, 3, 1, 4)
+        return m.out(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+
+    model, x = Net(forward, qkv=nn.Linear(64, 192), out=nn.Linear(64, 64)), torch.randn(2, 40, 64)
+    fast = compile(model, x, precision="int8")
+    assert any(kernel.result.startswith("bf16") for kernel in fast.explain().kernels)
+    assert error(fast(x), model(x)) < 0.02
 
 
 @torch.no_grad()
