@@ -20,13 +20,17 @@ namespace {
 using graph::Value;
 using kernels::Plan;
 
-/// Loops are in their first iteration.
+/// Loops are in their first iteration, and a count from the data is one that can occur.
 Sizes typical_sizes(const graph::Graph& graph) {
   Sizes sizes{graph.sizes()};
   for (const Expr& size : graph.sizes()) sizes.values.push_back(estimate(size));
   for (const Value node : graph.nodes()) {
     if (node.is(graph::Op::Loop))
       sizes.values[sizes.position_of(*node->attributes.symbol.as_symbol())] = 0;
+  }
+  for (size_t i = 0; i < sizes.values.size(); ++i) {
+    if (const std::optional<Expr>& extent = graph.sizes()[i].as_symbol()->extent)
+      sizes.values[i] = std::min(sizes.values[i], std::max<int64_t>(sizes(*extent) - 1, 0));
   }
   return sizes;
 }

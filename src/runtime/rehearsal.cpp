@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <optional>
 
 #include "platform/executable_memory.h"
 #include "runtime/region.h"
@@ -68,18 +69,20 @@ class Rehearsal final : public Region {
 
   const std::vector<double>& seconds() const { return seconds_; }
 
-  /// A failed check ends a region, and the next goes on from there.
+  /// A failed check ends a region, and the next goes on from there. That launch gets no time.
   void run_once() {
-    for (started_ = 0; run(team_) != 0;) continue;
+    started_ = 0;
+    do start_.reset();
+    while (run(team_) != 0);
   }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   bool next(kernel_call& call) override {
-    if (started_ > 0) {
+    if (start_) {
       double& least = seconds_[started_ - 1];
-      least = std::min(least, std::chrono::duration<double>(Clock::now() - start_).count());
+      least = std::min(least, std::chrono::duration<double>(Clock::now() - *start_).count());
     }
     if (started_ == launches_.size()) return false;
     const Launch& launch = *launches_[started_++];
@@ -107,7 +110,7 @@ class Rehearsal final : public Region {
   Buffer scratch_;
 
   size_t started_ = 0;
-  Clock::time_point start_;
+  std::optional<Clock::time_point> start_;
   std::vector<void*> arguments_;
 };
 

@@ -41,13 +41,15 @@ def tune(
     if options.precision == "float32":
         return Tuned(lower_all(options), options, Accuracy())
 
-    # A pool would keep the weights of the trials that are given up.
-    pools_later = options.pool is not None and max_error is not None
+    # A pool would keep the weights of the trials that are given up, and their plans need no timing.
+    finishes_later = (options.pool is not None or options.tune) and max_error is not None
 
     def compile_trial(trial: _core.Trial) -> _Candidate:
-        own = replace(options, trial=trial, pool=None if pools_later else options.pool)
+        own = replace(options, trial=trial)
+        if finishes_later or trial.measures:
+            own = replace(own, pool=None, tune=False)
         if trial.measures:
-            own = replace(own, backend="cpu", can_be_saved=False, pool=None)
+            own = replace(own, backend="cpu", can_be_saved=False)
         return _Candidate(lower_all(own), state)
 
     winograd = bool(options.winograd)
@@ -55,7 +57,7 @@ def tune(
         compile_trial, options.choice, calibration, examples, max_error, winograd, progress
     )
     tuned = replace(options, trial=found.trial)
-    functions = lower_all(tuned) if pools_later else found.candidate.functions
+    functions = lower_all(tuned) if finishes_later else found.candidate.functions
     return Tuned(functions, tuned, found.accuracy, found.warnings)
 
 
