@@ -10,6 +10,8 @@ namespace afterglow::kernels {
 Tilings tile_pointwise(Emitter& e);
 Tilings tile_concat(Emitter& e);
 
+/// Whether strips, which take one row at a time, would fold the terms in the same order.
+bool reduces_alike_by_rows(const Group& group, const Target& target);
 Tilings tile_reduction(Emitter& e);
 Tilings tile_softmax(Emitter& e);
 Tilings tile_normalize(Emitter& e);

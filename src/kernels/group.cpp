@@ -25,13 +25,21 @@ Expr Group::offset_in_result(const Index& in_root) const {
   return flatten(whole ? index_in_whole(slice, in_root) : in_root, result().shape());
 }
 
+bool keeps_order(Value node) {
+  return node.is(Op::Map) || node.is(Op::Convert) || node.is(Op::Reshape);
+}
+
+bool is_window(Value node) {
+  return node.is(Op::DepthwiseConv) || node.is(Op::MaxPool) || node.is(Op::SumPool);
+}
+
 bool reads_in_step(const Group& group, Value value) {
   if (group.anchor || group.whole) return false;
   std::unordered_set<Value> elsewhere;  // the values that are wanted at some other position
   for (const Value node : group.members | std::views::reverse) {
-    const bool keeps_order = node.is(Op::Map) || node.is(Op::Convert) || node.is(Op::Reshape);
     for (const Value operand : node->operands) {
-      if (!keeps_order || elsewhere.contains(node) || numel(operand.shape()) != numel(node.shape()))
+      if (!keeps_order(node) || elsewhere.contains(node) ||
+          numel(operand.shape()) != numel(node.shape()))
         elsewhere.insert(operand);
     }
   }

@@ -34,6 +34,12 @@ struct Group {
   Expr offset_in_result(const Index& in_root) const;
 };
 
+/// Whether a node takes the elements of an operand of its own size in their order.
+bool keeps_order(graph::Value node);
+
+/// A pool or a depthwise convolution.
+bool is_window(graph::Value node);
+
 /// Whether the kernel reads `value` only at the position that it is about to store, so that it may
 /// store over it.
 bool reads_in_step(const Group& group, graph::Value value);

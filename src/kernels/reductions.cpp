@@ -78,34 +78,80 @@ class Terms {
   int64_t cut_ = -1;
 };
 
-class Reduction {
- public:
-  Reduction(Emitter& e, const Index& prefix)
-      : e_(&e),
-        x_(e.anchor().operand(0)),
-        fn_(graph::combiner(e.anchor()->op)),
-        lanes_(e.builder().target().lanes(x_.dtype())),
-        terms_(e.anchor(), prefix),
-        nest_(
-            terms_.shape(),
-            [&](const Index& at) { return offsets_read(e.group(), x_, terms_.in_operand(at)); },
-            terms_.is_folded(),
-            [&](const Index& at) { return offsets_to_finish(e.group(), terms_.in_result(at)); }),
-        extents_(nest_.extents()) {
-    for (int64_t loop = 0; loop < nest_.loops(); ++loop)
-      (is_folded(loop) ? folded_ : kept_).push_back(loop);
-    if (const std::optional<int64_t> loop = loop_for_lanes()) {
-      is_across_results_ = !is_folded(*loop);
-      Ints& loops = is_across_results_ ? kept_ : folded_;
+/// The loops of a reduction, for the results whose indices begin with `prefix`.
+struct Loops {
+  Loops(const Group& group, int lanes, const Index& prefix)
+      : terms(group.anchor, prefix),
+        nest(
+            terms.shape(),
+            [&](const Index& at) {
+              return offsets_read(group, group.anchor.operand(0), terms.in_operand(at));
+            },
+            terms.is_folded(),
+            [&](const Index& at) { return offsets_to_finish(group, terms.in_result(at)); }),
+        extents(nest.extents()) {
+    for (int64_t loop = 0; loop < nest.loops(); ++loop)
+      (is_folded(loop) ? folded : kept).push_back(loop);
+    if (const std::optional<int64_t> loop = loop_for(lanes)) {
+      is_across_results = !is_folded(*loop);
+      Ints& loops = is_across_results ? kept : folded;
       std::erase(loops, *loop);
       loops.push_back(*loop);
     }
   }
 
+  bool is_folded(int64_t loop) const { return terms.is_folded()[nest.axes_of(loop)[0]] != 0; }
+
+  /// Among equals the innermost.
+  std::optional<int64_t> loop_for(int lanes) const {
+    const auto count = static_cast<double>(high_estimate(max(numel(pick(extents, folded)), 1)));
+    std::optional<int64_t> best;
+    double least = INFINITY;
+    for (int64_t loop = 0; loop < nest.loops(); ++loop) {
+      if (std::ranges::any_of(nest.axes_of(loop),
+                              [&](int64_t axis) { return terms.counts_runs(axis); }))
+        continue;
+      const double cost = nest.cost_along(loop, lanes) +
+                          (is_folded(loop) ? tuning::kCostOfFoldingLanes / count : 0);
+      if (cost <= least) std::tie(least, best) = std::pair(cost, loop);
+    }
+    return best;
+  }
+
+  /// All that decides how a result rounds.
+  std::pair<bool, std::vector<Ints>> order_of_terms() const {
+    std::vector<Ints> axes;
+    for (const int64_t loop : folded) axes.push_back(nest.axes_of(loop));
+    return {is_across_results, axes};
+  }
+
+  Terms terms;
+  Nest nest;
+  Shape extents;
+  // That with the lanes is the last of its kind.
+  Ints kept;
+  Ints folded;
+  bool is_across_results = false;
+};
+
+Shape rows_before_terms(graph::Value node) {
+  return trimmed(node.shape(), 0, node.rank() - std::ranges::min(node->attributes.axes));
+}
+
+class Reduction {
+ public:
+  Reduction(Emitter& e, const Index& prefix)
+      : loops_(e.group(), e.builder().target().lanes(e.anchor().dtype()), prefix),
+        e_(&e),
+        x_(e.anchor().operand(0)),
+        fn_(graph::combiner(e.anchor()->op)),
+        lanes_(e.builder().target().lanes(x_.dtype())) {}
+
   Tiling tiling() const {
-    const Shape results = pick(extents_, kept_);
-    const Expr terms = numel(pick(extents_, folded_));
-    if (!is_across_results_) return {results, terms, [*this](const Index& at) { emit_one(at); }};
+    const Shape results = pick(loops_.extents, loops_.kept);
+    const Expr terms = numel(pick(loops_.extents, loops_.folded));
+    if (!loops_.is_across_results)
+      return {results, terms, [*this](const Index& at) { emit_one(at); }};
     if (always_le(terms, tuning::kMostTermsAtOnce)) {
       return tile_vectors(
           e_->builder(), results, lanes_, tuning::kAccumulators, terms,
@@ -121,47 +167,29 @@ class Reduction {
   }
 
  private:
-  bool is_folded(int64_t loop) const { return terms_.is_folded()[nest_.axes_of(loop)[0]] != 0; }
-
-  /// Among equals the innermost.
-  std::optional<int64_t> loop_for_lanes() const {
-    constexpr double kCostOfFoldingLanes = 12;
-    const auto terms = static_cast<double>(high_estimate(max(numel(pick(extents_, folded_)), 1)));
-    std::optional<int64_t> best;
-    double least = INFINITY;
-    for (int64_t loop = 0; loop < nest_.loops(); ++loop) {
-      if (std::ranges::any_of(nest_.axes_of(loop),
-                              [&](int64_t axis) { return terms_.counts_runs(axis); }))
-        continue;
-      const double cost =
-          nest_.cost_along(loop, lanes_) + (is_folded(loop) ? kCostOfFoldingLanes / terms : 0);
-      if (cost <= least) std::tie(least, best) = std::pair(cost, loop);
-    }
-    return best;
-  }
-
   Index index(const Index& kept, const Index& folded = {}) const {
-    Index positions(nest_.loops());
-    for (size_t i = 0; i < kept.size(); ++i) positions[kept_[i]] = kept[i];
-    for (size_t i = 0; i < std::min(folded.size(), folded_.size()); ++i)
-      positions[folded_[i]] = folded[i];
-    return nest_.index(positions);
+    Index positions(loops_.nest.loops());
+    for (size_t i = 0; i < kept.size(); ++i) positions[loops_.kept[i]] = kept[i];
+    for (size_t i = 0; i < std::min(folded.size(), loops_.folded.size()); ++i)
+      positions[loops_.folded[i]] = folded[i];
+    return loops_.nest.index(positions);
   }
 
   /// The extents of the loops over one result's terms. There is at least one.
   Shape terms_of(const Index& kept) const {
-    const Shape shape = terms_.shape_at(e_->builder(), index(kept));
+    const Shape shape = loops_.terms.shape_at(e_->builder(), index(kept));
     Shape extents;
-    for (const int64_t loop : folded_) extents.push_back(numel(pick(shape, nest_.axes_of(loop))));
+    for (const int64_t loop : loops_.folded)
+      extents.push_back(numel(pick(shape, loops_.nest.axes_of(loop))));
     return extents.empty() ? Shape{1} : extents;
   }
 
   Value term(const Index& kept, const Index& folded, const Mask& mask) const {
-    return e_->element(x_, terms_.in_operand(index(kept, folded)), mask);
+    return e_->element(x_, loops_.terms.in_operand(index(kept, folded)), mask);
   }
 
   void emit_one(const Index& at) const {
-    e_->finish(terms_.in_result(index(at)),
+    e_->finish(loops_.terms.in_result(index(at)),
                fold(e_->builder(), fn_, x_.dtype(), terms_of(at),
                     [&](const Index& i, const Mask& mask) { return term(at, i, mask); }));
   }
@@ -184,7 +212,7 @@ class Reduction {
   }
 
   void finish(const Index& row, const Lanes& column, Value total) const {
-    e_->finish(terms_.in_result(index(joined(row, {column.position}))), total, column.mask);
+    e_->finish(loops_.terms.in_result(index(joined(row, {column.position}))), total, column.mask);
   }
 
   void emit_few(const Index& row, std::span<const Lanes> vectors) const {
@@ -198,7 +226,7 @@ class Reduction {
   void emit_block(const Index& at, int64_t block) const {
     Builder& b = e_->builder();
     const Index row = trimmed(at, 0, 1);
-    const Expr& columns = extents_[kept_.back()];
+    const Expr& columns = loops_.extents[loops_.kept.back()];
     const Expr first = at.back() * block;
     const Expr count = columns % block == 0 || always_le(columns, block)
                            ? min(columns, block)
@@ -233,28 +261,28 @@ class Reduction {
     });
   }
 
+  Loops loops_;
   Emitter* e_;
   graph::Value x_;
   Fn fn_;
   int lanes_;
-  Terms terms_;
-  Nest nest_;
-  Shape extents_;
-  // The loops. That with the lanes is the last of its kind.
-  Ints kept_;
-  Ints folded_;
-  bool is_across_results_ = false;
 };
 
 }  // namespace
+
+bool reduces_alike_by_rows(const Group& group, const Target& target) {
+  const int lanes = target.lanes(group.anchor.dtype());
+  Index row;
+  for (const Expr& size : rows_before_terms(group.anchor))
+    row.push_back(size == 1 ? 0 : Expr::counter("row", size));
+  return Loops(group, lanes, {}).order_of_terms() == Loops(group, lanes, row).order_of_terms();
+}
 
 Tilings tile_reduction(Emitter& e) {
   const graph::Value node = e.anchor();
   e.describe(std::string(to_string(node->op)));
   if (!e.strip()) return {Reduction(e, {}).tiling()};
-  const Shape rows =
-      trimmed(node.shape(), 0, node.rank() - std::ranges::min(node->attributes.axes));
-  return {tile_rows(rows, e.strip(), 1, [&e](const Index& row) {
+  return {tile_rows(rows_before_terms(node), e.strip(), 1, [&e](const Index& row) {
     const Tiling tiling = Reduction(e, row).tiling();
     for_each_index(e.builder(), tiling.grid, tiling.emit);
   })};

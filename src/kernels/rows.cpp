@@ -197,7 +197,7 @@ Tilings tile_row_scales(Emitter& e) {
   const Expr& length = node.operand(0).size(-1);
   e.describe("row scales");
   return {tile_rows(
-      trimmed(node.shape(), 0, 1), e.strip(), length * kPasses, [=, &e](const Index& row) {
+      trimmed(node.shape(), 0, 1), std::nullopt, length * kPasses, [=, &e](const Index& row) {
         Builder& b = e.builder();
         const auto folded = [&](Fn fn, size_t operand) {
           return fold(b, fn, DType::F32, {length}, [&](const Index& i, const Mask& mask) {

@@ -4,19 +4,13 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "kernels/generators.h"
+
 namespace afterglow::kernels {
 namespace {
 
 using graph::Op;
 using graph::Value;
-
-bool keeps_order(Value node) {
-  return node.is(Op::Map) || node.is(Op::Convert) || node.is(Op::Reshape);
-}
-
-bool is_window(Value node) {
-  return node.is(Op::DepthwiseConv) || node.is(Op::MaxPool) || node.is(Op::SumPool);
-}
 
 /// How many of its last axes make up a row.
 std::optional<int64_t> axes_in_row(Value anchor) {
@@ -45,7 +39,7 @@ Needs needs_of_anchor(Value anchor) {
 
 }  // namespace
 
-std::optional<Shape> rows_of(const Group& group) {
+std::optional<Shape> rows_of(const Group& group, const Target& target) {
   const Value shaping = group.anchor ? group.anchor : group.root;
   const std::optional<int64_t> axes = group.anchor ? axes_in_row(group.anchor) : 1;
   // Pointwise rows are not merged or transposed. A masked load of one element may read any other.
@@ -56,14 +50,17 @@ std::optional<Shape> rows_of(const Group& group) {
       !std::ranges::all_of(group.views_to_root, keeps_order) ||
       (!group.anchor && !std::ranges::all_of(group.members, is_plain)))
     return std::nullopt;
-  const Value wide = group.anchor && is_reduction(shaping) ? shaping.operand(0) : shaping;
+  const bool reduces = group.anchor && is_reduction(shaping);
+  if (reduces && !reduces_alike_by_rows(group, target)) return std::nullopt;
+  const Value wide = reduces ? shaping.operand(0) : shaping;
   if (!wide.size(-1).is_constant() || wide.size(-1).value() < 2) return std::nullopt;
   return trimmed(shaping.shape(), 0, *axes);
 }
 
 Expr row_size(const Group& group) {
-  const Shape& shape = (group.anchor ? group.anchor : group.root).shape();
-  return numel(trimmed(shape, std::ssize(rows_of(group).value_or(Shape())), 0));
+  if (!group.anchor) return group.root.size(-1);
+  const int64_t outer = group.anchor.rank() - axes_in_row(group.anchor).value_or(0);
+  return numel(trimmed(group.anchor.shape(), outer, 0));
 }
 
 Needs needs_of(const Group& group, Value value) {

@@ -6,11 +6,12 @@
 #include <optional>
 
 #include "kernels/group.h"
+#include "target/target.h"
 
 namespace afterglow::kernels {
 
 /// The leading axes whose positions `Emitter::strip` counts. Nothing if the generator takes none.
-std::optional<Shape> rows_of(const Group& group);
+std::optional<Shape> rows_of(const Group& group, const Target& target);
 /// The elements in one of them.
 Expr row_size(const Group& group);
 

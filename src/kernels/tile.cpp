@@ -18,20 +18,23 @@ int64_t rows_in_registers(const Target& target, int64_t vectors, int64_t tempora
 
 int64_t panel_width(const Target& target, DType dtype, const Expr& columns) {
   const int64_t lanes = target.lanes(dtype);
-  // A step of a tile costs its multiplications, or its loads, which are a third slower. Among near
+  // A step of a tile costs its multiplications, or its loads. Among near
   // equals the widest wins, as it reads the left operand least often.
   const auto cost = [&](int64_t vectors) {
     const int64_t rows = rows_in_registers(target, vectors);
     const int64_t panels = ceil_div(high_estimate(columns), vectors * lanes).value();
-    const int64_t step = std::max(rows * vectors, (rows + vectors) * 4 / 3) + 1;
+    const auto loads =
+        static_cast<int64_t>(static_cast<double>(rows + vectors) * tuning::kCostOfLoad);
+    const int64_t step = std::max(rows * vectors, loads) + 1;
     return static_cast<double>(panels * step) / static_cast<double>(rows);
   };
   int64_t best = target.tile_vectors;
   for (int64_t vectors = best - 1; vectors > 0; --vectors) {
-    if (cost(vectors) < 0.98 * cost(best)) best = vectors;
+    if (cost(vectors) < tuning::kNarrowerPanelsCost * cost(best)) best = vectors;
   }
   // Such as 24 columns with AVX2. Its tile is low, which makes more traffic from L2.
-  if (target.tile_vectors < 3 && is_float(dtype) && cost(3) < 0.95 * cost(best)) best = 3;
+  if (target.tile_vectors < 3 && is_float(dtype) && cost(3) < tuning::kWiderPanelsCost * cost(best))
+    best = 3;
   return best * lanes;
 }
 

@@ -377,7 +377,8 @@ Plan plan_winograd(graph::Value node, const Target& target) {
       (weights.size(1) * weights.size(2) * (weights.size(3) + width)).value() *
       size_of(node.dtype());
   const int64_t rows = rows_in_registers(target, width / target.lanes(node.dtype()));
-  const bool stay_cached = byte_size(weights.type()).value() <= target.l2_bytes * 5 / 8;
+  const bool stay_cached = static_cast<double>(byte_size(weights.type()).value()) <=
+                           static_cast<double>(target.l2_bytes) * tuning::kWinogradShareOfL2;
   return {.tile_rows = rows,
           .block_rows = stay_cached ? 2 * rows
                                     : std::max(target.l2_bytes / 2 / tile_bytes,

@@ -19,7 +19,7 @@ bool wants_splitting(Value x, const Ints& folded) {
   for (const int64_t axis : folded) kept[axis] = 1;
   const int64_t last = std::ranges::max(folded);
   const int64_t columns = std::max<int64_t>(estimate(numel(trimmed(kept, last + 1, 0))), 1);
-  const int64_t blocks = ceil_div(columns, tuning::kMostColumnsFolded / 4).value();
+  const int64_t blocks = ceil_div(columns, tuning::kColumnsPerPart).value();
   return estimate(numel(trimmed(kept, 0, x.rank() - last))) * blocks <
              tuning::kMostThreadsPlanned &&
          high_estimate(numel(pick(x.shape(), folded))) * columns / blocks >=
@@ -29,7 +29,6 @@ bool wants_splitting(Value x, const Ints& folded) {
 /// The first stage takes the later axes whole, and runs along the one before them. For the mean of
 /// [1, 56, 56, 144] over its pixels that is one line of the image, which its producer can sum too.
 Value in_two_stages(Value node) {
-  constexpr int64_t kFewestTerms = 24;  // for each partial result, which is stored
   const Value x = node.operand(0);
   Ints axes = node->attributes.axes;
   std::ranges::sort(axes);
@@ -41,11 +40,11 @@ Value in_two_stages(Value node) {
   };
   int64_t cut = std::ssize(axes) - 1;
   while (cut > 0 && (elements_after(axes[cut - 1]) <= tuning::kElementsPerPart ||
-                     terms_from(cut) < kFewestTerms))
+                     terms_from(cut) < tuning::kFewestTermsPerPart))
     --cut;
   int64_t run = tuning::kElementsPerPart / elements_after(axes[cut]);
-  if (run <= 8) run = 1;
-  run = std::max(run, ceil_div(kFewestTerms, terms_from(cut + 1)).value());
+  if (run < tuning::kFewestLinesPerPart) run = 1;
+  run = std::max(run, ceil_div(tuning::kFewestTermsPerPart, terms_from(cut + 1)).value());
   const Attributes first = run == 1 ? Attributes{.axes = trimmed(axes, cut + 1, 0)}
                                     : Attributes{.axes = trimmed(axes, cut, 0), .columns = run};
   return reduce(node->op, node.graph().add(node->op, {x}, first), axes);

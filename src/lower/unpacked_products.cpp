@@ -21,11 +21,10 @@ bool lies_by_columns(Value matrix) {
 
 /// Padding one column to a panel takes many times its memory, which counts if it is long.
 bool has_one_costly_column(Value product) {
-  constexpr int64_t kMostPadded = 16384;
   const Value a = product.operand(0);
   const bool is_input = product.operand(1)->known == Known::WhenCalled;
   return product.size(-1) == 1 &&
-         !always_le(a.size(-1), is_input ? tuning::kFewestTermsFolded : kMostPadded);
+         !always_le(a.size(-1), is_input ? tuning::kFewestTermsFolded : tuning::kMostTermsPadded);
 }
 
 Value without_packing(Value node) {

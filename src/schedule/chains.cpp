@@ -57,7 +57,7 @@ class Chainer {
     for (size_t i = 0; i < groups.size(); ++i) {
       const size_t position = scopes.position_of(groups[i].result());
       stretches_.push_back(std::ranges::lower_bound(controls, position) - controls.begin());
-      rows_.push_back(kernels::rows_of(groups[i]));
+      rows_.push_back(kernels::rows_of(groups[i], target));
       for (const Value x : inputs_.emplace_back(inputs_of(groups[i])))
         last_readers_[x] = std::max(last_readers_[x], i);
     }

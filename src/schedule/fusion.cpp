@@ -113,9 +113,8 @@ bool reads_keys_or_values(Value node, size_t position) {
 /// Few kernels have time to decode an input: windows, and attention, which reads each key once for
 /// many queries or else waits for memory.
 bool takes_decoding(Value node, size_t position) {
-  const bool is_window = node.is(Op::MaxPool) || node.is(Op::SumPool) ||
-                         node.is(Op::DepthwiseConv) || node.is(Op::WinogradConv);
-  return need_of(node, position) <= Need::Memory || (is_window && position == 0) ||
+  const bool slides = kernels::is_window(node) || node.is(Op::WinogradConv);
+  return need_of(node, position) <= Need::Memory || (slides && position == 0) ||
          reads_keys_or_values(node, position);
 }
 
@@ -150,16 +149,14 @@ bool ends_an_epilogue(Value node, int depth = 0) {
          });
 }
 
-/// The gathers of rows that some elementwise nodes combine into `node`.
-std::vector<Value> blended_gathers(Value node, int depth = 0) {
-  constexpr int kMostDepth = 4;
-  if (depth > 0 && gathers_rows(node)) return {node};
-  std::vector<Value> found;
-  if (depth == kMostDepth || (!node.is(Op::Map) && !node.is(Op::Convert))) return found;
-  for (const Value operand : node->operands) {
-    if (operand.shape() == node.shape()) found = joined(found, blended_gathers(operand, depth + 1));
-  }
-  return found;
+/// Whether some elementwise nodes make `node` from a gather of rows.
+bool blends_gathered_rows(Value node, int depth = 0) {
+  constexpr int kMostDepth = 4;  // bounds the search
+  if (depth > 0 && gathers_rows(node)) return true;
+  if (depth == kMostDepth || (!node.is(Op::Map) && !node.is(Op::Convert))) return false;
+  return std::ranges::any_of(node->operands, [&](Value operand) {
+    return operand.shape() == node.shape() && blends_gathered_rows(operand, depth + 1);
+  });
 }
 
 class Fuser {
@@ -220,8 +217,7 @@ class Fuser {
   /// than gathering element by element.
   void keep_gathered_rows_whole(Value node) {
     if (node->known != graph::Known::WhenCalled) return;
-    if (node.is(Op::Transpose) && !keeps_vectors({node}) &&
-        !blended_gathers(node.operand(0)).empty())
+    if (node.is(Op::Transpose) && !keeps_vectors({node}) && blends_gathered_rows(node.operand(0)))
       stored_.insert(node.operand(0));
     for (const Value gather : node.is(Op::Map) ? node->operands : std::vector<Value>()) {
       if (!gathers_rows(gather) || gathers_few(gather)) continue;
@@ -272,7 +268,7 @@ class Fuser {
       return groups_[use.group].members.size() < kMostMembers;
     };
     if (is_repeated(node)) return std::ranges::all_of(uses, has_room);
-    // Anything else is computed for one use only.
+    // Anything else is computed for one use only, or for two if it is a single instruction.
     const auto takes_elements = [&](const Use& use) {
       return !use.needs_memory && has_room(use) &&
              scopes_.loop_around(node) == scopes_.loop_around(groups_[use.group].result());

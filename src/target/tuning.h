@@ -1,5 +1,5 @@
 // The compiler's constants that come from how fast a machine is, and not from what is correct.
-// They were chosen on Zen 3 and Zen 4 cores, with the models of `scripts/bench`.
+// They were chosen on Zen 3, 4 and 5 cores, with the models of `scripts/bench`.
 #pragma once
 
 #include <cstddef>
@@ -30,6 +30,12 @@ inline constexpr int64_t kThreadsPlannedAhead = 8;
 /// threads already. That changes how it rounds, so the real number has no say.
 inline constexpr int64_t kElementsPerPart = 2 * kElementsPerTask;
 inline constexpr int64_t kMostThreadsPlanned = 64;
+/// For that count, so many columns are a tile.
+inline constexpr int64_t kColumnsPerPart = 256;
+/// A partial result is stored and loaded, which so many terms repay. It takes a single line rather
+/// than a few, so that the line's producer can sum it. Both are estimates.
+inline constexpr int64_t kFewestTermsPerPart = 24;
+inline constexpr int64_t kFewestLinesPerPart = 9;
 /// The updates of a scatter that get a thread, and the row that repays looking at every index.
 inline constexpr int64_t kLeastScatteredPerTile = 2 * kElementsPerTask;
 inline constexpr int64_t kFewestScatteredColumns = 16;
@@ -40,7 +46,7 @@ inline constexpr int64_t kFewestScatteredColumns = 16;
 inline constexpr int64_t kInterleavedVectors = 4;
 /// Up to this stride, whole loads and shuffles take fewer instructions than a load for each lane.
 inline constexpr int64_t kMostShuffledStride = 4;
-/// The side of a block that is transposed in registers. 2048 x 2048 floats went from 36 ms to 4.
+/// The side of a block that is transposed in registers. Its rows are whole cache lines.
 inline constexpr int64_t kTransposedBlock = 64;
 /// The elements that repay the code for that, in each call or just once. Gathering takes about a
 /// nanosecond for each, and LLVM some milliseconds more.
@@ -81,6 +87,13 @@ inline constexpr int64_t kColumnsToTransposeFor = 128;
 inline constexpr int64_t kMostRowsSwapped = 32;
 /// A product with one column and more terms than two vectors is quicker as a reduction.
 inline constexpr int64_t kFewestTermsFolded = 16;
+/// So is one with a fixed column, if padding that to a panel would take more than 1 MiB.
+inline constexpr int64_t kMostTermsPadded = 16384;
+/// A load in a register tile, in multiply-adds.
+inline constexpr double kCostOfLoad = 4.0 / 3;
+/// The share of the usual tile's cost below which a narrower one is taken, and a wider one.
+inline constexpr double kNarrowerPanelsCost = 0.98;
+inline constexpr double kWiderPanelsCost = 0.95;
 
 // Convolutions, windows and reductions.
 
@@ -94,6 +107,8 @@ inline constexpr int64_t kLongestRun = 8;
 inline constexpr int64_t kMostUnrolledTaps = 11;
 /// Independent accumulators hide the latency of the folding instruction.
 inline constexpr int64_t kAccumulators = 4;
+/// The instructions that fold a vector of 8 or 16 lanes, with their latency.
+inline constexpr double kCostOfFoldingLanes = 12;
 /// The runs of a long line that make one tile, which is some microseconds.
 inline constexpr int64_t kMostRunsPerTile = 64;
 /// A sum down the columns streams so many rows at once, a page of each. Going down 32 columns at a
@@ -144,6 +159,8 @@ inline constexpr double kMostWidenedByWinograd = 768 * 1024;
 inline constexpr double kWinogradCostPerPoint = 12;
 /// Likewise for a point of filters that change in each call, as in training.
 inline constexpr double kWinogradCostPerWeight = 40;
+/// The share of L2 that weights may take and still stay there, beside a small block.
+inline constexpr double kWinogradShareOfL2 = 0.625;
 /// A block of tiles has so many if its weights come from memory.
 inline constexpr int64_t kFewestStreamingTiles = 32;
 /// With so many along each side, two thirds of them touch no border.

@@ -93,13 +93,14 @@ void build_layers(Trial& t) {
   Value x = given;
   for (int64_t left = random.between(2, 5); left > 0; --left) {
     const int64_t channels = random.between(2, 12);
-    switch (random.between(0, 6)) {
+    switch (random.between(0, 7)) {
       case 0: x = t.convolved(x, channels, 3); break;
       case 1:
       case 2: x = t.convolved(t.convolved(x, channels, 1), 0, random.between(2, 5), true); break;
       case 3: x = tanh(matmul(x, t.weight({x.size(3), channels}))); break;
       case 4: x = x + t.graph.add(Op::Normalize, {x, scalar_like(x, 1)}); break;
       case 5: x = x * tanh(sum(sum(x, {2}), {1}) / 1024); break;
+      case 6: t.graph.add_output(sum(x * x, {3})); [[fallthrough]];
       default: x = t.convolved(x, channels, 1);
     }
     if (random.one_in(5)) t.graph.add_output(x);

@@ -116,7 +116,7 @@ void expect_same(const std::vector<Array>& actual, const std::vector<Array>& exp
   expect_close(actual, expected);
   for (size_t i = 0; i < actual.size() && !testing::Test::HasFailure(); ++i) {
     const auto is_same = [](double a, double b) {
-      return a == b || (std::isnan(a) && std::isnan(b));
+      return (a == b && std::signbit(a) == std::signbit(b)) || (std::isnan(a) && std::isnan(b));
     };
     EXPECT_TRUE(
         std::ranges::equal(actual[i].values<double>(), expected[i].values<double>(), is_same))
