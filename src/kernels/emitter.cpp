@@ -209,8 +209,13 @@ loops::Value Emitter::compute(graph::Value node, const Index& index, const Mask&
 }
 
 loops::Value Emitter::map(graph::Value node, const Index& index, const Mask& mask) {
-  if (const graph::Value power = node->operands.back(); is_one_plus_exp(node) && computes(power)) {
-    return loops::one_plus_exp(visit(power.operand(0), index, mask));
+  if (const graph::Value sum = node->operands.back();
+      node.is(Fn::Div) && is_one_plus_exp(sum) && computes(sum) && computes(sum.operand(1))) {
+    const auto at = [&](graph::Value x) {
+      return visit(x, graph::broadcast_index(index, x.shape()), mask);
+    };
+    const loops::Value divisor = loops::one_plus_exp(at(sum.operand(1).operand(0)));
+    return at(node.operand(0)) / divisor;
   }
   std::vector<loops::Value> operands;
   for (const graph::Value operand : node->operands) {

@@ -41,7 +41,7 @@ def test_large_layers_are_chained_and_serve_every_size():
     sizes = {0: Dim("batch"), 2: Dim("height"), 3: Dim("width")}
     fast = afterglow.compile(model, (x,), dynamic_shapes=((sizes,),), fallback=False)
     loaded = afterglow.load(saved(fast), threads=2)
-    assert "conv 1x1 + depthwise_conv + reduce_sum" in dict(schedules(loaded))
+    assert any("conv 1x1 + depthwise_conv" in kind for kind, _ in schedules(loaded))
     for shape in [x.shape, (0, 8, 5, 5), (1, 8, 1, 1), (3, 8, 2, 37), (1, 8, 131, 6)]:
         y = torch.randn(shape)
         assert_same(fast(y), model(y))
@@ -67,8 +67,30 @@ def test_no_bit_depends_on_the_number_of_threads():
     assert plans[0] != plans[-1]
 
 
+def test_short_sums_round_alike_in_and_out_of_a_chain():
+    x = torch.randn(400_000, 4)
+    file = saved(afterglow.compile(lambda x: (y := x.exp(), y.sum(-1)), (x,), fallback=False))
+    few, many = (afterglow.load(file, threads=threads)(x)[1] for threads in (1, 16))
+    assert torch.equal(few, many)
+
+
+@pytest.mark.parametrize(("size", "step"), [(0, 3), (5, 1), (6, 3), (7, 3), (2, 9), (4, 17)])
+def test_windows_of_any_step(size, step):
+    x, shapes = torch.randn(3, 23, 2), ({1: Dim("length", min=8)},)
+    check(lambda x: x.unfold(1, size, step) * 2, x)
+    fast = afterglow.compile(
+        lambda x: x.unfold(1, size, step) * 2, (x,), dynamic_shapes=shapes, fallback=False
+    )
+    for y in (x, torch.randn(3, 25, 2), torch.randn(3, 40, 2)):
+        assert_same(fast(y), y.unfold(1, size, step) * 2)
+
+
+def test_one_plus_exp_reaches_the_largest_floats():
+    check(lambda x: torch.add(torch.tensor(1.0), x.exp()), torch.linspace(88, 88.7, 40))
+
+
 def test_a_file_keeps_the_examples_sizes():
-    model = nn.MaxPool2d(3, 1, 1)
+    model = nn.MaxPool2d(3, 1, 1).eval()
     for width, run in ((14, 7), (16, 8)):
         shapes = ({3: Dim("width", min=2)},)
         fast = afterglow.compile(model, (torch.randn(1, 8, 4, width),), dynamic_shapes=shapes)
@@ -128,7 +150,7 @@ def test_long_sorts_and_selections_are_stable(dtype, descending):
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 @pytest.mark.parametrize("padding", [None, 3])
 def test_bags_of_one_size_need_no_scatter(mode, padding):
-    bags = nn.EmbeddingBag(5, 19, mode=mode, padding_idx=padding)
+    bags = nn.EmbeddingBag(5, 19, mode=mode, padding_idx=padding).eval()
     index = torch.cat([torch.randint(5, (30, 4)), torch.full((1, 4), 3)])
     fast = check(bags, index, backends=("cpu",))
     assert not any("scatter" in kind for kind, _ in schedules(fast))

@@ -45,18 +45,31 @@ Tensor unfold(const Call& c) {
   require(step > 0, "the step must be positive");
   require_sizes(c.graph(), at_least(size, 0) & at_most(size, c.self().size(axis)),
                 "windows of size {} and step {} do not fit", size, step);
-  // Copies of a row, end to end and cut into rows that are one longer, each start one element
-  // later.
+  // A window is some chunks of one step each. Copies of a row of chunks, end to end and cut into
+  // rows that are one longer, each start one chunk later.
   const auto read = [=](Value given) {
-    const Value x = move_axis(given, axis, given.rank() - 1);
-    const Shape outer = trimmed(x.shape(), 0, 1);
-    const int64_t last = x.rank() - 1;
+    const int64_t last = given.rank() - 1;
+    const Value x = move_axis(given, axis, last);
+    const auto reshaped = [&](Value y, const Shape& inner) {
+      return reshape(y, joined(trimmed(x.shape(), 0, 1), inner));
+    };
     const Expr& length = x.size(last);
-    const Value copies = reshape(broadcast(insert_axis(x, last), joined(outer, {size + 1, length})),
-                                 joined(outer, {(size + 1) * length}));
+    const int64_t chunk = std::clamp<int64_t>(length.range().high, 1, step);
+    const Expr windows = (length - size) / step + 1;
+    const Expr span = ceil_div(size, chunk);
+    const Expr row = (windows + span - 1) * chunk;
+    const Value whole =
+        always_le(row, length) || size % chunk == 0
+            ? x
+            : pad(x, Shape(x.rank()), replaced(Shape(x.rank()), last, chunk - 1), 0);
+    const Value once = insert_axis(slice(whole, last, 0, row), last);
+    const Value copies =
+        reshaped(broadcast(once, replaced(once.shape(), last, span + 1)), {(span + 1) * row});
     const Value shifted =
-        reshape(slice(copies, last, 0, size * (length + 1)), joined(outer, {size, length + 1}));
-    return move_axis(slice(shifted, last + 1, 0, (length - size) / step + 1, step), last + 1, axis);
+        reshaped(slice(copies, last, 0, span * (row + chunk)), {span, windows + span, chunk});
+    const Value chunks = swap_axes(slice(shifted, last + 1, 0, windows), last, last + 1);
+    return move_axis(slice(reshaped(chunks, {windows, span * chunk}), last + 1, 0, size), last,
+                     axis);
   };
   return c[0].tensor().view(read, nullptr);
 }
