@@ -21,8 +21,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import chart, models
 from benchmarks.engines import ENGINES, PEERS
 from benchmarks.peak import Peak
-from benchmarks.remote import EngineError, median_ratio
-from benchmarks.worker import Job, Worker, take_turns
+from benchmarks.remote import median_ratio
+from benchmarks.worker import Job, Worker, start_workers, take_turns
 
 
 @dataclass
@@ -93,14 +93,11 @@ def measure(job: Job, engines: list[str], rounds: int, peak: Peak) -> Result:
     expected, flops = _reference(job)
     result = Result(job.model, flops)
     with contextlib.ExitStack() as stack:
+        print(f"{job.model}: preparing", file=sys.stderr)
+        ready, failures = start_workers({engine: (engine, job) for engine in engines}, stack)
+        result.failures = {engine: str(error) for engine, error in failures.items()}
         workers: dict[str, Worker] = {}
-        for engine in engines:
-            print(f"{job.model}: preparing {engine}", file=sys.stderr)
-            try:
-                worker = stack.enter_context(contextlib.closing(Worker(engine, job)))
-            except EngineError as error:
-                result.failures[engine] = str(error)
-                continue
+        for engine, worker in ready.items():
             result.errors[engine] = models.relative_error(worker.output, expected)
             if result.errors[engine] <= models.TOLERANCE:
                 workers[engine] = worker

@@ -5,33 +5,31 @@ from __future__ import annotations
 import argparse
 import contextlib
 import sys
+from dataclasses import replace
 from statistics import geometric_mean, median
 
 import torch
 from tabulate import tabulate
 
 from benchmarks import models
-from benchmarks.remote import EngineError, median_ratio
-from benchmarks.worker import Job, Worker, take_turns
+from benchmarks.remote import median_ratio
+from benchmarks.worker import Job, start_workers, take_turns
 
 _OURS, _FLOAT = "afterglow", "float32"
 
 
 def measure(name: str, options: argparse.Namespace) -> tuple[list[str], float | None]:
     """A row of the table, and our time over the fastest peer's."""
-    jobs = {_FLOAT: (_OURS, _FLOAT)} | {e: (e, options.precision) for e in (_OURS, *options.peers)}
-    workers = {}
+    job = Job(name, 1, options.threads, options.precision)
+    jobs = {_FLOAT: (_OURS, replace(job, precision=_FLOAT))}
+    jobs |= {engine: (engine, job) for engine in (_OURS, *options.peers)}
     with contextlib.ExitStack() as stack:
-        for column, (engine, precision) in jobs.items():
-            print(f"{name}: preparing {column}", file=sys.stderr)
-            try:
-                worker = Worker(engine, Job(name, 1, options.threads, precision))
-            except EngineError as error:
-                if engine == _OURS:
-                    raise
-                print(f"{name}: {engine}: {str(error).splitlines()[-1]}", file=sys.stderr)
-                continue
-            workers[column] = stack.enter_context(contextlib.closing(worker))
+        print(f"{name}: preparing", file=sys.stderr)
+        workers, failures = start_workers(jobs, stack)
+        for column, error in failures.items():
+            if column not in options.peers:
+                raise error
+            print(f"{name}: {column}: {str(error).splitlines()[-1]}", file=sys.stderr)
         seconds = take_turns(workers, options.rounds)
 
     def cell(column: str) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -14,10 +16,11 @@ import torch
 
 from benchmarks import models, samples
 from benchmarks.engines import ENGINES, Run
-from benchmarks.remote import Remote, rotations
+from benchmarks.remote import EngineError, Remote, rotations
 
 _WARM_UP_SECONDS = 0.05
 _SECONDS_PER_TURN = 0.25
+_PREPARED_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,20 @@ class Worker(Remote):
 
     def time(self, seconds: float) -> list[float]:
         return list(self.call("time", seconds))
+
+
+def start_workers(
+    jobs: Mapping[str, tuple[str, Job]], stack: contextlib.ExitStack
+) -> tuple[dict[str, Worker], dict[str, EngineError]]:
+    """Prepares each engine and job, several at once. Gives those that are ready, and the failures."""
+    workers, failures = {}, {}
+    with ThreadPoolExecutor(_PREPARED_AT_ONCE) as pool:
+        for name, started in [(name, pool.submit(Worker, *job)) for name, job in jobs.items()]:
+            try:
+                workers[name] = stack.enter_context(contextlib.closing(started.result()))
+            except EngineError as error:
+                failures[name] = error
+    return workers, failures
 
 
 def take_turns(
