@@ -104,6 +104,12 @@ std::vector<Expr> offsets_to_finish(const Group& group, const Index& index) {
 std::optional<Expr> coordinate(const Group& group, Value indices, Index index, const Expr& size) {
   for (; is_view(indices) && group.computes(indices); indices = indices.operand(0))
     index = operand_index(indices, index);
+  if (is_small_constant(indices)) {  // such as an iota that has been folded
+    const Ints values = indices->data.values<int64_t>();
+    const bool counts = values == axis_range(0, std::ssize(values));
+    if (!counts || !always_le(std::ssize(values), size)) return std::nullopt;
+    return flatten(index, indices.shape());
+  }
   if (!indices.is(Op::Iota)) return std::nullopt;
   const Expr& start = indices->attributes.starts[0];
   if (!always_le(0, start) || !always_le(start + indices.size(0), size)) return std::nullopt;

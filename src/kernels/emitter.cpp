@@ -124,6 +124,11 @@ void Emitter::finish(std::span<const Finished> elements) {
   }
 }
 
+loops::Value Emitter::after_epilogue(const Index& index, loops::Value value) {
+  finished_ = value;
+  return element(group_->root, group_->index_in_root(index));
+}
+
 void Emitter::finish_root(const Index& index, const Mask& mask) {
   builder_.store(result(), group_->offset_in_result(index), element(group_->root, index, mask),
                  mask);

@@ -57,6 +57,8 @@ class Emitter {
   /// Takes one finished element of the anchor through the epilogue, and stores it.
   void finish(const Index& index, loops::Value value, const Mask& mask = {});
   void finish(std::span<const Finished> elements);
+  /// What `finish` would store.
+  loops::Value after_epilogue(const Index& index, loops::Value value);
   /// Computes and stores one element of a root that has no anchor.
   void finish_root(const Index& index, const Mask& mask);
   /// Stores consecutive elements of the root.

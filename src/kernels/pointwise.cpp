@@ -17,6 +17,39 @@ using loops::Builder;
 /// Computes and stores one element, or a vector of them.
 using Finish = std::function<void(const Index&, const Mask&)>;
 
+/// For a root with short rows, as from an image's planes to its pixels: each column is a vector,
+/// and those are interleaved. `in_root` and `element` take a position in `extents`.
+Tiling tile_columns(Emitter& e, const Shape& extents,
+                    const std::function<Index(const Index&)>& in_root,
+                    const std::function<loops::Value(const Index&)>& element) {
+  const int lanes = e.builder().target().lanes();
+  const Expr rows = extents[extents.size() - 2];
+  const int64_t width = extents.back().value();
+  const auto emit = [=, &e](const Index& at) {
+    Builder& b = e.builder();
+    const auto position = [&](const Expr& row, int64_t column) {
+      return joined(trimmed(at, 0, 1), {row, column});
+    };
+    const Expr first = at.back() * lanes;
+    b.when(b.where_less(at.back(), rows / lanes), [&] {
+      const int64_t last = std::max<int64_t>((rows.range().high / lanes) - 1, 0);
+      const Expr start = b.bind(b.index(at.back()), {0, last}) * lanes;
+      const Expr row = start + b.lane(lanes, lanes);
+      std::vector<loops::Value> columns(width);
+      b.interleave(columns.size(),
+                   [&](size_t i) { columns[i] = element(position(row, static_cast<int64_t>(i))); });
+      e.store_root(in_root(position(start, 0)), loops::interleave(std::move(columns), lanes));
+    });
+    if (rows % lanes == 0) return;
+    b.partial_loop(rows, max(first, rows - rows % lanes), min(first + lanes, rows),
+                   [&](const Expr& row) {
+                     for (int64_t i = 0; i < width; ++i)
+                       e.store_root(in_root(position(row, i)), element(position(row, i)));
+                   });
+  };
+  return {joined(trimmed(extents, 0, 2), {ceil_div(rows, lanes)}), width * lanes, emit};
+}
+
 class Elements {
  public:
   Elements(Emitter& e, const Shape& shape, const Offsets& offsets_at, Finish finish)
@@ -55,31 +88,10 @@ class Elements {
            nest_.cost_along(last() - 1, lanes_) < nest_.cost_along(last(), lanes_);
   }
 
-  /// As from an image's planes to its pixels: each column is a vector, and those are interleaved.
   Tiling by_columns() const {
-    const Expr rows = extents_[last() - 1];
-    const auto emit = [*this, rows](const Index& at) {
-      Builder& b = e_->builder();
-      const auto index_of = [&](const Expr& row, const Expr& column) {
-        return index(joined(trimmed(at, 0, 1), {row, column}));
-      };
-      const Expr first = at.back() * lanes_;
-      b.when(b.where_less(first + lanes_ - 1, rows), [&] {
-        const Expr row = first + b.lane(lanes_, lanes_);
-        std::vector<loops::Value> columns(extents_.back().value());
-        b.interleave(columns.size(), [&](size_t i) {
-          columns[i] = e_->element(e_->group().root, index_of(row, static_cast<int64_t>(i)));
-        });
-        e_->store_root(index_of(first, 0), loops::interleave(std::move(columns), lanes_));
-      });
-      if (rows % lanes_ == 0) return;
-      b.partial_loop(
-          rows, max(first, rows - rows % lanes_), min(first + lanes_, rows), [&](const Expr& row) {
-            b.loop(extents_.back(), [&](const Expr& i) { finish_(index_of(row, i), {}); });
-          });
-    };
-    return {joined(trimmed(extents_, 0, 2), {ceil_div(rows, lanes_)}), extents_.back() * lanes_,
-            emit};
+    return tile_columns(
+        *e_, extents_, [*this](const Index& at) { return index(at); },
+        [*this](const Index& at) { return e_->element(e_->group().root, index(at)); });
   }
 
   /// Squares take much code, which work that is done only once must repay by its size.
@@ -167,6 +179,17 @@ Tiling tile_strip(Emitter& e) {
   });
 }
 
+/// As in stacking a few tensors along a last axis, where each part alone would be stored with a
+/// stride.
+bool joins_columns(const Group& group, int lanes) {
+  const graph::Value node = group.anchor;
+  return !group.whole && group.placed_parts.empty() &&
+         std::ranges::all_of(group.views_to_root, keeps_order) && node.rank() > 1 &&
+         node->attributes.axes[0] == node.rank() - 1 && node.size(-1).range().high < lanes &&
+         high_estimate(node.size(-2)) >= lanes &&
+         std::ranges::all_of(node->operands, [](graph::Value part) { return part.size(-1) == 1; });
+}
+
 }  // namespace
 
 Tilings tile_pointwise(Emitter& e) {
@@ -182,6 +205,14 @@ Tilings tile_pointwise(Emitter& e) {
 Tilings tile_concat(Emitter& e) {
   const Group& group = e.group();
   const int64_t axis = e.anchor()->attributes.axes[0];
+  e.describe("concat");
+  if (joins_columns(group, e.builder().target().lanes())) {
+    return {tile_columns(e, e.anchor().shape(), std::bind_front(&Group::index_in_root, &group),
+                         [&e, axis](const Index& at) {
+                           const graph::Value part = e.anchor().operand(at[axis].value());
+                           return e.after_epilogue(at, e.element(part, replaced(at, axis, 0)));
+                         })};
+  }
   Tilings tilings;
   Expr start;
   for (int64_t i = 0; i < std::ssize(e.anchor()->operands); ++i) {
@@ -197,7 +228,6 @@ Tilings tile_concat(Emitter& e) {
       tilings.push_back(Elements(e, part.shape(), offsets, finish).tiling(/*is_root=*/false));
     start += part.size(axis);
   }
-  e.describe("concat");
   return tilings;
 }
 

@@ -63,6 +63,7 @@ class Caller {
         unwanted_(std::move(unwanted)),
         given_sizes_(function.signature().given_sizes().size()),
         threads_(threads) {
+    for (Ints& positions : unwanted_) std::ranges::sort(positions);
     for (const compiler::Compiled& variant : function.variants) {
       std::vector<std::optional<Layout>>& layouts = fixed_layouts_.emplace_back();
       for (const runtime::Parameter& result : variant.executable->signature().outputs) {
@@ -143,7 +144,9 @@ class Caller {
   /// Null if it is not wanted, or if its shape is neither given nor known yet.
   std::byte* make_result(const serving::Invocation& invocation, size_t position, const Ints* shape,
                          nb::list& results) const {
-    if (std::ranges::count(unwanted_[invocation.variant_number()], position) > 0) return nullptr;
+    if (std::ranges::binary_search(unwanted_[invocation.variant_number()],
+                                   static_cast<int64_t>(position)))
+      return nullptr;
     const runtime::Parameter& result = invocation.results()[position];
     std::optional<Layout> layout = fixed_layouts_[invocation.variant_number()][position];
     if (!layout) {

@@ -148,6 +148,19 @@ TEST(PlansFuzz, TransposesAndRepeats) {
       8);
 }
 
+TEST(PlansFuzz, StacksAlongTheLastAxis) {
+  for_each_trial(
+      [](Trial& t) {
+        const Shape shape{t.random.between(1, 3), t.size(10, 50), 1};
+        std::vector<Value> parts(t.random.between(2, 5));
+        for (Value& part : parts) part = t.permuted_input(shape) * 2;
+        const Value stacked = concat(parts, 2);
+        const Shape flat{shape[0], shape[1] * std::ssize(parts)};
+        t.graph.add_output(t.random.one_in(2) ? stacked : reshape(stacked, flat) + t.input(flat));
+      },
+      6);
+}
+
 TEST(PlansFuzz, ReductionsAndRowsAlongAnyAxis) {
   for_each_trial(
       [](Trial& t) {

@@ -85,6 +85,14 @@ def test_windows_of_any_step(size, step):
         assert_same(fast(y), y.unfold(1, size, step) * 2)
 
 
+def test_unpooling_keeps_to_each_plane():
+    pooled, places = F.max_pool2d(torch.randn(2, 3, 80, 80), 2, return_indices=True)
+    fast = check(lambda x, i: F.max_unpool2d(x, i, 2), pooled, places, backends=("cpu",))
+    places[0, 0, 0, 0] = 80 * 80
+    with pytest.raises(IndexError, match="out of range"):
+        fast(pooled, places)
+
+
 def test_one_plus_exp_reaches_the_largest_floats():
     check(lambda x: torch.add(torch.tensor(1.0), x.exp()), torch.linspace(88, 88.7, 40))
 

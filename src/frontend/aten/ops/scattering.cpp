@@ -258,6 +258,21 @@ Definition scatter_along(Op op) {
   };
 }
 
+/// Each plane is a row of its own, so that threads can share them.
+Value max_unpool(const Call& c) {
+  const Shape sizes = c["output_size"].sizes();
+  const Value index = index_tensor(c["indices"]);
+  require(c.self().rank() > std::ssize(sizes) && index.shape() == c.self().shape(),
+          "the input needs channels, and the indices need its shape");
+  const Shape planes = trimmed(index.shape(), 0, std::ssize(sizes));
+  const auto in_rows = [&](Value x) {
+    return reshape(x, joined(planes, {numel(trimmed(x.shape(), std::ssize(planes), 0))}));
+  };
+  const Value zeros = full(c.graph(), {c.self().dtype(), joined(planes, {numel(sizes)})}, 0);
+  const std::vector<Value> places = indices_along(zeros, std::ssize(planes), in_rows(index));
+  return reshape(updated(c, zeros, places, in_rows(c.self()), {}), joined(planes, sizes));
+}
+
 }  // namespace
 
 void define_scattering(Library& library) {
@@ -267,6 +282,7 @@ void define_scattering(Library& library) {
   library.define("scatter scatter_reduce", scatter_along(Op::Scatter));
   library.define("scatter_add", scatter_along(Op::ScatterAdd));
   library.define("masked_scatter", masked_scatter);
+  library.define("max_unpool2d max_unpool3d", max_unpool);
 }
 
 }  // namespace afterglow::aten
