@@ -90,6 +90,13 @@ bool decodes(Value node) {
   return false;
 }
 
+/// One number that is made of sizes, such as the count of a mean. A kernel for it would come
+/// between layers that could be chained.
+bool converts_size(Value node) {
+  return node.is(Op::Convert) && numel(node.shape()) == 1 &&
+         graph::below_views(node.operand(0)).is(Op::Iota);
+}
+
 /// One instruction for each row is not worth a kernel either.
 bool converts_row_scale(Value node) {
   return node.is(Op::Convert) && graph::below_views(node.operand(0)).is(Op::RowScales);
@@ -210,7 +217,8 @@ class Fuser {
   }
 
   bool is_repeated(Value node) const {
-    return is_view(node) || decodes(node) || converts_row_scale(node) || lookups_.contains(node);
+    return is_view(node) || decodes(node) || converts_row_scale(node) || converts_size(node) ||
+           lookups_.contains(node);
   }
 
   /// As in interpolating planes, which blends pixels: transposing twice in registers is quicker
@@ -235,7 +243,8 @@ class Fuser {
       }
       Value source = operand;
       while (is_view(source) && !stored_.contains(source)) source = source.operand(0);
-      if (!takes_decoding(node, position) && decodes(source)) stored_.insert(source);
+      if (!takes_decoding(node, position) && (decodes(source) || converts_size(source)))
+        stored_.insert(source);
     }
   }
 

@@ -41,7 +41,7 @@ def test_large_layers_are_chained_and_serve_every_size():
     sizes = {0: Dim("batch"), 2: Dim("height"), 3: Dim("width")}
     fast = afterglow.compile(model, (x,), dynamic_shapes=((sizes,),), fallback=False)
     loaded = afterglow.load(saved(fast), threads=2)
-    assert any("conv 1x1 + depthwise_conv" in kind for kind, _ in schedules(loaded))
+    assert "conv 1x1 + depthwise_conv + reduce_sum" in dict(schedules(loaded))
     for shape in [x.shape, (0, 8, 5, 5), (1, 8, 1, 1), (3, 8, 2, 37), (1, 8, 131, 6)]:
         y = torch.randn(shape)
         assert_same(fast(y), model(y))
