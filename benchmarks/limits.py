@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -116,6 +117,19 @@ def scaling() -> Iterator[str]:
         yield f"{name}: 4 threads for each core take {ratio:.2f} of the time of 1 for each"
 
 
+def tuning() -> Iterator[str]:
+    os.environ["AFTERGLOW_CACHE"] = "off"
+    for name in ("resnet50", "mobilenetv2", "bert-base"):
+        work = models.load(name)
+        program = torch.export.export(work.model, work.inputs)
+        usual = afterglow.compile(program, work.inputs)
+        start = time.perf_counter()
+        tuned = afterglow.compile(program, work.inputs, tune=True)
+        seconds = time.perf_counter() - start
+        ratio = ratio_of_times(partial(usual, *work.inputs), partial(tuned, *work.inputs))
+        yield f"{name}: tuning takes {seconds:.1f} s, and makes it {ratio:.2f} times as fast"
+
+
 _PARTS = {
     f.__name__: f
     for f in (
@@ -123,6 +137,7 @@ _PARTS = {
         arena,
         many_shapes,
         scaling,
+        tuning,
         attending,
         generating,
         small_weights,

@@ -111,7 +111,7 @@ class Worker(Remote):
 def start_workers(
     jobs: Mapping[str, tuple[str, Job]], stack: contextlib.ExitStack
 ) -> tuple[dict[str, Worker], dict[str, EngineError]]:
-    """Prepares each engine and job, several at once. Gives those that are ready, and the failures."""
+    """Prepares each engine and job, several at once. Gives the ready ones and the failures."""
     workers, failures = {}, {}
     with ThreadPoolExecutor(_PREPARED_AT_ONCE) as pool:
         for name, started in [(name, pool.submit(Worker, *job)) for name, job in jobs.items()]:
