@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -61,6 +62,8 @@ def load(
 
 
 def check_threads(threads: int | None) -> None:
+    if not isinstance(threads, Integral | None):
+        raise TypeError(f"threads must be a whole number, not {threads!r}")
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
 

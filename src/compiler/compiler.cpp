@@ -45,10 +45,13 @@ void dump_into(const std::filesystem::path& folder, std::string_view stage, std:
 }  // namespace
 
 Options Options::from_environment(Backend backend) {
+  const std::string tune = environment("AFTERGLOW_TUNE");
+  require(tune.empty() || tune == "0" || tune == "1", "AFTERGLOW_TUNE must be 0 or 1, not '{}'",
+          tune);
   Options options{.backend = backend,
                   .target = environment("AFTERGLOW_TARGET"),
                   .winograd = environment("AFTERGLOW_WINOGRAD") != "0",
-                  .tunes = environment("AFTERGLOW_TUNE") == "1",
+                  .tunes = tune == "1",
                   .cache_folder = find_cache_folder(),
                   .team = {&runtime::own_threads(), runtime::default_thread_count()}};
   if (const std::string limit = environment("AFTERGLOW_CACHE_MB"); !limit.empty()) {

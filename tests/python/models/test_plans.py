@@ -164,6 +164,22 @@ def test_bags_of_one_size_need_no_scatter(mode, padding):
     assert not any("scatter" in kind for kind, _ in schedules(fast))
 
 
+@pytest.mark.parametrize("offsets", [[1, 2, 3], [0, 3, 1], [0, 1, 5]])
+def test_offsets_must_rise_from_0(offsets):
+    fast = check(nn.EmbeddingBag(4, 3).eval(), torch.arange(4), torch.tensor([0, 2, 2]))
+    with pytest.raises(IndexError, match="embedding_bag"):
+        fast(torch.arange(4), torch.tensor(offsets))
+
+
+def test_bad_settings_are_named(monkeypatch):
+    file = saved(afterglow.compile(torch.neg, (torch.ones(2),)))
+    with pytest.raises(TypeError, match="threads must be a whole number"):
+        afterglow.load(file, threads=1.5)
+    monkeypatch.setenv("AFTERGLOW_TUNE", "true")
+    with pytest.raises(afterglow.Error, match="AFTERGLOW_TUNE must be 0 or 1"):
+        afterglow.load(file)
+
+
 @pytest.mark.parametrize(("rows", "is_transposed"), [(1, False), (1, True), (4, True)])
 def test_a_table_that_is_read_once_is_not_copied(rows, is_transposed):
     table = torch.randn(3000, 64) if is_transposed else torch.randn(64, 3000)

@@ -7,6 +7,13 @@ namespace {
 
 enum Mode : uint8_t { kSum, kMean, kMax };
 
+/// Offsets that do not start at 0, or that decrease, become an index that is out of range.
+Value checked_offsets(Value offsets) {
+  const Value before = slice(pad(offsets, {1}, {0}), 0, 0, offsets.size(0));
+  const Value is_first = equal(iota(offsets.graph(), offsets.size(0)), 0);
+  return select(select(is_first, equal(offsets, 0), before <= offsets), offsets, -1);
+}
+
 /// The size of each bag, if the offsets count through all the entries in equal steps. That is how
 /// PyTorch passes a matrix of indices.
 std::optional<Expr> common_size(Value offsets, const Expr& entries) {
@@ -39,8 +46,9 @@ class Bags {
     require(offsets.rank() == 1, "the offsets must be a vector");
     bags_ = offsets.size(0) - (has_offsets && c["include_last_offset"].flag() ? 1 : 0);
     if (bags_ == offsets.size(0)) size_ = common_size(offsets, entries);
-    const Value starts = scatter(Op::ScatterAdd, full(graph, {DType::I64, {entries + 1}}, 0),
-                                 {offsets}, scalar(graph, DType::I64, 1));
+    const Value starts =
+        scatter(Op::ScatterAdd, full(graph, {DType::I64, {entries + 1}}, 0),
+                {has_offsets ? checked_offsets(offsets) : offsets}, scalar(graph, DType::I64, 1));
     numbers_ = slice(along_axis(Op::CumulativeSum, starts, 0), 0, 0, entries);
   }
 
