@@ -235,6 +235,7 @@ round   aten._adaptive_avg_pool#d($x, {[2]|[3]})
 round   aten._adaptive_avg_pool#d_backward(F.adaptive_avg_pool#d($x, 2), $x)
 round   aten.avg_pool#d_backward(F.avg_pool#d($x, 2, 2, 1), $x, [2], [2], [1], False, True, None)
 jump    t = F.max_pool#d_with_indices($x, 2, 1, 1); aten.max_pool#d_with_indices_backward(t[-2], $x, [2], [1], [1], [1], False, t[-1])
+jump    t = F.max_pool#d_with_indices($x, 2, 2); F.max_unpool#d(t[-2], t[-1], 2, output_size=$x.shape)
 jump    t = F.adaptive_max_pool#d($x, 2, True); aten.adaptive_max_pool#d_backward(t[-2], $x, t[-1])
 """
 
