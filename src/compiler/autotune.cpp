@@ -102,7 +102,8 @@ schedule::Planner autotune(const graph::Graph& graph, const Target& target,
 
   std::unordered_map<Value, int> numbers;
   for (size_t i = 0; i < launches.size(); ++i) {
-    for (const Value member : usual.kernels[launches[i]].members) numbers[member] = winners.at(i);
+    for (const Value member : usual.kernels[launches[i]].members)
+      numbers[member] = static_cast<uint8_t>(winners.at(i));
   }
   return [numbers = std::move(numbers)](Value root, const Plan& plan) {
     return numbers.contains(root) ? candidate(plan, numbers.at(root)) : plan;

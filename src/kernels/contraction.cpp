@@ -95,9 +95,8 @@ struct Slabs {
       runs_per_slab = c.taps;  // the weights are small, or none is read twice
     } else if (depth > most) {
       const bool must_divide = operands.step > 1 || operands.are_staged || operands.are_int4;
-      run = must_divide             ? dividing_run(depth, most, std::max<int64_t>(operands.step, 2))
-            : c.depth.is_constant() ? even_share(depth, most)
-                                    : most;
+      run = c.depth.is_constant() ? even_share(depth, most) : most;
+      if (must_divide) run = dividing_run(depth, most, std::max<int64_t>(operands.step, 2));
       runs_per_tap = max(ceil_div(c.depth, run), 1);
     } else {
       runs_per_slab = even_share(c.taps, most / depth);

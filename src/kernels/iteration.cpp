@@ -131,7 +131,7 @@ Tiling tile_rows(const Shape& rows, const std::optional<Span>& strip, Expr cost,
 }
 
 Tiling tile_vectors(Builder& b, const Shape& shape, int width, int64_t most, const Expr& cost,
-                    std::function<void(const Index&, std::span<const Lanes>)> body) {
+                    const std::function<void(const Index&, std::span<const Lanes>)>& body) {
   const Expr& length = shape.back();
   const Shape rows = trimmed(shape, 0, 1);
   const int64_t group = width * most;

@@ -58,6 +58,6 @@ Tiling tile_rows(const Shape& rows, const std::optional<Span>& strip, Expr cost,
 /// several tiles. `cost` is the work for one element.
 Tiling tile_vectors(loops::Builder& b, const Shape& shape, int width, int64_t most,
                     const Expr& cost,
-                    std::function<void(const Index& row, std::span<const Lanes>)> body);
+                    const std::function<void(const Index& row, std::span<const Lanes>)>& body);
 
 }  // namespace afterglow::kernels

@@ -23,7 +23,7 @@ Tiling tile_columns(Emitter& e, const Shape& extents,
                     const std::function<Index(const Index&)>& in_root,
                     const std::function<loops::Value(const Index&)>& element) {
   const int lanes = e.builder().target().lanes();
-  const Expr rows = extents[extents.size() - 2];
+  const Expr& rows = extents[extents.size() - 2];
   const int64_t width = extents.back().value();
   const auto emit = [=, &e](const Index& at) {
     Builder& b = e.builder();

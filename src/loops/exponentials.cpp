@@ -133,7 +133,8 @@ Value precise_log(Value x) {
 /// In float64, from so many terms of Taylor's series. Two factors reach the subnormal numbers.
 Value exp_by_series(Value x, int terms) {
   constexpr double kShifter = 0x1.8p52;
-  constexpr double kHigh = 0x1.62E42FEEp-1;  // of ln 2
+  // NOLINTNEXTLINE(modernize-use-std-numbers): only the first bits of ln 2
+  constexpr double kHigh = 0x1.62E42FEEp-1;
   constexpr double kLow = 0x1.A39EF35793C76p-33;
   std::vector<double> coefficients{1};
   for (int i = 1; i < terms; ++i) coefficients.push_back(coefficients.back() / i);

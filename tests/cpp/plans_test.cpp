@@ -226,7 +226,7 @@ TEST(PlansFuzz, ProductsOfAnyShape) {
         };
         const Expr rows = side();
         const Expr columns = side();
-        const int64_t depth = t.random.among<int64_t>({7, 70, 600});
+        const auto depth = t.random.among<int64_t>({7, 70, 600});
         const Value a = t.permuted_input({rows, depth}) / 8;
         t.graph.add_output(matmul(a, t.permuted_input({depth, columns})));
         for (int i = 0; i < 2; ++i)

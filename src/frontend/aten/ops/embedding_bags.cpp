@@ -59,9 +59,8 @@ class Bags {
     const Scalar nothing = identity_of(combiner(op), rows.dtype());
     if (size_) {
       const Value bags = reshape(select(counts_, rows, nothing), {bags_, *size_, rows.size(1)});
-      const Op reduction = op == Op::ScatterAdd   ? Op::ReduceSum
-                           : op == Op::ScatterMax ? Op::ReduceMax
-                                                  : Op::ReduceMin;
+      const Op extreme = op == Op::ScatterMax ? Op::ReduceMax : Op::ReduceMin;
+      const Op reduction = op == Op::ScatterAdd ? Op::ReduceSum : extreme;
       return remove_axes(reduce(reduction, bags, {1}), {1});
     }
     const Value empty = full(rows.graph(), {rows.dtype(), {bags_ + 2, rows.size(1)}}, nothing);
