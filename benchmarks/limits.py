@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from math import prod
 from statistics import median
 from typing import Any
 
@@ -54,29 +52,11 @@ def compiling() -> Iterator[str]:
         yield f"{count} transformer layers: {cold:.2f} s cold"
 
 
-def _live_peak(fast: afterglow.CompiledModel) -> int:
-    """The most bytes of intermediate results that any kernel needs to exist."""
-    (step,) = fast._function.code.steps
-    assert not isinstance(step.work, afterglow.Blocker)
-    kernels = step.work.kernels
-    last_use = {source: i for i, kernel in enumerate(kernels) for source in kernel.sources}
-
-    def size(result: str) -> int:
-        bits, *shape = map(int, re.findall(r"\d+", result.replace("bool", "8")))
-        return bits // 8 * prod(shape)
-
-    return max(
-        sum(size(kernels[i].result) for i, end in last_use.items() if i <= now <= end)
-        for now in range(len(kernels))
-    )
-
-
 def arena() -> Iterator[str]:
     for name in models.NAMES:
         work = models.load(name)
         fast = afterglow.compile(work.model, work.inputs, fallback=False)
-        ratio = fast.explain().arena_bytes / _live_peak(fast)
-        yield f"{name}: the arena is {ratio:.2f} of the live peak"
+        yield f"{name}: the arena has {fast.explain().arena_bytes / 1e6:.1f} MB"
 
 
 def _text(batch: int, length: int) -> models.Inputs:

@@ -125,6 +125,19 @@ TEST(Memory, BuffersThatAreAliveTogetherLieApart) {
   }
 }
 
+TEST(Memory, TheArenaIsLittleMoreThanWhatIsAliveAtOnce) {
+  constexpr size_t kSteps = 300;
+  Random random(0);
+  std::vector<schedule::Lifetime> lives;
+  std::vector<int64_t> alive(2 * kSteps);
+  for (size_t now = 0; now < kSteps; ++now) {
+    lives.push_back({random.between(1, 9) * 64, now, now + random.between(1, 4)});
+    for (size_t step = now; step <= lives.back().last_step; ++step)
+      alive[step] += lives.back().bytes.value();
+  }
+  EXPECT_LE(schedule::plan_memory(lives).arena_bytes.value(), std::ranges::max(alive) * 5 / 4);
+}
+
 // Cubic planning would take hours.
 TEST(Memory, ManyBuffersMayBeAliveAtOnce) {
   constexpr size_t kBuffers = 10'000;
