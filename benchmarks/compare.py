@@ -37,12 +37,16 @@ class Result:
     #: Of each engine's whole process, which also holds PyTorch and the model.
     resident_bytes: dict[str, int] = field(default_factory=dict)
 
+    def _fastest_peer(self) -> list[float] | None:
+        peers = [times for engine, times in self.seconds.items() if engine in PEERS]
+        return min(peers, key=median, default=None)
+
     def ratio(self) -> float | None:
         """Afterglow's time over the fastest peer's, as the median over the rounds."""
-        peers = [times for engine, times in self.seconds.items() if engine in PEERS]
-        if not peers or "afterglow" not in self.seconds:
+        peer = self._fastest_peer()
+        if not peer or "afterglow" not in self.seconds:
             return None
-        return median_ratio(self.seconds["afterglow"], min(peers, key=median))
+        return median_ratio(self.seconds["afterglow"], peer)
 
     def memory_ratio(self) -> float | None:
         """Afterglow's resident size over the smallest of a peer that compiles."""
@@ -54,11 +58,9 @@ class Result:
         return self.resident_bytes["afterglow"] / min(peers) if peers else None
 
     def speeds(self) -> dict[str, float]:
-        best = min(
-            (median(times) for engine, times in self.seconds.items() if engine in PEERS),
-            default=1.0,
-        )
-        return {engine: best / median(times) for engine, times in self.seconds.items()}
+        """Paired by rounds, like `ratio`, so that a chart agrees with the table."""
+        peer = self._fastest_peer()
+        return {e: median_ratio(peer or times, times) for e, times in self.seconds.items()}
 
     def row(self, engines: list[str]) -> list[str]:
         times = [

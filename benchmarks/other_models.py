@@ -87,7 +87,8 @@ class Detector(nn.Module):
         levels = [x]
         for neck, finer in zip(self.necks, features[-2:0:-1], strict=True):
             levels.append(x := neck(torch.cat([F.interpolate(x, scale_factor=2), finer], 1)))
-        found = torch.cat([h(x).flatten(2) for h, x in zip(self.heads, levels, strict=True)], 2).mT
+        found = torch.cat([h(x).flatten(2) for h, x in zip(self.heads, levels, strict=True)], 2)
+        found = found.transpose(1, 2)
         boxes, classes = found[..., :4], found[..., 4:]
         scores, best = classes.sigmoid().flatten(1).topk(300)
         chosen = boxes.gather(1, (best // classes.size(-1))[..., None].expand(-1, -1, 4))
@@ -116,7 +117,7 @@ class Recommender(nn.Module):
         x = self.bottom(dense)
         bags = [table(sparse[:, field]) for field, table in enumerate(self.tables)]
         features = torch.stack([x, *bags], 1)
-        products = (features @ features.mT)[:, self.pairs[0], self.pairs[1]]
+        products = (features @ features.transpose(1, 2))[:, self.pairs[0], self.pairs[1]]
         return torch.sigmoid(self.top(torch.cat([x, products], 1)))
 
 
