@@ -63,6 +63,31 @@ void RowTiles::for_each(loops::Builder& b, const Span& tiles, const Body& body) 
          [&] { for_each_remainder(b, rows_, most_, std::bind_front(body, tall)); });
 }
 
+Expr RowTiles::tall_overlapping() const {
+  if (lower_height() == most_) return count();
+  return max(count() - (count() * most_ - rows_) / (most_ - lower_height()), 0);
+}
+
+Expr RowTiles::rows_visited() const {
+  if (rows_.is_constant()) return rows_;
+  return max(rows_, max(min(count(), 1) * lower_height(), min(tall_overlapping(), 1) * most_));
+}
+
+void RowTiles::for_each_overlapping(loops::Builder& b, const Body& body) const {
+  if (rows_.is_constant()) {
+    for_each(b, {0, count()}, body);
+    return;
+  }
+  const Expr tall = b.name(tall_overlapping(), {0, count().range().high});
+  const auto visit = [&](int64_t height, const Expr& tile) {
+    const Expr row = tile * height + tall * (most_ - height);
+    body(tile, b.name(max(min(row, rows_ - height), 0), {0, rows_.range().high}), height);
+  };
+  b.partial_loop(count(), 0, tall, std::bind_front(visit, most_));
+  if (lower_height() != most_)
+    b.partial_loop(count(), tall, count(), std::bind_front(visit, lower_height()));
+}
+
 void prefetch_share(loops::Builder& b, const loops::Pointer& next, int64_t width, const Expr& tiles,
                     const Expr& step, int64_t count) {
   const int64_t line = kAlignment / size_of(next.element);

@@ -27,7 +27,17 @@ class RowTiles {
   Expr first_row(const Expr& tile) const;
   void for_each(loops::Builder& b, const Span& tiles, const Body& body) const;
 
+  /// Visits all of them, for work that may be done twice. A varying number of rows then needs no
+  /// very short tile either: 8 are two of 4, and 7 are two of 4 that overlap.
+  void for_each_overlapping(loops::Builder& b, const Body& body) const;
+  /// How far that reaches: past the last row if they do not fill one tile.
+  Expr rows_visited() const;
+
  private:
+  /// Overlapping tiles have this height or `most_`, and the tall ones come first.
+  int64_t lower_height() const { return most_ - (most_ / 3); }
+  Expr tall_overlapping() const;
+
   Expr rows_;
   int64_t most_;
 };

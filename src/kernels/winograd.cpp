@@ -146,8 +146,7 @@ class WinogradKernel {
 
   std::string decisions() const {
     return fmt::format("F({}x{}), tile {}x{}, blocks of {}x{}", down_ - 2, across_ - 2,
-                       RowTiles(block_, e_.plan().tile_rows).height(), width_, block_,
-                       group_ * width_);
+                       row_tiles(block_).height(), width_, block_, group_ * width_);
   }
 
  private:
@@ -174,7 +173,12 @@ class WinogradKernel {
     const graph::Value x = node_.operand(0);
     const Mask has_pixels = b_.where_less(0, x.size(1) * x.size(2));
     b_.when(has_pixels, [&] {
-      b_.partial_loop(block_, 0, count, [&](const Expr& tile) { transform_input(first, tile); });
+      // The last tile stands in for missing ones, since stale subnormal numbers would be slow.
+      const Expr rows = tiles_.is_constant() ? count : row_tiles(count).rows_visited();
+      b_.partial_loop(block_, 0, rows, [&](const Expr& row) {
+        const Expr tile = rows == count ? row : b_.name(min(row, count - 1), {0, block_ - 1});
+        transform_input(corner_of(first + tile), row);
+      });
     });
     if (!has_pixels) return;
     b_.when(~*has_pixels, [&] {
@@ -183,8 +187,7 @@ class WinogradKernel {
   }
 
   /// In a large image most tiles touch no border, and get code of their own that tests none.
-  void transform_input(const Expr& first, const Expr& tile) {
-    const Index corner = corner_of(first + tile);
+  void transform_input(const Index& corner, const Expr& tile) {
     if (high_estimate(min(grid_[1], grid_[2])) < tuning::kFewestTilesWithInterior) {
       transform_input(corner, tile, /*tests_borders=*/true);
       return;
@@ -231,41 +234,45 @@ class WinogradKernel {
   }
 
   /// For fixed sizes, a block that is one short also multiplies a stale row, which nothing reads.
+  RowTiles row_tiles(const Expr& count) const {
+    return {tiles_.is_constant() ? block_ : count,
+            std::clamp<int64_t>(block_, 1, e_.plan().tile_rows)};
+  }
+
   void multiply(const Span& group, const Expr& count) {
     const int64_t points = down_ * across_;
-    const RowTiles tiles(tiles_.is_constant() ? block_ : count, e_.plan().tile_rows);
+    const RowTiles tiles = row_tiles(count);
     const int64_t slab = channels_ * width_;
     b_.loop(points, [&](const Expr& point) {
-      tiles.for_each(
-          b_, {0, tiles.count()}, [&](const Expr& number, const Expr& start, int64_t size) {
-            const auto times_panel = [&](const Expr& panel) {
-              const loops::Pointer weights =
-                  b_.advance(e_.dense(weights_), (panel * points + point) * slab);
-              // The slab that this panel needs next. After the last point that is the first of the
-              // same panel in the next group: with 36 points and groups of 2, slab 35 is followed
-              // by slab 72.
-              const loops::Pointer next = b_.advance(
-                  weights, (1 + (point + 1) / points * points * (group.count - 1)) * slab);
-              const Expr first = point * input_stride_ + start * row_stride_;
-              Tile tile(b_, dtype_, size, width_ / lanes_);
-              tile.accumulate(
-                  channels_,
-                  [&](int64_t r, const Expr& k) {
-                    return b_.load(inputs_, first + r * row_stride_ + k);
-                  },
-                  [&](int64_t v, const Expr& k) {
-                    return b_.load(weights, k * width_ + v * lanes_ + lane_);
-                  },
-                  [&](const Expr& k, int64_t steps) {
-                    prefetch_share(b_, next, width_, tiles.count(), number * channels_ + k, steps);
-                  });
-              tile.for_each([&](int64_t r, int64_t v, Value sum) {
-                const Expr column = (panel - group.first) * width_ + v * lanes_;
-                b_.store(products_, product_at(point, start + r, column), sum);
+      tiles.for_each_overlapping(b_, [&](const Expr& number, const Expr& start, int64_t size) {
+        const auto times_panel = [&](const Expr& panel) {
+          const loops::Pointer weights =
+              b_.advance(e_.dense(weights_), (panel * points + point) * slab);
+          // The slab that this panel needs next. After the last point that is the first of the
+          // same panel in the next group: with 36 points and groups of 2, slab 35 is followed
+          // by slab 72.
+          const loops::Pointer next =
+              b_.advance(weights, (1 + (point + 1) / points * points * (group.count - 1)) * slab);
+          const Expr first = point * input_stride_ + start * row_stride_;
+          Tile tile(b_, dtype_, size, width_ / lanes_);
+          tile.accumulate(
+              channels_,
+              [&](int64_t r, const Expr& k) {
+                return b_.load(inputs_, first + r * row_stride_ + k);
+              },
+              [&](int64_t v, const Expr& k) {
+                return b_.load(weights, k * width_ + v * lanes_ + lane_);
+              },
+              [&](const Expr& k, int64_t steps) {
+                prefetch_share(b_, next, width_, tiles.count(), number * channels_ + k, steps);
               });
-            };
-            for_each_in(b_, group, weights_.size(0), times_panel);
+          tile.for_each([&](int64_t r, int64_t v, Value sum) {
+            const Expr column = (panel - group.first) * width_ + v * lanes_;
+            b_.store(products_, product_at(point, start + r, column), sum);
           });
+        };
+        for_each_in(b_, group, weights_.size(0), times_panel);
+      });
     });
   }
 

@@ -29,6 +29,15 @@ Graph convolution(Random& random, bool is_symbolic, int64_t channels, int64_t co
   return graph;
 }
 
+Graph with_winograd(Graph graph, const Ints& points, const std::string& target) {
+  const lower::Packer packer{
+      .target = &host_target(target),
+      .panel_width = std::bind_front(kernels::panel_width, host_target(target)),
+      .winograd_points = [&](Value, DType, int64_t, int64_t) { return Ints(points); }};
+  lower::pack_weights(graph, packer, packer);
+  return graph;
+}
+
 bool uses_winograd(const compiler::Compiled& compiled) {
   return compiled.report.kernels.back().kind.starts_with("winograd");
 }
@@ -48,17 +57,39 @@ TEST(Winograd, MatchesTheDirectMethod) {
     const std::vector<Array> expected = interpreter::run(direct, inputs, {direct.sizes(), sizes});
     for (const std::string& target : targets()) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
-      Graph graph = make();
-      const lower::Packer packer{
-          .target = &host_target(target),
-          .panel_width = std::bind_front(kernels::panel_width, host_target(target)),
-          .winograd_points = [&](Value, DType, int64_t, int64_t) { return Ints(points); }};
-      lower::pack_weights(graph, packer, packer);
+      Graph graph = with_winograd(make(), points, target);
       if (target == "baseline")
         expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);
       const compiler::Compiled compiled = compiler::compile(std::move(graph), {.target = target});
       EXPECT_TRUE(uses_winograd(compiled));
       expect_close(run(*compiled.executable, inputs), expected);
+    }
+  }
+}
+
+// Each image is one tile, so the batches give every way in which register tiles can overlap.
+TEST(Winograd, TakesAnyNumberOfTiles) {
+  const auto make = [](int64_t columns) {
+    Graph graph;
+    const Value x = graph.add_input("x", {DType::F32, {graph.add_size("n", {0, 200}), 2, 2, 5}});
+    const Value w = graph.add_constant(Random(0).array(DType::F32, {columns, 5, 3, 3}));
+    const Attributes a{
+        .shape = {2, 2}, .starts = {1, 1}, .steps = {1, 1}, .dilations = {1, 1}, .window = {3, 3}};
+    graph.add_output(graph.add(Op::Conv, {x, w}, a));
+    return graph;
+  };
+  for (const int64_t columns : {4, 64}) {
+    const Graph direct = make(columns);
+    for (const std::string& target : targets()) {
+      const compiler::Compiled compiled =
+          compiler::compile(with_winograd(make(columns), {4, 4}, target), {.target = target});
+      EXPECT_TRUE(uses_winograd(compiled));
+      for (int64_t images = 0; images < 90; images += images < 12 ? 1 : 3) {
+        SCOPED_TRACE(fmt::format("{} images, {} columns, target {}", images, columns, target));
+        const std::vector<Array> inputs = random_inputs(direct, {images});
+        expect_close(run(*compiled.executable, inputs),
+                     interpreter::run(direct, inputs, {direct.sizes(), {images}}));
+      }
     }
   }
 }
