@@ -388,14 +388,20 @@ def test_a_depthwise_layer_keeps_its_bits_in_a_file(channels):
 
 @torch.no_grad()
 def test_int8_rounds_the_operands_of_self_attention():
-    def forward(m, x):
+    def attend(m, x):
         heads = m.qkv(x).view(2, 40, 3, 2, 32).permute(2, 0, 3, 1, 4)
-        return m.out(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+        return F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
 
-    model, x = Net(forward, qkv=nn.Linear(64, 192), out=nn.Linear(64, 64)), torch.randn(2, 40, 64)
+    model = nn.Sequential(Net(attend, qkv=nn.Linear(64, 192)), nn.Linear(64, 64)).eval()
+    x = torch.randn(2, 40, 64)
     fast = compile(model, x, precision="int8")
-    assert any(kernel.result.startswith("bf16") for kernel in fast.explain().kernels)
+    is_narrow = any(kernel.result.startswith("bf16") for kernel in fast.explain().kernels)
+    assert is_narrow == _core.host_target().has_bfloat16_dot
     assert error(fast(x), model(x)) < 0.02
+    # Other CPUs store the rounded operands as float32, so only the result shows the rounding.
+    rounded, kept = (compile(model, x, precision="int8", float_layers=[n]) for n in ("0.qkv", "0"))
+    assert remarks(rounded) == remarks(kept)
+    assert not torch.equal(rounded(x), kept(x))
 
 
 @torch.no_grad()
