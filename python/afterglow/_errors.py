@@ -59,6 +59,10 @@ class InternalError(Error):
     """A bug in Afterglow."""
 
 
+class UsageError(Exception):
+    """The command line asks for something that cannot be meant."""
+
+
 class FallbackWarning(UserWarning):
     """Work that could not be compiled runs in PyTorch."""
 

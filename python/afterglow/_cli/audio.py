@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy
 
-from afterglow._cli.conversion import Array
 from afterglow._cli.kinds import Kind, kind_of
 from afterglow._errors import Error
+from afterglow._inputs.conversion import Array
 
 _FRAMES_AT_ONCE = 1 << 20
 

@@ -14,13 +14,12 @@ from typing import Any, TypeVar
 from tabulate import tabulate
 
 from afterglow import _core
-from afterglow._cli.conversion import as_array, dtype_of
-from afterglow._cli.errors import UsageError
-from afterglow._cli.inputs import Call
 from afterglow._cli.names import default_output
 from afterglow._cli.outputs import named_results, write_arrays
 from afterglow._cli.sources import Source
-from afterglow._errors import Error, UnsupportedError
+from afterglow._errors import Error, UnsupportedError, UsageError
+from afterglow._inputs.call import Call
+from afterglow._inputs.conversion import as_array, dtype_of
 from afterglow._reports.explain import Explanation
 
 Result = TypeVar("Result")

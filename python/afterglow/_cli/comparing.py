@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from afterglow._cli.conversion import as_array
 from afterglow._cli.outputs import named_results
+from afterglow._inputs.conversion import as_array
 from afterglow._reports.distance import relative_error, usual_tolerance
 from afterglow._reports.verification import (
     INTERPRETER,

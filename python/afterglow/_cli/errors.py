@@ -24,10 +24,6 @@ _NEEDS = {
 }
 
 
-class UsageError(Exception):
-    """The command line asks for something that cannot be meant."""
-
-
 def cause_of(error: BaseException) -> str:
     """Another library's error, in one line."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

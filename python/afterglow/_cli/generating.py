@@ -12,10 +12,9 @@ from typing import Any
 import afterglow
 from afterglow._cli.audio import read_audio
 from afterglow._cli.commands import Outcome
-from afterglow._cli.errors import UsageError
 from afterglow._cli.kinds import kind_of
 from afterglow._cli.sources import open_generator
-from afterglow._errors import Error, InputError
+from afterglow._errors import Error, InputError, UsageError
 from afterglow._runtime.tokenizer import Tokenizer
 
 _CLEAR = "/clear"

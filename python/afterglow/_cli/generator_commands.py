@@ -12,11 +12,10 @@ import numpy
 import afterglow
 from afterglow import _core
 from afterglow._cli.commands import Outcome, explained, output_of, repeated, with_inputs
-from afterglow._cli.errors import UsageError
-from afterglow._cli.inputs import Call
-from afterglow._cli.sizes import LENGTH, check_names
 from afterglow._cli.sources import GeneratorSource
-from afterglow._errors import Error
+from afterglow._errors import Error, UsageError
+from afterglow._inputs.call import Call
+from afterglow._inputs.sizes import LENGTH, check_names
 
 _NEW_TOKENS = 32
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy
 
-from afterglow._cli.conversion import Array, converted
 from afterglow._cli.errors import cause_of
 from afterglow._cli.kinds import Kind, kind_of, wrong_kind
 from afterglow._errors import InputError
+from afterglow._inputs.conversion import Array, converted
 
 #: Each with its name, if it has one.
 Found = list[tuple[str | None, Array]]
@@ -40,17 +38,6 @@ _FAULTS = {
     "format version": "is in a newer format than this NumPy reads, or damaged",
     "EOF:|read all data|reshape|pickled": "is truncated",
 }
-
-
-@dataclass(frozen=True)
-class Call:
-    """The arguments that a command gives a model."""
-
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-    #: Those among them, by name.
-    tensors: Mapping[str, Any]
-    is_made_up: bool = False
 
 
 def read_arrays(paths: Sequence[Path]) -> Found:

@@ -15,9 +15,10 @@ from typing import Any, cast
 import afterglow
 from afterglow import _core
 from afterglow._cli import commands, generating, generator_commands
-from afterglow._cli.errors import UsageError, message_for, warn
+from afterglow._cli.errors import message_for, warn
 from afterglow._cli.kinds import kind_of
 from afterglow._cli.sources import GeneratorSource, open_source
+from afterglow._errors import UsageError
 
 _FAILURE, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 _EPILOG = """\

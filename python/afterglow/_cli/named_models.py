@@ -12,18 +12,19 @@ import torch
 
 import afterglow
 from afterglow._cli.comparing import against_float32, verification
-from afterglow._cli.conversion import Array, converted
-from afterglow._cli.errors import UsageError, cause_of
-from afterglow._cli.inputs import Call, blaming, by_name, read_arrays
+from afterglow._cli.errors import cause_of
+from afterglow._cli.inputs import blaming, by_name, read_arrays
 from afterglow._cli.kinds import Kind, kind_of, wrong_kind
-from afterglow._cli.made_up import made_up_arrays
 from afterglow._cli.networks import load_network
 from afterglow._cli.outputs import named_results
 from afterglow._cli.pretrained import lack_of_weights, use_threads
 from afterglow._cli.repositories import Repository
-from afterglow._cli.sizes import check_names, shape_at
 from afterglow._cli.tuning import tuning_of
-from afterglow._errors import InputError, UnsupportedError
+from afterglow._errors import InputError, UnsupportedError, UsageError
+from afterglow._inputs.call import Call
+from afterglow._inputs.conversion import Array, converted
+from afterglow._inputs.made_up import made_up_arrays
+from afterglow._inputs.sizes import check_names, shape_at
 from afterglow._reports.verification import EAGER
 from afterglow._torch.verify.range_ends import resized
 

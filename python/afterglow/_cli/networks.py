@@ -17,7 +17,7 @@ from afterglow._cli import pretrained
 from afterglow._cli.errors import warn
 from afterglow._cli.repositories import Repository
 from afterglow._cli.samples import read_image, read_lines
-from afterglow._cli.sizes import AUDIO_SAMPLES, IMAGE_SIDE, LENGTH
+from afterglow._inputs.sizes import AUDIO_SAMPLES, IMAGE_SIDE, LENGTH
 from afterglow._runtime.interface import TensorInfo
 
 _TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")

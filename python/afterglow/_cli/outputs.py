@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy
 
-from afterglow._cli.conversion import Array
-from afterglow._cli.errors import UsageError
+from afterglow._errors import UsageError
+from afterglow._inputs.conversion import Array
 from afterglow._runtime.files import replacing
 
 

@@ -13,10 +13,9 @@ import torch
 
 import afterglow
 from afterglow._cli.audio import read_audio
-from afterglow._cli.errors import UsageError
 from afterglow._cli.repositories import Repository
 from afterglow._cli.samples import read_text
-from afterglow._errors import Error
+from afterglow._errors import Error, UsageError
 from afterglow._reports.tables import few
 
 

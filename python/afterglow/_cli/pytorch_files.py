@@ -13,12 +13,13 @@ from typing import Any
 import torch
 
 import afterglow
-from afterglow._cli.conversion import Array, converted, dtype_of
-from afterglow._cli.errors import UsageError, cause_of
-from afterglow._cli.inputs import Call, blaming, by_name, read_arrays, read_inputs
-from afterglow._cli.made_up import made_up_call
+from afterglow._cli.errors import cause_of
+from afterglow._cli.inputs import blaming, by_name, read_arrays, read_inputs
 from afterglow._cli.tuning import tuning_of
-from afterglow._errors import Error
+from afterglow._errors import Error, UsageError
+from afterglow._inputs.call import Call
+from afterglow._inputs.conversion import Array, converted, dtype_of
+from afterglow._inputs.made_up import made_up_call
 from afterglow._torch._compat.core import load_script, pytree
 from afterglow._torch.arguments import Parameters, TensorLeaf
 from afterglow._torch.capture.export import parameters_of

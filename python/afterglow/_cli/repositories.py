@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from afterglow._cli.errors import UsageError, cause_of, warn
+from afterglow._cli.errors import cause_of, warn
 from afterglow._cli.kinds import kind_of
 from afterglow._cli.names import TIMM_PREFIX, suggestion
 from afterglow._cli.samples import read_text
-from afterglow._errors import Error
+from afterglow._errors import Error, UsageError
 
 _CONFIG, _MODULES = "config.json", "modules.json"
 _LOADED_SUFFIXES = (".safetensors", ".bin", ".json", ".model")

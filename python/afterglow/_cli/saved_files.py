@@ -12,11 +12,12 @@ from typing import Any
 
 import afterglow
 from afterglow._cli.comparing import against_float32, against_interpreter, verification
-from afterglow._cli.conversion import Array
-from afterglow._cli.errors import UsageError
-from afterglow._cli.inputs import Call, read_inputs
-from afterglow._cli.made_up import made_up_call
+from afterglow._cli.inputs import read_inputs
 from afterglow._cli.tuning import tuning_of
+from afterglow._errors import UsageError
+from afterglow._inputs.call import Call
+from afterglow._inputs.conversion import Array
+from afterglow._inputs.made_up import made_up_call
 from afterglow._loading import LoadedCode
 from afterglow._runtime import trees
 

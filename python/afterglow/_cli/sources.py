@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Protocol
 
 import afterglow
-from afterglow._cli.errors import UsageError
-from afterglow._cli.inputs import Call
 from afterglow._cli.kinds import Kind, kind_of, wrong_kind
 from afterglow._cli.names import is_name, suggestion
 from afterglow._cli.repositories import Repository, find_repository
 from afterglow._cli.saved_files import SavedFile
-from afterglow._errors import STATE_DICT_ADVICE, Error
+from afterglow._errors import STATE_DICT_ADVICE, Error, UsageError
+from afterglow._inputs.call import Call
 from afterglow._loading import naming, read_source
 
 _WANTED = "an Afterglow model, and not a .pt2 or TorchScript file"

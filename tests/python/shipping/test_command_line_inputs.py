@@ -9,7 +9,7 @@ from torch.jit._serialization import save as save_script
 from torch.jit._trace import trace
 
 import afterglow
-from afterglow._cli.conversion import converted
+from afterglow._inputs.conversion import converted
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy
 
-from afterglow._cli.conversion import Array, holder_of
-from afterglow._cli.errors import UsageError
-from afterglow._cli.inputs import Call
-from afterglow._cli.sizes import Sizes, candidates, shape_at
-from afterglow._errors import Error, InputError, InternalError
+from afterglow._errors import Error, InputError, InternalError, UsageError
+from afterglow._inputs.call import Call
+from afterglow._inputs.conversion import Array, holder_of
+from afterglow._inputs.sizes import Sizes, candidates, shape_at
 from afterglow._runtime.interface import TensorInfo
 from afterglow._runtime.model import CompiledModel
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from afterglow._cli.errors import UsageError
+from afterglow._errors import UsageError
 from afterglow._reports.explain import SizeRange
 from afterglow._runtime.interface import TensorInfo
 
