@@ -32,7 +32,9 @@ typedef enum afterglow_dtype {
   AFTERGLOW_FLOAT16 = 6,
   AFTERGLOW_BFLOAT16 = 7,
   AFTERGLOW_FLOAT32 = 8,
-  AFTERGLOW_FLOAT64 = 9
+  AFTERGLOW_FLOAT64 = 9,
+  AFTERGLOW_UINT16 = 10,
+  AFTERGLOW_UINT32 = 11
 } afterglow_dtype;
 
 /* The caller's memory, in row-major order. */

@@ -19,6 +19,8 @@ class DType(enum.Enum):
     bfloat16 = 7
     float32 = 8
     float64 = 9
+    uint16 = 10
+    uint32 = 11
 
 class Backend(enum.Enum):
     cpu = 0

@@ -28,7 +28,7 @@ from afterglow._runtime.model import CompiledModel, Function
 from afterglow._runtime.state import NativeState
 
 #: NumPy's letters for the dtypes that a model can have. Their names are slow to get.
-_SUPPORTED_CODES = "?bBhilqefd"
+_SUPPORTED_CODES = "?bBhHiIlqefd"
 
 
 def load(

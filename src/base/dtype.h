@@ -9,7 +9,7 @@
 namespace afterglow {
 
 /// The numbers are positions in `kDTypes`, and mean nothing else.
-enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
+enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64, U16, U32 };
 
 struct DTypeRow {
   enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
@@ -36,6 +36,8 @@ inline constexpr auto kDTypes = std::to_array<DTypeRow>({
     {DType::BF16, DTypeRow::Kind::Float, 2, "bf16", "bfloat16", "uint16_t"},
     {DType::F32, DTypeRow::Kind::Float, 4, "f32", "float32", "float"},
     {DType::F64, DTypeRow::Kind::Float, 8, "f64", "float64", "double"},
+    {DType::U16, DTypeRow::Kind::Unsigned, 2, "u16", "uint16", "uint16_t"},
+    {DType::U32, DTypeRow::Kind::Unsigned, 4, "u32", "uint32", "uint32_t"},
 });
 
 constexpr const DTypeRow& row_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)); }

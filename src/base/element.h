@@ -37,6 +37,8 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::BF16: return visitor(BFloat16{});
     case DType::F32: return visitor(float{});
     case DType::F64: return visitor(double{});
+    case DType::U16: return visitor(uint16_t{});
+    case DType::U32: return visitor(uint32_t{});
   }
   unreachable();
 }
@@ -44,7 +46,7 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
 /// The integer type that a float passes through on its way to `dtype`. Out of that type's range,
 /// and for NaN, the result is its lowest value, as PyTorch gets from x86's instructions.
 constexpr DType truncation_type(DType dtype) {
-  return dtype == DType::I64 || dtype == DType::U8 ? DType::I64 : DType::I32;
+  return dtype == DType::I64 || is_unsigned(dtype) ? DType::I64 : DType::I32;
 }
 
 template <typename To, typename From>

@@ -17,7 +17,9 @@ using loops::Pointer;
 using loops::Value;
 using loops::Variable;
 
-DType key_type(DType dtype) { return size_of(dtype) == 8 ? DType::I64 : DType::I32; }
+DType key_type(DType dtype) {
+  return size_of(dtype) == 8 || dtype == DType::U32 ? DType::I64 : DType::I32;
+}
 
 /// Zeros are equal, and so are NaNs, which are the largest.
 Value key_of(Value x, bool descending) {

@@ -44,7 +44,9 @@ std::optional<DType> dtype_of(uint8_t code, int bits) {
                                               {DType::I32, kDLInt},
                                               {DType::F16, kDLFloat},
                                               {DType::BF16, kDLBfloat},
-                                              {DType::F64, kDLFloat}});
+                                              {DType::F64, kDLFloat},
+                                              {DType::U16, kDLUInt},
+                                              {DType::U32, kDLUInt}});
   for (const auto& [dtype, its_code] : kCodes) {
     if (code == its_code && bits == 8 * size_of(dtype)) return dtype;
   }

@@ -9,8 +9,9 @@ using serving::make;
 using serving::require_pointer;
 
 /// By the numbers of `afterglow_dtype`, which are part of the ABI.
-static constexpr std::array kCDTypes{DType::Bool, DType::U8,  DType::I8,   DType::I16, DType::I32,
-                                     DType::I64,  DType::F16, DType::BF16, DType::F32, DType::F64};
+static constexpr std::array kCDTypes{DType::Bool, DType::U8,  DType::I8,  DType::I16,
+                                     DType::I32,  DType::I64, DType::F16, DType::BF16,
+                                     DType::F32,  DType::F64, DType::U16, DType::U32};
 
 static afterglow_dtype to_c(DType dtype) {
   return static_cast<afterglow_dtype>(std::ranges::find(kCDTypes, dtype) - kCDTypes.begin());

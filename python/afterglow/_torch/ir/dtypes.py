@@ -8,7 +8,9 @@ from afterglow import _core
 from afterglow._errors import UnsupportedError
 
 _TO_TORCH: dict[_core.DType, torch.dtype] = {d: getattr(torch, d.name) for d in _core.DType}
-_FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+#: PyTorch has few operators for these, and no rules to promote them by.
+_ONLY_FOR_ONNX = (torch.uint16, torch.uint32)
+_FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items() if theirs not in _ONLY_FOR_ONNX}
 SUPPORTED = frozenset(_FROM_TORCH)
 
 
