@@ -36,6 +36,11 @@ Value exp_of_small(Value r) {
   return polynomial(r, {1, 1, 0.49999994, 0.1666652, 0.041668393, 0.008368756, 0.0013814517});
 }
 
+Value expm1_of_small(Value r) {
+  return mul_add(r * r,
+                 polynomial(r, {0.49999997, 0.16666539, 0.04166722, 0.008367173, 0.0013882398}), r);
+}
+
 Value exp(Value x) {
   x = minimum(maximum(x, -104), 89);  // beyond these the result is 0 or infinity anyway
   const Value n = octaves(x);
@@ -44,7 +49,9 @@ Value exp(Value x) {
 
 /// For an exponential that need not be subnormal: n goes from -127, for 0, to 128, for infinity.
 struct NormalOctave {
-  explicit NormalOctave(Value given) : x(minimum(maximum(given, -88), 89)) {
+  static NormalOctave of_any(Value x) { return NormalOctave(minimum(maximum(x, -88), 89)); }
+
+  explicit NormalOctave(Value in_range) : x(in_range) {
     constexpr double kShifter =
         0x1.8p23 + kExponentBias;  // leaves n's exponent field in the low bits
     Builder& b = *x.builder;
@@ -62,9 +69,7 @@ struct NormalOctave {
 Value expm1(Value x) {
   const Value clamped = minimum(maximum(x, -18), 89);
   const Value n = octaves(clamped);
-  const Value r = rest_of(clamped, n);
-  const Value rest = mul_add(
-      r * r, polynomial(r, {0.49999997, 0.16666539, 0.04166722, 0.008367173, 0.0013882398}), r);
+  const Value rest = expm1_of_small(rest_of(clamped, n));
   const Value half = power_of_two(round_small(n) - 1);
   return select(abs(x) < 0x1p-25, x, mul_add(half, rest, half - 0.5) * 2);
 }
@@ -201,14 +206,16 @@ Value tanh(Value x) {
   return select(size < 0.625, near, select(x < 0, -far, far));
 }
 
-/// x P(x^2) / Q(x^2) below 3.92, from where the result rounds to 1.
+/// -expm1(x P(x)) below 3.93, from where the result rounds to 1. The small part comes last, so
+/// that GELU's 1 + erf(x) keeps all the digits that it can for a negative x.
 Value erf(Value x) {
-  const Value square = x * x;
-  const Value p = polynomial(
-      square, {1.1283791, 0.1904071, 0.05274881, 0.0037656445, 0.0002848834, 2.0500831e-06});
-  const Value q =
-      polynomial(square, {1, 0.5020766, 0.114109375, 0.014969272, 0.0011625423, 3.8091708e-05});
-  return minimum(maximum(select(square < 3.92 * 3.92, x * p / q, x), -1), 1);
+  const Value size = minimum(abs(x), 3.93);
+  const Value exponent =
+      size * polynomial(size, {-1.1283792, -0.63661647, -0.10281445, 0.019321827, -0.00020586805,
+                               -0.0012516403, 0.0003809641, -4.0703067e-05});
+  const NormalOctave o(exponent);
+  const Value rest = expm1_of_small(mul_add(o.n, -std::numbers::ln2, exponent));
+  return with_sign_of(x, mul_add(-o.power, rest, 1 - o.power));
 }
 
 /// t exp(-x^2 + P(t)) for t = 2 / (2 + |x|). The square of x's first 12 bits is exact.
@@ -294,14 +301,14 @@ Value exp2(Value x) {
 
 Value normal_exp(Value x) {
   if (x.type.element != DType::F32) return compute(Fn::Exp, {x});
-  const NormalOctave o(x);
+  const auto o = NormalOctave::of_any(x);
   return exp_of_small(rest_of(o.x, o.n)) * o.power;
 }
 
 // Sigmoids are much of a mobile network's time, and each step saved is a tenth of theirs.
 Value one_plus_exp(Value x) {
   if (x.type.element != DType::F32) return 1 + compute(Fn::Exp, {x});
-  const NormalOctave o(x);
+  const auto o = NormalOctave::of_any(x);
   const Value rest =
       polynomial(rest_of(o.x, o.n), {1, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290315});
   return mul_add(rest, o.power, 1);
