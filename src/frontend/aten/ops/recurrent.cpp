@@ -1,93 +1,13 @@
-// LSTM, GRU and RNN. Each layer is a loop over time, whose products with the input are done ahead.
+// LSTM, GRU and RNN: stacks of layers, packed sequences and single steps.
 #include <optional>
 
 #include "frontend/aten/promotion.h"
-#include "graph/control_flow.h"
+#include "frontend/aten/recurrent_layer.h"
 
 namespace afterglow::aten {
 namespace {
 
-enum class Cell : uint8_t { Lstm, Gru, Tanh, Relu };
-
-/// The hidden state, and for an LSTM then the cell's. Each is [1, batch, feature].
-using State = std::vector<Value>;
-
-Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
-Value times_transposed(Value x, Value weight) { return matmul(x, swap_axes(weight, 0, 1)); }
-
-/// One layer in one direction.
-class Layer {
- public:
-  /// `weights` are the input's and the hidden state's, then perhaps their biases, then perhaps a
-  /// projection.
-  Layer(Cell cell, std::span<const Value> weights) : cell_(cell), weights_(weights) {}
-
-  /// Over x[time, batch, feature]. `is_live`[time, batch, 1] is null, or says which steps lie
-  /// within their sequence.
-  Value sweep(Value x, bool backward, Value is_live, State& state) const {
-    const Expr& steps = x.size(0);
-    const Value from_input = share_of_input(x);
-
-    LoopBuilder loop(x.graph(), steps);
-    const Expr time = backward ? steps - 1 - loop.counter() : loop.counter();
-    for (Value& part : state) part = loop.carry(conformed(part, {1, x.size(1), part.size(2)}));
-    State next = step(slice(from_input, 0, time, 1), state);
-    for (size_t i = 0; i < state.size(); ++i) {
-      if (is_live) next[i] = select(slice(is_live, 0, time, 1), next[i], state[i]);
-      loop.set_next(state[i], next[i]);
-    }
-    loop.collect(remove_axes(next[0], {0}), time);
-    const std::vector<Value> last = loop.finish();
-    state = trimmed(last, 0, 1);
-    return last.back();
-  }
-
-  Value share_of_input(Value x) const {
-    const Value product = times_transposed(x, weights_[0]);
-    if (!has_biases()) return product;
-    // A GRU's reset gate scales the hidden state's bias, so that one cannot be added ahead.
-    return product + (cell_ == Cell::Gru ? weights_[2] : weights_[2] + weights_[3]);
-  }
-
-  State step(Value from_input, const State& state) const {
-    const Expr width = state.back().size(2);
-    const Value from_hidden = times_transposed(state[0], weights_[1]);
-    const auto gate = [&](Value gates, int number) {
-      return slice(gates, 2, width * number, width);
-    };
-    const auto require_gates = [&](int count) {
-      require(from_hidden.size(2) == width * count, "the weights do not fit a state of size {}",
-              width);
-    };
-    switch (cell_) {
-      case Cell::Lstm: {
-        require_gates(4);
-        const Value sums = from_hidden + from_input;
-        const Value cell =
-            sigmoid(gate(sums, 1)) * state[1] + sigmoid(gate(sums, 0)) * tanh(gate(sums, 2));
-        const Value hidden = sigmoid(gate(sums, 3)) * tanh(cell);
-        return {weights_.size() % 2 == 1 ? times_transposed(hidden, weights_.back()) : hidden,
-                cell};
-      }
-      case Cell::Gru: {
-        require_gates(3);
-        const Value own = has_biases() ? from_hidden + weights_[3] : from_hidden;
-        const Value reset = sigmoid(gate(from_input, 0) + gate(own, 0));
-        const Value fresh = tanh(gate(from_input, 2) + reset * gate(own, 2));
-        return {(state[0] - fresh) * sigmoid(gate(from_input, 1) + gate(own, 1)) + fresh};
-      }
-      case Cell::Tanh: return {tanh(from_hidden + from_input)};
-      case Cell::Relu: return {maximum(from_hidden + from_input, 0)};
-    }
-    unreachable();
-  }
-
- private:
-  bool has_biases() const { return weights_.size() >= 4; }
-
-  Cell cell_;
-  std::span<const Value> weights_;
-};
+using State = RecurrentLayer::State;
 
 /// Where the steps of a packed sequence lie in its rows.
 struct Packing {
@@ -143,7 +63,7 @@ Argument::List recurrent(const Call& c, Cell cell) {
     for (int64_t i = first; i < first + directions; ++i) {
       State state;
       for (const Value all : initial) state.push_back(floating(slice(all, 0, i, 1)));
-      outputs.push_back(Layer(cell, std::span(weights).subspan(i * each, each))
+      outputs.push_back(RecurrentLayer(cell, std::span(weights).subspan(i * each, each))
                             .sweep(x, i != first, is_live, state));
       for (size_t part = 0; part < state.size(); ++part) finals[part].push_back(state[part]);
     }
@@ -170,7 +90,7 @@ Argument one_step(const Call& c, Cell cell) {
     for (const Argument& bias : {c["b_ih"], c["b_hh"]})
       weights.push_back(bias ? floating(bias.value()) : scalar_like(weights[0], 0));
   }
-  const Layer layer(cell, weights);
+  const RecurrentLayer layer(cell, weights);
   Argument::List next;
   for (const Value part : layer.step(layer.share_of_input(with_rank(floating(c.self()), 3)), state))
     next.emplace_back(convert(remove_axes(part, {0}), c.self().dtype()));
@@ -190,7 +110,7 @@ Argument::List onednn_layer(const Call& c) {
   const Value hidden = c["hx_"].value();
   State state{with_rank(floating(hidden), 3), with_rank(floating(c["cx_"].value()), 3)};
   const Value y =
-      Layer(Cell::Lstm, weights).sweep(floating(c.self()), c["reverse"].flag(), {}, state);
+      RecurrentLayer(Cell::Lstm, weights).sweep(floating(c.self()), c["reverse"].flag(), {}, state);
   const auto like_given = [&](Value v) {
     return convert(reshape(v, hidden.shape()), hidden.dtype());
   };
