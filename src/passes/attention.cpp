@@ -6,6 +6,7 @@
 
 #include "graph/builders.h"
 #include "passes/passes.h"
+#include "passes/rules.h"
 
 namespace afterglow::passes {
 namespace {
@@ -88,14 +89,22 @@ class Scores {
 };
 
 Value match(Value node) {
-  if (!node.is(Op::MatMul) || node->known != Known::WhenCalled) return {};
+  if (!node.is(Op::MatMul)) return {};
   Value weights = node.operand(0);
-  if (trimmed(weights.shape(), 0, 2) != trimmed(node.shape(), 0, 2)) return {};
   while (weights.is(Op::Reshape) && weights->uses == 1 &&
          keeps_matrices(weights.shape(), weights.operand(0).shape())) {
     weights = weights.operand(0);
   }
   if (!weights.is(Op::Softmax) || weights->uses != 1) return {};
+  return as_attention(node, weights, std::numeric_limits<double>::quiet_NaN());
+}
+
+}  // namespace
+
+Value as_attention(Value node, Value weights, double masked) {
+  if (node->known != Known::WhenCalled ||
+      trimmed(node.operand(0).shape(), 0, 2) != trimmed(node.shape(), 0, 2))
+    return {};
   const Scores scores(weights.operand(0));
   if (!scores.end_in_product()) return {};
 
@@ -110,14 +119,12 @@ Value match(Value node) {
                       .key = transposed(batched(scores.product(), 1)),
                       .value = batched(node, 1),
                       .scale = scores.scale(),
-                      .masked = scalar_like(node, std::numeric_limits<double>::quiet_NaN()),
+                      .masked = scalar_like(node, masked),
                       .cap = scores.cap()};
   if (const Value bias = scores.bias())
     attention.bias = transposed(with_rank(bias, weights.rank()));
   return reshape(attention.add(), node.shape());
 }
-
-}  // namespace
 
 void match_attention(Graph& graph) { graph.rewrite(match); }
 

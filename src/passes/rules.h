@@ -28,4 +28,8 @@ graph::Value simplify_update(graph::Value node);
 /// Makes a gather or a scatter whose index was expanded along the last axis move whole rows.
 graph::Value index_whole_rows(graph::Value node);
 
+/// The product `node` of the softmax `weights` and some values as one primitive, or null. `masked`
+/// is the weight that a query without keys has.
+graph::Value as_attention(graph::Value node, graph::Value weights, double masked);
+
 }  // namespace afterglow::passes

@@ -48,6 +48,11 @@ void require_channels(Graph& graph, const Expr& count) {
   require_sizes(graph, at_least(count, 1), "the image has no channels");
 }
 
+Shape padding_after(const Call& c, const Shape& otherwise) {
+  const Argument& given = c["padding_after"];
+  return given ? sizes_per_dimension(given, std::ssize(otherwise)) : otherwise;
+}
+
 Expr window_count(Graph& graph, const Expr& padded_size, int64_t window, int64_t step,
                   int64_t dilation) {
   require(window > 0 && step > 0 && dilation > 0,

@@ -29,6 +29,9 @@ Value channels_first(Value y, Value original);
 /// Most of PyTorch's kernels for images take an empty batch, but not an image without channels.
 void require_channels(Graph& graph, const Expr& count);
 
+/// The argument "padding_after", which only ONNX has, or else `otherwise`.
+Shape padding_after(const Call& c, const Shape& otherwise);
+
 /// How many windows fit along an axis.
 Expr window_count(Graph& graph, const Expr& padded_size, int64_t window, int64_t step,
                   int64_t dilation);

@@ -1,5 +1,7 @@
 // Scaled dot-product attention, the forward and backward kernels that autograd records for it, and
 // the layers that are built on it.
+#include "graph/attention.h"
+
 #include <cmath>
 
 #include "frontend/aten/promotion.h"
@@ -18,10 +20,6 @@ Value with_heads(Value x, const Expr& heads) {
   const Value opened = insert_axis(x, axis + 1);
   return reshape(broadcast(opened, replaced(opened.shape(), axis + 1, heads / x.size(axis))),
                  replaced(x.shape(), axis, heads));
-}
-
-Value transposed(Value matrices) {
-  return swap_axes(matrices, matrices.rank() - 2, matrices.rank() - 1);
 }
 
 /// The arguments, widened and with equal batch axes.
@@ -43,6 +41,7 @@ struct Attention {
     const Value usual_scale = 1 / sqrt(size_value(c.graph(), DType::F64, max(query.size(-1), 1)));
     scale =
         c["scale"] ? as_value(c, c["scale"], query.dtype()) : convert(usual_scale, query.dtype());
+    if (c["softcap"]) cap = as_value(c, c["softcap"], query.dtype());  // which only ONNX has
     if (c["attn_mask"]) bias = additive(c["attn_mask"].value(), query.dtype());
     if (c["is_causal"].flag() && key.size(-2) != 1) {  // every query sees the first key
       const Shape grid{query.size(-2), key.size(-2)};
@@ -53,9 +52,15 @@ struct Attention {
   }
 
   Value result() const {
-    std::vector<Value> operands{query, key, value, scale, scalar_like(query, 0)};
-    if (bias) operands.push_back(transposed(with_rank(bias, query.rank())));
-    return convert(query.graph().add(Op::Attention, std::move(operands)), dtype);
+    const graph::Attention primitive{
+        .query = query,
+        .key = key,
+        .value = value,
+        .scale = scale,
+        .masked = scalar_like(query, 0),
+        .bias = bias ? transposed(with_rank(bias, query.rank())) : Value(),
+        .cap = cap};
+    return convert(primitive.add(), dtype);
   }
 
   Value scores() const {
@@ -69,6 +74,7 @@ struct Attention {
   Value value;
   Value scale;
   Value bias;  // may be null
+  Value cap;   // likewise
 };
 
 Argument::List forward(const Call& c) {

@@ -75,7 +75,7 @@ class Transposed {
       require(step > 0 && conv_.dilations[axis] > 0, "the stride and dilation must be positive");
       const Expr reach = (w[axis + 2] - 1) * conv_.dilations[axis];
       sizes_.push_back((conv_.x.size(axis + 1) - 1) * step + reach + 1 + output_padding[axis] -
-                       conv_.before[axis] * 2);
+                       conv_.before[axis] - conv_.after[axis]);
       if (!sizes_.back().is_constant())
         require_sizes(conv_.x.graph(), at_least(sizes_.back(), 1), "the output is too small");
       if (conv_.dilations[axis] == 1 || step == 1) continue;
@@ -166,6 +166,7 @@ Convolution read_convolution(const Call& c, Value x) {
     if (!count.is_constant()) require_channels(c.graph(), count);
   }
   read_padding(c["padding"], conv);
+  conv.after = padding_after(c, conv.after);
   return conv;
 }
 

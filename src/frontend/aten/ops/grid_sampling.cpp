@@ -1,8 +1,8 @@
 // torch.nn.functional.grid_sample for images. It takes the steps of PyTorch's CPU kernel, which
 // decide what far, infinite and NaN coordinates give. PyTorch's decomposition takes others.
-#include "frontend/aten/cubic.h"
 #include "frontend/aten/dims.h"
 #include "frontend/aten/promotion.h"
+#include "frontend/aten/resampling.h"
 
 namespace afterglow::aten {
 namespace {
@@ -10,12 +10,6 @@ namespace {
 // In the order of PyTorch's numbers.
 enum class Mode : uint8_t { Bilinear, Nearest, Bicubic };
 enum class Padding : uint8_t { Zeros, Border, Reflection };
-
-/// A position that may lie outside the image, and how much it counts.
-struct Tap {
-  Value position;
-  Value weight;
-};
 
 /// One spatial axis of the image.
 struct Axis {
@@ -46,6 +40,7 @@ struct Axis {
 
   Value contains(Value position) const { return (position >= 0) & (position < size); }
 
+  /// Their indices are floats, and may lie outside the image.
   std::vector<Tap> taps(Value coordinate, Mode mode) const {
     const Value exact = position_of(coordinate);
     const Value position = mode == Mode::Bicubic ? exact : padded(exact);
@@ -67,40 +62,55 @@ Choice read_choice(const Call& c, std::string_view name) {
   return static_cast<Choice>(number);
 }
 
-Value grid_sample(const Call& c) {
+/// The taps along each axis, taken together.
+struct Corner {
+  std::vector<Value> indices;
+  Value is_inside;
+  Value weight;
+};
+
+Value grid_sample(const Call& c, int64_t rank) {
   const Value image = floating(c.self());
   Value grid = floating(c["grid"].value());
   require(c.self().dtype() == c["grid"].value().dtype(), "the input and grid differ in dtype");
-  require(image.rank() == 4 && grid.rank() == 4, "the input and grid must have 4 dimensions");
-  grid = conformed(grid, {image.size(0), grid.size(1), grid.size(2), 2});
+  require(image.rank() == rank + 2 && grid.rank() == rank + 2,
+          "the input and grid must have {} dimensions", rank + 2);
+  const Shape points = replaced(trimmed(grid.shape(), 0, 1), 0, image.size(0));
+  grid = conformed(grid, joined(points, {rank}));
   const auto mode = read_choice<Mode>(c, "interpolation_mode");
-  const auto axis_of = [&](int64_t axis) {
-    require_sizes(c.graph(), at_least(image.size(axis), 1), "the input's height or width is 0");
-    return Axis{size_value(c.graph(), grid.dtype(), image.size(axis)),
-                read_choice<Padding>(c, "padding_mode"), c["align_corners"].flag()};
-  };
-  const auto [down, across] = std::pair(axis_of(2), axis_of(3));
-  const auto coordinate = [&](int64_t which) { return remove_axes(slice(grid, 3, which, 1), {3}); };
-  const std::vector<Tap> columns = across.taps(coordinate(0), mode);
 
-  const Value pixels = channels_last(image, 2);
-  const Value batch = coordinates(c.graph(), trimmed(grid.shape(), 0, 1), 0);
-  const auto index = [](const Axis& axis, Value at) { return select(axis.contains(at), at, 0); };
-  Value total;
-  for (const auto& [y, y_weight] : down.taps(coordinate(1), mode)) {
-    for (const auto& [x, x_weight] : columns) {
-      const Value pixel = gather(pixels, {batch, index(down, y), index(across, x)});
-      const Value is_inside = insert_axis(down.contains(y) & across.contains(x), 3);
-      const Value weight = y_weight * x_weight;
-      const Value term = select(is_inside, pixel, 0) * insert_axis(weight, weight.rank());
-      total = total ? total + term : term;
+  std::vector<Corner> corners{{{coordinates(c.graph(), points, 0)}}};
+  for (int64_t i = 0; i < rank; ++i) {
+    require_sizes(c.graph(), at_least(image.size(i + 2), 1), "the input's height or width is 0");
+    const Axis axis{size_value(c.graph(), grid.dtype(), image.size(i + 2)),
+                    read_choice<Padding>(c, "padding_mode"), c["align_corners"].flag()};
+    const std::vector<Tap> taps =
+        axis.taps(reshape(slice(grid, rank + 1, rank - 1 - i, 1), points), mode);
+    for (const Corner& corner : std::exchange(corners, {})) {
+      for (const auto& [at, weight] : taps) {
+        const Value is_inside = axis.contains(at);
+        corners.push_back({joined(corner.indices, {select(is_inside, at, 0)}),
+                           i == 0 ? is_inside : corner.is_inside & is_inside,
+                           i == 0 ? weight : corner.weight * weight});
+      }
     }
+  }
+  const Value pixels = channels_last(image, rank);
+  Value total;
+  for (const auto& [indices, is_inside, weight] : corners) {
+    const Value term = select(insert_axis(is_inside, rank + 1), gather(pixels, indices), 0) *
+                       insert_axis(weight, weight.rank());
+    total = total ? total + term : term;
   }
   return channels_first(convert(total, c.self().dtype()), c.self());
 }
 
 }  // namespace
 
-void define_grid_sampling(Library& library) { library.define("grid_sampler_2d", grid_sample); }
+void define_grid_sampling(Library& library) {
+  library.define("grid_sampler_2d", [](const Call& c) { return grid_sample(c, 2); });
+  // PyTorch's kernel for volumes takes other steps, so this serves only ONNX.
+  library.define("afterglow::grid_sampler_3d", [](const Call& c) { return grid_sample(c, 3); });
+}
 
 }  // namespace afterglow::aten

@@ -12,15 +12,16 @@ Attributes window_of(const Call& c, Value x) {
                .dilations = c["dilation"] ? per_dimension(c["dilation"], rank) : Ints(rank, 1),
                .window = per_dimension(c["kernel_size"], rank)};
   a.steps = c["stride"].sizes().empty() ? a.window : per_dimension(c["stride"], rank);
+  const Shape after = padding_after(c, a.starts);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr& size = x.size(axis + 1);
     const Expr& padding = a.starts[axis];
     const int64_t step = a.steps[axis];
-    require(padding.value() <= a.window[axis] / 2,
+    require(c.has("padding_after") || padding.value() <= a.window[axis] / 2,
             "the padding must be at most half the kernel size");
     const Expr overhang = c["ceil_mode"].flag() ? step - 1 : 0;
-    Expr count = window_count(c.graph(), size + padding * 2 + overhang, a.window[axis], step,
-                              a.dilations[axis]);
+    Expr count = window_count(c.graph(), size + padding + after[axis] + overhang, a.window[axis],
+                              step, a.dilations[axis]);
     if (overhang != 0)
       count = min(count, ceil_div(size + padding, step));  // none starts in padding
     a.shape.push_back(count);
@@ -40,22 +41,31 @@ Value max_pool(const Call& c, int64_t rank) {
 }
 
 /// How many elements each window covers. Any overhang beyond the padding never counts.
-Value window_sizes(Value x, const Attributes& a, bool count_padding) {
+Value window_sizes(Value x, const Attributes& a, const Shape& after, bool count_padding) {
   Graph& graph = x.graph();
   Value sizes = scalar(graph, DType::I64, 1);
   for (int64_t axis = 0; axis < std::ssize(a.window); ++axis) {
     const int64_t padding = a.starts[axis].value();
-    const int64_t margin = count_padding ? padding : 0;
+    const bool is_whole = always_le(window_reach(a, axis) + 1, x.size(axis + 1) + after[axis]);
+    if (is_whole && (count_padding || (padding == 0 && after[axis] == 0))) {
+      sizes = sizes * a.window[axis];
+      continue;
+    }
     const Value start = iota(graph, a.shape[axis]) * a.steps[axis] - padding;
-    const Value end =
-        minimum(start + a.window[axis], size_value(graph, DType::I64, x.size(axis + 1) + margin));
-    sizes = sizes * along(end - maximum(start, -margin), axis, x);
+    const auto taps_before = [&](const Expr& limit) {
+      const int64_t dilation = a.dilations[axis];
+      const Value distance = size_value(graph, DType::I64, limit) - start;
+      return clamp((distance + (dilation - 1)) / dilation, 0, a.window[axis]);
+    };
+    sizes = sizes * along(count_padding ? taps_before(x.size(axis + 1) + after[axis])
+                                        : taps_before(x.size(axis + 1)) - taps_before(0),
+                          axis, x);
   }
   return convert(sizes, x.dtype());
 }
 
 Value divisor_of(const Call& c, Value x, const Attributes& a) {
-  const Value sizes = window_sizes(x, a, c["count_include_pad"].flag());
+  const Value sizes = window_sizes(x, a, padding_after(c, a.starts), c["count_include_pad"].flag());
   const Argument& given = c["divisor_override"];
   if (!given) return sizes;
   require(given.size() != 0, "the divisor must not be zero");
@@ -65,7 +75,8 @@ Value divisor_of(const Call& c, Value x, const Attributes& a) {
 Value average_pool(const Call& c, int64_t rank) {
   const Value x = channels_last(widened(c.self()), rank);
   const Attributes a = window_of(c, x);
-  for (int64_t axis = 0; rank == 3 && axis < rank; ++axis) {  // in 3-D, padding does not make up
+  const bool needs_whole_window = rank == 3 && !c.has("padding_after");  // even with padding
+  for (int64_t axis = 0; needs_whole_window && axis < rank; ++axis) {
     require_sizes(c.graph(), at_least(x.size(axis + 1), a.window[axis]),
                   "the input is smaller than the kernel");
   }

@@ -1,9 +1,10 @@
 // torch.nn.functional.interpolate. Source positions are worked out in PyTorch's precision and
 // order, because another rounding picks another pixel.
+#include "frontend/aten/resampling.h"
+
 #include <array>
 #include <cmath>
 
-#include "frontend/aten/cubic.h"
 #include "frontend/aten/dims.h"
 #include "frontend/aten/promotion.h"
 
@@ -99,12 +100,6 @@ Value nearest(const Call& c, int64_t rank, double offset) {
   return channels_first(gather(x, indices), c.self());
 }
 
-/// An input position along one axis, and how much it counts.
-struct Tap {
-  Value index;
-  Value weight;
-};
-
 Value source_position(const Axis& axis, DType dtype, bool align_corners) {
   const Value position = convert(axis.positions, dtype);
   if (!align_corners) return map(Fn::MulAdd, {position + 0.5, axis.ratio(dtype), -0.5});
@@ -126,20 +121,6 @@ std::vector<Tap> cubic_taps(const Axis& axis, Value source) {
   const auto at = [&](int offset) { return clamp(low + offset, 0, axis.last()); };
   const std::array<Value, 4> weights = cubic_weights(t);
   return {{at(-1), weights[0]}, {at(0), weights[1]}, {at(1), weights[2]}, {at(2), weights[3]}};
-}
-
-Value blend(Value x, int64_t axis, const std::vector<Tap>& taps) {
-  Value total;
-  for (const auto& [index, weight] : taps) {
-    // Each other axis is gathered at its own positions, which keeps the axes in their order.
-    std::vector<Value> indices;
-    for (int64_t before = 0; before < axis; ++before)
-      indices.push_back(coordinates(x.graph(), trimmed(x.shape(), 0, x.rank() - axis - 1), before));
-    indices.push_back(reshape(index, {numel(index.shape())}));
-    const Value term = gather(x, indices) * insert_axis(weight, weight.rank());
-    total = total ? total + term : term;
-  }
-  return total;
 }
 
 /// PyTorch resizes bytes in fixed point, with as many bits as the largest weight leaves in 16.
@@ -173,6 +154,20 @@ Definition interpolation(int64_t rank, std::vector<Tap> (*taps_of)(const Axis&, 
 }
 
 }  // namespace
+
+Value blend(Value x, int64_t axis, const std::vector<Tap>& taps) {
+  Value total;
+  for (const auto& [index, weight] : taps) {
+    // Each other axis is gathered at its own positions, which keeps the axes in their order.
+    std::vector<Value> indices;
+    for (int64_t before = 0; before < axis; ++before)
+      indices.push_back(coordinates(x.graph(), trimmed(x.shape(), 0, x.rank() - axis - 1), before));
+    indices.push_back(reshape(index, {numel(index.shape())}));
+    const Value term = gather(x, indices) * insert_axis(weight, weight.rank());
+    total = total ? total + term : term;
+  }
+  return total;
+}
 
 void define_resampling(Library& library) {
   for (const int64_t rank : {1, 2, 3}) {

@@ -91,6 +91,7 @@ Value batched_nms(const Call& c) {
   const Value boxes = boxes_of(c);
   if (boxes.size(0) == 0) return nothing_kept(c);
   const Value classes = conformed(c["idxs"].value(), {boxes.size(0)});
+  if (c["keeps_coordinates"].flag()) return suppress(c, boxes, classes);
   const Value are_few = size_value(c.graph(), DType::I64, boxes.size(0)) <= kMostMoved;
   const Value offsets =
       insert_axis(convert(classes, boxes.dtype()), 1) * (reduce(Op::ReduceMax, boxes, {0, 1}) + 1);
