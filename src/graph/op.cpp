@@ -300,7 +300,8 @@ TensorType int4_matmul(Types in, const Attributes& /*unused*/) {
       in[0].dtype == DType::F32 && in[1].dtype == DType::U8 && rank(in[1]) == 2 && rank(in[2]) == 3,
       "needs floats, levels and scales");
   const int64_t groups = in[2].shape[0].value();
-  require(in[2] == TensorType{DType::BF16, {groups, 2, in[1].shape[1].value()}} && groups > 0 &&
+  require((in[2].dtype == DType::BF16 || in[2].dtype == DType::F32) &&
+              in[2].shape == Shape{groups, 2, in[1].shape[1].value()} && groups > 0 &&
               in[1].shape[0].value() % groups == 0,
           "the scales do not fit the levels");
   return product(in[0], {in[1].shape[0] * 2, in[1].shape[1]});

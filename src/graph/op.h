@@ -99,8 +99,8 @@ enum class Op : uint8_t {
   /// holds `interleave` steps of k side by side.
   PackedMatMul,
   /// (a[m, k], levels[k / 2, n], scales[group of k, 2, n]): a product with 4-bit weights. A byte
-  /// holds two steps of k, the first in its low half. Each group has a bf16 scale, and then the
-  /// value of level 0.
+  /// holds two steps of k, the first in its low half. Each group has a scale, and then the value
+  /// of level 0, in bf16 or f32.
   Int4MatMul,
   /// (a, levels[panel, k / 2, column of the panel], scales[panel, group, 2, column of the panel])
   PackedInt4MatMul,
