@@ -2,9 +2,9 @@ set(AFTERGLOW_OLDEST_LLVM 19)
 set(AFTERGLOW_NEWEST_LLVM 22)
 set(install_hint
     "On Debian or Ubuntu, run\n"
-    "  sudo apt-get install llvm-${AFTERGLOW_NEWEST_LLVM}-dev libfmt-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libzstd-dev\n"
+    "  sudo apt-get install llvm-${AFTERGLOW_NEWEST_LLVM}-dev libfmt-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev libzstd-dev\n"
     "(any LLVM from ${AFTERGLOW_OLDEST_LLVM} to ${AFTERGLOW_NEWEST_LLVM} will do). With conda, run\n"
-    "  conda install -c conda-forge llvmdev=${AFTERGLOW_NEWEST_LLVM} fmt nlohmann_json xxhash zlib zstd")
+    "  conda install -c conda-forge llvmdev=${AFTERGLOW_NEWEST_LLVM} fmt nlohmann_json protozero xxhash zlib zstd")
 
 find_package(Threads REQUIRED)
 
@@ -26,6 +26,11 @@ endif()
 find_path(AFTERGLOW_XXHASH_INCLUDE xxhash.h HINTS $ENV{CONDA_PREFIX}/include)
 if(NOT AFTERGLOW_XXHASH_INCLUDE)
   message(FATAL_ERROR "Afterglow needs xxHash. " ${install_hint})
+endif()
+
+find_path(AFTERGLOW_PROTOZERO_INCLUDE protozero/pbf_reader.hpp HINTS $ENV{CONDA_PREFIX}/include)
+if(NOT AFTERGLOW_PROTOZERO_INCLUDE)
+  message(FATAL_ERROR "Afterglow needs protozero. " ${install_hint})
 endif()
 
 # LLVM's package accepts only its exact version, so each is tried in turn, newest first.

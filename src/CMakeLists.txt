@@ -32,6 +32,7 @@ afterglow_layer(schedule USES kernels runtime)
 afterglow_layer(codegen USES loops)
 afterglow_layer(compiler USES codegen lower passes runtime schedule)
 afterglow_layer(storage USES graph)
+afterglow_layer(frontend/onnx USES frontend/aten passes storage)
 afterglow_layer(serving USES compiler storage)
 afterglow_layer(generate USES serving)
 afterglow_layer(bundle USES compiler storage)
@@ -46,6 +47,8 @@ target_include_directories(afterglow_base SYSTEM PRIVATE ${AFTERGLOW_XXHASH_INCL
 target_include_directories(afterglow_compiler SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_include_directories(afterglow_storage SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_include_directories(afterglow_generate SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
+target_include_directories(afterglow_onnx SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE}
+                           ${AFTERGLOW_PROTOZERO_INCLUDE})
 target_link_libraries(afterglow_storage PRIVATE ZLIB::ZLIB)
 target_link_libraries(afterglow PRIVATE ZLIB::ZLIB)
 

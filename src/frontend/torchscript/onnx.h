@@ -1,5 +1,4 @@
-// Captures for bug reports, in ONNX's containers. libtorch does not ship the headers of its
-// protobuf classes, and these few messages do not justify a second copy of protobuf in the process.
+// Captures for bug reports, in ONNX's containers.
 #pragma once
 
 #include "frontend/torchscript/tensors.h"
