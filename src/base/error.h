@@ -34,6 +34,12 @@ class UnsupportedError : public Error {
   using Error::Error;
 };
 
+/// It could, if a size or a number did not vary from call to call.
+class VaryingError : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
 /// A saved model is damaged, too new, or no model at all.
 class FormatError : public Error {
  public:

@@ -287,7 +287,7 @@ Expr Expr::counter(std::string name, const Expr& extent) {
 }
 
 int64_t Expr::value() const {
-  require<UnsupportedError>(is_constant(), "needs a fixed size in place of {}", *this);
+  require<VaryingError>(is_constant(), "needs a fixed size in place of {}", *this);
   return constant_;
 }
 

@@ -44,7 +44,7 @@ class Expr {
   static Expr counter(std::string name, const Expr& extent);
 
   bool is_constant() const { return terms_ == nullptr; }
-  /// The value of a constant. Throws UnsupportedError if it depends on a symbol.
+  /// The value of a constant. Throws VaryingError if it depends on a symbol.
   int64_t value() const;
   /// The symbol, if the expression is just that.
   const Atom* as_symbol() const;

@@ -30,7 +30,7 @@ Expr numel(std::span<const Expr> shape);
 inline Expr byte_size(const TensorType& type) { return numel(type.shape) * size_of(type.dtype); }
 
 inline Shape to_shape(std::span<const int64_t> sizes) { return {sizes.begin(), sizes.end()}; }
-/// Throws UnsupportedError if a size is symbolic.
+/// Throws VaryingError if a size is symbolic.
 Ints to_ints(std::span<const Expr> shape);
 
 /// The row-major offset of `index`, and its inverse.

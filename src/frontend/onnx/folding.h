@@ -1,0 +1,74 @@
+// Works out what a graph's small tensors hold while it is imported. ONNX computes shapes with
+// ordinary operators on tensors, and this turns those into size expressions. It reads primitives,
+// so no operator's definition needs to know of it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "graph/graph.h"
+
+namespace afterglow::onnx {
+
+class Folder {
+ public:
+  /// `arguments` are those of the call that the graph is for. There may be none.
+  explicit Folder(std::span<const TensorView> arguments) : arguments_(arguments) {}
+
+  /// The same value, but made of constants and sizes alone if it is a short vector that follows
+  /// from such.
+  graph::Value folded(graph::Value x);
+
+  /// The elements of integers or bools, if they follow from constants and sizes.
+  std::optional<Shape> known_sizes(graph::Value x);
+  /// Likewise, but an element that comes from the data gets a new symbol.
+  Shape sizes(graph::Value x);
+  /// Likewise, but what follows from small inputs is fixed, as a shape's -1 and 0 have to be.
+  Shape shape(graph::Value x);
+
+  /// The elements, which may follow from small inputs. The graph then holds only for this call's
+  /// values of those. Throws VaryingError if that is not enough, or there is no call.
+  Array fixed(graph::Value x);
+  bool can_fix(graph::Value x) { return !small_inputs_behind(x).empty(); }
+  /// If they follow from constants.
+  std::optional<Array> constant(graph::Value x) { return constant(x, 0); }
+
+  /// The inputs that have been fixed, by position.
+  const std::map<size_t, Array>& fixed_inputs() const { return fixed_inputs_; }
+  /// From now on `sizes` fixes what `shape` does.
+  void fix_all_it_can() { fixes_all_ = true; }
+
+  using Element = std::pair<const graph::Node*, int64_t>;
+  /// The symbols that elements have been given. One from within a body is not valid after it.
+  using Bindings = std::map<Element, Expr>;
+  const Bindings& bindings() const { return bindings_; }
+  void restore(Bindings bindings) { bindings_ = std::move(bindings); }
+
+ private:
+  struct Fraction {
+    Expr numerator;
+    int64_t denominator = 1;
+    /// Whether a float is only the nearest to this, so that it can be rounded but nothing else.
+    bool is_rounded = false;
+  };
+  using Number = std::optional<Fraction>;
+
+  std::optional<Array> constant(graph::Value x, int depth);
+  Number element(graph::Value x, int64_t position, int depth);
+  Number compute(graph::Value x, int64_t position, int depth);
+  Number mapped(graph::Value x, int64_t position, int depth);
+  Expr bound_element(graph::Value x, int64_t position, int depth);
+  std::vector<graph::Value> small_inputs_behind(graph::Value x);
+  void fix_inputs_of(graph::Value x);
+
+  std::span<const TensorView> arguments_;
+  bool fixes_all_ = false;
+  std::map<size_t, Array> fixed_inputs_;
+  std::unordered_map<graph::Value, std::optional<Array>> constants_;
+  std::map<Element, Number> elements_;
+  Bindings bindings_;
+};
+
+}  // namespace afterglow::onnx
