@@ -42,5 +42,9 @@ Definition on_floats(std::function<Value(Value x, const Operation& op)> body);
 // One for each file in ops/.
 void define_activations(Operators& operators);
 void define_arithmetic(Operators& operators);
+void define_creation(Operators& operators);
+void define_indexing(Operators& operators);
+void define_shapes(Operators& operators);
+void define_slicing(Operators& operators);
 
 }  // namespace afterglow::onnx

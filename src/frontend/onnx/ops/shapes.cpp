@@ -1,0 +1,130 @@
+// Operators that read or change shapes, and move no element unless an order changes.
+#include <algorithm>
+
+#include "frontend/onnx/operators.h"
+
+namespace afterglow::onnx {
+namespace {
+
+Value shape_of(const Operation& op) {
+  const int64_t rank = op[0].rank();
+  const auto limit = [&](const char* name, int64_t otherwise) {
+    const int64_t given = op.integer(name, otherwise);
+    return std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank);
+  };
+  const int64_t start = limit("start", 0);
+  return slice(op.apply("aten::_shape_as_tensor", {{"self", op[0]}}), 0, start,
+               std::max<int64_t>(limit("end", rank) - start, 0));
+}
+
+/// A size that is 0 only in some calls is taken as it is, and copies none. If that matters, the
+/// numbers of elements differ, and so it never goes unnoticed.
+Value reshaped(const Operation& op) {
+  const Value x = op[0];
+  Shape shape = op.folder().shape(op[1]);
+  const bool allows_zero = op.flag("allowzero");
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 0 && !allows_zero) {
+      require(axis < x.rank(), "there is no dimension {} to copy", axis);
+      shape[axis] = x.size(axis);
+    }
+    if (shape[axis] != -1)
+      aten::require_sizes(op.graph(), at_least(shape[axis], 0), "a size is negative");
+  }
+  return op.apply("aten::reshape", {{"self", x}, {"shape", list_of(shape)}});
+}
+
+Value flattened(const Operation& op) {
+  const Shape& shape = op[0].shape();
+  const int64_t rank = op[0].rank();
+  const int64_t axis = op.integer("axis", 1) == rank ? rank : op.axis(rank, 1);
+  return reshape(op[0], {numel(trimmed(shape, 0, rank - axis)), numel(trimmed(shape, axis, 0))});
+}
+
+Value squeezed(const Operation& op) {
+  Value x = op[0];
+  Ints axes = wrap_axes(op.fixed_integers("axes", 1).value_or(Ints()), x.rank());
+  if (axes.empty()) {
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      require<VaryingError>(x.size(axis).is_constant() || always_lt(1, x.size(axis)),
+                            "whether it removes dimension {} depends on the size", axis);
+      if (x.size(axis) == 1) axes.push_back(axis);
+    }
+  }
+  for (const int64_t axis : axes) x = op.broadcaster().with_size(x, axis, 1);
+  return remove_axes(x, axes);
+}
+
+Value unsqueezed(const Operation& op) {
+  constexpr size_t kMostAxes = 64;
+  Value x = op[0];
+  Ints axes = op.fixed_integers("axes", 1).value_or(Ints());
+  require(axes.size() <= kMostAxes, "it adds more than {} dimensions", kMostAxes);
+  axes = wrap_axes(axes, x.rank() + std::ssize(axes));
+  std::ranges::sort(axes);
+  for (const int64_t axis : axes) x = insert_axis(x, axis);
+  return x;
+}
+
+Value transposed(const Operation& op) {
+  const Ints axes = axis_range(0, op[0].rank());
+  return transpose(op[0],
+                   wrap_axes(op.integers("perm", {axes.rbegin(), axes.rend()}), op[0].rank()));
+}
+
+Shape counts_in(const Operation& op, size_t position) {
+  Shape counts = op.folder().shape(op[position]);
+  for (const Expr& count : counts)
+    aten::require_sizes(op.graph(), at_least(count, 0), "a size is negative");
+  return counts;
+}
+
+Value expanded(const Operation& op) {
+  const Shape shape = op.broadcaster().common_shape(op[0].shape(), counts_in(op, 1));
+  return broadcast(op.broadcaster().fitted(op[0], shape), shape);
+}
+
+Value tiled(const Operation& op) {
+  const Shape repeats = counts_in(op, 1);
+  require(std::ssize(repeats) == op[0].rank(), "it needs a number of repeats for each dimension");
+  return op.apply("aten::repeat", {{"self", op[0]}, {"repeats", list_of(repeats)}});
+}
+
+/// The library's shuffles have the mode CRD, in which a block's channels are neighbours.
+Definition shuffle(bool to_space) {
+  return [to_space](const Operation& op) {
+    const Value x = op.of_rank(0, 4);
+    const Expr side = op.count("blocksize");
+    const bool is_interleaved = op.choice("mode", {"DCR", "CRD"}) == "DCR";
+    const auto regrouped = [&](Value y, const Expr& groups) {
+      if (!is_interleaved || y.size(1) == 0) return y;
+      const Shape split{y.size(0), groups, y.size(1) / groups, y.size(2), y.size(3)};
+      return aten::checked_reshape(swap_axes(aten::checked_reshape(y, split), 1, 2), y.shape());
+    };
+    if (to_space)
+      return op.apply("aten::pixel_shuffle",
+                      {{"self", regrouped(x, side * side)}, {"factor", side}});
+    return regrouped(op.apply("aten::pixel_unshuffle", {{"self", x}, {"factor", side}}), x.size(1));
+  };
+}
+
+}  // namespace
+
+void define_shapes(Operators& operators) {
+  operators.define("Identity", [](const Operation& op) { return Results{op.item(0)}; });
+  operators.define("Shape", shape_of);
+  operators.define("Size", [](const Operation& op) {
+    return size_value(op.graph(), DType::I64, numel(op[0].shape()));
+  });
+  operators.define("Reshape", reshaped);
+  operators.define("Flatten", flattened);
+  operators.define("Squeeze", squeezed);
+  operators.define("Unsqueeze", unsqueezed);
+  operators.define("Transpose", transposed);
+  operators.define("Expand", expanded);
+  operators.define("Tile", tiled);
+  operators.define("DepthToSpace", shuffle(true));
+  operators.define("SpaceToDepth", shuffle(false));
+}
+
+}  // namespace afterglow::onnx
