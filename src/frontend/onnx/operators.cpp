@@ -7,8 +7,9 @@ namespace afterglow::onnx {
 const Operators& Operators::instance() {
   static const Operators kOperators = [] {
     Operators operators;
-    for (const auto define_family : {define_activations, define_arithmetic, define_creation,
-                                     define_indexing, define_shapes, define_slicing}) {
+    for (const auto define_family :
+         {define_activations, define_arithmetic, define_creation, define_einsum, define_indexing,
+          define_losses, define_products, define_reductions, define_shapes, define_slicing}) {
       define_family(operators);
     }
     return operators;

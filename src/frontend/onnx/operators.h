@@ -43,7 +43,11 @@ Definition on_floats(std::function<Value(Value x, const Operation& op)> body);
 void define_activations(Operators& operators);
 void define_arithmetic(Operators& operators);
 void define_creation(Operators& operators);
+void define_einsum(Operators& operators);
 void define_indexing(Operators& operators);
+void define_losses(Operators& operators);
+void define_products(Operators& operators);
+void define_reductions(Operators& operators);
 void define_shapes(Operators& operators);
 void define_slicing(Operators& operators);
 
