@@ -9,7 +9,8 @@ const Operators& Operators::instance() {
     Operators operators;
     for (const auto define_family :
          {define_activations, define_arithmetic, define_creation, define_einsum, define_indexing,
-          define_losses, define_products, define_reductions, define_shapes, define_slicing}) {
+          define_losses, define_normalization, define_products, define_recurrent, define_reductions,
+          define_shapes, define_slicing, define_windows}) {
       define_family(operators);
     }
     return operators;

@@ -46,9 +46,12 @@ void define_creation(Operators& operators);
 void define_einsum(Operators& operators);
 void define_indexing(Operators& operators);
 void define_losses(Operators& operators);
+void define_normalization(Operators& operators);
 void define_products(Operators& operators);
+void define_recurrent(Operators& operators);
 void define_reductions(Operators& operators);
 void define_shapes(Operators& operators);
 void define_slicing(Operators& operators);
+void define_windows(Operators& operators);
 
 }  // namespace afterglow::onnx
