@@ -43,6 +43,7 @@ Definition on_floats(std::function<Value(Value x, const Operation& op)> body);
 void define_activations(Operators& operators);
 void define_arithmetic(Operators& operators);
 void define_creation(Operators& operators);
+void define_detection(Operators& operators);
 void define_einsum(Operators& operators);
 void define_indexing(Operators& operators);
 void define_losses(Operators& operators);
@@ -50,8 +51,10 @@ void define_normalization(Operators& operators);
 void define_products(Operators& operators);
 void define_recurrent(Operators& operators);
 void define_reductions(Operators& operators);
+void define_resize(Operators& operators);
 void define_shapes(Operators& operators);
 void define_slicing(Operators& operators);
+void define_spectra(Operators& operators);
 void define_windows(Operators& operators);
 
 }  // namespace afterglow::onnx
