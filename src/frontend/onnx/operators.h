@@ -42,6 +42,7 @@ Definition on_floats(std::function<Value(Value x, const Operation& op)> body);
 // One for each file in ops/.
 void define_activations(Operators& operators);
 void define_arithmetic(Operators& operators);
+void define_attention(Operators& operators);
 void define_creation(Operators& operators);
 void define_detection(Operators& operators);
 void define_einsum(Operators& operators);
