@@ -43,6 +43,8 @@ Definition on_floats(std::function<Value(Value x, const Operation& op)> body);
 void define_activations(Operators& operators);
 void define_arithmetic(Operators& operators);
 void define_attention(Operators& operators);
+void define_contrib_attention(Operators& operators);
+void define_contrib_layers(Operators& operators);
 void define_creation(Operators& operators);
 void define_detection(Operators& operators);
 void define_einsum(Operators& operators);
