@@ -14,6 +14,16 @@ namespace afterglow::storage {
 
 inline constexpr uint32_t kFormatVersion = 3;
 
+/// A graph that was made for one call. It also serves the others that meet its conditions, and
+/// whose inputs at some positions have these values.
+struct Specialization {
+  std::shared_ptr<const graph::Graph> graph;
+  std::map<size_t, Array> values;
+};
+
+/// Takes a call's inputs. Throws InputError if the model cannot.
+using Specializer = std::function<Specialization(std::span<const TensorView>)>;
+
 struct Function {
   std::string name;
   /// A call runs the first whose conditions its sizes meet. Each takes the arguments and then the
@@ -25,6 +35,12 @@ struct Function {
   Ints replaced;
   /// For Python: how arguments and results are nested, and so on.
   std::string description;
+
+  // An ONNX model has these, and no file holds them.
+  /// For the calls that no variant serves. May be null.
+  Specializer specialize;
+  /// If not empty, the one variant only declares the types, for this reason.
+  std::string why_only_declared;
 };
 
 /// A tensor that the model keeps from call to call.

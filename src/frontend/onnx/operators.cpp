@@ -1,6 +1,6 @@
-#include <ranges>
-
 #include "frontend/onnx/operators.h"
+
+#include <ranges>
 
 namespace afterglow::onnx {
 
