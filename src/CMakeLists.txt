@@ -33,7 +33,7 @@ afterglow_layer(codegen USES loops)
 afterglow_layer(compiler USES codegen lower passes runtime schedule)
 afterglow_layer(storage USES graph)
 afterglow_layer(frontend/onnx USES frontend/aten passes storage)
-afterglow_layer(serving USES compiler storage)
+afterglow_layer(serving USES compiler frontend/onnx)
 afterglow_layer(generate USES serving)
 afterglow_layer(bundle USES compiler storage)
 

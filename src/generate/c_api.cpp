@@ -32,8 +32,8 @@ afterglow_status afterglow_generator_load(const char* path, int threads,
                                           afterglow_generator** generator) {
   return make(generator, [&] {
     const runtime::Team team = serving::team_of(threads);
-    return new afterglow_generator{
-        team, generate::Generator(serving::load_module(serving::open_file(path), team))};
+    return new afterglow_generator{team, generate::Generator(serving::load_module(
+                                             storage::read_model(serving::open_file(path)), team))};
   });
 }
 

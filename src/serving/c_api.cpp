@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "frontend/onnx/files.h"
+#include "frontend/onnx/model.h"
 #include "serving/c_support.h"
 
 using namespace afterglow;
@@ -26,8 +28,8 @@ struct afterglow_state {
 struct afterglow_model {
   /// What the handles of one model's functions share. It is freed through that of the first.
   struct Loaded {
-    Loaded(const storage::Source& source, runtime::Team team)
-        : team(team), module(serving::load_module(source, team)), state(module.initial_state) {}
+    Loaded(const storage::Model& model, runtime::Team team)
+        : team(team), module(serving::load_module(model, team)), state(module.initial_state) {}
 
     runtime::Team team;
     serving::Module module;
@@ -135,10 +137,10 @@ void check_output(const TensorView& given, DType dtype, const Ints& shape, size_
   require_pointer(given.data, "an output's data", given.numel());
 }
 
-afterglow_status load(const auto& open_source, int threads, afterglow_model** model) {
+afterglow_status load(const auto& read, int threads, afterglow_model** model) {
   return make(model, [&] {
     const runtime::Team team = serving::team_of(threads);
-    auto loaded = std::make_unique<afterglow_model::Loaded>(open_source(), team);
+    auto loaded = std::make_unique<afterglow_model::Loaded>(read(), team);
     for (const serving::Function& function : loaded->module.functions)
       loaded->handles.push_back(std::make_unique<afterglow_model>(*loaded, function));
     return loaded.release()->handles.front().get();
@@ -152,16 +154,27 @@ size_t afterglow_dtype_size(afterglow_dtype dtype) {
 }
 
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model) {
-  return load([&] { return serving::open_file(path); }, threads, model);
+  const auto read = [&] {
+    const storage::Source source = serving::open_file(path);
+    if (!onnx::is_model(source)) return storage::read_model(source);
+    return onnx::import_model(onnx::read_model(onnx::open_model(path), path));
+  };
+  return load(read, threads, model);
 }
 
 afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threads,
                                        afterglow_model** model) {
-  const auto open_bytes = [&] {
+  const auto read = [&] {
     require_pointer(bytes, "the pointer to the bytes", size);
-    return storage::memory_source({static_cast<const std::byte*>(bytes), size});
+    const std::span contents(static_cast<const std::byte*>(bytes), size);
+    if (!onnx::is_model(storage::memory_source(contents)))
+      return storage::read_model(storage::memory_source(contents));
+    // Specializations may read it later.
+    const auto copy =
+        std::make_shared<const std::vector<std::byte>>(contents.begin(), contents.end());
+    return onnx::import_model(onnx::read_model(storage::memory_source(*copy, copy), {}));
   };
-  return load(open_bytes, threads, model);
+  return load(read, threads, model);
 }
 
 void afterglow_free(afterglow_model* model) {
@@ -208,8 +221,11 @@ afterglow_status afterglow_output_shape(const afterglow_model* model,
     require<InputError>(position < model->outputs.size(), "there is no output {}", position);
     require_pointer(shape, "the place for the shape", model->outputs[position].rank);
     Views views;
-    std::ranges::copy(Begun(model, nullptr, views.of(inputs, input_count)).known_shape(position),
-                      shape);
+    const Ints known = Begun(model, nullptr, views.of(inputs, input_count)).known_shape(position);
+    require<InputError>(known.size() == model->outputs[position].rank,
+                        "output {} has another rank than the file declares: use afterglow_call",
+                        position);
+    std::ranges::copy(known, shape);
   });
 }
 
@@ -243,6 +259,7 @@ afterglow_status afterglow_call(const afterglow_model* model, afterglow_state* s
     Begun call(model, state, views.of(inputs, input_count));
     const auto room_for = [&](size_t position, const Ints& shape) {
       afterglow_tensor_info output = model->outputs[position];
+      output.rank = shape.size();
       output.shape = shape.data();
       void* room = allocate(context, position, &output);
       if (room == nullptr && std::ranges::count(shape, 0) == 0) throw std::bad_alloc();

@@ -31,10 +31,10 @@ runtime::Team team_of(int threads) {
   return {&runtime::own_threads(), threads > 0 ? threads : runtime::default_thread_count()};
 }
 
-Module load_module(const storage::Source& source, runtime::Team team) {
+Module load_module(const storage::Model& model, runtime::Team team) {
   auto options = compiler::Options::from_environment(compiler::Backend::Cpu);
   options.team = team;
-  return compile_module(storage::read_model(source), std::move(options));
+  return compile_module(model, std::move(options));
 }
 
 }  // namespace afterglow::serving

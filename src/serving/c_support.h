@@ -49,6 +49,6 @@ afterglow_status make(T** place, const auto& make_it) {
 storage::Source open_file(const char* path);
 /// 0 asks for the default.
 runtime::Team team_of(int threads);
-Module load_module(const storage::Source& source, runtime::Team team);
+Module load_module(const storage::Model& model, runtime::Team team);
 
 }  // namespace afterglow::serving

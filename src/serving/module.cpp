@@ -13,6 +13,14 @@ void require_self_contained(const runtime::Signature& signature) {
                             "it has a size that is not a polynomial in its inputs' dimensions");
 }
 
+void require_graph(const std::string& why_only_declared, std::string_view action) {
+  require<UnsupportedError>(
+      why_only_declared.empty(),
+      "the model is compiled for each call's shapes or values, so it cannot be {} "
+      "until sizes= or constants= fixes them: {}",
+      action, why_only_declared);
+}
+
 }  // namespace
 
 bool Function::may_write_to(size_t input) const {
@@ -31,6 +39,7 @@ runtime::SizeLimits Function::limits() const {
 storage::Model Module::with_state(std::vector<storage::Slot> state) const {
   storage::Model model{.state = std::move(state), .winograd = winograd, .attachments = attachments};
   for (const Function& function : functions) {
+    require_graph(function.why_only_declared, "saved or bundled");
     storage::Function& stored = model.functions.emplace_back(storage::Function{
         function.name, {}, function.state, function.replaced, function.description});
     for (const compiler::Compiled& variant : function.variants) {
@@ -49,7 +58,8 @@ Module compile_module(const storage::Model& model, compiler::Options options,
   if (trial != nullptr)
     std::tie(options.precision, options.probe) = std::tie(trial->precision, trial->probe);
   options.keeps_graph = !options.probe;
-  if (model.functions.size() > 1 || model.functions.at(0).variants.size() > 1)
+  const storage::Function& first = model.functions.at(0);
+  if (model.functions.size() > 1 || first.variants.size() > 1 || first.specialize)
     options.weights = std::make_shared<compiler::WeightPool>();
   Module module{.initial_state = std::make_shared<const InitialState>(model.state),
                 .winograd = model.winograd,
@@ -58,17 +68,26 @@ Module compile_module(const storage::Model& model, compiler::Options options,
   for (const storage::Function& stored : model.functions) {
     Function& function = module.functions.emplace_back(
         Function{stored.name, {}, stored.state, stored.replaced, stored.description});
+    function.why_only_declared = stored.why_only_declared;
+    if (trial != nullptr) require_graph(stored.why_only_declared, "quantized");
     for (const auto& graph : stored.variants) {
       if (trial != nullptr) options.calibration = trial->calibration_of(graphs++);
       function.variants.push_back(compiler::compile(graph::clone(*graph), options));
       require_self_contained(function.variants.back().executable->signature());
+    }
+    if (!stored.why_only_declared.empty()) function.variants[0].report.kernels.clear();
+    if (stored.specialize && trial == nullptr) {
+      compiler::Options later = options;
+      later.keeps_graph = false;
+      function.specializations = std::make_shared<Specializations>(stored.specialize, later);
     }
   }
   return module;
 }
 
 Invocation::Invocation(const Function& function, State* state,
-                       std::span<const TensorView> arguments, std::span<const int64_t> given_sizes)
+                       std::span<const TensorView> arguments, std::span<const int64_t> given_sizes,
+                       Patience patiently)
     : function_(&function), state_(function.state.empty() ? nullptr : state), inputs_(arguments) {
   if (state_ != nullptr) {
     require<InputError>(arguments.size() == function.argument_count(),
@@ -79,13 +98,20 @@ Invocation::Invocation(const Function& function, State* state,
     for (const int64_t slot : function.state) with_state_.push_back(tensors[slot].view());
     inputs_ = with_state_;
   }
-  for (; function.variants.size() > 1 && variant_ < function.variants.size(); ++variant_) {
+  const bool has_choice = function.variants.size() > 1 || function.specializations;
+  for (; has_choice && function.why_only_declared.empty() && variant_ < function.variants.size();
+       ++variant_) {
     if (std::optional<Sizes> sizes = signature().try_bind(inputs_, given_sizes)) {
       sizes_ = std::move(*sizes);
       return;
     }
   }
   variant_ = 0;  // whose reasons are those of the example
+  if (function.specializations && inputs_.size() == signature().inputs.size()) {
+    specialized_ = function.specializations->find(inputs_);
+    const auto compile = [&] { specialized_ = function.specializations->compile(inputs_); };
+    if (!specialized_) patiently != nullptr ? patiently(compile) : compile();
+  }
   sizes_ = signature().bind(inputs_, given_sizes);
 }
 

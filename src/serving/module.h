@@ -6,6 +6,7 @@
 
 #include "compiler/compiler.h"
 #include "runtime/size_limits.h"
+#include "serving/specializations.h"
 #include "serving/state.h"
 #include "storage/model.h"
 
@@ -22,6 +23,9 @@ struct Function {
   Ints state;
   Ints replaced;
   std::string description;
+  /// As in storage::Function. The first may be null.
+  std::shared_ptr<Specializations> specializations;
+  std::string why_only_declared;
 
   /// The first variant's, with the state's tensors at the end.
   const runtime::Signature& signature() const { return variants.at(0).executable->signature(); }
@@ -43,7 +47,8 @@ struct Module {
   storage::Model with_state(std::vector<storage::Slot> state) const;
 };
 
-/// Reads nothing more from the model's file afterwards. With a `trial`, it has that precision.
+/// Only specializations read the model's file afterwards. With a `trial`, it has that precision,
+/// and none of those.
 Module compile_module(const storage::Model& model, compiler::Options options,
                       const quantize::Trial* trial = nullptr);
 
@@ -51,13 +56,20 @@ Module compile_module(const storage::Model& model, compiler::Options options,
 /// can make room for the results.
 class Invocation {
  public:
+  /// Runs work that takes long, such as compiling.
+  using Patience = void (*)(const std::function<void()>& work);
+
   /// The caller has the turn at `state`. If that is null, the arguments end in the function's
   /// state, and the results in what it replaces.
   Invocation(const Function& function, State* state, std::span<const TensorView> arguments,
-             std::span<const int64_t> given_sizes = {});
+             std::span<const int64_t> given_sizes = {}, Patience patiently = nullptr);
 
+  /// 0 for a specialization.
   size_t variant_number() const { return variant_; }
-  const compiler::Compiled& variant() const { return function_->variants[variant_]; }
+  bool is_specialized() const { return specialized_ != nullptr; }
+  const compiler::Compiled& variant() const {
+    return specialized_ ? *specialized_ : function_->variants[variant_];
+  }
   std::span<const runtime::Parameter> results() const;
   /// After `run`, also those that come from the data.
   const Sizes& sizes() const { return sizes_; }
@@ -75,6 +87,7 @@ class Invocation {
   std::vector<TensorView> with_state_;
   std::span<const TensorView> inputs_;
   size_t variant_ = 0;
+  std::shared_ptr<const compiler::Compiled> specialized_;
   Sizes sizes_;
 };
 
