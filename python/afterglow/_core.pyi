@@ -1,6 +1,7 @@
 """The C++ compiler and runtime. Private: src/python defines it."""
 
 import enum
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -252,6 +253,8 @@ class Function:
     state: list[int]
     replaced: list[int]
     description: str
+    #: If not empty, each kind of call is compiled as it comes, for this reason.
+    why_only_declared: str
     #: Their names. They end in the state.
     inputs: list[str]
     #: Each is the name of a dtype, and the sizes.
@@ -300,6 +303,8 @@ class KernelWork:
     bytes: int
 
 class TimedCall:
+    #: Of the code that ran.
+    report: Report
     seconds: list[float]
     kernels: list[KernelWork]
     sizes: list[tuple[str, int]]
@@ -328,6 +333,7 @@ class Model:
 
     #: For each function, with its numbers of arguments and results.
     descriptions: list[tuple[str, int, int]]
+    winograd: bool
 
     @staticmethod
     def from_file(descriptor: int, /) -> Model: ...
@@ -335,6 +341,34 @@ class Model:
     def from_bytes(contents: bytes, /) -> Model: ...
     def has_attachment(self, name: str, /) -> bool: ...
     def write(self, write: Write, /) -> None: ...
+
+#: A name, a type such as "tensor(float)", and a shape if one is declared.
+_Declared = tuple[str, str, list[Any] | None]
+
+class OnnxModel:
+    """A parsed ModelProto. Reading one raises FormatError."""
+
+    inputs: list[_Declared]
+    outputs: list[_Declared]
+    #: By the names that ONNX Runtime's ModelMetadata has.
+    metadata: dict[str, Any]
+
+    @staticmethod
+    def from_path(path: os.PathLike[str], /) -> OnnxModel: ...
+    @staticmethod
+    def from_bytes(contents: bytes, /) -> OnnxModel: ...
+    def imported(
+        self,
+        example: dict[str, list[int]],
+        sizes: dict[str, int],
+        shapes: dict[str, list[int]],
+        constants: dict[str, Any],
+        /,
+    ) -> Model:
+        """The arguments are the fields of ImportOptions, in src/frontend/onnx/model.h."""
+
+def is_onnx(start: bytes, /) -> bool: ...
+def onnx_operators() -> list[str]: ...
 
 class Module:
     functions: list[Function]
@@ -438,7 +472,6 @@ def tune(
 
 def compile_trial(model: Model, trial: Trial, options: Options, threads: int, /) -> Module: ...
 def with_descriptions(module: Module, descriptions: list[str], /) -> Module: ...
-def allows_winograd(model: Model, /) -> bool: ...
 def speed_warnings(
     layers: list[LayerReport], precision: Precision, winograd: bool, /
 ) -> list[str]: ...

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import io
 import itertools
-import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
 from typing import IO, Any, Literal
 
 from afterglow import _core
-from afterglow._errors import FormatError, InputError
+from afterglow._errors import InputError
 from afterglow._reports.explain import explain_steps
 from afterglow._reports.steps import Timing
 from afterglow._runtime import trees
@@ -25,6 +22,7 @@ from afterglow._runtime.description import Description, read_descriptions
 from afterglow._runtime.files import PathLike
 from afterglow._runtime.interface import list_tensors, result_leaves
 from afterglow._runtime.model import CompiledModel, Function
+from afterglow._runtime.reading import naming, read_source
 from afterglow._runtime.state import NativeState
 
 #: NumPy's letters for the dtypes that a model can have. Their names are slow to get.
@@ -45,7 +43,7 @@ def load(
     returns tensors if PyTorch has been imported.
 
     Args:
-        source: A path, a binary file or the bytes of one.
+        source: A path, a binary file or the bytes of one. It may also hold an ONNX model.
         backend: As for `compile`.
         threads: How many a call uses. By default `torch.get_num_threads()` if PyTorch has been
             imported, or else `OMP_NUM_THREADS`, or else the CPUs that the process may use.
@@ -54,11 +52,15 @@ def load(
     Raises:
         FormatError: If the file is damaged, too new, or no Afterglow model.
     """
-    if backend not in _core.Backend.__members__:
-        raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
+    check_backend(backend)
     check_threads(threads)
     with naming(source):
-        return _compile(read_source(source), backend, threads or 0, tune)
+        return compile_stored(read_source(source), backend, threads or 0, tune)
+
+
+def check_backend(backend: str) -> None:
+    if backend not in _core.Backend.__members__:
+        raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
 
 
 def check_threads(threads: int | None) -> None:
@@ -68,42 +70,26 @@ def check_threads(threads: int | None) -> None:
         raise ValueError(f"threads must be at least 1, not {threads}")
 
 
-@contextlib.contextmanager
-def naming(source: object) -> Iterator[None]:
-    """A FormatError gets the file's path."""
-    try:
-        yield
-    except FormatError as error:
-        where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
-        raise FormatError(f"{where}{error}") from None
-
-
 def from_pickle(contents: bytes, backend: str, threads: int, function: str = "") -> Any:
     """Stored pickles name this function, so it has to stay where it is."""
-    model = _compile(_core.Model.from_bytes(contents), backend, threads)
+    model = compile_stored(_core.Model.from_bytes(contents), backend, threads)
     return model.function(function) if function else model
 
 
-def read_source(source: object) -> _core.Model:
-    if isinstance(source, str | os.PathLike):
-        with Path(source).open("rb") as file:
-            if Path(source).is_file():
-                return _core.Model.from_file(file.fileno())
-            source = file.read()
-    elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
-        source = source.read()
-    if not isinstance(source, bytes | bytearray | memoryview):
-        raise TypeError(f"expected a path, a binary file or bytes, got {type(source).__name__}")
-    return _core.Model.from_bytes(bytes(source))
-
-
-def _compile(model: _core.Model, backend: str, threads: int, tune: bool = False) -> Any:
-    start = time.perf_counter()
-    is_generator = model.has_attachment("generator")
-    descriptions = [] if is_generator else read_descriptions(model)
+def options_for(backend: str, tune: bool) -> _core.Options:
     options = _core.Options.from_environment(_core.Backend[backend])
     options.tunes = options.tunes or bool(tune)
-    module = _core.Module.compile(model, options, threads)
+    return options
+
+
+def compile_stored(
+    model: _core.Model, backend: str, threads: int, tune: bool = False, start: float | None = None
+) -> Any:
+    """The time that `explain` shows counts from `start`, or else from now."""
+    start = start or time.perf_counter()
+    is_generator = model.has_attachment("generator")
+    descriptions = [] if is_generator else read_descriptions(model)
+    module = _core.Module.compile(model, options_for(backend, tune), threads)
     seconds = time.perf_counter() - start
     if is_generator:
         from afterglow._runtime.generator import Generator
@@ -122,10 +108,12 @@ def model_of(
     functions = {}
     for function, described in zip(module.functions, descriptions, strict=True):
         code = LoadedCode(function, described, threads)
-        explanation = explain_steps(
-            backend, code.steps, seconds, described.accuracy, function.limits()
-        )
-        results = result_leaves(described.results)
+        accuracy = described.accuracy
+        if reason := function.why_only_declared:
+            note = f"each new kind of call compiles its kernels, which profile lists ({reason})"
+            accuracy = replace(accuracy, notes=(note,))
+        explanation = explain_steps(backend, code.steps, seconds, accuracy, function.limits())
+        results = result_leaves(described.results, described.result_name)
         functions[function.name] = Function(
             code.flatten,
             code,
@@ -198,16 +186,17 @@ def _as_array(name: str, dtype: str, value: Any) -> Any:
 
     if not isinstance(value, numpy.ndarray | numpy.generic):
         mismatch(name, "a NumPy array, or else tensors for all arguments", describe(value))
-    if value.dtype.char not in _SUPPORTED_CODES:
+    if value.dtype.char not in _SUPPORTED_CODES and value.dtype.name != "bfloat16":
         mismatch(name, f"dtype {dtype}", value.dtype.name)
     return numpy.asarray(value)
 
 
 def _allocator(dtype: _core.DType) -> Callable[..., Any]:
     def allocate(shape: tuple[int, ...], _row_major: tuple[int, ...]) -> Any:
-        if dtype is _core.DType.bfloat16:
+        if dtype is _core.DType.bfloat16 and "ml_dtypes" not in sys.modules:
             raise InputError(
-                "the model returns bfloat16, which NumPy lacks: pass PyTorch's tensors"
+                "the model returns bfloat16, which NumPy lacks: import ml_dtypes, or pass "
+                "PyTorch's tensors"
             )
         import numpy
 

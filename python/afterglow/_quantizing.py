@@ -12,7 +12,7 @@ from typing import IO, Any, Literal
 
 from afterglow import _core
 from afterglow._errors import InputError, PrecisionWarning, UnsupportedError
-from afterglow._loading import LoadedCode, check_threads, model_of, naming, read_source
+from afterglow._loading import LoadedCode, check_threads, model_of, options_for
 from afterglow._reports.explain import Accuracy
 from afterglow._reports.progress import Progress
 from afterglow._runtime import trees
@@ -20,6 +20,7 @@ from afterglow._runtime.calibration import CalibrationReader, copies_of
 from afterglow._runtime.description import Description, read_descriptions
 from afterglow._runtime.files import PathLike
 from afterglow._runtime.model import CompiledModel
+from afterglow._runtime.reading import naming, read_source
 from afterglow._runtime.tuning import Batch, Metric, PrecisionChoice, accuracy_fields, search
 
 
@@ -54,28 +55,48 @@ def quantize(
     if choice.precision == "float32":
         raise ValueError("quantize needs a lower precision than float32; load() keeps that")
     choice.check_tuning(calibration, max_error)
-    if calibration is None and (max_error is not None or metric is not None):
-        raise ValueError("max_error and metric need calibration=, since a file holds no example")
     check_threads(threads)
 
     start = time.perf_counter()
-    with naming(source), Progress("reading the model") as progress:
-        saved = _Saved(read_source(source), threads or 0)
+    with naming(source):
+        model = read_source(source)
+        return in_precision(
+            model, choice, calibration, None, max_error, "cpu", threads or 0, False, start
+        )
+
+
+def in_precision(
+    model: _core.Model,
+    choice: PrecisionChoice,
+    calibration: Iterable[Any] | Mapping[str, Iterable[Any]] | None,
+    example: Mapping[str, Any] | None,
+    max_error: float | None,
+    backend: str,
+    threads: int,
+    tune: bool,
+    start: float,
+) -> CompiledModel:
+    """Errors are measured on the calibration data, or else on the example."""
+    if calibration is None and example is None and (max_error is not None or choice.metric):
+        raise ValueError("max_error and metric need calibration=, since a file holds no example")
+    with Progress("reading the model") as progress:
+        saved = _Saved(model, options_for(backend, tune), threads)
         batches = [] if calibration is None else saved.batches(calibration)
-        found = search(saved.compile, choice, batches, [], max_error, saved.winograd, progress)
+        examples = [] if batches or example is None else [saved.batch_of(example)]
+        found = search(
+            saved.compile, choice, batches, examples, max_error, saved.winograd, progress
+        )
     for message in found.warnings:
-        warnings.warn(message, PrecisionWarning, stacklevel=2)
+        warnings.warn(message, PrecisionWarning, stacklevel=3)
     if not found.accuracy.layers:
         message = "the model has no float32 convolution, linear layer or embedding to quantize"
-        warnings.warn(message, PrecisionWarning, stacklevel=2)
+        warnings.warn(message, PrecisionWarning, stacklevel=3)
 
     module = found.candidate.module
     texts = [_with_accuracy(function.description, found.accuracy) for function in module.functions]
     descriptions = [replace(x, accuracy=found.accuracy) for x in saved.descriptions]
     seconds = time.perf_counter() - start
-    return model_of(
-        _core.with_descriptions(module, texts), descriptions, "cpu", threads or 0, seconds
-    )
+    return model_of(_core.with_descriptions(module, texts), descriptions, backend, threads, seconds)
 
 
 def _with_accuracy(description: str, accuracy: Accuracy) -> str:
@@ -87,7 +108,7 @@ def _outputs_of(description: Description, results: list[Any]) -> Any:
 
 
 class _Saved:
-    def __init__(self, model: _core.Model, threads: int) -> None:
+    def __init__(self, model: _core.Model, options: _core.Options, threads: int) -> None:
         if model.has_attachment("generator"):
             raise UnsupportedError(
                 "the file holds a generator, which is quantized as it is compiled: pass precision= "
@@ -98,13 +119,20 @@ class _Saved:
             raise UnsupportedError(
                 f"the model is already in {precision}: quantize one that was saved in float32"
             )
-        self._model, self._threads = model, threads
-        self._options = _core.Options.from_environment(_core.Backend.cpu)
-        self.winograd = self._options.winograd and _core.allows_winograd(model)
+        self._model, self._options, self._threads = model, options, threads
+        self.winograd = options.winograd and model.winograd
 
     def compile(self, trial: _core.Trial) -> _Candidate:
         module = _core.compile_trial(self._model, trial, self._options, self._threads)
         return _Candidate(module, self.descriptions, self._threads)
+
+    def batch_of(self, example: Mapping[str, Any]) -> Batch:
+        """For a function whose arguments are all tensors."""
+        described = self.descriptions[0]
+        if missing := [name for name in described.order if name not in example]:
+            raise InputError(f"the example lacks the inputs {missing}")
+        leaves = [example[name] for name in described.order]
+        return Batch(0, leaves, functools.partial(_outputs_of, described))
 
     def batches(self, calibration: Iterable[Any] | Mapping[str, Iterable[Any]]) -> list[Batch]:
         """Checked as the arguments of the float32 model."""

@@ -21,6 +21,7 @@ void bind_caller(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_contents(nb::module_& module);
+void bind_onnx(nb::module_& module);
 
 /// PyTorch's threads once it has been imported, and until then our own. 0 means as many as it, or
 /// else the environment, says.
@@ -30,6 +31,8 @@ runtime::Team current_team(int threads = 0);
 std::shared_ptr<const nb::object> share(nb::object object);
 
 nb::tuple to_tuple(const Ints& numbers);
+/// For text that may come from a damaged file.
+nb::object to_str(std::string_view text);
 
 /// The results of a preparation.
 struct Prepared {

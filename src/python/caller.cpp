@@ -51,6 +51,11 @@ Layout layout_for(const runtime::Parameter& result, const Ints& shape) {
   return {to_tuple(shape), to_tuple(result.strides_for(shape))};
 }
 
+void without_gil(const std::function<void()>& work) {
+  const Unlocked unlocked;
+  work();
+}
+
 class Caller {
  public:
   /// `allocators` are by dtype. `unwanted` lists, for each variant, the results that are left as
@@ -84,7 +89,8 @@ class Caller {
     std::unique_lock<serving::Turns> turn;
     if (state != nullptr && !function_->state.empty()) turn = take_turn(state->turns());
     read_arguments(arguments, frame);
-    serving::Invocation invocation(*function_, state, frame.inputs.get(), frame.given_sizes);
+    serving::Invocation invocation(*function_, state, frame.inputs.get(), frame.given_sizes,
+                                   without_gil);
 
     nb::list results;
     frame.outputs.clear();
@@ -148,7 +154,9 @@ class Caller {
                                    static_cast<int64_t>(position)))
       return nullptr;
     const runtime::Parameter& result = invocation.results()[position];
-    std::optional<Layout> layout = fixed_layouts_[invocation.variant_number()][position];
+    std::optional<Layout> layout;
+    if (!invocation.is_specialized())
+      layout = fixed_layouts_[invocation.variant_number()][position];
     if (!layout) {
       const std::optional<Ints> known = shape != nullptr ? *shape : invocation.shape_of(position);
       if (!known) return nullptr;

@@ -101,6 +101,14 @@ Array borrow_array(nb::handle array, std::string_view name, bool is_written) {
   nb::ndarray<nb::ro, nb::device::cpu> readable;
   nb::ndarray<nb::device::cpu> writable;
   const bool is_readable = nb::try_cast(array, readable, false);
+  // ml_dtypes gives NumPy this dtype, which no protocol for exchanging arrays then takes.
+  if (!is_readable && nb::str(nb::getattr(array, "dtype", nb::none())).equal(nb::str("bfloat16"))) {
+    const auto bits =
+        std::make_shared<const Array>(borrow_array(array.attr("view")("uint16"), name, is_written));
+    TensorView view = bits->view();
+    view.dtype = DType::BF16;
+    return {view, bits};
+  }
   const std::optional<DType> dtype =
       is_readable ? dtype_of(readable.dtype().code, readable.dtype().bits) : std::nullopt;
   if (!dtype)

@@ -56,6 +56,8 @@ void bind_function(nb::module_& module) {
       .def_ro("state", &Function::state)
       .def_ro("replaced", &Function::replaced)
       .def_ro("description", &Function::description)
+      .def_prop_ro("why_only_declared",
+                   [](const Function& f) { return to_str(f.why_only_declared); })
       .def_prop_ro("inputs",
                    [](const Function& f) {
                      nb::list names;
@@ -171,6 +173,7 @@ void bind_model(nb::module_& module) {
             }
             return described;
           })
+      .def_rw("winograd", &Model::winograd)
       .def("has_attachment",
            [](const Model& model, const std::string& name) {
              return model.attachments.contains(name);

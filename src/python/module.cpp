@@ -1,17 +1,26 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "frontend/onnx/blockers.h"
 #include "python/bindings.h"
 
 namespace afterglow::python {
 namespace {
 
+nb::object from_errors(const char* name) {
+  return nb::module_::import_("afterglow._errors").attr(name);
+}
+
 void raise(const char* class_name, const std::exception& error) {
-  // A message may quote a damaged file.
-  const std::string text = error.what();
-  const nb::object message =
-      nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-  PyErr_SetObject(nb::module_::import_("afterglow._errors").attr(class_name).ptr(), message.ptr());
+  PyErr_SetObject(from_errors(class_name).ptr(), to_str(error.what()).ptr());
+}
+
+void raise_with_blockers(const onnx::BlockedError& error) {
+  nb::list blockers;
+  for (const auto& [op, node, reason] : error.blockers)
+    blockers.append(from_errors("Blocker")(to_str(op), to_str(reason), to_str(node)));
+  PyErr_SetObject(from_errors("UnsupportedError").ptr(),
+                  nb::make_tuple(to_str(error.what()), blockers).ptr());
 }
 
 void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -25,6 +34,8 @@ void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
   } catch (const InputError& error) {
     raise("InputError", error);
+  } catch (const onnx::BlockedError& error) {
+    raise_with_blockers(error);
   } catch (const UnsupportedError& error) {
     raise("UnsupportedError", error);
   } catch (const Error& error) {
@@ -42,6 +53,10 @@ std::shared_ptr<const nb::object> share(nb::object object) {
             const nb::gil_scoped_acquire acquired;
             delete held;
           }};
+}
+
+nb::object to_str(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
 nb::tuple to_tuple(const Ints& numbers) {
@@ -65,4 +80,5 @@ NB_MODULE(_core, module) {
   bind_caller(module);
   bind_generator(module);
   bind_contents(module);
+  bind_onnx(module);
 }

@@ -71,6 +71,7 @@ void bind_measurements(nb::module_& module) {
       .def_ro("arithmetic", &KernelWork::arithmetic)
       .def_ro("bytes", &KernelWork::bytes);
   nb::class_<TimedCall>(module, "TimedCall")
+      .def_ro("report", &TimedCall::report)
       .def_ro("seconds", &TimedCall::seconds)
       .def_ro("kernels", &TimedCall::kernels)
       .def_ro("sizes", &TimedCall::sizes);
@@ -89,6 +90,7 @@ void bind_measurements(nb::module_& module) {
 }  // namespace
 
 void TimedCall::note_sizes(const compiler::Compiled& compiled, const Sizes& values) {
+  report = compiled.report;
   // The sizes in a branch that was not taken may be anything.
   const auto count = [&](const Expr& size) { return std::max<int64_t>(values(size), 0); };
   for (const Report::Kernel& kernel : compiled.report.kernels) {

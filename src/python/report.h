@@ -23,6 +23,7 @@ struct KernelWork {
 };
 
 struct TimedCall {
+  compiler::Report report;      // of the code that ran
   std::vector<double> seconds;  // of each kernel
   /// If set before the call, it runs on one thread, and this gains the times of each launch's
   /// tasks.
@@ -30,7 +31,7 @@ struct TimedCall {
   std::vector<KernelWork> kernels;
   NamedSizes sizes;  // those that the arguments gave
 
-  /// Fills `kernels` and `sizes`, once the call is over.
+  /// Fills `report`, `kernels` and `sizes`, once the call is over.
   void note_sizes(const compiler::Compiled& compiled, const Sizes& values);
 };
 

@@ -100,7 +100,6 @@ void bind_tuning(nb::module_& module) {
   module.def("tune", tune_model, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg().none(), nb::arg(), nb::arg());
   module.def("compile_trial", compile_trial);
-  module.def("allows_winograd", [](const storage::Model& model) { return model.winograd; });
   module.def("with_descriptions", with_descriptions);
   module.def("speed_warnings",
              [](const std::vector<Layer>& layers, Precision precision, bool winograd) {

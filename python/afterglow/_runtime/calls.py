@@ -48,12 +48,12 @@ class ModuleCode:
         unwanted: Sequence[Sequence[int]] | None = None,
     ) -> None:
         """`unwanted` lists, for each variant, the results that are left as None."""
-        self._reports = [variant.report for variant in function.variants]
-        unwanted = unwanted or [[] for _ in self._reports]
+        variants = function.variants
+        unwanted = unwanted or [[] for _ in variants]
         self._caller = _core.Caller(function, kind.is_numpy, kind.allocators, unwanted, threads)
         self._written = [i for i in range(len(function.inputs)) if function.may_write_to(i)]
         self._count_writes = kind.count_writes
-        self.steps = [Step(self._reports[0])]
+        self.steps = [Step(variants[0].report)]
         self.slots, self.replaced = function.state, function.replaced
 
     def run(
@@ -65,8 +65,7 @@ class ModuleCode:
         """As for `Code`. With several variants, the results end in the number of that which ran."""
         if timings is not None:
             results, timed = self._caller.time(state, *arguments)
-            report = self._reports[results[-1] if len(self._reports) > 1 else 0]
-            timings.append(Timing(report, timed.seconds, timed))
+            timings.append(Timing(timed.report, timed.seconds, timed))
         elif state is None:
             results = self._caller.run(*arguments)
         else:

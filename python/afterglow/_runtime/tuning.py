@@ -7,7 +7,7 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from afterglow import _core
 from afterglow._errors import InputError
@@ -15,6 +15,7 @@ from afterglow._reports.explain import Accuracy, Layer
 from afterglow._reports.progress import Progress
 from afterglow._reports.steps import Step, reports_of
 
+Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
 #: From a batch's outputs in the lower precision, and those in float32, to their error.
 Metric = Callable[[Any, Any], float]
 

@@ -45,6 +45,7 @@ PYTHON_LAYERS = [
     "_loading",
     "_quantizing",
     "_inputs",
+    "onnx",
     "_torch.ir",
     "_torch.transformers",
     "_torch.weights",
@@ -53,6 +54,7 @@ PYTHON_LAYERS = [
     "_torch",
     "_torch.optimize",
     "_torch.verify",
+    "_entry_points",
     "_cli",
 ]
 WITH_PYTORCH = {"_cli.named_models", "_cli.networks", "_cli.pretrained", "_cli.pytorch_files"}
