@@ -1,14 +1,17 @@
-"""Afterglow compiles PyTorch models to native CPU code.
+"""Afterglow compiles PyTorch and ONNX models to native CPU code.
 
 afterglow.optimize(model.eval())
 y = model(x)  # under torch.no_grad()
 afterglow.optimized(model).save("model.afterglow")
-fast = afterglow.load("model.afterglow")  # this alone needs no PyTorch
+fast = afterglow.load("model.afterglow")  # this needs no PyTorch
+fast = afterglow.compile("model.onnx")  # and nor does this
 """
 
 import importlib as _importlib
 import typing as _typing
 
+from afterglow import onnx as onnx  # not in __all__, where it would hide the onnx package
+from afterglow._entry_points import compile, verify
 from afterglow._errors import (
     Blocker,
     ContextWarning,
@@ -32,10 +35,9 @@ from afterglow._runtime.state import State
 
 if _typing.TYPE_CHECKING:
     from afterglow._runtime.generator import Cache, Generator, Segment
-    from afterglow._torch.compile import Example, compile, compile_methods
+    from afterglow._torch.compile import Example, compile_methods
     from afterglow._torch.generation import compile_generator
     from afterglow._torch.optimize.optimization import Optimization, optimize, optimized
-    from afterglow._torch.verify.routes import verify
 
 __version__: str
 
@@ -83,12 +85,10 @@ _LAZY = {
     "Segment": "_runtime.generator",
     "compile_generator": "_torch.generation",
     "Example": "_torch.compile",
-    "compile": "_torch.compile",
     "compile_methods": "_torch.compile",
     "Optimization": "_torch.optimize.optimization",
     "optimize": "_torch.optimize.optimization",
     "optimized": "_torch.optimize.optimization",
-    "verify": "_torch.verify.routes",
 }
 
 

@@ -22,8 +22,8 @@ from afterglow._errors import UsageError
 
 _FAILURE, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 _EPILOG = """\
-Opening a .pt or .pt2 file can run any code, so it must be trusted. An .afterglow file need not be.
-The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
+Opening a .pt or .pt2 file can run any code, so it must be trusted. An .afterglow or .onnx file
+need not be. The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
 
 
 def _positive(kind: type) -> Callable[[str], Any]:
@@ -71,7 +71,8 @@ def _shared_arguments() -> argparse.ArgumentParser:
     add = parser.add_argument
     add(
         "model",
-        help="a .pt2, TorchScript .pt or .afterglow file, or a Hugging Face or timm name or folder",
+        help="an .onnx, .pt2, TorchScript .pt or .afterglow file, or a Hugging Face or timm name "
+        "or folder",
     )
     add(
         "-i",
@@ -140,7 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         "afterglow",
-        description="Compiles PyTorch models to native CPU code.",
+        description="Compiles PyTorch and ONNX models to native CPU code.",
         epilog=_EPILOG,
         formatter_class=layout,
     )
@@ -182,7 +183,9 @@ def _parser() -> argparse.ArgumentParser:
     add = command("explain", commands.explain, "show a model's inputs, outputs and kernels")
     add("--table", action="store_true", help="list every kernel and layer")
     add("--dot", type=Path, metavar="FILE", help="also write the graph for Graphviz")
-    add = command("verify", commands.verify, "check a model against PyTorch or the interpreter")
+    add = command(
+        "verify", commands.verify, "check a model against PyTorch, ONNX Runtime or the interpreter"
+    )
     add("--tolerance", type=float, metavar="E", help="the largest error, over the largest output")
     add = command("bundle", commands.bundle, "make a standalone library, a C header and weights")
     add("-o", "--output", type=Path, default=Path(), metavar="FOLDER", help="by default, this one")

@@ -28,6 +28,8 @@ def named_results(results: Any) -> dict[str, Any]:
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if type(value).__name__ == "Outputs" and hasattr(value, "_asdict"):  # of an ONNX model
+        value = value._asdict()
     if isinstance(value, Mapping | tuple | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(item, f"{name}_{key}" if name or type(key) is int else str(key))

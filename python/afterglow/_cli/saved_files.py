@@ -13,7 +13,7 @@ from typing import Any
 import afterglow
 from afterglow._cli.comparing import against_float32, against_interpreter, verification
 from afterglow._cli.inputs import read_inputs
-from afterglow._cli.tuning import tuning_of
+from afterglow._cli.tuning import check_tuning, tuning_of
 from afterglow._errors import UsageError
 from afterglow._inputs.call import Call
 from afterglow._inputs.conversion import Array
@@ -26,13 +26,9 @@ class SavedFile:
     def __init__(self, path: Path, options: argparse.Namespace) -> None:
         self._path, self._options = path, options
         self._is_quantized = options.precision != "float32"
-        has_tuning = options.calibration or options.float_layers or options.max_error is not None
         if not options.winograd:
             raise UsageError("an .afterglow file keeps the options that it was compiled with")
-        if has_tuning and not self._is_quantized:
-            raise UsageError("--calibration, --float-layers and --max-error need a --precision")
-        if options.max_error is not None and not options.calibration:
-            raise UsageError("--max-error needs --calibration, since the file holds no example")
+        check_tuning(options)
 
     @functools.cached_property
     def _loaded(self) -> afterglow.CompiledModel:

@@ -11,13 +11,14 @@ from typing import Protocol
 import afterglow
 from afterglow._cli.kinds import Kind, kind_of, wrong_kind
 from afterglow._cli.names import is_name, suggestion
+from afterglow._cli.onnx_files import OnnxFile
 from afterglow._cli.repositories import Repository, find_repository
 from afterglow._cli.saved_files import SavedFile
 from afterglow._errors import STATE_DICT_ADVICE, Error, UsageError
 from afterglow._inputs.call import Call
-from afterglow._loading import naming, read_source
+from afterglow._runtime.reading import naming, read_source
 
-_WANTED = "an Afterglow model, and not a .pt2 or TorchScript file"
+_WANTED = "an Afterglow model, and not an ONNX, .pt2 or TorchScript file"
 _FROM_PYTORCH = (
     "that format is not supported yet, so use the PyTorch model or its Hugging Face name"
 )
@@ -28,7 +29,7 @@ _WEIGHTS = {
 }
 _ADVICE = {
     Kind.STREAM: "write it to a file first",
-    **dict.fromkeys([Kind.ONNX, Kind.GGUF, Kind.TFLITE], _FROM_PYTORCH),
+    **dict.fromkeys([Kind.GGUF, Kind.TFLITE], _FROM_PYTORCH),
     **dict.fromkeys([Kind.NPY, Kind.NPZ], "the model comes first, and inputs after --inputs"),
     Kind.JSON: "for a Hugging Face or timm model, name its folder",
 }
@@ -76,7 +77,9 @@ def open_source(options: argparse.Namespace) -> Source | GeneratorSource:
 
         return NamedModel(repository, options)
     path = Path(options.model)
-    if (kind := _kind_of_model(path)) is not Kind.AFTERGLOW:
+    if (kind := _kind_of_model(path)) is Kind.ONNX:
+        return OnnxFile(path, options)
+    if kind is not Kind.AFTERGLOW:
         from afterglow._cli.pytorch_files import PyTorchFile
 
         return PyTorchFile(path, options, is_script=kind is Kind.SCRIPT)
@@ -113,7 +116,7 @@ def _kind_of_model(path: Path) -> Kind:
         cause = os.strerror(errno.ENOENT) + suggestion(str(path))
         raise FileNotFoundError(errno.ENOENT, cause, str(path))
     kind = kind_of(path)
-    if kind in (Kind.AFTERGLOW, Kind.EXPORTED, Kind.SCRIPT):
+    if kind in (Kind.AFTERGLOW, Kind.EXPORTED, Kind.SCRIPT, Kind.ONNX):
         return kind
     if kind in _WEIGHTS:
         has_config = path.with_name("config.json").exists()

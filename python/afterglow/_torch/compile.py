@@ -22,7 +22,7 @@ from afterglow._errors import (
 from afterglow._reports.progress import Progress
 from afterglow._runtime.binding import in_order, spread
 from afterglow._runtime.model import CompiledModel
-from afterglow._runtime.tuning import Metric
+from afterglow._runtime.tuning import Metric, Precision
 from afterglow._torch._compat.core import pytree
 from afterglow._torch.arguments import with_plain_mappings
 from afterglow._torch.capture.export import owner_of, parameters_of
@@ -30,74 +30,15 @@ from afterglow._torch.functions import Compilation, Request, trace_all
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
-Precision = Literal["float32", "bfloat16", "float16", "int8", "int8_weights", "int4_weights"]
 
-
-def compile(
+def compile_call(
     model: Callable[..., Any] | ExportedProgram,
-    example_inputs: Sequence[Any] | Mapping[str, Any] | torch.Tensor,
-    example_kwargs: Mapping[str, Any] | None = None,
-    *,
-    backend: Literal["cpu", "interpreter"] = "cpu",
-    precision: Precision = "float32",
-    calibration: Iterable[Any] | None = None,
-    dynamic_shapes: Any = None,
-    fallback: bool = True,
-    weights: Weights | None = None,
-    winograd: bool = True,
-    float_layers: Sequence[str] = (),
-    max_error: float | None = None,
-    clip: bool = False,
-    group_size: int = 64,
-    metric: Metric | None = None,
-    tune: bool = False,
+    example: Example,
+    options: UserOptions,
+    weights: Weights | None,
+    max_error: float | None,
 ) -> CompiledModel:
-    """Compiles a model for inference on inputs like the example's.
-
-    The weights are copied now, so later changes to the model do not reach the result. Buffers that
-    the model writes to are the exception: they stay the model's own.
-
-    Args:
-        model: A module in evaluation mode, a function, an exported program, or TorchScript.
-        example_inputs: The positional arguments of one call. Those that are not tensors are
-            compiled in. A mapping, such as a tokenizer returns, gives them by name.
-        example_kwargs: Its keyword arguments.
-        backend: "cpu" generates machine code. "interpreter" is the slow, plain reference.
-        precision: Of convolutions and linear layers. "int8_weights" and "int4_weights" shrink only
-            the weights of linear layers.
-        calibration: Some calls' real arguments, each a tuple. "int8" takes its ranges from them,
-            and every lower precision measures its errors on them.
-        dynamic_shapes: Which sizes may differ from the example's, as for `torch.export.export`.
-        fallback: Whether operators that cannot be compiled run in PyTorch, with a warning.
-        weights: For a model on the meta device: a safetensors file, a folder of them, or a function
-            from a name in `state_dict` to its tensor. They are read one at a time.
-        winograd: Whether 3x3 convolutions may use Winograd's method, which is faster, but rounds
-            more and spreads a NaN or an infinity further.
-        float_layers: Names of modules, or shell patterns for them, that stay in float32.
-        max_error: Layers stay in float32 until the outputs' relative error is no more than this.
-        clip: Whether "float16" clips values to its range, which would otherwise become infinite.
-        group_size: How many of "int4_weights" share a scale.
-        metric: Takes a batch's outputs in the lower precision and in float32, and returns their
-            error. It takes the place of the relative error.
-        tune: Whether to time several schedules for each kernel at the example's sizes, and take the
-            quickest. The results stay the same, and the code cache remembers the choice.
-
-    Raises:
-        UnsupportedError: With `fallback=False`, if any of the model would run in PyTorch.
-    """
-    options = UserOptions(
-        backend,
-        fallback,
-        winograd,
-        precision,
-        float_layers,
-        clip,
-        group_size,
-        tune,
-        can_be_saved=True,
-        metric=metric,
-    )
-    example = Example(example_inputs, example_kwargs, dynamic_shapes, calibration)
+    """`afterglow.compile` for what PyTorch can call."""
     return _compile(model, {"forward": (model, example)}, options, weights, max_error)
 
 

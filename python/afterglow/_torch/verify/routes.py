@@ -9,12 +9,11 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.export import ExportedProgram
 
 from afterglow._errors import Blocker, InputError, InternalError, UnsupportedError
@@ -29,8 +28,9 @@ from afterglow._reports.verification import (
     slack_against_interpreter,
 )
 from afterglow._runtime.model import CompiledModel
+from afterglow._runtime.tuning import PrecisionChoice
 from afterglow._torch.capture.export import owner_of
-from afterglow._torch.compile import Precision, read_example
+from afterglow._torch.compile import Example, read_example
 from afterglow._torch.functions import Compilation, Request, Traced, trace_all
 from afterglow._torch.ir import fx_nodes
 from afterglow._torch.ir.symbols import Symbols
@@ -51,47 +51,25 @@ _CAPTURED, _SAVED = "torch.export", "saved and loaded"
 _Outcome = list[Any] | Exception
 
 
-def verify(
+def verify_call(
     model: Callable[..., Any] | ExportedProgram,
-    example_inputs: Sequence[Any] | torch.Tensor,
-    example_kwargs: Mapping[str, Any] | None = None,
-    *,
-    dynamic_shapes: Any = None,
-    tolerance: float | None = None,
-    folder: str | os.PathLike[str] | None = None,
-    precision: Precision = "float32",
-    calibration: Iterable[Any] | None = None,
-    float_layers: Sequence[str] = (),
-    max_error: float | None = None,
-    clip: bool = False,
-    group_size: int = 64,
+    example: Example,
+    choice: PrecisionChoice,
+    max_error: float | None,
+    tolerance: float | None,
+    folder: str | os.PathLike[str] | None,
 ) -> Verification:
-    """Checks every way of running a model against eager PyTorch.
-
-    Each run starts from the same inputs, buffers and random state, and all three are left as they
-    were. The results are compared, and so is whatever the model writes to. In a lower precision the
-    CPU is also held to the interpreter at that precision, whatever the tolerance.
-
-    Args:
-        model: As for `compile`.
-        example_inputs: The positional arguments of the call to check.
-        example_kwargs: Its keyword arguments.
-        dynamic_shapes: As for `compile`. The ends of each range are checked too, on the example
-            cropped or tiled, and so are those of an exported program.
-        tolerance: The largest error against eager that passes. By default it depends on the dtype
-            and the precision, and is 1e-4 for float32.
-        folder: Where to write a reproducer. By default, a new temporary folder.
-        precision: It and the remaining arguments are as for `compile`.
-    """
+    """`afterglow.verify` for what PyTorch can call."""
+    calibration, dynamic_shapes = example.calibration, example.dynamic_shapes
     options = UserOptions(
-        precision=precision,
-        float_layers=float_layers,
-        clip=clip,
-        group_size=group_size,
+        precision=choice.precision,
+        float_layers=choice.float_layers,
+        clip=choice.clip,
+        group_size=choice.group_size,
         can_be_saved=True,
     )
     options.choice.check_tuning(calibration, max_error)
-    arguments = read_example(model, example_inputs, example_kwargs)
+    arguments = read_example(model, example.inputs, example.kwargs)
     with Progress("capturing the model") as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         request = Request(model, arguments, dynamic_shapes, calibration)
