@@ -8,12 +8,12 @@ const Operators& Operators::instance() {
   static const Operators kOperators = [] {
     Operators operators;
     for (const auto define_family :
-         {define_activations,    define_arithmetic,   define_attention,    define_contrib_attention,
-          define_contrib_layers, define_control_flow, define_creation,     define_detection,
-          define_einsum,         define_indexing,     define_losses,       define_low_bits,
-          define_normalization,  define_products,     define_quantization, define_recurrent,
-          define_reductions,     define_resize,       define_sequences,    define_shapes,
-          define_slicing,        define_spectra,      define_windows}) {
+         {define_activations,    define_arithmetic,    define_attention, define_contrib_attention,
+          define_contrib_layers, define_control_flow,  define_creation,  define_detection,
+          define_einsum,         define_indexing,      define_loop,      define_losses,
+          define_low_bits,       define_normalization, define_products,  define_quantization,
+          define_recurrent,      define_reductions,    define_resize,    define_sequences,
+          define_shapes,         define_slicing,       define_spectra,   define_windows}) {
       define_family(operators);
     }
     return operators;

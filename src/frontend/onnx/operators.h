@@ -50,6 +50,7 @@ void define_creation(Operators& operators);
 void define_detection(Operators& operators);
 void define_einsum(Operators& operators);
 void define_indexing(Operators& operators);
+void define_loop(Operators& operators);
 void define_losses(Operators& operators);
 void define_low_bits(Operators& operators);
 void define_normalization(Operators& operators);

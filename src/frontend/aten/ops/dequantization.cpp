@@ -93,8 +93,8 @@ Definition dequantize(Layout layout, const char* dtype_name) {
 /// Dynamic quantization: the scale and the zero point for one tensor's range, which includes 0.
 Definition choose_parameters(bool is_symmetric) {
   return [=](const Call& c) {
-    const Value x = reshape(c.self(), {numel(c.self().shape())});
-    require_sizes(c.graph(), at_least(x.size(0), 1), "the input is empty");
+    const Value x = c.self();
+    require_sizes(c.graph(), at_least(numel(x.shape()), 1), "the input is empty");
     const DType dtype = c["dtype"].dtype();
     require<UnsupportedError>(is_byte(dtype) && x.dtype() == DType::F32,
                               "only float32 is quantized, to 8 bits");
@@ -103,8 +103,13 @@ Definition choose_parameters(bool is_symmetric) {
     require(Scalar::lowest(dtype).to_int() <= lowest && lowest < highest &&
                 highest <= Scalar::highest(dtype).to_int(),
             "{} to {} is no range of {}", lowest, highest, long_name(dtype));
-    const Value low = minimum(reduce(Op::ReduceMin, x, {0}), 0);
-    const Value high = maximum(reduce(Op::ReduceMax, x, {0}), 0);
+    // By rows first, which threads can share whatever views the input has come through.
+    const auto extreme = [&](Op op) {
+      const Value rows = reduce(op, at_least_1d(x), {std::max<int64_t>(x.rank() - 1, 0)});
+      return reshape(reduce(op, rows, axis_range(0, rows.rank())), {1});
+    };
+    const Value low = minimum(extreme(Op::ReduceMin), 0);
+    const Value high = maximum(extreme(Op::ReduceMax), 0);
     const Value range = is_symmetric ? 2 * maximum(-low, high) : high - low;
     const Value scale = maximum(range / (highest - lowest), c["eps"].number());
     const Value zero = is_symmetric

@@ -88,8 +88,9 @@ Value clip(const Operation& op) {
 Value where(const Operation& op) {
   require(op[1].dtype() == op[2].dtype(), "its choices are {} and {}", long_name(op[1].dtype()),
           long_name(op[2].dtype()));
-  const std::vector<Value> in = op.broadcaster().aligned({op[0], op[1], op[2]});
-  return op.apply("aten::where", {{"condition", in[0]}, {"self", in[1]}, {"other", in[2]}});
+  const std::vector<Value> in = op.broadcaster().aligned({op[0], widened(op[1]), widened(op[2])});
+  return convert(op.apply("aten::where", {{"condition", in[0]}, {"self", in[1]}, {"other", in[2]}}),
+                 op[1].dtype());
 }
 
 Value is_infinite(const Operation& op) {
@@ -102,7 +103,9 @@ Value is_infinite(const Operation& op) {
 
 Value cast(const Operation& op, DType dtype) {
   op.ignore({"saturate", "round_mode"});  // they are for floats of 8 bits
-  return *op.workspace().casts.insert(convert(op[0], dtype)).first;
+  const Value y = convert(op[0], dtype);
+  if (y != op[0]) op.workspace().casts.insert(y);
+  return y;
 }
 
 }  // namespace
