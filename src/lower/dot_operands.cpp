@@ -45,14 +45,15 @@ Value of_bytes(Value product, const Packer& packer,
   if (weight->levels.dtype() == DType::U8) weight = flipped(*weight);
   if (weight->zero_point) return without_weight_zero(product, *weight);
   const DotInstruction& dot = packer.target->dot_for_bytes(product->attributes.pair_limit);
+  if (product.is(Op::Conv) && !x->has_level_as_zero()) return {};
   if (is_byte(dot.left) && x->levels.dtype() != dot.left) x = flipped(*x);
 
   Factors factors{x->levels, weight->levels, dot.run()};
   if (!x->zero_point) return multiply(factors);
   if (product.is(Op::Conv)) {
     const std::optional<Scalar> zero = as_scalar(x->zero_point);
-    if (!zero || zero->rounded_to(x->levels.dtype()).to_int() != zero->to_int()) return {};
-    factors.fill = *zero;
+    if (!zero) factors.fill = convert(reshape(x->zero_point, {}), x->levels.dtype());
+    if (zero && zero->to_int() != 0) factors.fill = scalar_like(x->levels, *zero);
   }
   const Value totals = sum(convert(weight->levels, DType::I32), summed_axes(product));
   return multiply(factors) - x->zero_point * by_column(product, totals);

@@ -12,8 +12,8 @@ struct Factors {
   graph::Value left;
   graph::Value right;
   int64_t interleave = 1;
-  /// What a convolution's padding holds.
-  Scalar fill = 0;
+  /// What a convolution's padding holds, like a pixel and of rank 0. Null means 0.
+  graph::Value fill;
 };
 
 /// `product`, made from `multiply` of the narrowest factors that the target takes.

@@ -72,13 +72,14 @@ Value pack_depthwise(Value node) {
 }
 
 /// Makes a convolution's padding a node of its own.
-Value with_explicit_padding(Value x, Attributes& a, Scalar fill) {
+Value with_explicit_padding(Value x, Attributes& a, Value fill = {}) {
   Shape after(x.rank());
   for (size_t axis = 0; axis < a.window.size(); ++axis) {
     after[axis + 1] = max(window_reach(a, axis) + 1 - x.shape()[axis + 1], 0);
   }
   const Shape before = joined(joined({0}, std::exchange(a.starts, Index(a.starts.size()))), {0});
-  return pad(x, before, after, fill);
+  const Value padded = pad(x, before, after);
+  return fill && padded != x ? with_operands(padded, {x, fill}) : padded;
 }
 
 /// Both axes' transforms as one matrix, from 9 taps to the points.
@@ -131,7 +132,7 @@ Value pack_direct(Value node, const Factors& factors, const Packer& packer) {
   std::vector<Value> operands{
       x, into_panels(matrix, 1, packer.panel_width(node.dtype(), attributes.columns),
                      factors.interleave)};
-  if (factors.fill.to_int() != 0) operands.push_back(scalar_like(x, factors.fill));
+  if (factors.fill) operands.push_back(factors.fill);
   return node.graph().add(Op::PackedConv, std::move(operands), std::move(attributes));
 }
 

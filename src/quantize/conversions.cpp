@@ -43,6 +43,19 @@ Value Levels::centred(DType dtype) const {
 
 Value Levels::decoded() const { return convert(centred(DType::I32), DType::F32) * scale; }
 
+bool Levels::has_level_as_zero() const {
+  if (!zero_point) return true;
+  const DType dtype = levels.dtype();
+  Value zero = zero_point;
+  while (zero.dtype() != dtype && (zero.is(Op::Convert) || is_view(zero))) zero = zero.operand(0);
+  if (zero.dtype() == dtype) return true;
+  return zero.is(Op::Constant) &&
+         std::ranges::all_of(zero->data.values<double>(), [&](double value) {
+           return Scalar::lowest(dtype).to_double() <= value &&
+                  value <= Scalar::highest(dtype).to_double();
+         });
+}
+
 std::optional<Levels> Levels::viewed_as(Value view) const {
   const std::optional<Value> new_zero = follow(view, zero_point);
   const std::optional<Value> new_scale = follow(view, scale);

@@ -30,6 +30,8 @@ struct Levels {
   /// Less the zero, as `dtype`.
   graph::Value centred(DType dtype) const;
   graph::Value decoded() const;
+  /// Whether the zero is known to fit the levels' dtype.
+  bool has_level_as_zero() const;
   /// The same view of all three, if the zero and the scale can still broadcast.
   std::optional<Levels> viewed_as(graph::Value view) const;
 };

@@ -1,7 +1,5 @@
 #include "quantize/prequantized.h"
 
-#include <algorithm>
-
 #include "quantize/conversions.h"
 
 namespace afterglow::quantize {
@@ -9,27 +7,13 @@ namespace {
 
 using namespace graph;
 
-/// Whether the zero is known to be a level itself. Otherwise integer sums could overflow where the
-/// graph's floats do not.
-bool is_bounded(const Levels& x) {
-  if (!x.zero_point) return true;
-  const DType dtype = x.levels.dtype();
-  Value zero = x.zero_point;
-  while (zero.dtype() != dtype && (zero.is(Op::Convert) || is_view(zero))) zero = zero.operand(0);
-  if (zero.dtype() == dtype) return true;
-  return zero.is(Op::Constant) &&
-         std::ranges::all_of(zero->data.values<double>(), [&](double value) {
-           return Scalar::lowest(dtype).to_double() <= value &&
-                  value <= Scalar::highest(dtype).to_double();
-         });
-}
-
 Value match(Value node) {
   if (!is_product(node) || node.dtype() != DType::F32) return {};
   const std::optional<Levels> weight = as_levels(node.operand(1));
   if (!weight || !weight->scale) return {};
   const std::optional<Levels> x = as_levels(node.operand(0));
-  if (x && is_bounded(*x) && is_bounded(*weight) && can_multiply(node, *x, *weight))
+  // With any other zero, integer sums could overflow where the graph's floats do not.
+  if (x && x->has_level_as_zero() && weight->has_level_as_zero() && can_multiply(node, *x, *weight))
     return multiply(node, *x, *weight);
 
   const bool reads_as_is =
