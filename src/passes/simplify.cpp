@@ -91,6 +91,21 @@ Value remove_trivial_reduction(Value node) {
   return node.is(Op::ReduceSum) ? node.operand(0) + 0 : node.operand(0);  // a sum is never -0
 }
 
+/// A column of a table of indices is the vector that it was made from. Other concatenations are
+/// left to placement, which writes their parts in place.
+Value part_of_joined_indices(Value node) {
+  if (!node.is(Op::Slice) || !node.operand(0).is(Op::Concat) || node.dtype() != DType::I64)
+    return {};
+  const int64_t axis = node.operand(0)->attributes.axes[0];
+  Attributes a = node->attributes;
+  for (const Value part : node.operand(0)->operands) {
+    if (a.starts[axis] == 0 && a.shape[axis] == part.size(axis) && a.steps[axis] == 1)
+      return node.graph().add(Op::Slice, {part}, std::move(a));
+    a.starts[axis] += -part.size(axis);
+  }
+  return {};
+}
+
 /// Only weights on the right are packed ahead of the call.
 Value picked_matrices_last(Value node) {
   if (!node.is(Op::MatMul) || node.size(-1) != 1) return {};
@@ -122,10 +137,10 @@ Value merge_views(Value node) {
 }
 
 void simplify(Graph& graph) {
-  apply_rules(graph,
-              {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
-               transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
-               remove_trivial_reduction, simplify_update, index_whole_rows, picked_matrices_last});
+  apply_rules(graph, {replace_empty_result, skip_empty_operands, merge_views, broadcast_last,
+                      transpose_before_broadcast, remove_round_trip, remove_neutral_arithmetic,
+                      remove_trivial_reduction, simplify_update, index_whole_rows,
+                      part_of_joined_indices, picked_matrices_last});
 }
 
 }  // namespace afterglow::passes

@@ -57,7 +57,8 @@ Value RecurrentLayer::activated(size_t which, Value x, Value (*usual)(Value)) co
 RecurrentLayer::State RecurrentLayer::lstm_step(Value from_input, const State& state) const {
   const Expr width = state[1].size(2);
   require_gates(weights_[1], width, 4);
-  const Value sums = times_transposed(state[0], weights_[1]) + from_input;
+  const Value read = variation_.rounded ? variation_.rounded(state[0]) : state[0];
+  const Value sums = times_transposed(read, weights_[1]) + from_input;
   const auto part = [&](int number) { return slice(sums, 2, width * number, width); };
   const auto gate = [&](int number, size_t peephole, Value cell) {
     const std::vector<Value>& peepholes = variation_.peepholes;

@@ -19,6 +19,8 @@ struct CellVariation {
   double clip = 0;
   /// An LSTM's weights from its cell state to the input, forget and output gates. May be empty.
   std::vector<Value> peepholes;
+  /// What an LSTM's product reads in place of the hidden state. May be null.
+  std::function<Value(Value)> rounded;
   /// Whether a GRU resets the hidden state before its product, and not after.
   bool resets_first = false;
 };

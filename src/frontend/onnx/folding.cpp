@@ -264,7 +264,8 @@ Folder::Number Folder::mapped(Value x, int64_t position, int depth) {
 Expr Folder::bound_element(Value x, int64_t position, int depth) {
   if (const Number number = element(x, position, 0)) return number->numerator;
   const Element key(x.operator->(), position);
-  if (const auto found = bindings_.find(key); found != bindings_.end()) return found->second;
+  if (const auto found = bindings_.sizes.find(key); found != bindings_.sizes.end())
+    return found->second;
   const auto of = [&](const Place& place) {
     return bound_element(place.first, place.second, depth + 1);
   };
@@ -285,7 +286,7 @@ Expr Folder::bound_element(Value x, int64_t position, int depth) {
     size = bind_size(slice(reshape(x, {numel(x.shape())}), 0, position, 1), "size",
                      x.dtype() == DType::Bool ? Range{0, 1} : Range());
   }
-  return bindings_[key] = *size;
+  return bindings_.sizes[key] = *size;
 }
 
 // None if it also follows from anything larger.
@@ -362,6 +363,11 @@ Shape Folder::sizes(Value x) {
 Shape Folder::shape(Value x) {
   if (!known_sizes(x)) fix_inputs_of(x);
   return sizes(x);
+}
+
+Value Folder::found_once(Value x, const std::function<Value()>& find) {
+  if (!bindings_.searches.contains(x)) bindings_.searches.emplace(x, find());
+  return bindings_.searches.at(x);
 }
 
 Array Folder::fixed(Value x) {

@@ -40,9 +40,16 @@ class Folder {
   /// From now on `sizes` fixes what `shape` does.
   void fix_all_it_can() { fixes_all_ = true; }
 
+  /// What `find` gave for `x` before, or else gives now. Exporters search a mask anew for each use
+  /// of it, which would give one count several symbols.
+  graph::Value found_once(graph::Value x, const std::function<graph::Value()>& find);
+
   using Element = std::pair<const graph::Node*, int64_t>;
-  /// The symbols that elements have been given. One from within a body is not valid after it.
-  using Bindings = std::map<Element, Expr>;
+  /// What has symbols from the data. That from within a body is not valid after it.
+  struct Bindings {
+    std::map<Element, Expr> sizes;
+    std::unordered_map<graph::Value, graph::Value> searches;
+  };
   const Bindings& bindings() const { return bindings_; }
   void restore(Bindings bindings) { bindings_ = std::move(bindings); }
 

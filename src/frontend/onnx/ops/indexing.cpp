@@ -158,9 +158,8 @@ Results unique(const Operation& op) {
 }
 
 Value nonzero(const Operation& op) {
-  std::vector<Value> rows = aten::nonzero_coordinates(op[0]);
-  for (Value& row : rows) row = insert_axis(row, 0);
-  return slice(concat(std::move(rows), 0), 0, 0, op[0].rank());
+  const auto find = [&] { return op.apply("aten::nonzero", {{"self", op[0]}}); };
+  return swap_axes(op.folder().found_once(op[0], find), 0, 1);
 }
 
 Value triangle(const Operation& op) {

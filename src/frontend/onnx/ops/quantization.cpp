@@ -143,23 +143,6 @@ Value plus_bias(const Operation& op, Value y, size_t position) {
   return op.optional(position) ? y + op.broadcaster().fitted(widened(op[position]), y.shape()) : y;
 }
 
-/// The activations stay in float32, which is closer to the float model than ONNX Runtime is.
-Results dynamic_lstm(const Operation& op) {
-  std::vector<Item> inputs;
-  for (size_t i = 0; i < 8; ++i) inputs.push_back(op.item(i));
-  for (const size_t i : {1, 2}) {
-    const Value levels = op.of_rank(i, 3);
-    const auto parameter = [&](size_t position) {
-      const Value x = op[position];
-      return op.broadcaster().fitted(
-          x.rank() == 1 ? along(x, 0, 3) : insert_axis(op.of_rank(position, 2), 1), levels.shape());
-    };
-    const Value steps = convert(levels, DType::I32) - convert(parameter(7 + (2 * i)), DType::I32);
-    inputs[i] = swap_axes(convert(steps, DType::F32) * parameter(6 + (2 * i)), 1, 2);
-  }
-  return op.run_as("LSTM", inputs);
-}
-
 }  // namespace
 
 Value dequantized(const Operation& op, Value levels, Value scale, Value zero, int64_t axis,
@@ -234,7 +217,6 @@ void define_quantization(Operators& operators) {
                             dequantized(op, op[1], op[3], op.optional(5), -1));
     return convert(plus_bias(op, y, 6), op[2].dtype());
   });
-  operators.define("com.microsoft::DynamicQuantizeLSTM", dynamic_lstm);
 }
 
 }  // namespace afterglow::onnx

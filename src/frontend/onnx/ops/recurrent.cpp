@@ -3,6 +3,7 @@
 
 #include "frontend/aten/recurrent_layer.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/ops/quantization.h"
 
 namespace afterglow::onnx {
 namespace {
@@ -27,16 +28,18 @@ std::vector<Activation> activations_of(const Operation& op) {
 class Recurrence {
  public:
   /// `gates` has ONNX's position of each of PyTorch's gates.
-  Recurrence(const Operation& op, Cell cell, Ints gates)
+  Recurrence(const Operation& op, Cell cell, Ints gates, bool is_quantized = false)
       : op_(op),
+        is_quantized_(is_quantized),
+        weights_{weight(1), weight(2)},
         cell_(cell),
         gates_(std::move(gates)),
         is_batch_first_(op.flag("layout")),
         direction_(op.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == "bidirectional" ? 2 : 1),
-        width_(op.of_rank(2, 3).size(2)),
+        width_(weights_[1].size(2)),
         x_(op.broadcaster().with_size(time_first(floating(op.of_rank(0, 3))), 2,
-                                      op.of_rank(1, 3).size(2))) {
+                                      weights_[0].size(2))) {
     require(op.integer("hidden_size", width_.value()) == width_.value(),
             "hidden_size does not fit the weights");
     require<UnsupportedError>(!op.flag("input_forget"), "input_forget is not supported");
@@ -51,13 +54,14 @@ class Recurrence {
           along(convert(op_.broadcaster().with_shape(op_[4], {x_.size(1)}), DType::I64), 1, 3);
       is_live = coordinates(graph, x_.shape(), 0) < lengths;
     }
+    const Value x = is_quantized_ ? through_8_bits(op_, x_) : x_;
     std::vector<std::vector<Value>> outputs(cell_ == Cell::Lstm ? 3 : 2);
     for (int64_t i = 0; i < directions_; ++i) {
       std::vector<Value> state;
       for (size_t part = 1; part < outputs.size(); ++part) state.push_back(initial(4 + part, i));
       const std::vector<Value> weights = weights_of(i);
       const Value y = aten::RecurrentLayer(cell_, weights, variation_of(i))
-                          .sweep(x_, i == 1 || direction_ == "reverse", is_live, state);
+                          .sweep(x, i == 1 || direction_ == "reverse", is_live, state);
       outputs[0].push_back(insert_axis(is_live ? select(is_live, y, 0) : y, 1));
       for (size_t part = 0; part < state.size(); ++part)
         outputs[part + 1].push_back(is_live ? select(lengths > 0, state[part], 0) : state[part]);
@@ -72,10 +76,23 @@ class Recurrence {
  private:
   Value time_first(Value x) const { return is_batch_first_ ? swap_axes(x, 0, 1) : x; }
 
+  /// As [direction, gate * feature, input].
+  Value weight(size_t position) const {
+    const Value given = op_.of_rank(position, 3);
+    if (!is_quantized_) return given;
+    const auto parameter = [&](size_t at) {
+      const Value x =
+          op_[at].rank() == 1 ? along(op_[at], 0, 3) : insert_axis(op_.of_rank(at, 2), 1);
+      return op_.broadcaster().fitted(x, given.shape());
+    };
+    const Value steps =
+        convert(given, DType::I32) - convert(parameter(7 + (2 * position)), DType::I32);
+    return swap_axes(convert(steps, DType::F32) * parameter(6 + (2 * position)), 1, 2);
+  }
+
   /// One direction's part of an input.
-  Value own(size_t position, int64_t direction, const Shape& shape) const {
-    const Value all =
-        op_.broadcaster().with_shape(floating(op_[position]), joined({directions_}, shape));
+  Value own(Value given, int64_t direction, const Shape& shape) const {
+    const Value all = op_.broadcaster().with_shape(floating(given), joined({directions_}, shape));
     return remove_axes(slice(all, 0, direction, 1), {0});
   }
 
@@ -95,9 +112,10 @@ class Recurrence {
 
   std::vector<Value> weights_of(int64_t direction) const {
     const Expr rows = width_ * std::ssize(gates_);
-    std::vector weights{own(1, direction, {rows, x_.size(2)}), own(2, direction, {rows, width_})};
+    std::vector weights{own(weights_[0], direction, {rows, x_.size(2)}),
+                        own(weights_[1], direction, {rows, width_})};
     if (op_.optional(3)) {
-      const Value biases = own(3, direction, {rows * 2});
+      const Value biases = own(op_[3], direction, {rows * 2});
       weights.insert(weights.end(), {slice(biases, 0, 0, rows), slice(biases, 0, rows, rows)});
     }
     for (Value& weight : weights) weight = concat(in_parts(weight, gates_), 0);
@@ -113,12 +131,16 @@ class Recurrence {
       variation.activations.assign(all.begin() + (direction * each),
                                    all.begin() + ((direction + 1) * each));
     if (cell_ == Cell::Lstm && op_.optional(7))
-      variation.peepholes = in_parts(own(7, direction, {width_ * 3}), {0, 2, 1});
+      variation.peepholes = in_parts(own(op_[7], direction, {width_ * 3}), {0, 2, 1});
     variation.resets_first = cell_ == Cell::Gru && !op_.flag("linear_before_reset");
+    if (is_quantized_) variation.rounded = [this](Value x) { return through_8_bits(op_, x); };
     return variation;
   }
 
   const Operation& op_;
+  /// Whether the weights are levels, and what they multiply is rounded to 8 bits.
+  bool is_quantized_;
+  std::array<Value, 2> weights_;
   Cell cell_;
   Ints gates_;
   bool is_batch_first_;
@@ -133,6 +155,9 @@ class Recurrence {
 void define_recurrent(Operators& operators) {
   operators.define(
       "LSTM", [](const Operation& op) { return Recurrence(op, Cell::Lstm, {0, 2, 3, 1}).run(); });
+  operators.define("com.microsoft::DynamicQuantizeLSTM", [](const Operation& op) {
+    return Recurrence(op, Cell::Lstm, {0, 2, 3, 1}, true).run();
+  });
   operators.define("GRU",
                    [](const Operation& op) { return Recurrence(op, Cell::Gru, {1, 0, 2}).run(); });
   operators.define("RNN",
