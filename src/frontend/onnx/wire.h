@@ -51,7 +51,8 @@ inline std::pair<std::string, std::string> entry_in(Message& message) {
     if (fields.tag() > 2) {
       fields.skip();
     } else {
-      (fields.tag() == 1 ? entry.first : entry.second) = text_in(fields);
+      std::string& part = fields.tag() == 1 ? entry.first : entry.second;
+      part = text_in(fields);
     }
   }
   return entry;
