@@ -19,6 +19,14 @@ std::optional<Value> follow(Value view, Value parameter) {
   if (!parameter) return parameter;
   if (numel(parameter.shape()) == 1) return reshape(parameter, {});
   if (view.is(Op::Transpose)) return with_operands(view, {parameter});
+  if (view.is(Op::Slice)) {
+    const Attributes& a = view->attributes;
+    for (int64_t axis = 0; axis < view.rank(); ++axis) {
+      if (parameter.size(axis) != 1)
+        parameter = slice(parameter, axis, a.starts[axis], a.shape[axis], a.steps[axis]);
+    }
+    return parameter;
+  }
   if (!view.is(Op::Reshape) || numel(view.shape()) == 0) return std::nullopt;
   Shape shape(view.rank(), 1);
   for (const auto& [from, to] : reshape_groups(view.operand(0).shape(), view.shape())) {
