@@ -16,6 +16,9 @@ using Shape = std::vector<Expr>;
 using Index = std::vector<Expr>;
 using Ints = std::vector<int64_t>;
 
+/// Of a tensor in a file.
+inline constexpr size_t kMostAxes = 64;
+
 struct TensorType {
   DType dtype = DType::F32;
   Shape shape;

@@ -15,7 +15,6 @@ namespace {
 constexpr size_t kMostNodes = 1'000'000;
 constexpr size_t kMostSizes = 4096;
 constexpr size_t kMostConditions = 16'384;
-constexpr size_t kMostAxes = 64;
 constexpr int kMostNesting = 64;
 constexpr size_t kMostTerms = 256;
 constexpr int64_t kLargestStep = int64_t{1} << 40;

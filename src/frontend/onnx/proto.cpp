@@ -16,7 +16,6 @@ namespace {
 constexpr int64_t kMostBytes = int64_t{1} << 31;  // of any protobuf message
 /// A message of two bytes takes hundreds in memory.
 constexpr int64_t kMostMessages = 4'000'000;
-constexpr size_t kMostAxes = 64;
 
 std::string function_key(const NodeProto& node) {
   return fmt::format("{} {}", node.qualified_type(), node.overload);

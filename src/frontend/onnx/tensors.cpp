@@ -10,7 +10,6 @@ namespace afterglow::onnx {
 namespace {
 
 constexpr int64_t kMostElements = int64_t{1} << 48;
-constexpr size_t kMostAxes = 64;
 
 std::span<std::byte> memory_of(const Array& array) { return array.view().extent(); }
 

@@ -56,7 +56,6 @@ Value squeezed(const Operation& op) {
 }
 
 Value unsqueezed(const Operation& op) {
-  constexpr size_t kMostAxes = 64;
   Value x = op[0];
   Ints axes = op.fixed_integers("axes", 1).value_or(Ints());
   require(axes.size() <= kMostAxes, "it adds more than {} dimensions", kMostAxes);
