@@ -253,6 +253,8 @@ class Function:
     state: list[int]
     replaced: list[int]
     description: str
+    #: One for each result, or none.
+    result_names: list[str]
     #: If not empty, each kind of call is compiled as it comes, for this reason.
     why_only_declared: str
     #: Their names. They end in the state.

@@ -113,7 +113,9 @@ def model_of(
             note = f"each new kind of call compiles its kernels, which profile lists ({reason})"
             accuracy = replace(accuracy, notes=(note,))
         explanation = explain_steps(backend, code.steps, seconds, accuracy, function.limits())
-        results = result_leaves(described.results, described.result_name)
+        results = result_leaves(described.results)
+        if names := function.result_names:
+            results = [(leaf, name) for (leaf, _), name in zip(results, names, strict=True)]
         functions[function.name] = Function(
             code.flatten,
             code,

@@ -56,6 +56,12 @@ void bind_function(nb::module_& module) {
       .def_ro("state", &Function::state)
       .def_ro("replaced", &Function::replaced)
       .def_ro("description", &Function::description)
+      .def_prop_ro("result_names",
+                   [](const Function& f) {
+                     nb::list names;
+                     for (const std::string& name : f.result_names) names.append(to_str(name));
+                     return names;
+                   })
       .def_prop_ro("why_only_declared",
                    [](const Function& f) { return to_str(f.why_only_declared); })
       .def_prop_ro("inputs",

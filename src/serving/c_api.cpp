@@ -41,8 +41,10 @@ struct afterglow_model {
       : loaded(&loaded), function(&function) {
     for (size_t i = 0; i < function.argument_count(); ++i)
       inputs.push_back(describe(&runtime::Signature::inputs, i));
-    for (size_t i = 0; i < function.result_count(); ++i)
+    for (size_t i = 0; i < function.result_count(); ++i) {
       outputs.push_back(describe(&runtime::Signature::outputs, i));
+      if (!function.result_names.empty()) outputs.back().name = function.result_names[i].c_str();
+    }
   }
 
   afterglow_tensor_info describe(std::vector<runtime::Parameter> runtime::Signature::* side,

@@ -40,8 +40,13 @@ storage::Model Module::with_state(std::vector<storage::Slot> state) const {
   storage::Model model{.state = std::move(state), .winograd = winograd, .attachments = attachments};
   for (const Function& function : functions) {
     require_graph(function.why_only_declared, "saved or bundled");
-    storage::Function& stored = model.functions.emplace_back(storage::Function{
-        function.name, {}, function.state, function.replaced, function.description});
+    storage::Function& stored =
+        model.functions.emplace_back(storage::Function{function.name,
+                                                       {},
+                                                       function.state,
+                                                       function.replaced,
+                                                       function.description,
+                                                       function.result_names});
     for (const compiler::Compiled& variant : function.variants) {
       require_self_contained(variant.executable->signature());
       require<UnsupportedError>(variant.portable != nullptr,
@@ -66,8 +71,8 @@ Module compile_module(const storage::Model& model, compiler::Options options,
                 .attachments = model.attachments};
   size_t graphs = 0;
   for (const storage::Function& stored : model.functions) {
-    Function& function = module.functions.emplace_back(
-        Function{stored.name, {}, stored.state, stored.replaced, stored.description});
+    Function& function = module.functions.emplace_back(Function{
+        stored.name, {}, stored.state, stored.replaced, stored.description, stored.result_names});
     function.why_only_declared = stored.why_only_declared;
     if (trial != nullptr) require_graph(stored.why_only_declared, "quantized");
     for (const auto& graph : stored.variants) {

@@ -23,6 +23,7 @@ struct Function {
   Ints state;
   Ints replaced;
   std::string description;
+  std::vector<std::string> result_names;
   /// As in storage::Function. The first may be null.
   std::shared_ptr<Specializations> specializations;
   std::string why_only_declared;

@@ -35,6 +35,8 @@ struct Function {
   Ints replaced;
   /// For Python: how arguments and results are nested, and so on.
   std::string description;
+  /// One for each result, or none.
+  std::vector<std::string> result_names;
 
   // An ONNX model has these, and no file holds them.
   /// For the calls that no variant serves. May be null.

@@ -123,6 +123,9 @@ void check_function(const Function& function, const std::vector<Slot>& slots) {
   require(end_in(first.inputs(), function.state) && end_in(results_of(first), function.replaced) &&
               std::ranges::all_of(function.replaced, is_taken),
           "function '{}' does not fit the state", function.name);
+  require(function.result_names.empty() ||
+              function.result_names.size() + function.replaced.size() == results_of(first).size(),
+          "function '{}' does not have a name for each result", function.name);
 }
 
 class Reader {
@@ -213,11 +216,10 @@ class Reader {
               "a slot is listed twice");
       return numbers;
     };
-    Function function{fields.at("name"),
-                      {},
-                      numbers_of("state"),
-                      numbers_of("replaced"),
-                      fields.at("description")};
+    Function function{
+        fields.at("name"),        {},
+        numbers_of("state"),      numbers_of("replaced"),
+        fields.at("description"), fields.value("result_names", std::vector<std::string>())};
     for (const json& variant : fields.at("variants"))
       function.variants.push_back(read_graph(variant));
     check_function(function, slots);

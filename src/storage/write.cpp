@@ -70,6 +70,7 @@ class Contents {
                            {"state", function.state},
                            {"replaced", function.replaced},
                            {"description", function.description}});
+      if (!function.result_names.empty()) functions.back()["result_names"] = function.result_names;
     }
     json state = json::array();
     for (const Slot& slot : model.state) {

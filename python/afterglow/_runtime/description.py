@@ -20,8 +20,6 @@ class Description:
     results: trees.Tree
     accuracy: Accuracy
     defaults: Defaults
-    #: Of a result that is not made of named fields.
-    result_name: str = "output"
 
 
 def read_descriptions(model: _core.Model) -> list[Description]:
@@ -46,7 +44,6 @@ def _read(text: str, argument_count: int, result_count: int) -> Description:
                 {k: [first, *rest] for k, (first, *rest) in fields.get("defaults", {}).items()},
                 [str(name) for name in fields.get("more_positions", ())],
             ),
-            str(fields.get("result_name", "output")),
         )
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise FormatError(f"the model's arguments or results are not valid: {error}") from None

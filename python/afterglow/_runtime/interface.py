@@ -49,9 +49,9 @@ def list_tensors(
     return tuple(listed)
 
 
-def result_leaves(results: trees.Tree, name: str = "output") -> list[tuple[trees.Tree, str]]:
-    """Each with its name: that of its field, or else `name` and its position."""
+def result_leaves(results: trees.Tree) -> list[tuple[trees.Tree, str]]:
+    """Each with its name: that of its field, or else "output" and its position."""
     if trees.is_leaf(results) or "keys" not in results:
-        return list(trees.leaves(results, name))
+        return list(trees.leaves(results, "output"))
     fields = zip(results["keys"], results["items"], strict=True)
     return [leaf for key, item in fields for leaf in trees.leaves(item, str(key))]

@@ -222,9 +222,19 @@ std::string describe(const GraphProto& graph, const Lengths& lengths) {
   const json description{{"arguments", arguments},
                          {"order", order},
                          {"results", results},
-                         {"result_name", names[0]},
                          {"accuracy", {{"precision", "float32"}, {"layers", json::array()}}}};
   return description.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+std::vector<std::string> result_names(const GraphProto& graph, const Lengths& lengths) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    const std::string& name = graph.outputs[i].name;
+    if (!lengths[i]) names.push_back(name);
+    for (size_t part = 0; part < lengths[i].value_or(0); ++part)
+      names.push_back(fmt::format("{}[{}]", name, part));
+  }
+  return names;
 }
 
 }  // namespace
@@ -262,6 +272,7 @@ storage::Model import_model(ModelProto proto, const ImportOptions& options) {
   }
   function.variants = {general.specialization.graph};
   function.description = describe(source->declared(), general.lengths);
+  function.result_names = result_names(source->declared(), general.lengths);
   if (has_varying_shapes || !function.why_only_declared.empty()) {
     function.specialize = [source,
                            lengths = general.lengths](std::span<const TensorView> arguments) {
