@@ -18,11 +18,13 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sweep", action="store_true", help="run all of PyTorch's operator samples")
+    parser.addoption(
+        "--sweep", action="store_true", help="run every case, where a slice is the default"
+    )
     parser.addoption("--samples", type=int, help="the most samples of each operator")
     dtypes = "float32,float64,float16,bfloat16,int64,int32,int16,int8,uint8,bool"
     parser.addoption("--dtypes", default=dtypes, help="of the operator samples")
-    parser.addoption("--rewrite", action="store_true", help="the lists of native operator entries")
+    parser.addoption("--rewrite", action="store_true", help="the lists of cases that pass")
 
 
 def pytest_terminal_summary(terminalreporter, config):
