@@ -1,4 +1,4 @@
-/* Loads and runs saved Afterglow models from C. Neither Python nor PyTorch is needed. */
+/* Loads and runs saved Afterglow models and ONNX files from C. It needs no Python or PyTorch. */
 #ifndef AFTERGLOW_AFTERGLOW_H
 #define AFTERGLOW_AFTERGLOW_H
 
@@ -62,8 +62,8 @@ const char* afterglow_last_error(void);
 
 size_t afterglow_dtype_size(afterglow_dtype dtype);
 
-/* Compiles a saved model for this CPU. A call will use up to `threads` threads, or for 0 as many as
-   OMP_NUM_THREADS or else the process's share of the machine allows. */
+/* Compiles a saved model or an ONNX file for this CPU. A call will use up to `threads` threads, or
+   for 0 as many as OMP_NUM_THREADS or else the process's share of the machine allows. */
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model);
 /* The bytes are not needed afterwards. */
 afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threads,

@@ -25,7 +25,7 @@ RECIPES = "recipes.md"
 
 
 def code_of(page):
-    assert "assert_close" in EXAMPLES[page]
+    assert re.search("assert_(all)?close", EXAMPLES[page])
     for name in re.findall(r'name = "(.+/.+)"', EXAMPLES[page]):
         if not models.download(name, partial(transformers.AutoConfig.from_pretrained, name)):
             pytest.skip(f"{name} cannot be downloaded")
