@@ -56,6 +56,7 @@ std::shared_ptr<const nb::object> share(nb::object object) {
 }
 
 nb::object to_str(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the length is passed too
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

@@ -110,7 +110,8 @@ TEST(OnnxFolding, SizesAreWhatTheInterpreterComputes) {
     Random random(seed);
     graph::Graph graph;
     const Shape symbols{graph.add_size("n", {1, 100}), graph.add_size("m", {0, 100})};
-    const graph::Value sizes = concat({iota(graph, 1, symbols[0]), iota(graph, 1, symbols[1])}, 0);
+    const graph::Value sizes =
+        graph::concat({iota(graph, 1, symbols[0]), iota(graph, 1, symbols[1])}, 0);
     graph.add_output(random_arithmetic(sizes, random, 2));
     const std::optional<Shape> known = onnx::Folder({}).known_sizes(graph.outputs()[0]);
     if (!known) continue;

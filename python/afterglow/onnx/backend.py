@@ -38,7 +38,7 @@ class BackendRep(base.BackendRep):
             if len(values) != len(names):
                 raise InputError(f"the model takes {len(names)} inputs {names}, got {len(values)}")
             inputs = dict(zip(names, values, strict=True))
-        return self._outputs(*self._session.run(None, inputs))  # type: ignore[no-any-return]
+        return self._outputs(*self._session.run(None, inputs))
 
 
 class Backend(base.Backend):

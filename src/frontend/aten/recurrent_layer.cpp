@@ -72,7 +72,7 @@ RecurrentLayer::State RecurrentLayer::lstm_step(Value from_input, const State& s
 }
 
 RecurrentLayer::State RecurrentLayer::gru_step(Value from_input, Value hidden) const {
-  const Expr width = hidden.size(2);
+  const Expr& width = hidden.size(2);
   require_gates(weights_[1], width, 3);
   const auto part = [&](Value gates, int number) { return slice(gates, 2, width * number, width); };
   const auto share_of = [&](Value x, int first, int count) {

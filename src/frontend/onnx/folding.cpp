@@ -35,7 +35,8 @@ bool holds_sizes(DType dtype) {
 bool is_within(const Expr& size, int& atoms) {
   for (const Term& term : size.terms()) {
     for (const AtomRef& atom : term.factors) {
-      if (--atoms < 0 || !is_within(atom->lhs, atoms) || !is_within(atom->rhs, atoms)) return false;
+      --atoms;
+      if (atoms < 0 || !is_within(atom->lhs, atoms) || !is_within(atom->rhs, atoms)) return false;
     }
   }
   return true;

@@ -48,18 +48,16 @@ std::vector<TensorType> input_types(std::span<const ValueInfoProto> inputs, cons
   std::vector<TensorType> types;
   for (const ValueInfoProto& input : inputs) {
     const size_t number = types.size();
-    const Ints* given = number < call.size() && call[number] ? &*call[number] : nullptr;
-    require<VaryingError>(input.shape || given != nullptr, "the input '{}' has no declared shape",
-                          input.name);
+    const std::optional<Ints> given = number < call.size() ? call[number] : std::nullopt;
+    require<VaryingError>(input.shape || given, "the input '{}' has no declared shape", input.name);
     const std::vector<Dimension> declared =
-        input.shape ? *input.shape : std::vector<Dimension>(given->size());
+        input.shape.value_or(std::vector<Dimension>(given ? given->size() : 0));
     // An input of a type that is refused still lets what follows it be checked.
     Shape& shape =
         types.emplace_back(TensorType{dtype_of(input.element_type).value_or(DType::F32)}).shape;
     for (const auto& [size, name] : declared) {
       const size_t axis = shape.size();
-      const int64_t typical =
-          given != nullptr ? given->at(axis) : usual_size(axis, declared.size());
+      const int64_t typical = given ? given->at(axis) : usual_size(axis, declared.size());
       const bool follows_call = generality != Generality::Declared;
       if (size || generality == Generality::Exact || (follows_call && typical <= 1)) {
         shape.emplace_back(size.value_or(typical));
@@ -85,8 +83,10 @@ void check_argument(const ValueInfoProto& input, DType dtype, std::span<const in
   };
   if (!input.shape || std::ranges::equal(*input.shape, shape, fits)) return;
   std::vector<std::string> spelled;
-  for (const auto& [size, name] : *input.shape)
-    spelled.push_back(size ? std::to_string(*size) : std::string(name.empty() ? "?" : name));
+  for (const auto& [size, name] : *input.shape) {
+    const std::string varying = name.empty() ? "?" : name;
+    spelled.push_back(size ? std::to_string(*size) : varying);
+  }
   fail<InputError>("argument '{}': expected shape ({}), got ({})", input.name,
                    fmt::join(spelled, ", "), fmt::join(shape, ", "));
 }

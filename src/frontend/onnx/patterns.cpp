@@ -187,8 +187,7 @@ Value scaled_once(Value node) {
   if (!node.is(Op::MatMul) || !is_float(node.dtype())) return {};
   const auto query = unscaled(node.operand(0));
   const auto key = query ? unscaled(node.operand(1)) : std::nullopt;
-  if (!key || query->second != key->second || !(0x1p-8 <= key->second && key->second <= 1))
-    return {};
+  if (!key || query->second != key->second || key->second < 0x1p-8 || key->second > 1) return {};
   return matmul(query->first, key->first) * (key->second * key->second);
 }
 

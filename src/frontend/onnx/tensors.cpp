@@ -129,7 +129,7 @@ graph::Fetch TensorReader::fetcher(const Fields& fields, const TensorType& type)
   // A 16-bit float's integer holds its bits.
   const DType stored = is_half(type.dtype) ? DType::U16 : type.dtype;
   write_run<int64_t>(stored, {array.view().data, size_of(stored)}, fields.integers);
-  return [array] { return array; };
+  return [own = array] { return own; };
 }
 
 TensorProto TensorReader::read(Message message) {

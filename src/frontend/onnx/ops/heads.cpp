@@ -28,7 +28,7 @@ Value repeat_heads(const Operation& op, Value x, const Expr& heads) {
 Value rotated(const Operation& op, Value heads, Value cosines, Value sines, bool are_interleaved) {
   require(cosines.rank() == 3 && sines.shape() == cosines.shape(),
           "the cosines and sines must have one shape of 3 dimensions");
-  const Expr pairs = cosines.size(2);
+  const Expr& pairs = cosines.size(2);
   const Shape rows = trimmed(heads.shape(), 0, 1);
   const int64_t axis = are_interleaved ? 4 : 3;
   const Value x = reshape(slice(floating(heads), 3, 0, pairs * 2),
