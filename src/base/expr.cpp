@@ -209,14 +209,35 @@ Expr symbolic_bound(const Term& term) {
   return product;
 }
 
+Expr symbolic_bound(const Expr& sum) {
+  Expr bound = sum.constant_term();
+  for (const Term& term : sum.terms()) bound += symbolic_bound(term);
+  return bound;
+}
+
+/// Whether `excess` is below 1 with its quotients taken as fractions. This relates those of one
+/// size by several divisors, as strided layers make them.
+bool is_below_one(const Expr& excess) try {
+  constexpr int64_t kMostScale = int64_t{1} << 20;
+  int64_t scale = 1;
+  for (const Term& term : excess.terms()) {
+    const Atom& atom = *term.factors[0];
+    if (term.factors.size() == 1 && atom.kind == Atom::Kind::FloorDiv && atom.rhs.is_constant() &&
+        atom.rhs.value() <= kMostScale && scale <= kMostScale)
+      scale = std::lcm(scale, atom.rhs.value() / std::gcd(atom.rhs.value(), term.coefficient));
+  }
+  return scale > 1 && excess.terms().size() > 1 &&
+         symbolic_bound(excess * scale).range().high < scale;
+} catch (const Error&) {
+  return false;  // it overflows
+}
+
 /// Whether `excess` is never positive. A minimum or a maximum is taken apart into its two cases, up
 /// to `splits` times.
 bool never_positive(const Expr& excess, int splits) {
   const Range range = excess.range();
   if (range.high <= 0 || range.low > 0) return range.high <= 0;
-  Expr bound = excess.constant_term();
-  for (const Term& term : excess.terms()) bound += symbolic_bound(term);
-  if (bound.range().high <= 0) return true;
+  if (symbolic_bound(excess).range().high <= 0 || is_below_one(excess)) return true;
   if (splits == 0) return false;
 
   const auto is_extreme = [](const Term& term) {

@@ -143,6 +143,27 @@ TEST(Expr, ClampsAreProvedCaseByCase) {
   EXPECT_FALSE(always_lt(max(n - 2, 0), n));
 }
 
+TEST(Expr, QuotientsBySeveralDivisorsAreRelated) {
+  const Expr n = Expr::symbol("n", {.low = 0});
+  const Expr padding = ceil_div(n, 6) * 3 - ceil_div(n, 2);
+  EXPECT_TRUE(always_le(0, padding) && always_le(padding, 2));
+  EXPECT_FALSE(always_le(1, padding) || always_le(padding, 1));
+
+  const Shape symbols{n};
+  Random random(3);
+  int proved = 0;
+  for (int i = 0; i < 5000; ++i) {
+    Expr excess = random.between(-6, 2);
+    for (int term = 0; term < 3; ++term)
+      excess += (n + random.between(0, 5)) / random.between(1, 6) * random.between(-3, 3);
+    if (!always_le(excess, 0)) continue;
+    ++proved;
+    for (int64_t value = 0; value < 130; ++value)
+      ASSERT_LE((Sizes{symbols, {value}}(excess)), 0) << to_string(excess);
+  }
+  EXPECT_GT(proved, 1000);
+}
+
 TEST(SizeLimits, ConditionsBecomeRangesAndHoles) {
   const Expr n = Expr::symbol("n", {0, Range::kInfinity});
   const Expr m = Expr::symbol("m", {0, 50});
