@@ -39,7 +39,8 @@ Value without_packing(Value node) {
   if (rows == 1) return sum(transposed(a) * b, {last - 1});
   const int64_t few =
       std::min({tuning::kMostRowsSwapped, estimate(a.size(-1)) / 2, estimate(b.size(-1)) / 4});
-  if (!lies_by_columns(b) || estimate(rows) > few) return {};
+  // A product that is estimated to be empty would be swapped back and forth.
+  if (!lies_by_columns(b) || std::max<int64_t>(estimate(rows), 1) > few) return {};
   return transposed(node.graph().add(Op::MatMul, {transposed(b), transposed(a)}, node->attributes));
 }
 

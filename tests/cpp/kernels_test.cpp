@@ -208,6 +208,15 @@ std::vector<Case> cases() {
         %y = concat %padded, %x axes=[1]
         %z = convert %y dtype=f32
         return %z)"),
+      {"a_product_that_is_empty_at_its_typical_size",
+       R"(
+        size n in [1, 100] ~ 1
+        %x = input : f32[n, 3]
+        %a = slice %x shape=[n/2, 3] starts=[0, 0] steps=[2, 1]
+        %t = transpose %a axes=[1, 0]
+        %y = matmul %a, %t
+        return %y)",
+       {{1}, {9}}},
       {"outputs_that_need_copies", R"(
         %x = input : f32[5]
         %c = constant [1, 2] : i16[2]
