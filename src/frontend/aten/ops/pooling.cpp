@@ -8,7 +8,7 @@ namespace {
 Attributes window_of(const Call& c, Value x) {
   const int64_t rank = x.rank() - 2;
   require_channels(c.graph(), x.size(-1));
-  Attributes a{.starts = to_shape(per_dimension(c["padding"], rank)),
+  Attributes a{.starts = sizes_per_dimension(c["padding"], rank),
                .dilations = c["dilation"] ? per_dimension(c["dilation"], rank) : Ints(rank, 1),
                .window = per_dimension(c["kernel_size"], rank)};
   a.steps = c["stride"].sizes().empty() ? a.window : per_dimension(c["stride"], rank);
@@ -45,13 +45,14 @@ Value window_sizes(Value x, const Attributes& a, const Shape& after, bool count_
   Graph& graph = x.graph();
   Value sizes = scalar(graph, DType::I64, 1);
   for (int64_t axis = 0; axis < std::ssize(a.window); ++axis) {
-    const int64_t padding = a.starts[axis].value();
+    const Expr& padding = a.starts[axis];
     const bool is_whole = always_le(window_reach(a, axis) + 1, x.size(axis + 1) + after[axis]);
     if (is_whole && (count_padding || (padding == 0 && after[axis] == 0))) {
       sizes = sizes * a.window[axis];
       continue;
     }
-    const Value start = iota(graph, a.shape[axis]) * a.steps[axis] - padding;
+    const Value start =
+        iota(graph, a.shape[axis]) * a.steps[axis] - size_value(graph, DType::I64, padding);
     const auto taps_before = [&](const Expr& limit) {
       const int64_t dilation = a.dilations[axis];
       const Value distance = size_value(graph, DType::I64, limit) - start;
