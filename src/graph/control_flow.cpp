@@ -22,8 +22,8 @@ Expr bound(Value number, const Expr& symbol) {
 
 }  // namespace
 
-Expr bind_size(Value number, std::string_view name, Range range) {
-  return bound(number, Expr::symbol(number.graph().fresh_size_name(name), range));
+Expr bind_size(Value number, std::string_view name, Range range, std::optional<int64_t> typical) {
+  return bound(number, Expr::symbol(number.graph().fresh_size_name(name), range, typical));
 }
 
 Expr bind_count(Value number, std::string_view name, const Expr& most) {

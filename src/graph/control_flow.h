@@ -9,7 +9,8 @@
 namespace afterglow::graph {
 
 /// An integer or a bool with one element as a size. The call fails if it is out of range.
-Expr bind_size(Value number, std::string_view name, Range range);
+Expr bind_size(Value number, std::string_view name, Range range,
+               std::optional<int64_t> typical = {});
 /// Likewise for a number from 0 to `most`.
 Expr bind_count(Value number, std::string_view name, const Expr& most);
 /// Where a vector of bools is true, in order. Its length comes from the data, and gets this name.

@@ -21,6 +21,10 @@ void require_graph(const std::string& why_only_declared, std::string_view action
       action, why_only_declared);
 }
 
+bool meets(const Sizes& sizes, const std::vector<Condition>& conditions) {
+  return std::ranges::all_of(conditions, [&](const Condition& c) { return sizes(c.margin) >= 0; });
+}
+
 }  // namespace
 
 bool Function::may_write_to(size_t input) const {
@@ -85,6 +89,7 @@ Module compile_module(const storage::Model& model, compiler::Options options,
       compiler::Options later = options;
       later.keeps_graph = false;
       function.specializations = std::make_shared<Specializations>(stored.specialize, later);
+      function.preferred = stored.preferred;
     }
   }
   return module;
@@ -106,7 +111,8 @@ Invocation::Invocation(const Function& function, State* state,
   const bool has_choice = function.variants.size() > 1 || function.specializations;
   for (; has_choice && function.why_only_declared.empty() && variant_ < function.variants.size();
        ++variant_) {
-    if (std::optional<Sizes> sizes = signature().try_bind(inputs_, given_sizes)) {
+    std::optional<Sizes> sizes = signature().try_bind(inputs_, given_sizes);
+    if (sizes && meets(*sizes, function.preferred)) {
       sizes_ = std::move(*sizes);
       return;
     }

@@ -26,6 +26,7 @@ struct Function {
   std::vector<std::string> result_names;
   /// As in storage::Function. The first may be null.
   std::shared_ptr<Specializations> specializations;
+  std::vector<Condition> preferred;
   std::string why_only_declared;
 
   /// The first variant's, with the state's tensors at the end.

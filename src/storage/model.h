@@ -41,6 +41,8 @@ struct Function {
   // An ONNX model has these, and no file holds them.
   /// For the calls that no variant serves. May be null.
   Specializer specialize;
+  /// A call whose sizes do not meet these is specialized, even if the one variant accepts it.
+  std::vector<Condition> preferred;
   /// If not empty, the one variant only declares the types, for this reason.
   std::string why_only_declared;
 };

@@ -21,6 +21,18 @@ size_t atoms_in(const Expr& size) {
 
 bool may_be_one(const Expr& size) { return !always_lt(1, size) && !always_lt(size, 1); }
 
+Condition neither_stretches(const Expr& a, const Expr& b) {
+  return same(a, b) | (different(a, 1) & different(b, 1));
+}
+
+/// Where all symbols have one value that is not special.
+int64_t at_ordinary_sizes(const Expr& size) {
+  static constexpr int64_t kOrdinary = 192;
+  return size.evaluate([](const Atom& symbol) {
+    return std::clamp(kOrdinary, symbol.range.low, symbol.range.high);
+  });
+}
+
 }  // namespace
 
 bool Broadcaster::is_from_inputs(const Expr& size) const {
@@ -36,7 +48,21 @@ bool Broadcaster::is_from_inputs(const Expr& size) const {
 bool Broadcaster::may_stretch(const Expr& size, const Expr& other) const {
   if (size == other || !may_be_one(size)) return false;
   if (never_holds(same(size, other))) return true;
+  if (at_ordinary_sizes(size) == 1 && at_ordinary_sizes(other) != 1) return true;
   return !(is_from_inputs(size) && is_from_inputs(other)) && size.symbols() != other.symbols();
+}
+
+bool Broadcaster::seem_equal(const Expr& a, const Expr& b) const {
+  return a == b || (is_from_inputs(a) && is_from_inputs(b) && !never_holds(same(a, b)) &&
+                    at_ordinary_sizes(a) == at_ordinary_sizes(b));
+}
+
+void Broadcaster::prefer(const Condition& assumption) {
+  if (always_holds(assumption) || never_holds(assumption) || !is_from_inputs(assumption.margin) ||
+      std::ranges::count(preferred_, assumption.margin, &Condition::margin) > 0)
+    return;
+  if (!is_from_inputs(if_running(graph_->open_loop(), assumption).margin))
+    preferred_.push_back(assumption);
 }
 
 Expr Broadcaster::same_size(const Expr& a, const Expr& b) {
@@ -73,6 +99,7 @@ Shape Broadcaster::common_shape(Shape a, const Shape& b) {
     } else if (own) {
       size = max(size, b[i]) * indicator(at_least(min(size, b[i]), 1));
     } else if (!other) {
+      prefer(neither_stretches(size, b[i]));
       size = same_size(size, b[i]);
     }
   }
@@ -86,6 +113,7 @@ Value Broadcaster::fitted(Value x, const Shape& shape) {
     const Expr& size = shape[shape.size() - x.rank() + axis];
     if (own == 1 || own == size) continue;
     if (!may_stretch(own, size)) {
+      prefer(neither_stretches(own, size));
       x = with_size(x, axis, size);
       continue;
     }

@@ -25,6 +25,13 @@ class Broadcaster {
   /// Each fitted to their common shape.
   std::vector<graph::Value> aligned(std::vector<graph::Value> values);
 
+  /// Whether two sizes follow from those of the inputs, and may well be two spellings of one.
+  bool seem_equal(const Expr& a, const Expr& b) const;
+
+  /// For an assumption on the inputs' sizes. In a body that the data enters, it would fail only in
+  /// mid-call. So a call that belies it had better get another graph from the start.
+  void prefer(const Condition& assumption);
+  const std::vector<Condition>& preferred() const { return preferred_; }
   /// Pairs of inputs' symbols that have been taken to be equal.
   const std::vector<std::pair<Expr, Expr>>& merged() const { return merged_; }
 
@@ -34,6 +41,7 @@ class Broadcaster {
 
   graph::Graph* graph_;
   std::vector<std::pair<Expr, Expr>> merged_;
+  std::vector<Condition> preferred_;
 };
 
 }  // namespace afterglow::onnx

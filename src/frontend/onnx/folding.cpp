@@ -19,6 +19,7 @@ constexpr int64_t kMostElements = 128;  // the pads of a tensor of the highest r
 constexpr size_t kMostJoined = 8;
 constexpr int kMostDepth = 200;
 constexpr int kMostAtoms = 200;
+constexpr int kMostAtomsInType = 100;
 /// float32 holds integers exactly up to twice this, and so rounds their quotients rightly.
 constexpr int64_t kExactInFloat = int64_t{1} << 23;
 constexpr int64_t kMostDenominator = 1024;
@@ -41,10 +42,7 @@ bool is_within(const Expr& size, int& atoms) {
   }
   return true;
 }
-bool is_simple(const Expr& size) {
-  int atoms = kMostAtoms;
-  return is_within(size, atoms);
-}
+bool is_simple(const Expr& size, int atoms = kMostAtoms) { return is_within(size, atoms); }
 
 Index index_at(Value x, int64_t position) { return unflatten(position, x.shape()); }
 
@@ -233,7 +231,11 @@ Folder::Number Folder::mapped(Value x, int64_t position, int depth) {
 
   const auto whole = [&](const Expr& rounded) {
     if (is_float(from)) {
-      x.graph().add_condition(at_most(max(first, -first), kExactInFloat));
+      // A power of two changes no digit.
+      uint64_t factors = first.constant_term();
+      for (const Term& term : first.terms()) factors |= term.coefficient;
+      const int shift = common == 1 ? std::min(std::countr_zero(factors), 30) : 0;
+      x.graph().add_condition(at_most(max(first, -first), kExactInFloat << shift));
     }
     return Fraction{rounded};
   };
@@ -340,6 +342,23 @@ Value Folder::folded(Value x) {
   return reshape(convert(concat(std::move(parts), 0), x.dtype()), x.shape());
 }
 
+Value Folder::with_short_sizes(Value x) {
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Expr size = x.size(axis);
+    if (is_simple(size, kMostAtomsInType)) continue;
+    auto& names = bindings_.names;
+    auto found = std::ranges::find(names, size, &std::pair<Expr, Expr>::first);
+    if (found == names.end()) {
+      const Range range{std::max<int64_t>(size.range().low, 0), size.range().high};
+      found = names.emplace(
+          found, size,
+          bind_size(size_value(x.graph(), DType::I64, size), "size", range, estimate(size)));
+    }
+    x = slice(x, axis, 0, found->second);
+  }
+  return x;
+}
+
 std::optional<Shape> Folder::known_sizes(Value x) {
   if (is_float(x.dtype()) || !is_static(x.shape()) || !is_small(x.type())) return std::nullopt;
   Shape all;
@@ -359,6 +378,18 @@ Shape Folder::sizes(Value x) {
   Shape all;
   for (int64_t i = 0; i < count; ++i) all.push_back(bound_element(x, i, 0));
   return all;
+}
+
+bool Folder::is_opaque(Value x) {
+  x = below_reshapes(x);
+  return x.is(Op::Input) || category(x->op) == Category::Control;
+}
+
+Shape Folder::limits(Value x) {
+  if (x.dtype() != DType::I64 || !is_opaque(x)) return sizes(x);
+  // A minimum would be worked out on the symbol, which cannot hold the number.
+  return sizes(
+      select(x > kBeyondAnySize, kBeyondAnySize, select(x < -kBeyondAnySize, -kBeyondAnySize, x)));
 }
 
 Shape Folder::shape(Value x) {

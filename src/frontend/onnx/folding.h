@@ -12,6 +12,8 @@
 
 namespace afterglow::onnx {
 
+inline constexpr int64_t kBeyondAnySize = int64_t{1} << 48;
+
 class Folder {
  public:
   /// `arguments` are those of the call that the graph is for. There may be none.
@@ -21,10 +23,16 @@ class Folder {
   /// from such.
   graph::Value folded(graph::Value x);
 
+  /// The same value, with a symbol for each size whose expression has grown long. A size often
+  /// mentions the one before it several times, so a chain of layers could double it in each.
+  graph::Value with_short_sizes(graph::Value x);
+
   /// The elements of integers or bools, if they follow from constants and sizes.
   std::optional<Shape> known_sizes(graph::Value x);
   /// Likewise, but an element that comes from the data gets a new symbol.
   Shape sizes(graph::Value x);
+  /// Likewise for bounds, of which a huge one stands for none.
+  Shape limits(graph::Value x);
   /// Likewise, but what follows from small inputs is fixed, as a shape's -1 and 0 have to be.
   Shape shape(graph::Value x);
 
@@ -32,6 +40,8 @@ class Folder {
   /// values of those. Throws VaryingError if that is not enough, or there is no call.
   Array fixed(graph::Value x);
   bool can_fix(graph::Value x) { return !small_inputs_behind(x).empty(); }
+  /// Whether it comes whole from the caller, a branch or a loop, so that it may hold any numbers.
+  static bool is_opaque(graph::Value x);
   /// If they follow from constants.
   std::optional<Array> constant(graph::Value x) { return constant(x, 0); }
 
@@ -49,6 +59,8 @@ class Folder {
   struct Bindings {
     std::map<Element, Expr> sizes;
     std::unordered_map<graph::Value, graph::Value> searches;
+    /// Long expressions, each with its symbol.
+    std::vector<std::pair<Expr, Expr>> names;
   };
   const Bindings& bindings() const { return bindings_; }
   void restore(Bindings bindings) { bindings_ = std::move(bindings); }

@@ -163,7 +163,7 @@ class Importer {
     for (Item& result : results) {
       if (!result.tensor) continue;
       check_limits(result.tensor.type());
-      result.tensor = workspace_->folder.folded(result.tensor);
+      result.tensor = workspace_->folder.with_short_sizes(workspace_->folder.folded(result.tensor));
     }
     return results;
   }
@@ -175,6 +175,8 @@ class Importer {
       if (found == outer.items.end()) continue;
       Item& item = scope.items[name] = found->second;
       if (capture && item.tensor) item.tensor = capture(item.tensor);
+      if (capture && item.sequence)
+        std::ranges::transform(*item.sequence, item.sequence->begin(), capture);
     }
     return scope;
   }

@@ -9,6 +9,10 @@
 namespace afterglow::onnx {
 namespace {
 
+constexpr int64_t kTokens = 128;
+constexpr int64_t kPixels = 256;
+constexpr int64_t kSamples = 16000;
+
 /// Some exporters spell every unknown size alike.
 bool is_anonymous(std::string_view name) {
   return name.empty() || name == "?" || name == "None" || name == "-1";
@@ -16,8 +20,6 @@ bool is_anonymous(std::string_view name) {
 
 /// Kernels are planned for this where there is no example. A leading axis is most often a batch.
 int64_t usual_size(size_t axis, size_t rank) {
-  constexpr int64_t kTokens = 128;
-  constexpr int64_t kPixels = 256;
   if (axis == 0) return 1;
   return rank >= 4 ? kPixels : kTokens;
 }
@@ -40,6 +42,13 @@ class Symbols {
   std::set<std::string> names_;
 };
 
+/// Whether any type had the size.
+bool replace_size(std::vector<TensorType>& types, const Expr& size, const Expr& by) {
+  const std::vector<TensorType> before = types;
+  for (TensorType& type : types) std::ranges::replace(type.shape, size, by);
+  return types != before;
+}
+
 }  // namespace
 
 std::vector<TensorType> input_types(std::span<const ValueInfoProto> inputs, const Shapes& call,
@@ -48,7 +57,7 @@ std::vector<TensorType> input_types(std::span<const ValueInfoProto> inputs, cons
   std::vector<TensorType> types;
   for (const ValueInfoProto& input : inputs) {
     const size_t number = types.size();
-    const std::optional<Ints> given = number < call.size() ? call[number] : std::nullopt;
+    const std::optional<Ints>& given = call.at(number);
     require<VaryingError>(input.shape || given, "the input '{}' has no declared shape", input.name);
     const std::vector<Dimension> declared =
         input.shape.value_or(std::vector<Dimension>(given ? given->size() : 0));
@@ -72,6 +81,47 @@ std::vector<TensorType> input_types(std::span<const ValueInfoProto> inputs, cons
     }
   }
   return types;
+}
+
+bool merge_sizes(std::vector<TensorType>& types, std::vector<std::pair<Expr, Expr>> pairs) {
+  for (auto [kept, dropped] : pairs) {  // NOLINT(performance-for-range-copy): they are changed
+    if (dropped.age() < kept.age()) std::swap(kept, dropped);
+    replace_size(types, dropped, kept);
+    for (auto& [a, b] : pairs) {
+      if (a == dropped) a = kept;
+      if (b == dropped) b = kept;
+    }
+  }
+  return !pairs.empty();
+}
+
+bool allow_empty_caches(std::vector<TensorType>& types, const graph::Graph& graph) {
+  bool has_changed = false;
+  for (const graph::Value node : graph.nodes()) {
+    if (!node.is(graph::Op::Concat) || node->attributes.axes[0] == 0) continue;
+    graph::Value first = node.operand(0);
+    while (first.is(graph::Op::Convert) || is_view(first)) first = first.operand(0);
+    const Expr& size = node.operand(0).size(node->attributes.axes[0]);
+    const Atom* symbol = size.as_symbol();
+    if (first.is(graph::Op::Input) && symbol != nullptr && symbol->range.low == 1)
+      has_changed |=
+          replace_size(types, size, Expr::symbol(symbol->name, {.low = 0}, symbol->typical));
+  }
+  return has_changed;
+}
+
+bool lengthen_waveforms(std::vector<TensorType>& types, const graph::Graph& graph) {
+  bool has_changed = false;
+  for (const Expr& size : graph.sizes()) {
+    const Atom& symbol = *size.as_symbol();
+    const auto needs_more = [&](const Condition& c) {
+      return c.margin.symbols() == Shape{size} && estimate(c.margin) < 0 &&
+             estimate(c.margin.substitute(size, kSamples)) >= 0;
+    };
+    if (symbol.typical == kTokens && std::ranges::any_of(graph.conditions(), needs_more))
+      has_changed |= replace_size(types, size, Expr::symbol(symbol.name, symbol.range, kSamples));
+  }
+  return has_changed;
 }
 
 void check_argument(const ValueInfoProto& input, DType dtype, std::span<const int64_t> shape) {

@@ -22,6 +22,16 @@ using Shapes = std::vector<std::optional<Ints>>;
 std::vector<TensorType> input_types(std::span<const ValueInfoProto> inputs, const Shapes& call,
                                     Generality generality);
 
+// What an import has shown of the sizes. Each says whether it has changed the types, with which the
+// model is then imported again.
+
+/// Sizes that have to be equal are better one symbol, so that no slice stands between them.
+bool merge_sizes(std::vector<TensorType>& types, std::vector<std::pair<Expr, Expr>> pairs);
+/// An input that the graph appends to, such as a cache of keys, may start empty.
+bool allow_empty_caches(std::vector<TensorType>& types, const graph::Graph& graph);
+/// A length that is too short for the graph when taken for tokens is that of a waveform.
+bool lengthen_waveforms(std::vector<TensorType>& types, const graph::Graph& graph);
+
 /// Throws InputError unless the argument has the declared dtype, rank and fixed sizes.
 void check_argument(const ValueInfoProto& input, DType dtype, std::span<const int64_t> shape);
 

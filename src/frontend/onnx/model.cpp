@@ -58,6 +58,7 @@ using Lengths = std::vector<std::optional<size_t>>;
 struct Imported {
   storage::Specialization specialization;
   Lengths lengths;
+  std::vector<Condition> preferred;
 };
 
 class Source {
@@ -75,8 +76,16 @@ class Source {
       if (generality == Generality::Exact) workspace.folder.fix_all_it_can();
       const Results outputs =
           import_graph(model_, workspace, add_inputs(workspace, types), survey_.blockers);
-      // Sizes that have to be equal are better one symbol, so that no slice stands between them.
-      if (!merge(types, workspace.broadcaster.merged())) return finish(workspace, outputs);
+      if (merge_sizes(types, workspace.broadcaster.merged())) continue;
+      if (generality == Generality::Declared) {
+        if (allow_empty_caches(types, workspace.graph) ||
+            lengthen_waveforms(types, workspace.graph))
+          continue;
+        return finish(workspace, outputs);
+      }
+      for (const Condition& wish : workspace.broadcaster.preferred())
+        workspace.graph.add_condition(wish);
+      return finish(workspace, outputs);
     }
   }
 
@@ -86,7 +95,7 @@ class Source {
     for (ValueInfoProto& input : inputs)
       input.shape = input.shape.value_or(std::vector<Dimension>());
     Workspace workspace({});
-    add_inputs(workspace, input_types(inputs, {}, Generality::Declared));
+    add_inputs(workspace, input_types(inputs, Shapes(inputs.size()), Generality::Declared));
     Results outputs;
     Blockers blockers;
     for (const ValueInfoProto& output : declared().outputs) {
@@ -144,18 +153,6 @@ class Source {
     return items;
   }
 
-  static bool merge(std::vector<TensorType>& types, std::vector<std::pair<Expr, Expr>> pairs) {
-    for (auto [kept, dropped] : pairs) {  // NOLINT(performance-for-range-copy): they are changed
-      if (dropped.age() < kept.age()) std::swap(kept, dropped);
-      for (TensorType& type : types) std::ranges::replace(type.shape, dropped, kept);
-      for (auto& [a, b] : pairs) {
-        if (a == dropped) a = kept;
-        if (b == dropped) b = kept;
-      }
-    }
-    return !pairs.empty();
-  }
-
   Imported finish(Workspace& workspace, const Results& outputs) const {
     Graph& graph = workspace.graph;
     Lengths lengths;
@@ -174,7 +171,8 @@ class Source {
     skip_float16_between_operators(graph, workspace.casts);
     recognize_patterns(graph);
     return {{std::make_shared<const Graph>(std::move(graph)), workspace.folder.fixed_inputs()},
-            lengths};
+            lengths,
+            workspace.broadcaster.preferred()};
   }
 
   /// Whether the call has the graph's shapes and meets the conditions on those.
@@ -271,6 +269,7 @@ storage::Model import_model(ModelProto proto, const ImportOptions& options) {
     general = source->declaration();
   }
   function.variants = {general.specialization.graph};
+  function.preferred = general.preferred;
   function.description = describe(source->declared(), general.lengths);
   function.result_names = result_names(source->declared(), general.lengths);
   if (has_varying_shapes || !function.why_only_declared.empty()) {

@@ -70,6 +70,25 @@ def test_sizes_that_were_taken_to_be_equal_still_broadcast(n, m):
     check(parsed(ADD), {"a": floats(n, 4), "b": floats(m, 4) + 1})
 
 
+def test_sizes_broadcast_in_a_branch_that_the_data_takes():
+    model = parsed("""g (float[n, 4] a, float[m, 4] b, bool c) => (float[?, 4] y) {
+        y = If(c) <then_branch = t () => (float[?, 4] r) { r = Add(a, b) },
+                   else_branch = e () => (float[?, 4] r) { r = Neg(b) }>
+    }""")
+    cases = [(5, 5, True), (5, 1, True), (1, 5, True), (5, 1, False), (5, 3, False)]
+    feeds = [{"a": floats(n, 4), "b": floats(m, 4) + 1, "c": numpy.array(c)} for n, m, c in cases]
+    saved = reloaded(check(model, *feeds))
+    for feed in feeds[3:]:
+        assert_close(saved(**feed), expected_of(model, feed))
+
+
+def test_the_rest_of_a_shape_beside_a_size_of_0():
+    model = parsed("""g (float[b, n, 8] x) => (float[?, ?, ?] y) <int64[2] rest = {-1, 4}> {
+        b = Shape<end = 1>(x)  s = Concat<axis = 0>(b, rest)  y = Reshape<allowzero = 1>(x, s)
+    }""")
+    check(model, {"x": floats(2, 3, 8)}, {"x": floats(0, 3, 8)})
+
+
 def test_a_saved_model_refuses_what_it_was_not_compiled_for():
     saved = reloaded(afterglow.compile(parsed(ADD)))
     with pytest.raises(afterglow.InputError, match="argument 'b': expected shape"):
