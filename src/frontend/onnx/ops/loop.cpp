@@ -1,10 +1,11 @@
-// Loop becomes a loop of the graph if its values keep their shapes, and is otherwise unrolled.
+// Loop becomes a loop of the graph. It is unrolled if that cannot hold it, as with sequences.
 #include <algorithm>
+#include <ranges>
 
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/ops/bodies.h"
+#include "frontend/onnx/ops/carry.h"
 #include "frontend/onnx/ops/slicing.h"
-#include "graph/control_flow.h"
 
 namespace afterglow::onnx {
 namespace {
@@ -37,40 +38,36 @@ std::optional<Expr> first_failure(const Expr& again, const Expr& counter) {
 /// again with what each import has shown.
 class Loop {
  public:
-  explicit Loop(const Operation& op) : op_(op), body_(op.subgraph("body")) {
+  explicit Loop(const Operation& op)
+      : op_(op), body_(op.subgraph("body")), first_random_(op.workspace().random_nodes) {
     for (size_t i = 2; i < op.input_count(); ++i) first_.push_back(op.item(i));
     require(body_.outputs.size() > first_.size(), "its body returns too few values");
     steps_.resize(first_.size());
+    elastic_.resize(first_.size());
   }
 
   Results rolled() {
-    constexpr int64_t kMostRowsAhead = int64_t{1} << 16;
-    Expr limit = op_.optional(0) ? max(op_.size(0), 0) : kEndless;
+    constexpr int64_t kMostUnrolled = 32;
+    Expr limit = op_.optional(0) ? max(op_.folder().limits(op_.single(0))[0], 0) : kEndless;
     if (always_lt(kEndless, limit)) limit = kEndless;
     const Expr starts = op_.optional(1) ? truth_of(op_[1]) : 1;
     if (limit * starts == 0) return unrolled();
 
     const Graph::Mark start = op_.graph().mark();
-    const auto anew = [&](const Expr& count, bool stacks) {
-      op_.graph().abandon_since(start);
-      return run(count, stacks);
-    };
-    Run found = run(limit * starts, false);
-    if (found.steps != steps_) {
-      steps_ = found.steps;
-      found = anew(limit * starts, false);
-    }
-    if (found.limit) {
-      require<UnsupportedError>(sooner(limit, *found.limit) != kEndless, "it never ends");
-      limit = sooner(limit, *found.limit);
+    if (const std::optional<Expr> end = study(limit * starts)) {
+      require<UnsupportedError>(sooner(limit, *end) != kEndless, "it never ends");
+      limit = sooner(limit, *end);
       is_counted_ = true;
     }
-    // What is stacked needs room ahead. Without a useful bound, the last run has counted it.
-    if (!is_counted_ && stacked_count() > 0 && always_lt(kMostRowsAhead, limit)) {
-      is_counted_ = true;
-      return run(bind_size(found.iterations, "iterations", {.low = 0}), true).results;
+    op_.graph().abandon_since(start);
+    Expr count = limit * starts;
+    if (!elastic_axes().empty()) {
+      // Its sizes then stay known.
+      if (is_counted_ && count.is_constant() && count.value() <= kMostUnrolled) return unrolled();
+      make_room(count);
     }
-    return anew(limit * starts, true).results;
+    if (!is_counted_ && stacked_count() > 0) count = rows_for(count);
+    return run(count, Purpose::Results).results;
   }
 
   Results unrolled() const {
@@ -97,21 +94,89 @@ class Loop {
   /// For each carried value, what an iteration adds to it, if that is always the same integer.
   using Steps = std::vector<std::optional<int64_t>>;
 
+  enum class Purpose : uint8_t { Study, Measure, Results };
+
   struct Run {
     Results results;
     /// How many there have been.
     Value iterations;
-    Steps steps;
+    /// The last size of each elastic axis, which is beyond its room if the loop ended for that.
+    std::vector<Value> sizes;
     /// The number after which the body's condition ends the loop, if that follows from sizes.
     std::optional<Expr> limit;
   };
 
+  /// Finds the steps and the elastic axes, and gives the limit.
+  std::optional<Expr> study(const Expr& count) {
+    for (const Graph::Mark start = op_.graph().mark();; op_.graph().abandon_since(start)) {
+      const std::vector<ElasticAxis*> known = elastic_axes();
+      for (ElasticAxis* elastic : known) elastic->room = bind_size(number(1), "room", {.low = 1});
+      const Steps before = steps_;
+      const Run found = run(count, Purpose::Study);
+      if (elastic_axes().size() > known.size()) {
+        std::ranges::fill(steps_, std::nullopt);  // one may have been such a size
+      } else if (steps_ == before) {
+        return found.limit;
+      }
+    }
+  }
+
+  /// Where the data decides how large a value gets, the loop is tried with ever more room.
+  void make_room(const Expr& count) {
+    constexpr int64_t kFirstIterations = 16;
+    constexpr int64_t kFactor = 4;
+    const std::vector<ElasticAxis*> axes = elastic_axes();
+    const bool is_bounded = std::ranges::all_of(
+        axes, [&](const ElasticAxis* x) { return x->growth && (is_counted_ || x->growth == 0); });
+    for (size_t i = 0; i < first_.size(); ++i) {
+      for (auto& [axis, room, growth] : elastic_[i]) {
+        const Expr more = growth.value_or(1) * (is_bounded ? count : kFirstIterations);
+        room = max(first_[i].tensor.size(axis) + more, 1);
+      }
+    }
+    if (is_bounded) return;
+    require<UnsupportedError>(op_.workspace().random_nodes == first_random_,
+                              "it draws random numbers, so it cannot be tried out");
+
+    LoopBuilder trials(op_.graph(), kEndless);
+    std::vector<Value> rooms;
+    for (ElasticAxis* elastic : axes)
+      elastic->room =
+          bind_size(rooms.emplace_back(trials.carry(number(elastic->room))), "room", {.low = 1});
+    const std::vector<Value> sizes = run(count, Purpose::Measure).sizes;
+    Value again = scalar(op_.graph(), DType::Bool, false);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const Value overflows = sizes[i] > rooms[i];
+      trials.set_next(rooms[i], select(overflows, sizes[i] * kFactor, rooms[i]));
+      again = again | overflows;
+    }
+    rooms = trials.finish(bind_size(again, "again", {0, 1}));
+    for (size_t i = 0; i < axes.size(); ++i)
+      axes[i]->room = bind_size(rooms[i], "room", {.low = 1});
+  }
+
+  /// What is stacked needs room ahead. If the limit is too high for that, a first run counts.
+  Expr rows_for(const Expr& limit) {
+    constexpr int64_t kMostRowsAhead = 4096;
+    const Expr is_high = indicator(at_least(limit, kMostRowsAhead + 1));
+    if (is_high == 0) return limit;
+    const Value counted = run(limit * is_high, Purpose::Measure).iterations;
+    return bind_size(select(number(is_high) > 0, counted, number(limit)), "rows", {.low = 0});
+  }
+
+  std::vector<ElasticAxis*> elastic_axes() {
+    std::vector<ElasticAxis*> all;
+    for (ElasticAxis& elastic : elastic_ | std::views::join) all.push_back(&elastic);
+    return all;
+  }
+
+  Value number(const Expr& size) const { return size_value(op_.graph(), DType::I64, size); }
   int64_t stacked_count() const { return std::ssize(body_.outputs) - 1 - std::ssize(first_); }
   Expr truth_of(Value condition) const {
     return op_.folder().sizes(convert(reshape(condition, {}), DType::Bool))[0];
   }
 
-  Results iteration(const Expr& number, const std::vector<Item>& carried,
+  Results iteration(const Expr& position, const std::vector<Item>& carried,
                     const Capture& capture) const {
     // Each has the rank that the body declares, which may be 1.
     const auto declared = [&](size_t position, Value x) {
@@ -119,7 +184,7 @@ class Loop {
           position < body_.inputs.size() ? body_.inputs[position].shape : std::nullopt;
       return Item(shape && shape->size() == 1 ? with_rank(x, 1) : x);
     };
-    const std::vector own{declared(0, size_value(op_.graph(), DType::I64, number)),
+    const std::vector own{declared(0, number(position)),
                           declared(1, scalar(op_.graph(), DType::Bool, true))};
     return op_.import(body_, joined(own, carried), capture);
   }
@@ -146,58 +211,97 @@ class Loop {
     return step == 0 ? first : first + convert(iterations * step, first.dtype());
   }
 
-  Run run(const Expr& count, bool stacks) const {
-    Graph& graph = op_.graph();
+  /// Notes what an iteration does to a carried value.
+  void learn(size_t which, Value now, Value next, const Expr& counter) {
+    require(next.rank() == now.rank(), "a carried value changes its rank");
+    std::vector<ElasticAxis>& axes = elastic_[which];
+    for (int64_t axis = 0; axis < now.rank(); ++axis) {
+      const Expr growth = next.size(axis) - now.size(axis);
+      if (const auto found = std::ranges::find(axes, axis, &ElasticAxis::axis);
+          found != axes.end()) {
+        found->growth.reset();
+        if (growth.age() < counter.age()) found->growth = max(growth, 0);
+        if (always_le(growth, 0)) found->growth = 0;
+      } else if (!op_.broadcaster().seem_equal(next.size(axis), now.size(axis))) {
+        axes.push_back({axis});
+      }
+    }
+    if (axes.empty()) steps_[which] = step_of(now, next);
+  }
+
+  /// `next`, with the sizes that do not change spelled as in `now`.
+  Value conformed(size_t which, Value now, Value next) const {
+    for (int64_t axis = 0; axis < now.rank(); ++axis) {
+      if (std::ranges::count(elastic_[which], axis, &ElasticAxis::axis) > 0) continue;
+      op_.broadcaster().prefer(same(next.size(axis), now.size(axis)));
+      next = op_.broadcaster().with_size(next, axis, now.size(axis));
+    }
+    return next;
+  }
+
+  Run run(const Expr& count, Purpose purpose) {
+    op_.workspace().random_nodes = first_random_;  // so that all runs draw the same
     const std::vector<Value> first = tensors_in(first_);
     std::optional<Body> body(op_);
-    LoopBuilder loop(graph, count);
+    LoopBuilder loop(op_.graph(), count);
     const auto capture = [&](Value x) { return is_data(op_, x) ? loop.capture(x) : x; };
-    const auto number = [&](const Expr& size) { return size_value(graph, DType::I64, size); };
+    std::map<size_t, Carry> carries;
     std::vector<Value> now;
     for (size_t i = 0; i < first.size(); ++i) {
       const std::optional<int64_t>& step = steps_[i];
       now.push_back(step ? advanced(capture(first[i]), *step, number(loop.counter()))
-                         : loop.carry(first[i]));
+                         : carries.try_emplace(i, loop, first[i], elastic_[i]).first->second.now());
     }
     const std::vector<Value> results =
         tensors_in(iteration(loop.counter(), as_items(now), capture));
 
-    Run run{.steps = steps_};
-    for (size_t i = 0; i < first.size(); ++i) {
-      if (steps_[i]) continue;
-      run.steps[i] = step_of(now[i], results[i + 1]);
-      loop.set_next(now[i], op_.broadcaster().with_shape(results[i + 1], now[i].shape()));
-    }
+    Run run;
+    Expr again = is_counted_ ? 1 : truth_of(results[0]);
     const auto is_inner = [&](const Expr& size) { return size.age() >= loop.counter().age(); };
-    for (const Value row : std::span(results).last(stacks ? stacked_count() : 0)) {
+    if (purpose == Purpose::Study) {
+      for (const auto& [i, carry] : carries) learn(i, now[i], results[i + 1], loop.counter());
+      const std::optional<Expr> last = first_failure(again, loop.counter());
+      if (last && !is_inner(*last)) run.limit = *last == kEndless ? *last : *last + 1;
+      return run;
+    }
+    for (const auto& [i, carry] : carries) {
+      const Expr fits = carry.set_next(loop, conformed(i, now[i], results[i + 1]));
+      if (purpose == Purpose::Measure) again = min(again, fits);
+    }
+    const int64_t stacked = purpose == Purpose::Results ? stacked_count() : 0;
+    for (const Value row : std::span(results).last(stacked)) {
       require<VaryingError>(std::ranges::none_of(row.shape(), is_inner),
                             "the shape of a result may differ from step to step");
       loop.collect(row, loop.counter());
     }
-    const Expr again = is_counted_ ? 1 : truth_of(results[0]);
-    const std::optional<Expr> last = first_failure(again, loop.counter());
-    if (last && !is_inner(*last)) run.limit = *last == kEndless ? *last : *last + 1;
     if (again != 1) loop.set_next(loop.carry(number(0)), number(loop.counter() + 1));
     const std::vector<Value> finals = loop.finish(again);
     body.reset();
 
     run.iterations = again == 1 ? number(count) : finals.back();
-    auto next = finals.begin();
+    std::span<const Value> rest = finals;
     for (size_t i = 0; i < first.size(); ++i) {
-      const std::optional<int64_t>& step = steps_[i];
-      run.results.emplace_back(step ? advanced(first[i], *step, run.iterations) : *next++);
+      if (const std::optional<int64_t>& step = steps_[i]) {
+        run.results.emplace_back(advanced(first[i], *step, run.iterations));
+        continue;
+      }
+      const std::span own = rest.first(carries.at(i).result_count());
+      rest = rest.subspan(own.size());
+      run.sizes.insert(run.sizes.end(), own.begin() + 1, own.end());
+      if (purpose == Purpose::Results) run.results.emplace_back(carries.at(i).last(own));
     }
-    if (!stacks || stacked_count() == 0) return run;
+    if (stacked == 0) return run;
     const Expr rows = again == 1 ? count : bind_count(run.iterations, "iterations", count);
-    for (int64_t k = 0; k < stacked_count(); ++k)
-      run.results.emplace_back(slice(*next++, 0, 0, rows));
+    for (const Value all : rest.first(stacked)) run.results.emplace_back(slice(all, 0, 0, rows));
     return run;
   }
 
   const Operation& op_;
   const GraphProto& body_;
+  int64_t first_random_;
   std::vector<Item> first_;
   Steps steps_;
+  std::vector<std::vector<ElasticAxis>> elastic_;  // of each carried value
   /// Whether the count is exact, so that the body's condition need not be looked at.
   bool is_counted_ = false;
 };
@@ -208,8 +312,7 @@ Results loop(const Operation& op) {
     try {
       return loop.unrolled();
     } catch (const VaryingError&) {
-      fail<VaryingError>(
-          "its values must keep their shapes unless the number of iterations is fixed: {}", reason);
+      fail<VaryingError>("it needs a fixed number of iterations, because {}", reason);
     }
   };
   return first_that_works(op, [&] { return loop.rolled(); }, unrolled);
