@@ -6,6 +6,9 @@ outputs = session.run(None, {"input": array})
 afterglow.onnx.replace_onnxruntime()  # from here on, `import onnxruntime` gives this
 """
 
+import importlib
+from types import ModuleType
+
 from afterglow.onnx._alias import replace_onnxruntime
 from afterglow.onnx._options import (
     ExecutionMode,
@@ -33,3 +36,9 @@ __all__ = [
     "get_device",
     "replace_onnxruntime",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "backend":  # which needs the onnx package
+        return importlib.import_module(f"{__name__}.backend")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

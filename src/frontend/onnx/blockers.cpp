@@ -20,6 +20,8 @@ std::string type_problem(std::string_view name) {
 /// Empty if there is none.
 std::string problem_with(const NodeProto& node, const Opsets& opsets,
                          const std::map<std::string_view, int64_t>& foreign_tensors) {
+  if (node.domain == "com.microsoft.nchwc")
+    return "ONNX Runtime has optimized the model for one CPU, so use the original file";
   if (Operators::instance().find(node.qualified_type()) == nullptr)
     return "the operator is not implemented";
   if (const auto opset = opsets.find(""); node.domain.empty() && opset != opsets.end()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/aten/indices.h"
 #include "frontend/onnx/element_types.h"
 #include "frontend/onnx/operators.h"
 
@@ -84,6 +85,13 @@ std::optional<Shape> Operation::shape(std::string_view name, size_t position) co
   if (has(name)) return to_shape(integers(name));
   if (!optional(position)) return std::nullopt;
   return folder().shape(optional(position));
+}
+
+Shape Operation::counts(size_t position) const {
+  Shape all = folder().shape((*this)[position]);
+  for (const Expr& count : all)
+    aten::require_sizes(graph(), at_least(count, 0), "a size is negative");
+  return all;
 }
 
 const AttributeProto* Operation::attribute(std::string_view name) const {
@@ -183,6 +191,14 @@ Ints wrap_axes(Ints axes, int64_t rank) {
 
 aten::Argument list_of(const Shape& sizes) {
   return aten::Argument::List(sizes.begin(), sizes.end());
+}
+
+Value index_into(Value indices, const Expr& size) {
+  return aten::wrapped(aten::index_tensor(indices), size);
+}
+
+Value flipped(const Operation& op, Value x, int64_t axis) {
+  return op.apply("aten::flip", {{"self", x}, {"dims", Expr(axis)}});
 }
 
 Value along(Value vector, int64_t axis, int64_t rank) {

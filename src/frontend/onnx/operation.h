@@ -102,6 +102,8 @@ class Operation {
   /// An attribute in early opsets, which later became this input. Nothing if neither is given.
   std::optional<Ints> fixed_integers(std::string_view name, size_t position) const;
   std::optional<Shape> shape(std::string_view name, size_t position) const;
+  /// A shape or the like, of which no element may be negative.
+  Shape counts(size_t position) const;
 
   size_t output_count() const { return node_->outputs.size(); }
   bool wants(size_t output) const {
@@ -167,6 +169,10 @@ aten::Argument list_of(const Shape& sizes);
 inline aten::Argument list_of(const Ints& integers) { return list_of(to_shape(integers)); }
 /// None for a null value.
 inline aten::Argument or_none(Value x) { return x ? aten::Argument(x) : aten::Argument(); }
+
+/// Indices into an axis of this size, which may count from its end.
+Value index_into(Value indices, const Expr& size);
+Value flipped(const Operation& op, Value x, int64_t axis);
 
 /// A vector, shaped to broadcast along one axis of a tensor of this rank.
 Value along(Value vector, int64_t axis, int64_t rank);

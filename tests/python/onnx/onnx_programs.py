@@ -65,6 +65,32 @@ SHAPES = {
             u = SequenceAt(s, at)  v = Neg(u)  w = SequenceInsert(t, v)  n = SequenceLength(w)
             y = ConcatFromSequence<axis = 0, new_axis = 1>(w)
         }"""),
+    "slices with open ends as inputs": Program(
+        """g (float[n] x, int64[1] low, int64[1] high) => (float[?] y, float[?] z, float[?] w)
+            <int64[1] axis = {0}, int64[1] back = {-1}, int64[1] most = {9223372036854775807}> {
+            y = Slice(x, low, high)  z = Slice(x, high, low, axis, back)
+            w = Slice(x, back, most, axis, back)
+        }""",
+        inputs={"low": lambda n: [-(2**63)], "high": lambda n: [2**63 - 1]},
+    ),
+    "an empty part of another shape": Program(
+        "g (float[b, n] x) => (float[?, ?] y) { y = Concat<axis = 0>(none, x) }",
+        weights={"none": floats(0, 0)},
+    ),
+    "a cache that starts empty": Program(
+        """g (float[b, n, 4] x, float[b, m, 4] past) => (float[?, ?, 4] y) {
+            all = Concat<axis = 1>(past, x)  y = Softmax<axis = 1>(all)
+        }""",
+        sizes=((2, 5, 0), (1, 1, 7)),
+    ),
+    "means of large integers and of nothing": Program(
+        """g (int32[n] x, float[n] z) => (int32[1] mean, int32[1] norm, float[1] nothing)
+            <int32 large = {200000000}, float high = {99}> {
+            p = Mul(x, large)  mean = ReduceMean(p)  norm = ReduceL2(x)
+            m = Greater(z, high)  none = Compress(z, m)  nothing = ReduceMean(none)
+        }""",
+        sizes=((16,), (1,)),
+    ),
     "local functions": Program("""
         g (float[b, n] x) => (float[?, ?] y) { t = local.Twice<slope = 0.3>(x)  y = local.Once(t) }
         <domain: "local", opset_import: ["" : 18]>
@@ -90,6 +116,13 @@ SIZES_FROM_DATA = {
         g (float[n] x) => (float[?] y) <float low = {-9}> {
             all = Greater(x, low)  top = ReduceMax(x)  best = Equal(x, top)
             a = Compress(x, all)  b = Compress(x, best)  y = Sub(a, b)
+        }"""),
+    "all against the first and the last": Program("""
+        g (float[n] x) => (float[?] y)
+            <float low = {-9}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] back = {-1},
+             int64[1] end = {999}> {
+            m = Greater(x, low)  p = Compress(x, m)  first = Slice(p, zero, one)
+            last = Slice(p, back, end)  d = Sub(p, first)  y = Mul(last, d)
         }"""),
     "a position that is an input": Program(
         """g (float[b, n] x, int64[1] at) => (float[?, ?] y, float[?, ?] v, int64[?, ?] i)
@@ -118,6 +151,27 @@ CONTROL_FLOW = {
             y = If(c) <then_branch = t () => (float[?, ?] r) { r = Neg(x) },
                        else_branch = e () => (float[?, ?] r) { r = Softmax<axis = 0>(x) }>
         }"""),
+    "branches that guard an index and a divisor": Program("""
+        g (float[n] x) => (float[?] y) <int64 zero = {0}, int64 one = {1}, int64 two = {2},
+            float[2] table = {5, 6}> {
+            n = Size(x)  c = Equal(n, two)
+            y = If(c) <then_branch = t () => (float[?] r) {
+                places = Range(zero, n, one)  all = Gather(table, places)  last = Sub(n, one)
+                end = Gather(table, last)  q = Div(two, last)  f = Cast<to = 1>(q)
+                r = Sum(all, end, f)
+            }, else_branch = e () => (float[?] r) { r = Neg(x) }>
+        }"""),
+    "a shape that a branch chooses": Program(
+        """
+        g (float[b, 6] x) => (float[?, ?] y)
+            <float zero = {0}, int64[2] p = {-1, 3}, int64[2] q = {0, -1}> {
+            s = ReduceSum<keepdims = 0>(x)  c = Greater(s, zero)
+            shape = If(c) <then_branch = t () => (int64[2] r) { r = Identity(p) },
+                           else_branch = e () => (int64[2] r) { r = Identity(q) }>
+            y = Reshape(x, shape)
+        }""",
+        sizes=tuple((b,) for b in range(1, 7)),
+    ),
     "a loop over time, as Keras exports it": Program(
         """g (float[n, b, 4] x) => (float[?, 4] last, float[?, ?, 4] all, int64 end)
             <int64 zero = {0}, int64 one = {1}> {
@@ -152,6 +206,69 @@ CONTROL_FLOW = {
                 bool d, float[?] k
             ) { d = Identity(c)  e = Sin(h)  k = Concat<axis = 0>(h, e) }>
         }"""),
+    "a loop with its limit as an input": Program(
+        """g (float[n] x, int64 most) => (float[?] last, float[?, ?] all)
+            <bool go = {1}, float limit = {40}> {
+            a = Abs(x)
+            last, all = Loop(most, go, a) <body = step (int64 i, bool c, float[?] h) => (
+                bool again, float[?] k, float[?] row
+            ) {
+                k = Add(h, h)  row = Neg(k)  total = ReduceSum<keepdims = 0>(k)
+                again = Less(total, limit)
+            }>
+        }""",
+        inputs={"most": lambda n: [2, 2**31 - 1, 2**63 - 1][n - 1]},
+    ),
+    "a loop that appends in each of its steps": Program(
+        """
+        g (float[n, b] x) => (float[?, ?] y) <bool go = {1}, int64 zero = {0}> {
+            s = Shape(x)  n = Gather(s, zero)
+            y = Loop(n, go, x) <body = step (int64 i, bool c, float[?, ?] h) => (
+                bool d, float[?, ?] k
+            ) { d = Identity(c)  m = ReduceMean<axes = [0]>(h)  k = Concat<axis = 0>(m, h, m) }>
+        }""",
+        opset=13,
+    ),
+    "a loop that appends until the data says": Program(
+        """g (float[n] x, float limit) => (float[?] y, float[?] totals)
+            <bool go = {1}, float[1] one = {1}> {
+            y, totals = Loop("", go, x) <body = step (int64 i, bool c, float[?] h) => (
+                bool again, float[?] k, float total
+            ) {
+                k = Concat<axis = 0>(h, one)  total = ReduceSum<keepdims = 0>(k)
+                again = Less(total, limit)
+            }>
+        }""",
+        inputs={"limit": lambda n: 10**n / 3},
+    ),
+    "a loop that adds up a size that grows": Program(
+        """
+        g (float[n] x) => (float[?] y, int64 total)
+            <bool go = {1}, int64 zero = {0}, float[1] one = {1}> {
+            n = Size(x)
+            y, total = Loop(n, go, one, zero) <body = step (
+                int64 i, bool c, float[?] h, int64 t
+            ) => (bool d, float[?] k, int64 u) {
+                d = Identity(c)  k = Concat<axis = 0>(h, h)  s = Size(h)  u = Add(t, s)
+            }>
+        }""",
+        sizes=((1,), (3,), (12,)),
+    ),
+    "a loop that gathers and filters": Program(
+        """
+        g (float[n, b] x) => (float[?] found, float[?] left) <bool go = {1}, int64 zero = {0},
+            float[0] none = {}, float low = {-0.5}> {
+            s = Shape(x)  n = Gather(s, zero)  first = Gather(x, zero)
+            found, left = Loop(n, go, none, first) <body = step (
+                int64 i, bool c, float[?] all, float[?] h
+            ) => (bool d, float[?] more, float[?] k) {
+                d = Identity(c)  row = Gather(x, i)  m = Greater(row, low)  p = Compress(row, m)
+                more = Concat<axis = 0>(all, p)
+                g = Add(h, low)  kept = Greater(g, low)  k = Compress(g, kept)
+            }>
+        }""",
+        sizes=((1, 1), (2, 30), (9, 40)),
+    ),
     "a loop that fills a sequence": Program("""
         g (float[b, 3] x) => (float[?, ?] y) <int64 three = {3}, bool go = {1}> {
             none = SequenceEmpty()
@@ -217,6 +334,10 @@ LAYERS = {
         "ceil_mode = 1, count_include_pad = 1>(x)",
         opset=19,
     ),
+    "pools that keep the size": image_program(
+        """t = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3, 3], strides = [2, 1]>(x)
+        y = AveragePool<auto_pad = "SAME_LOWER", kernel_shape = [2, 4], strides = [1, 3]>(t)"""
+    ),
     "repeating pixels": resizing(
         'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"', 2, 4
     ),
@@ -235,6 +356,12 @@ LAYERS = {
         u = Resize<mode = "linear">(p, "", "", s)  y = Add(u, x)"""
     ),
     "LSTM": recurrent("LSTM", 4, "clip = 1.5"),
+    "GRU with hard gates": recurrent(
+        "GRU",
+        3,
+        'activations = ["HardSigmoid", "Tanh", "HardSigmoid", "Tanh"], '
+        "activation_alpha = [0.2, 0.3], activation_beta = [0.5, 0.4]",
+    ),
     "GRU": recurrent("GRU", 3, "linear_before_reset = 0"),
     "RNN": recurrent("RNN", 1, 'activations = ["Relu", "Tanh"]'),
     "attention with a cache": Program(
@@ -244,6 +371,31 @@ LAYERS = {
                 softcap = 2.0>(q, k, k, "", past, past)
         }""",
         opset=23,
+    ),
+}
+
+
+def chain(layer, count, **weights):
+    """Each layer goes from X to Y, and numbers its other names with #."""
+    nodes = (layer.replace("X", "v#").replace("Y", f"v{i + 1}") for i in range(count))
+    body = " ".join(text.replace("#", str(i)) for i, text in enumerate(nodes))
+    numbers = {"axis": 2, "end": 2**63 - 1} | weights
+    return Program(
+        f"g (float[1, 2, n] v0) => (float[?, ?, ?] v{count}) {{ {body} }}",
+        weights={"w": floats(2, 2, 3) / 2} | {k: numpy.array([x]) for k, x in numbers.items()},
+        sizes=((3000,), (777,)),
+    )
+
+
+#: The expression of a size must not double with each layer.
+CHAINS = {
+    "tails": chain("t# = Conv(X, w)  Y = Slice(t#, start, end, axis)", 24, start=-2900),
+    "padding to a multiple of the stride": chain(
+        """n# = Shape<start = 2>(X)  m# = Neg(n#)  rest# = Mod(m#, two)
+        p# = Concat<axis = 0>(two, rest#)  t# = Pad<mode = "reflect">(X, p#, "", axis)
+        Y = Conv<strides = [2]>(t#, w)""",
+        8,
+        two=2,
     ),
 }
 
@@ -433,4 +585,5 @@ OTHER_LOW_BITS = {
     ),
 }
 
-PROGRAMS = SHAPES | SIZES_FROM_DATA | CONTROL_FLOW | LAYERS | CONTRIB | QUANTIZED | OTHER_LOW_BITS
+PROGRAMS = SHAPES | SIZES_FROM_DATA | CONTROL_FLOW | LAYERS | CHAINS
+PROGRAMS |= CONTRIB | QUANTIZED | OTHER_LOW_BITS

@@ -164,6 +164,10 @@ def test_the_alias(path):
     """)
 
 
+def test_the_back_end_is_an_attribute():
+    run_python("import afterglow; assert afterglow.onnx.backend.supports_device('CPU')")
+
+
 def test_the_alias_warns_if_it_comes_too_late():
     code = "import onnxruntime, afterglow; afterglow.onnx.replace_onnxruntime()"
     assert "goes on using it" in subprocess.getoutput(f"{sys.executable} -c '{code}'")

@@ -60,10 +60,6 @@ def test_transformers(make, exporter):
     kinds = Counter(kinds_of(compiled))
     assert (kinds["attention"], kinds["softmax"]) == (1, 0)
     assert kinds["normalize"] == (3 if make is bert else 0)
-    is_rotary = [
-        k for k in compiled.explain().kernels if k.kind == "concat" and "Neg" in k.operators
-    ]
-    assert not is_rotary
 
 
 NORM = """g (float[b, 32] x) => (float[?, 32] y) <float two = {2}, float tiny = {0.001}> {
@@ -103,6 +99,25 @@ def test_attention_with_other_masks(masking):
     }}""")
     hidden = (numpy.arange(20) >= numpy.array([20, 7, 0])[:, None])[:, None]
     assert "attention" in kinds_of(check(model, {"x": floats(3, 20, 8), "hidden": hidden}))
+
+
+@pytest.mark.parametrize(("middle", "is_rotation"), [(4, True), (3, False)])
+def test_rotated_halves_and_their_near_miss(middle, is_rotation):
+    model = parsed(f"""g (float[n, 8] x, float[n, 8] sines) => (float[n, 8] y)
+        <int64[1] start = {{0}}, int64[1] middle = {{{middle}}}, int64[1] end = {{8}},
+         int64[1] axis = {{1}}> {{
+        low = Slice(x, start, middle, axis)  high = Slice(x, middle, end, axis)  m = Neg(high)
+        r = Concat<axis = 1>(m, low)  y = Mul(r, sines)
+    }}""")
+    compiled = check(model, {"x": floats(5, 8), "sines": floats(5, 8) + 1})
+    assert kinds_of(compiled) == ["elementwise" if is_rotation else "concat"]
+
+
+@pytest.mark.parametrize(("half", "root"), [(0.5, 1.42), (0.51, 1.4142135)])
+def test_near_misses_of_gelu(half, root):
+    constants = f"<float half = {{{half}}}, float one = {{1}}, float root = {{{root}}}>"
+    nodes = "q = Div(x, root)  e = Erf(q)  s = Add(one, e)  t = Mul(x, half)  y = Mul(t, s)"
+    check(parsed(f"g (float[n] x) => (float[n] y) {constants} {{ {nodes} }}"), {"x": floats(99)})
 
 
 def test_float16_is_rounded_where_the_model_casts():

@@ -4,6 +4,7 @@
 
 #include "frontend/onnx/element_types.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/ops/bodies.h"
 
 namespace afterglow::onnx {
 namespace {
@@ -47,15 +48,28 @@ Definition variadic(const char* name) {
   };
 }
 
+Value divisor_of(const Operation& op) {
+  const std::optional<Shape> known = op.folder().known_sizes(op[1]);
+  const auto is_positive = [](const Expr& size) { return always_lt(0, size); };
+  return known && std::ranges::all_of(*known, is_positive) ? op[1]
+                                                           : only_if_running(op, op[1], op[0]);
+}
+
 Value divide(const Operation& op) {
-  const std::vector<Value> in = alike(op, {op[0], op[1]});
+  const std::vector<Value> in = alike(op, {op[0], divisor_of(op)});
   const aten::Argument rounding = is_float(op[0].dtype()) ? aten::Argument() : std::string("trunc");
   return op.apply("aten::div", {{"self", in[0]}, {"other", in[1]}, {"rounding_mode", rounding}});
 }
 
 Value modulo(const Operation& op) {
-  if (op.flag("fmod")) return combined(op, "aten::fmod", op[0], op[1]);
-  const Value rest = combined(op, "aten::remainder", op[0], op[1]);
+  if (op.flag("fmod")) return combined(op, "aten::fmod", op[0], divisor_of(op));
+  const Value rest = combined(op, "aten::remainder", op[0], divisor_of(op));
+  // The correction of its sign would stay in every later size, as after padding by -n % k.
+  if (numel(rest.shape()) == 1) {
+    const auto [a, b] = std::pair(op.folder().known_sizes(op[0]), op.folder().known_sizes(op[1]));
+    if (a && b && !a->at(0).is_constant() && always_lt(0, b->at(0)))
+      return reshape(size_value(op.graph(), rest.dtype(), a->at(0) % b->at(0)), rest.shape());
+  }
   return is_float(rest.dtype()) ? combined(op, "aten::copysign", rest, op[1]) : rest;  // of a zero
 }
 

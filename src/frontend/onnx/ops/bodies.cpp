@@ -1,5 +1,7 @@
 #include "frontend/onnx/ops/bodies.h"
 
+#include <algorithm>
+
 namespace afterglow::onnx {
 
 std::vector<Value> tensors_in(std::span<const Item> items) {
@@ -14,6 +16,22 @@ std::vector<Value> tensors_in(std::span<const Item> items) {
 
 bool is_data(const Operation& op, Value x) {
   return x->known == Known::WhenCalled && !op.folder().constant(x) && !op.folder().known_sizes(x);
+}
+
+Value only_if_running(const Operation& op, Value x, Value other) {
+  const Value loop = op.graph().open_loop();
+  if (!loop || is_float(x.dtype()) || op.folder().constant(x)) return x;
+  const auto is_inner = [&](const Expr& size) {
+    return size.age() >= loop->attributes.symbol.age();
+  };
+  std::vector pending{x, other};
+  for (std::unordered_set<Value> seen; !pending.empty();) {
+    const Value node = pending.back();
+    pending.pop_back();
+    if (Folder::is_opaque(node) || std::ranges::any_of(sizes_in(node), is_inner)) return x;
+    if (seen.insert(node).second) pending = joined(std::move(pending), node->operands);
+  }
+  return op.graph().add(Op::Capture, {x, loop});
 }
 
 Results first_that_works(const Operation& op, const std::function<Results()>& first,

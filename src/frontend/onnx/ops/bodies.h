@@ -28,6 +28,10 @@ class Body {
 /// Sizes stay in view instead.
 bool is_data(const Operation& op, Value x);
 
+/// `x`, as an index or a divisor that fails only if the open loop runs. Work on nothing but sizes
+/// and constants, as `x` and `other` may be, would otherwise lie outside it.
+Value only_if_running(const Operation& op, Value x, Value other);
+
 /// Tries the first way, and leaves no trace of it if it fails. The second gets the reason.
 Results first_that_works(const Operation& op, const std::function<Results()>& first,
                          const std::function<Results(const std::string&)>& second);

@@ -23,6 +23,8 @@ struct Heads {
   Value query;
   Value key;
   Value value;
+  /// How many of the keys come from earlier calls.
+  Expr past;
 };
 
 /// The mask and the bias may be null.
@@ -38,8 +40,9 @@ Value attend(const Operation& op, const Heads& heads, Value mask, Value bias) {
                               scalar(op.graph(), DType::F32, 0), hidden));
   if (bias) attending.add_bias(bias);
   if (op.flag("unidirectional")) {
-    const Value earlier =
-        size_value(op.graph(), DType::I64, heads.key.size(2) - heads.query.size(2));
+    // ONNX Runtime's mask is neither aligned with the first key nor with the last otherwise.
+    op.broadcaster().same_size(heads.key.size(2), heads.past + heads.query.size(2));
+    const Value earlier = size_value(op.graph(), DType::I64, heads.past);
     attending.allow_only(attending.key_positions() <= attending.query_positions(earlier));
   }
   return merge_heads(attending.result());
@@ -63,7 +66,8 @@ Results projected_attention(const Operation& op, Value x, Value weights, Value m
     parts.push_back(y);
   }
   const DType dtype = is_float(op[0].dtype()) ? op[0].dtype() : DType::F32;
-  Results results{convert(attend(op, {parts[0], parts[1], parts[2]}, mask, bias), dtype)};
+  Results results{convert(
+      attend(op, {parts[0], parts[1], parts[2], past ? past.size(3) : 0}, mask, bias), dtype)};
   if (op.wants(1))
     results.emplace_back(
         convert(concat({insert_axis(parts[1], 0), insert_axis(parts[2], 0)}, 0), dtype));
@@ -87,7 +91,8 @@ Results multi_head_attention(const Operation& op) {
   const auto with_past = [&](Value fresh, size_t past) {
     return op.optional(past) ? concatenated(op, {op.of_rank(past, 4), fresh}, 2) : fresh;
   };
-  const Heads all{heads(0), with_past(heads(1), 6), with_past(heads(2), 7)};
+  const Heads all{heads(0), with_past(heads(1), 6), with_past(heads(2), 7),
+                  op.optional(6) ? op[6].size(2) : 0};
   return {convert(attend(op, all, op.optional(4), op.optional(5)), op[0].dtype()), all.key,
           all.value};
 }

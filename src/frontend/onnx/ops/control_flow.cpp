@@ -49,9 +49,15 @@ Results branch(const Operation& op) {
           require<VaryingError>(op.folder().can_fix(condition), "{}", reason);
           return one(op.folder().fixed(condition).item().to_int() != 0);
         }
-        // Such as a squeeze of a dimension that is 1 in some calls. The others get another graph.
+        // Such as a squeeze of a dimension that is 1 in some calls. The others get another graph,
+        // unless that size comes from the data.
         const bool holds = estimate(known->at(0)) != 0;
-        op.graph().add_condition(same(known->at(0), holds ? 1 : 0));
+        const Condition is_usual{
+            same(known->at(0), holds ? 1 : 0).margin,
+            fmt::format("{} to take its {} branch, as one graph cannot hold both ({})",
+                        to_string(op.graph().origin()), holds ? "then" : "else", reason)};
+        op.graph().add_condition(is_usual);
+        op.broadcaster().prefer(is_usual);
         return one(holds);
       });
 }
@@ -82,8 +88,7 @@ std::vector<Value> scan_once(const Operation& op, const std::vector<Value>& inpu
     return position < all.size() ? all[position] : 0;
   };
   const auto directed = [&](Value x, const char* name, size_t position) {
-    return setting(name, position) == 0 ? x
-                                        : op.apply("aten::flip", {{"self", x}, {"dims", Expr(0)}});
+    return setting(name, position) == 0 ? x : flipped(op, x, 0);
   };
   std::vector<Value> rows = trimmed(inputs, states, 0);
   for (size_t i = 0; i < rows.size(); ++i)

@@ -25,9 +25,7 @@ Results constant(const Operation& op) {
 }
 
 Value constant_of_shape(const Operation& op) {
-  const Shape shape = op.folder().shape(op[0]);
-  for (const Expr& size : shape)
-    aten::require_sizes(op.graph(), at_least(size, 0), "a size is negative");
+  const Shape shape = op.counts(0);
   const AttributeProto* given = op.attribute("value");
   if (given == nullptr || !given->tensor) return full(op.graph(), {DType::F32, shape}, 0);
   return broadcast(reshape(op.workspace().weight(*given->tensor), {}), shape);

@@ -1,26 +1,24 @@
 // Reading and writing by tensors of indices, which may count from the end.
 #include "frontend/aten/indices.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/ops/bodies.h"
 #include "graph/control_flow.h"
 
 namespace afterglow::onnx {
 namespace {
 
-Value index_into(Value indices, const Expr& size) {
-  return aten::wrapped(aten::index_tensor(indices), size);
-}
-
 Value gathered(const Operation& op) {
   const Value x = op[0];
   const int64_t axis = op.axis(x.rank(), 0);
-  const Shape& shape = op[1].shape();
-  if (const auto known = numel(shape) == 1 ? op.folder().known_sizes(op[1]) : std::nullopt) {
+  const Value given = only_if_running(op, op[1], x);
+  const Shape& shape = given.shape();
+  if (const auto known = numel(shape) == 1 ? op.folder().known_sizes(given) : std::nullopt) {
     const Value row =
         op.apply("aten::select", {{"self", x}, {"dim", Expr(axis)}, {"index", known->at(0)}});
     return reshape(row, joined(joined(trimmed(x.shape(), 0, x.rank() - axis), shape),
                                trimmed(x.shape(), axis + 1, 0)));
   }
-  const Value index = index_into(op[1], x.size(axis));
+  const Value index = index_into(given, x.size(axis));
   if (axis == 0 && x.rank() == 2 && is_constant(x))
     return op.apply("aten::embedding", {{"weight", x}, {"indices", index}});
   aten::require_positions(x, {axis}, {index});
@@ -29,15 +27,15 @@ Value gathered(const Operation& op) {
 
 Value gathered_elements(const Operation& op) {
   const int64_t axis = op.axis(op[0].rank(), 0);
-  return op.apply(
-      "aten::gather",
-      {{"self", op[0]}, {"dim", Expr(axis)}, {"index", index_into(op[1], op[0].size(axis))}});
+  const Value index = index_into(only_if_running(op, op[1], op[0]), op[0].size(axis));
+  return op.apply("aten::gather", {{"self", op[0]}, {"dim", Expr(axis)}, {"index", index}});
 }
 
 /// An index for each leading axis of `x`, from tuples along the last axis. The first `batch` axes
 /// are shared.
 std::vector<Value> coordinates_in(const Operation& op, Value x, Value tuples, int64_t batch) {
   require(0 <= batch && batch < std::min(x.rank(), tuples.rank()), "batch_dims is out of range");
+  tuples = only_if_running(op, tuples, x);
   for (int64_t axis = 0; axis < batch; ++axis)
     tuples = op.broadcaster().with_size(tuples, axis, x.size(axis));
   const int64_t count = tuples.size(-1).value();
@@ -65,9 +63,10 @@ aten::Argument reduction_of(const Operation& op) {
 
 Value scattered_elements(const Operation& op) {
   const int64_t axis = op.axis(op[0].rank(), 0);
+  const Value index = index_into(only_if_running(op, op[1], op[0]), op[0].size(axis));
   return op.apply("aten::scatter", {{"self", op[0]},
                                     {"dim", Expr(axis)},
-                                    {"index", index_into(op[1], op[0].size(axis))},
+                                    {"index", index},
                                     {"src", op.broadcaster().with_shape(op[2], op[1].shape())},
                                     {"reduce", reduction_of(op)}});
 }

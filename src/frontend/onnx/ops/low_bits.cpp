@@ -135,7 +135,7 @@ Value gather_quantized(const Operation& op) {
                                 rank > 1,
                             "only rows that are quantized along their last axis are gathered");
   const int64_t bits = bits_of(op);
-  const Value index = aten::wrapped(aten::index_tensor(op[1]), op[0].size(0));
+  const Value index = index_into(op[1], op[0].size(0));
   const auto rows = [&](size_t position) {
     return op.optional(position) ? gather(op.of_rank(position, rank), {index}) : Value();
   };

@@ -47,7 +47,8 @@ Value with_channels(const Operation& op) {
 }
 
 Results batch_norm(const Operation& op) {
-  require<UnsupportedError>(op.flag("spatial", true) && (op.opset() >= 7 || op.flag("is_test")),
+  require<UnsupportedError>(op.flag("spatial", true), "spatial=0 is not supported");
+  require<UnsupportedError>(op.opset() >= 7 || op.flag("is_test"),
                             "this form is older than opset 7");
   const bool trains = op.flag("training_mode");
   const double momentum = op.number("momentum", 0.9F);

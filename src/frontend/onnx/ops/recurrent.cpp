@@ -11,17 +11,39 @@ namespace {
 using aten::Cell;
 using Activation = std::function<Value(Value)>;
 
-/// Of all directions, one after the other. Those with parameters would need the lists of those.
+/// The parameters of those activations that take one, in their order.
+class Parameters {
+ public:
+  Parameters(const Operation& op, const char* name) : given_(op.attribute(name)) {}
+
+  double next(float otherwise) {
+    return given_ != nullptr && taken_ < given_->numbers.size() ? given_->numbers[taken_++]
+                                                                : otherwise;
+  }
+
+ private:
+  const AttributeProto* given_;
+  size_t taken_ = 0;
+};
+
+/// Of all directions, one after the other.
 std::vector<Activation> activations_of(const Operation& op) {
   std::vector<Activation> all;
+  Parameters alphas(op, "activation_alpha");
+  Parameters betas(op, "activation_beta");
   const AttributeProto* given = op.attribute("activations");
   for (std::string name : given != nullptr ? given->texts : std::vector<std::string>()) {
     for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    if (name == "hardsigmoid") {
+      all.emplace_back([slope = alphas.next(0.2F), shift = betas.next(0.5F)](Value x) {
+        return clamp(x * slope + shift, 0, 1);
+      });
+      continue;
+    }
     require<UnsupportedError>(name == "sigmoid" || name == "tanh" || name == "relu",
                               "the activation '{}' is not supported", name);
     all.emplace_back([&op, name](Value x) { return op.apply("aten::" + name, {{"self", x}}); });
   }
-  op.ignore({"activation_alpha", "activation_beta"});
   return all;
 }
 

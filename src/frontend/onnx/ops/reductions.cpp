@@ -25,14 +25,17 @@ Definition reduction(Op primitive) {
 
 Value as_float(Value x) { return is_float(x.dtype()) ? x : convert(x, DType::F64); }
 
+/// ONNX leaves the mean of nothing open. ONNX Runtime's is 0, as exported embedding bags need.
+Value mean_or_zero(Value x, const Ints& axes) {
+  if (!is_float(x.dtype())) x = convert(x, DType::I64);
+  const Expr count = max(numel(pick(x.shape(), axes)), 1);
+  return sum(x, axes) / size_value(x.graph(), x.dtype(), count);
+}
+
 Value log_sum_exp(const Operation& op, Value x, const Ints& axes) {
   if (axes.empty()) return x;
   return op.apply("aten::logsumexp",
                   {{"self", as_float(x)}, {"dim", list_of(axes)}, {"keepdim", true}});
-}
-
-Value flipped(const Operation& op, Value x, int64_t axis) {
-  return op.apply("aten::flip", {{"self", x}, {"dims", Expr(axis)}});
 }
 
 Definition position_of(const char* name) {
@@ -98,9 +101,10 @@ void define_reductions(Operators& operators) {
   operators.define("ReduceMax", reduction(Op::ReduceMax));
   operators.define("ReduceMin", reduction(Op::ReduceMin));
   operators.define("ReduceLogSumExp", reduction(log_sum_exp));
-  define("ReduceMean", mean);
+  define("ReduceMean", mean_or_zero);
   define("ReduceL1", [](Value x, const Ints& axes) { return sum(abs(x), axes); });
-  define("ReduceL2", [](Value x, const Ints& axes) { return sqrt(as_float(sum(x * x, axes))); });
+  define("ReduceL2",
+         [](Value x, const Ints& axes) { return sqrt(sum(as_float(x) * as_float(x), axes)); });
   define("ReduceSumSquare", [](Value x, const Ints& axes) { return sum(x * x, axes); });
   define("ReduceLogSum", [](Value x, const Ints& axes) { return log(as_float(sum(x, axes))); });
 

@@ -17,12 +17,27 @@ Value shape_of(const Operation& op) {
                std::max<int64_t>(limit("end", rank) - start, 0));
 }
 
-/// A size that is 0 only in some calls is taken as it is, and copies none. If that matters, the
-/// numbers of elements differ, and so it never goes unnoticed.
+/// A shape whose 0 and -1 show only in the call, with the sizes that they stand for.
+Value resolved(const Operation& op, Value shape, bool allows_zero) {
+  const int64_t rank = shape.size(0).value();
+  if (!allows_zero) {
+    const Value own = op.apply("aten::_shape_as_tensor", {{"self", op[0]}});
+    shape = select(equal(shape, 0), slice(pad(own, {0}, {rank}), 0, 0, rank), shape);
+  }
+  const Value is_rest = equal(shape, -1);
+  const Value others = reduce(Op::ReduceProd, select(is_rest, 1, shape), {0});
+  const Value all = size_value(op.graph(), DType::I64, numel(op[0].shape()));
+  return select(is_rest, map(Fn::Div, {all, maximum(others, 1)}), shape);
+}
+
+/// A computed size that is 0 only in some calls is taken as it is, and copies none. That is then an
+/// error, unless the result is empty either way.
 Value reshaped(const Operation& op) {
   const Value x = op[0];
-  Shape shape = op.folder().shape(op[1]);
   const bool allows_zero = op.flag("allowzero");
+  const bool shows_late =
+      op[1].rank() == 1 && Folder::is_opaque(op[1]) && !op.folder().can_fix(op[1]);
+  Shape shape = op.folder().shape(shows_late ? resolved(op, op[1], allows_zero) : op[1]);
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] == 0 && !allows_zero) {
       require(axis < x.rank(), "there is no dimension {} to copy", axis);
@@ -30,6 +45,15 @@ Value reshaped(const Operation& op) {
     }
     if (shape[axis] != -1)
       aten::require_sizes(op.graph(), at_least(shape[axis], 0), "a size is negative");
+  }
+  // ONNX Runtime works out a -1 beside a 0 from the sizes that are not 0.
+  if (const auto rest = std::ranges::find(shape, -1);
+      rest != shape.end() && allows_zero && numel(shape) == 0) {
+    const auto without_zeros = [](Shape sizes) {
+      std::erase(sizes, 0);
+      return numel(sizes);
+    };
+    *rest = without_zeros(x.shape()) / -without_zeros(shape);
   }
   return op.apply("aten::reshape", {{"self", x}, {"shape", list_of(shape)}});
 }
@@ -71,20 +95,13 @@ Value transposed(const Operation& op) {
                    wrap_axes(op.integers("perm", {axes.rbegin(), axes.rend()}), op[0].rank()));
 }
 
-Shape counts_in(const Operation& op, size_t position) {
-  Shape counts = op.folder().shape(op[position]);
-  for (const Expr& count : counts)
-    aten::require_sizes(op.graph(), at_least(count, 0), "a size is negative");
-  return counts;
-}
-
 Value expanded(const Operation& op) {
-  const Shape shape = op.broadcaster().common_shape(op[0].shape(), counts_in(op, 1));
+  const Shape shape = op.broadcaster().common_shape(op[0].shape(), op.counts(1));
   return broadcast(op.broadcaster().fitted(op[0], shape), shape);
 }
 
 Value tiled(const Operation& op) {
-  const Shape repeats = counts_in(op, 1);
+  const Shape repeats = op.counts(1);
   require(std::ssize(repeats) == op[0].rank(), "it needs a number of repeats for each dimension");
   return op.apply("aten::repeat", {{"self", op[0]}, {"repeats", list_of(repeats)}});
 }

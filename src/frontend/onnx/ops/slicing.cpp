@@ -12,7 +12,6 @@ namespace {
 /// as a minimum, so the axis is assumed to be shorter.
 Expr without_sentinel(Graph& graph, const Expr& position, const Expr& size) {
   constexpr int64_t kLarge = int64_t{1} << 24;
-  constexpr int64_t kBeyondAnySize = int64_t{1} << 48;
   if (!position.is_constant()) return position;
   const int64_t at = std::clamp(position.value(), -kBeyondAnySize, kBeyondAnySize);
   if (std::abs(at) < kLarge || size.is_constant()) return at;
@@ -25,6 +24,8 @@ Value sliced_along(const Operation& op, Value x, int64_t axis, Expr start, Expr 
   require(step != 0, "a step is 0");
   step = std::clamp(step, -kLongestStep, kLongestStep);
   const Expr size = x.size(axis);
+  // As in ONNX Runtime, the highest integer leaves the end open in either direction.
+  if (step < 0 && end.is_constant() && end.value() >= INT32_MAX) end = -kBeyondAnySize;
   start = without_sentinel(op.graph(), start, size);
   end = without_sentinel(op.graph(), end, size);
   if (step > 0) {
@@ -42,7 +43,7 @@ Value sliced_along(const Operation& op, Value x, int64_t axis, Expr start, Expr 
 Value sliced(const Operation& op) {
   Value x = op[0];
   const auto positions = [&](const char* name, size_t input) {
-    return op.has(name) ? to_shape(op.integers(name)) : op.folder().sizes(op[input]);
+    return op.has(name) ? to_shape(op.integers(name)) : op.folder().limits(op[input]);
   };
   const Shape starts = positions("starts", 1);
   const Shape ends = positions("ends", 2);
@@ -102,6 +103,12 @@ Value padded(const Operation& op) {
                          ? op.single(2)
                          : scalar_like(x, op.number("value", 0));
   const int64_t last = x.rank() - 1;
+  // What is cropped and what is added would both stay in every later size.
+  const auto respelled = [&](Value y) {
+    for (size_t i = 0; i < axes.size(); ++i)
+      y = slice(y, axes[i], 0, op[0].size(axes[i]) + pads[i] + pads[axes.size() + i]);
+    return y;
+  };
   if (mode == "constant") {
     Shape amounts(2 * x.rank());
     for (size_t i = 0; i < axes.size(); ++i) {
@@ -111,7 +118,7 @@ Value padded(const Operation& op) {
     // Padding comes first, so that a crop may reach into it.
     Shape crops;
     for (Expr& amount : amounts) crops.push_back(min(std::exchange(amount, max(amount, 0)), 0));
-    return padded_in_mode(op, padded_with(op, x, amounts, fill), crops, "constant");
+    return respelled(padded_in_mode(op, padded_with(op, x, amounts, fill), crops, "constant"));
   }
   const std::map<std::string, std::string> names{
       {"reflect", "reflect"}, {"edge", "replicate"}, {"wrap", "circular"}};
@@ -123,7 +130,7 @@ Value padded(const Operation& op) {
     x = move_axis(padded_in_mode(op, cropped, {max(before, 0), max(after, 0)}, names.at(mode)),
                   last, axes[i]);
   }
-  return x;
+  return respelled(x);
 }
 
 Value centred(const Operation& op) {
@@ -144,6 +151,10 @@ Value centred(const Operation& op) {
 }  // namespace
 
 Value concatenated(const Operation& op, std::vector<Value> parts, int64_t axis) {
+  // As in ONNX Runtime, an empty part need not have the others' shape.
+  const auto is_empty = [](Value part) { return numel(part.shape()) == 0; };
+  if (!std::ranges::all_of(parts, is_empty))
+    std::erase_if(parts, [&](Value x) { return x.rank() > axis && x.size(axis) == 0; });
   Shape shape = parts.at(0).shape();
   for (const Value part : parts) {
     require(part.rank() == std::ssize(shape), "its inputs differ in rank");
