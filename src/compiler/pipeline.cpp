@@ -55,6 +55,7 @@ std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
           {"simplified", simplify},
           {"folded", fold_constants},
           {"shared", eliminate_common_subexpressions},
+          {"hoisted", hoist_products},
           {"attention", match_attention},
           {"ranges", find_attention_ranges},
           {"groups", group_attention_heads},

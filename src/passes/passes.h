@@ -19,6 +19,10 @@ void fold_constants(graph::Graph& graph);
 /// Afterwards no primitive reads or makes a tensor that is known to be empty.
 void simplify(graph::Graph& graph);
 
+/// Where a loop multiplies each row of a tensor by a weight, as a recurrent layer that is spelled
+/// out does its input, all are multiplied ahead of it. The weight is then read once.
+void hoist_products(graph::Graph& graph);
+
 /// Finds attention that a model spells out, so that its scores are never stored. Needs a simplified
 /// graph, before layouts are propagated.
 void match_attention(graph::Graph& graph);

@@ -40,6 +40,38 @@ TEST(Concatenations, AWideOneBecomesATree) {
   EXPECT_EQ(of(100), "concat concat concat concat concat concat");
 }
 
+TEST(Hoisting, TakesProductsOfAllRowsOutOfALoop) {
+  const auto rows_multiplied = [](int count, std::string_view start) {
+    const std::string text = fmt::format(R"(
+      size t < {0}
+      %x = input : f32[4, 2, 3]
+      %h0 = input : f32[2, 2]
+      %w = constant [1, 2, 3, 4, 5, 6] : f32[3, 2]
+      %l = loop symbol=t count={0}
+      %h = carried %h0, %l
+      %all = capture %x, %l
+      %part = slice %all shape=[1, 2, 3] starts=[{1}, 0, 0] steps=[1, 1, 1]
+      %row = reshape %part shape=[2, 3]
+      %p = matmul %row, %w
+      %next = sub %p, %h
+      %e = end_loop %l, %h, %next again=1
+      %y = result %h, %e
+      return %y)",
+                                         count, start);
+    int64_t rows = 0;
+    const Pass look = [&](graph::Graph& graph) {
+      for (const graph::Value node : graph.nodes()) {
+        if (node.is(graph::Op::MatMul)) rows = node.size(0).value();
+      }
+    };
+    after({hoist_products, look}, text);
+    return rows;
+  };
+  EXPECT_EQ(rows_multiplied(4, "t"), 8);
+  EXPECT_EQ(rows_multiplied(4, "3 - t"), 8);
+  EXPECT_EQ(rows_multiplied(3, "t"), 2);
+}
+
 TEST(DeadCode, ErasesWholeChains) {
   EXPECT_EQ(after({eliminate_dead_code}, R"(
     %x = input : f32[3]
