@@ -90,6 +90,15 @@ std::optional<Place> source_of(Value x, int64_t position) {
   }
 }
 
+/// Limits the graph to the sizes for which float32 holds a fraction, or rounds it rightly.
+void require_exact(Graph& graph, const Expr& numerator, int64_t denominator) {
+  constexpr int kMostShift = 30;
+  uint64_t factors = numerator.constant_term();  // of which a power of two changes no digit
+  for (const Term& term : numerator.terms()) factors |= term.coefficient;
+  const int shift = denominator == 1 ? std::min(std::countr_zero(factors), kMostShift) : 0;
+  graph.add_condition(at_most(max(numerator, -numerator), kExactInFloat << shift));
+}
+
 Expr truth(const Expr& margin) { return indicator({margin}); }
 Expr are_equal(const Expr& a, const Expr& b) { return truth(min(a - b, b - a)); }
 
@@ -229,14 +238,11 @@ Folder::Number Folder::mapped(Value x, int64_t position, int depth) {
   for (const Fraction& one : in) numerators.push_back(one.numerator * (common / one.denominator));
   const Expr& first = numerators[0];
 
+  const auto exact = [&](const Expr& numerator) {
+    if (is_float(from)) require_exact(x.graph(), numerator, common);
+  };
   const auto whole = [&](const Expr& rounded) {
-    if (is_float(from)) {
-      // A power of two changes no digit.
-      uint64_t factors = first.constant_term();
-      for (const Term& term : first.terms()) factors |= term.coefficient;
-      const int shift = common == 1 ? std::min(std::countr_zero(factors), 30) : 0;
-      x.graph().add_condition(at_most(max(first, -first), kExactInFloat << shift));
-    }
+    exact(first);
     return Fraction{rounded};
   };
   if (x.is(Op::Convert)) {
@@ -252,6 +258,13 @@ Folder::Number Folder::mapped(Value x, int64_t position, int depth) {
   if (fn == Fn::Floor) return whole(first / common);
   if (fn == Fn::Ceil) return whole(ceil_div(first, common));
   if (std::ranges::any_of(in, &Fraction::is_rounded)) return std::nullopt;
+  if (x.dtype() == DType::Bool) {  // TensorFlow's loops compare their counters as floats
+    // Rounding keeps a number on its side of a small constant.
+    if (!std::ranges::any_of(numerators, &Expr::is_constant))
+      std::ranges::for_each(numerators, exact);
+    const std::optional<Expr> result = of_integers(fn, from, numerators);
+    return result ? Number(Fraction{*result}) : std::nullopt;
+  }
   if (fn == Fn::Mul)
     return Fraction{in[0].numerator * in[1].numerator, in[0].denominator * in[1].denominator};
   if (fn == Fn::Div) {

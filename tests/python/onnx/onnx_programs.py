@@ -179,9 +179,9 @@ CONTROL_FLOW = {
             end, last, limit, same, all = Loop("", go, zero, first, n, w) <body = step (
                 int64 i, bool c, int64 t, float[?, 4] h, int64 l, float[4, 4] v
             ) => (bool again, int64 u, float[?, 4] k, int64 l2, float[4, 4] v2, float[?, 4] row) {
-                now = Gather(x, t)  p = MatMul(h, v)  q = Add(p, now)  k = Tanh(q)
-                u = Add(t, one)  again = Less(u, l)  l2 = Identity(l)  v2 = Identity(v)
-                row = Identity(k)
+                now = Gather(x, t)  p = MatMul(h, v)  own = MatMul(now, v)  q = Add(p, own)
+                k = Tanh(q)  u = Add(t, one)  f = Cast<to = 1>(u)  g = Cast<to = 1>(l)
+                again = Less(f, g)  l2 = Identity(l)  v2 = Identity(v)  row = Identity(k)
             }>
         }""",
         weights={"w": floats(4, 4)},

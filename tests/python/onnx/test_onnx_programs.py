@@ -35,6 +35,7 @@ def test_quantized_layers_multiply_integers(name, any_target):
 def test_a_counted_loop_has_sizes_that_follow_from_the_inputs():
     compiled = afterglow.compile(CONTROL_FLOW["a loop over time, as Keras exports it"].model)
     assert compiled.outputs[1].shape == ("n", "b", 4)
+    assert any("n" in k.result for k in compiled.explain().kernels if "matmul" in k.kind)
 
 
 def test_strided_layers_keep_their_sizes_short():
