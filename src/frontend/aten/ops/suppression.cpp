@@ -17,7 +17,8 @@ double threshold_for(DType dtype, double exact) {
 
 /// Which boxes are kept, in `order`. That goes by falling score within groups, and `ends` has the
 /// position at which each box's group ends. An iteration reads only the rest of one group.
-Value survivors(Value boxes, Value order, Value ends, double threshold) {
+/// `most` is null, or how many of a group are kept, from 1 up.
+Value survivors(Value boxes, Value order, Value ends, double threshold, Value most = {}) {
   Graph& graph = boxes.graph();
   const Expr count = boxes.size(0);
   const auto side = [&](int field) {
@@ -41,12 +42,15 @@ Value survivors(Value boxes, Value order, Value ends, double threshold) {
     return maximum(minimum(others(high), own(high)) - maximum(others(low), own(low)), 0);
   };
   const Value common = shared(left, right) * shared(top, bottom);
-  const Value is_covered = common / (own(areas) + others(areas) - common) > threshold;
+  Value is_covered = common / (own(areas) + others(areas) - common) > threshold;
+  const Value earlier = most ? loop.carry(scalar(graph, DType::I64, 0)) : Value();
+  if (most) is_covered = is_covered | (earlier + 1 >= most);
   const Value still_left = update(is_left, 0, after, others(is_left) & ~is_covered);
   const Value candidates = select(others(still_left), iota(graph, rivals, after), own(ends));
   const Value next = reshape(minimum(reduce(Op::ReduceMin, candidates, {0}), own(ends)), {});
   loop.set_next(is_left, still_left);
   loop.set_next(best, next);
+  if (most) loop.set_next(earlier, select(equal(next, reshape(own(ends), {})), 0, earlier + 1));
   return loop.finish(count - bind_count(next, "box", count))[0];
 }
 
@@ -65,7 +69,9 @@ Value suppress(const Call& c, Value boxes, Value classes) {
   const Value ranks = along_axis(Op::ArgSort, gather(classes, {order}), 0);  // which is stable
   const Value grouped = gather(order, {ranks});
   const Runs groups(insert_axis(gather(classes, {grouped}), 1));
-  const Value is_kept = survivors(boxes, grouped, gather(groups.ends, {groups.numbers}), threshold);
+  const Value most = c["most_per_class"] ? c["most_per_class"].value() : Value();
+  const Value is_kept =
+      survivors(boxes, grouped, gather(groups.ends, {groups.numbers}), threshold, most);
   return kept_of(scatter(Op::Scatter, full(c.graph(), is_kept.type(), false), {ranks}, is_kept));
 }
 
@@ -76,7 +82,7 @@ Value boxes_of(const Call& c) {
 }
 
 Value nothing_kept(const Call& c) {
-  c.ignore({"idxs", "iou_threshold"});
+  c.ignore({"idxs", "iou_threshold", "keeps_coordinates", "most_per_class"});
   return full(c.graph(), {DType::I64, {0}}, 0);
 }
 

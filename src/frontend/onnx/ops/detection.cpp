@@ -78,8 +78,9 @@ Value suppressed(const Operation& op) {
   const Value scores = floating(op.of_rank(1, 3));
   const Value boxes =
       op.broadcaster().with_shape(floating(op[0]), {scores.size(0), scores.size(2), 4});
-  const Value passes =
-      op.optional(4) ? scores > op.single(4) : full(graph, {DType::Bool, scores.shape()}, true);
+  const Value most = op.optional(2) ? op.single(2) : scalar(graph, DType::I64, 0);
+  Value passes = broadcast(most > 0, scores.shape());
+  if (op.optional(4)) passes = passes & (scores > op.single(4));
   const std::vector<Value> place = aten::nonzero_coordinates(passes);
   const Value groups = place[0] * size_value(graph, DType::I64, scores.size(1)) + place[1];
   const Value by_score = op.apply(
@@ -87,13 +88,11 @@ Value suppressed(const Operation& op) {
                                  {"scores", gather(scores, place)},
                                  {"idxs", groups},
                                  {"iou_threshold", op.optional(3) ? op.fixed(3).to_double() : 0.0},
-                                 {"keeps_coordinates", true}});
+                                 {"keeps_coordinates", true},
+                                 {"most_per_class", most}});
   // The sort is stable, so each class keeps its order.
   const Value kept = gather(by_score, {along_axis(Op::ArgSort, gather(groups, {by_score}), 0)});
-  const aten::Runs runs(insert_axis(gather(groups, {kept}), 1));
-  const Value ranks = iota(graph, kept.size(0)) - gather(runs.starts, {runs.numbers});
-  const Value most = op.optional(2) ? op.single(2) : scalar_like(ranks, 0);
-  const Value chosen = insert_axis(gather(kept, {true_positions(ranks < most)}), 1);
+  const Value chosen = insert_axis(kept, 1);
   return concat(
       {gather(place[0], {chosen}), gather(place[1], {chosen}), gather(place[2], {chosen})}, 1);
 }
