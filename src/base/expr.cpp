@@ -172,7 +172,7 @@ Expr divide_by_constant(const Expr& a, int64_t divisor) {
          make_atom(Atom::Kind::FloorDiv, rest, divisor, rest.range() / Range{divisor, divisor});
 }
 
-Expr divide_by_polynomial(const Expr& a, const Expr& divisor) {
+Division split(const Expr& a, const Expr& divisor) {
   const Term& leading = divisor.terms().back();
   Expr quotient;
   for (const Term& term : a.terms()) {
@@ -185,8 +185,22 @@ Expr divide_by_polynomial(const Expr& a, const Expr& divisor) {
                                 atom_less);
     quotient += Expr(Term{term.coefficient / leading.coefficient, std::move(others)});
   }
-  const Expr rest = a - quotient * divisor;
-  if (rest == 0 || (always_le(0, rest) && always_lt(rest, divisor))) return quotient;
+  return {quotient, a - quotient * divisor};
+}
+
+Expr divide_by_polynomial(const Expr& a, const Expr& divisor) {
+  const auto is_below = [](const Expr& rest, const Expr& limit) {
+    return rest == 0 || (always_le(0, rest) && always_lt(rest, limit));
+  };
+  const auto [quotient, rest] = split(a, divisor);
+  if (is_below(rest, divisor)) return quotient;
+
+  // (x * n + y) / (k * n) is x / k when 0 <= y < n, as for the groups of an image's channels.
+  if (const Term& term = divisor.terms()[0]; term.coefficient > 1 && divisor == Expr(term)) {
+    const Expr unit(Term{1, term.factors});
+    if (const auto [coarse, fine] = split(rest, unit); coarse != 0 && is_below(fine, unit))
+      return quotient + coarse / term.coefficient;
+  }
   return quotient + make_atom(Atom::Kind::FloorDiv, rest, divisor, rest.range() / divisor.range());
 }
 

@@ -38,6 +38,7 @@ TEST(Expr, ACounterIsBelowItsSymbolicExtent) {
   const Expr n = Expr::symbol("n", {1, 100});
   const Expr row = Expr::counter("row", 9);
   EXPECT_EQ((row * n + Expr::counter("column", n)) / n, row);
+  EXPECT_EQ((row * n + Expr::counter("column", n)) / (n * 3), row / 3);
 }
 
 TEST(Expr, OverflowIsAnError) {

@@ -338,6 +338,13 @@ LAYERS = {
         """t = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3, 3], strides = [2, 1]>(x)
         y = AveragePool<auto_pad = "SAME_LOWER", kernel_shape = [2, 4], strides = [1, 3]>(t)"""
     ),
+    "a group norm as PyTorch exports it": image_program(
+        """r = Reshape(x, groups)  t = InstanceNormalization(r, gain, shift)  s = Shape(x)
+        y = Reshape(t, s)""",
+        groups=numpy.array([0, 2, -1]),
+        gain=floats(2),
+        shift=floats(2) + 1,
+    ),
     "repeating pixels": resizing(
         'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"', 2, 4
     ),

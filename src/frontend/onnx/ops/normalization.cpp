@@ -74,30 +74,38 @@ Results batch_norm(const Operation& op) {
   return {y, updated(means, own[1]), updated(variances, own[0])};
 }
 
+/// The scale and the bias may be for each group or for each channel.
+Value in_groups(const Operation& op, Value x, const Expr& groups, bool are_per_group) {
+  const auto per_channel = [&](Value parameter) {
+    if (!are_per_group) return parameter;
+    return op.apply("aten::repeat_interleave",
+                    {{"self", parameter}, {"repeats", x.size(1) / groups}});
+  };
+  return op.apply("aten::group_norm", {{"input", x},
+                                       {"num_groups", groups},
+                                       {"weight", per_channel(op[1])},
+                                       {"bias", per_channel(op[2])},
+                                       {"eps", op.number("epsilon", 1e-5F)}});
+}
+
+/// Exporters spell a group norm as this between two reshapes, which would hide the channels.
 Value instance_norm(const Operation& op) {
-  return op.apply("aten::instance_norm", {{"input", with_channels(op)},
+  const Value x = with_channels(op);
+  const Value image = below_reshapes(x);
+  if (image != x && image.rank() > 2 && image.size(0) == x.size(0) && always_lt(0, x.size(1)) &&
+      image.size(1) % x.size(1) == 0 && numel(image.shape()) != 0)
+    return reshape(in_groups(op, image, x.size(1), true), x.shape());
+  return op.apply("aten::instance_norm", {{"input", x},
                                           {"weight", op[1]},
                                           {"bias", op[2]},
                                           {"use_input_stats", true},
                                           {"eps", op.number("epsilon", 1e-5F)}});
 }
 
-/// Before opset 21, the scale and the bias are for each group.
 Value group_norm(const Operation& op) {
   const Value x = stashed(op);
   require(x.rank() >= 2, "the input must have a batch and channels");
-  const Expr groups = op.count("num_groups");
-  const auto per_channel = [&](Value parameter) {
-    if (op.opset() >= 21) return parameter;
-    return op.apply("aten::repeat_interleave",
-                    {{"self", parameter}, {"repeats", x.size(1) / groups}});
-  };
-  return convert(op.apply("aten::group_norm", {{"input", x},
-                                               {"num_groups", groups},
-                                               {"weight", per_channel(op[1])},
-                                               {"bias", per_channel(op[2])},
-                                               {"eps", op.number("epsilon", 1e-5F)}}),
-                 op[0].dtype());
+  return convert(in_groups(op, x, op.count("num_groups"), op.opset() < 21), op[0].dtype());
 }
 
 Value unit_length(Value x, const Operation& op) {
