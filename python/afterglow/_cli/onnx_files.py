@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from afterglow._cli.inputs import read_inputs
 from afterglow._cli.tuning import check_tuning, tuning_of
 from afterglow._errors import UsageError
 from afterglow._inputs.call import Call
-from afterglow._inputs.conversion import Array
-from afterglow._inputs.made_up import made_up_call
 from afterglow._runtime.tuning import PrecisionChoice
 from afterglow.onnx._compile import Request, compile_onnx
+from afterglow.onnx._made_up import by_name, made_up_feed
 from afterglow.onnx._verify import against_reference
 
 
@@ -56,14 +54,10 @@ class OnnxFile:
             return self._read(self._options.inputs)
         if self._options.command == "run" and self._plain.inputs:
             raise UsageError("give the inputs with --inputs")
-        return made_up_call(self._plain, self._options.sizes, _by_name)
+        return made_up_feed(self._plain, self._options.sizes)
 
     def verify(self, call: Call) -> afterglow.Verification:
         return against_reference(self.model, self._request, call.tensors, self._options.tolerance)
 
     def _read(self, paths: list[Path]) -> Call:
-        return _by_name(read_inputs(paths, {x.name: x.dtype for x in self._plain.inputs}))
-
-
-def _by_name(arrays: Mapping[str, Array]) -> Call:
-    return Call((), arrays, arrays)
+        return by_name(read_inputs(paths, {x.name: x.dtype for x in self._plain.inputs}))

@@ -13,14 +13,13 @@ from typing import Any
 import numpy
 
 from afterglow._errors import Error, InputError, UnsupportedError, UsageError
-from afterglow._inputs.call import Call
-from afterglow._inputs.made_up import made_up_call
 from afterglow._loading import load
 from afterglow._reports.distance import relative_error, usual_tolerance
 from afterglow._reports.verification import TOLERANCES, RouteResult, Verification
 from afterglow._runtime.model import CompiledModel
 from afterglow.onnx._alias import is_replaced
 from afterglow.onnx._compile import Request, compile_onnx
+from afterglow.onnx._made_up import made_up_feed
 
 _NAMES = {"onnxruntime": "ONNX Runtime", "onnx": "ONNX's reference"}
 
@@ -34,7 +33,7 @@ def verify_onnx(request: Request, tolerance: float | None, reference: str | None
     if feed is not None:
         return against_reference(model, request, feed, tolerance, reference)
     try:
-        call = made_up_call(model, {}, lambda arrays: Call((), arrays, arrays))
+        call = made_up_feed(model, {})
     except UsageError as error:
         cause = str(error).partition(": ")[2]
         raise InputError(f"the model refuses made-up inputs, so give an example: {cause}") from None
