@@ -1,5 +1,6 @@
 """An ONNX model behind each of Afterglow's interfaces, and behind ONNX Runtime's."""
 
+import ctypes
 import json
 import pickle
 import subprocess
@@ -72,6 +73,17 @@ def test_verify(path, reference):
     assert not afterglow.verify(path, X, precision="bfloat16", tolerance=1e-5, reference=reference)
 
 
+def test_a_decoder_is_verified_with_an_empty_cache():
+    model = parsed("""g (float[b, n, 4] x, float[b, past, 4] keys, float[b, total, 1] mask)
+        => (float[?, ?, 4] y) <int64 zero = {0}, int64 one = {1}> {
+        all = Concat<axis = 1>(keys, x)  s = Shape(all)  length = Gather(s, one)
+        places = Range(zero, length, one)  seen = Gather<axis = 1>(mask, places)  y = Mul(all, seen)
+    }""")
+    report = afterglow.verify(model)
+    assert report
+    assert "keys [1, 0, 4]" in report.notes[-1]
+
+
 def test_arguments_for_the_other_kind_of_model(path):
     with pytest.raises(TypeError, match="dynamic_shapes= is not for an ONNX model"):
         afterglow.compile(path, dynamic_shapes={})
@@ -95,6 +107,23 @@ def test_the_command_line(path, capsys):
     for file in ("m.onnx", "m.afterglow"):
         command(f"run {file} -i x.npy -o y.npz")
         assert_close([numpy.load("y.npz")[k] for k in ("scores", "best")], expected_of(path, FEED))
+
+
+def test_a_bundle_runs_whatever_its_tensors_are_called(tmp_path):
+    text = 'g (float[n, 64] "a */ int") => (float[n, 5] "0") { "0" = Gemm("a */ int", w) }'
+    model = parsed(text, w=floats(64, 5))
+    afterglow.compile(model, sizes={"n": 3}).bundle(tmp_path, "m", shared=True)
+
+    def aligned(size):
+        room = numpy.zeros(size + 64, "uint8")
+        return room[-room.ctypes.data % 64 :][:size]
+
+    stored = numpy.fromfile(tmp_path / "m.weights", "uint8")
+    weights, workspace, y = aligned(stored.size), aligned(1 << 20), numpy.zeros((3, 5), "float32")
+    weights[:] = stored
+    memory = [x for part in (weights, workspace) for x in (part.ctypes, ctypes.c_size_t(part.size))]
+    assert ctypes.CDLL(tmp_path / "libm.so").m_run(*memory, None, X.ctypes, y.ctypes) == 0
+    assert_close(y, expected_of(model, {"a */ int": X}))
 
 
 def test_nothing_imports_pytorch_or_onnx(path):
