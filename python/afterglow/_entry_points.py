@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal, cast
 
 from afterglow._reports.verification import Verification
@@ -14,15 +14,15 @@ from afterglow.onnx._compile import Request, Sizes, compile_onnx
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-    from torch.export import ExportedProgram
 
+    from afterglow._torch.compile import PyTorchModel
     from afterglow._torch.weights.deferred import Weights
 
     OnnxSource = str | os.PathLike[str] | bytes | IO[bytes] | ModelProto
 
 
 def compile(
-    model: Callable[..., Any] | ExportedProgram | OnnxSource,
+    model: PyTorchModel | OnnxSource,
     example_inputs: Any = None,
     example_kwargs: Mapping[str, Any] | None = None,
     *,
@@ -123,7 +123,7 @@ def compile(
 
 
 def verify(
-    model: Callable[..., Any] | ExportedProgram | OnnxSource,
+    model: PyTorchModel | OnnxSource,
     example_inputs: Any = None,
     example_kwargs: Mapping[str, Any] | None = None,
     *,

@@ -30,9 +30,11 @@ from afterglow._torch.functions import Compilation, Request, trace_all
 from afterglow._torch.lower.options import UserOptions
 from afterglow._torch.weights.deferred import DeferredWeights, Weights
 
+PyTorchModel = Callable[..., Any] | ExportedProgram
+
 
 def compile_call(
-    model: Callable[..., Any] | ExportedProgram,
+    model: PyTorchModel,
     example: Example,
     options: UserOptions,
     weights: Weights | None,

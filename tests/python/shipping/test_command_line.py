@@ -112,7 +112,7 @@ def test_a_saved_model_needs_no_pytorch(expected, command):
         ("compile checkpoint.safetensors", 1, "torch.export.save"),
         ("run missing.pt2", 1, "No such file"),
         ("run x.npy", 1, "not an Afterglow model"),
-        ("run named.npz", 1, "not a .pt2"),
+        ("run named.npz", 1, "not an ONNX, .pt2"),
         ("run m.pt", 2, "--inputs"),
         ("run m.pt2 -i x.npy", 1, "takes 2 tensors"),
         ("run m.pt2 -i x.npy x.npy", 1, "does not fit"),

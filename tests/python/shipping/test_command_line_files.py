@@ -34,7 +34,6 @@ ANYWHERE = {
     "is empty": b"",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
     "HTML page": b"\xef\xbb\xbf\n<!DOCTYPE html><html>",
-    "ONNX": onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [])).SerializeToString(),
     "GGUF": b"GGUF\x03\0\0\0",
     "safetensors": safetensors_of({"x": np.ones(2)}),
     "pickle": pickle.dumps([1.0]),
@@ -83,6 +82,13 @@ def test_a_file_of_another_kind(line, refusal):
         error = refusal(line.format("file.bin"))
         assert error.startswith("file.bin")
         assert cause in error
+
+
+def test_an_onnx_model_in_the_wrong_place(refusal):
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [])), "m.onnx")
+    assert refusal("explain m.onnx") == "m.onnx: its graph has no output"
+    assert "m.onnx is no generator" in refusal("transcribe m.onnx m.afterglow")
+    assert "m.onnx is an ONNX model" in refusal("run m.afterglow -i m.onnx")
 
 
 @pytest.mark.parametrize("line", ROLES)
