@@ -388,6 +388,8 @@ Shape Folder::sizes(Value x) {
   const int64_t count = numel(x.shape()).value();
   require<UnsupportedError>(is_small(x.type()), "a list of {} sizes is too long", count);
   if (fixes_all_ && !known_sizes(x)) fix_inputs_of(x);
+  require<UnsupportedError>(count <= kMostElements || known_sizes(x),
+                            "a list of {} sizes from the data is too long", count);
   Shape all;
   for (int64_t i = 0; i < count; ++i) all.push_back(bound_element(x, i, 0));
   return all;

@@ -106,6 +106,13 @@ def test_functions_that_call_themselves_or_multiply():
         ("y = Add(x, z)", "nothing defines 'z'"),
         ("y = Abs(x)  y = Neg(x)", "'y' is defined twice"),
         ("y = Softmax<axis = 3>(x)", "Softmax in y: axis 3 is out of range"),
+        ("s = Size(x)  t = Cast<to = 1>(s)  y = Concat<axis = 0>(x, t)", "differ in rank"),
+        (
+            """t = Constant<value = bool {1}>()  y = Loop("", t, x) <body = step (
+                int64 i, bool c, float[2] h) => (bool d, float[2] k) { d = Identity(c)  k = Neg(h)
+            }>""",
+            "Loop in y never ends",
+        ),
         ("y = Cast<to = 7>(x)", "declared as tensor(float), but is int64"),
     ],
 )

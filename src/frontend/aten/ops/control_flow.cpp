@@ -244,7 +244,8 @@ List while_loop(const Call& c) {
 List scan(const Call& c, std::string_view body, const List& first, const List& others) {
   const List& xs = c["xs"].list();
   std::vector<Value> rows = boxed(c.graph(), xs);
-  require(!rows.empty() && rows[0].rank() > 0, "there is no dimension to go along");
+  require(!rows.empty() && std::ranges::count(rows, 0, &Value::rank) == 0,
+          "there is no dimension to go along");
   const Expr length = rows[0].size(0);
   for (Value& all : rows) all = conformed(all, replaced(all.shape(), 0, length));
 

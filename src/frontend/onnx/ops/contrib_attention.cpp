@@ -81,9 +81,9 @@ Results multi_head_attention(const Operation& op) {
   const auto heads = [&](size_t position) {
     Value x = op[position];
     if (x.rank() == 4) return x;  // from an encoder, with its bias already
+    x = op.of_rank(position, 3);
     if (op.optional(3))
-      x = convert(widened(op.of_rank(position, 3)) +
-                      widened(slice(op.of_rank(3, 1), 0, first_bias, x.size(2))),
+      x = convert(widened(x) + widened(slice(op.of_rank(3, 1), 0, first_bias, x.size(2))),
                   x.dtype());
     first_bias += x.size(-1);
     return split_heads(x, op.count("num_heads"));

@@ -55,7 +55,8 @@ class Loop {
 
     const Graph::Mark start = op_.graph().mark();
     if (const std::optional<Expr> end = study(limit * starts)) {
-      require<UnsupportedError>(sooner(limit, *end) != kEndless, "it never ends");
+      require<FormatError>(sooner(limit, *end) != kEndless, "{} never ends",
+                           to_string(op_.graph().origin()));
       limit = sooner(limit, *end);
       is_counted_ = true;
     }
@@ -71,6 +72,7 @@ class Loop {
   }
 
   Results unrolled() const {
+    constexpr int64_t kMostIterations = 4096;
     const auto holds = [&](Value condition) {
       return op_.folder().fixed(reshape(condition, {})).item().to_int() != 0;
     };
@@ -79,6 +81,8 @@ class Loop {
     std::vector<std::vector<Value>> rows(stacked_count());
     bool again = !op_.optional(1) || holds(op_[1]);
     for (int64_t i = 0; i < count && again; ++i) {
+      require<UnsupportedError>(i < kMostIterations, "it would be unrolled over {} times",
+                                kMostIterations);
       const Results results = iteration(i, carried, {});
       carried = trimmed<Item>(results, 1, stacked_count());
       const std::vector<Value> fresh = tensors_in(std::span(results).last(rows.size()));

@@ -151,13 +151,14 @@ Value centred(const Operation& op) {
 }  // namespace
 
 Value concatenated(const Operation& op, std::vector<Value> parts, int64_t axis) {
+  for (const Value part : parts)
+    require(part.rank() == parts[0].rank(), "its inputs differ in rank");
   // As in ONNX Runtime, an empty part need not have the others' shape.
   const auto is_empty = [](Value part) { return numel(part.shape()) == 0; };
   if (!std::ranges::all_of(parts, is_empty))
-    std::erase_if(parts, [&](Value x) { return x.rank() > axis && x.size(axis) == 0; });
+    std::erase_if(parts, [&](Value x) { return x.size(axis) == 0; });
   Shape shape = parts.at(0).shape();
   for (const Value part : parts) {
-    require(part.rank() == std::ssize(shape), "its inputs differ in rank");
     for (int64_t other = 0; other < part.rank(); ++other) {
       if (other != axis) shape[other] = op.broadcaster().same_size(shape[other], part.size(other));
     }
