@@ -204,15 +204,10 @@ Expr divide_by_polynomial(const Expr& a, const Expr& divisor) {
   return quotient + make_atom(Atom::Kind::FloorDiv, rest, divisor, rest.range() / divisor.range());
 }
 
-/// An upper bound of a term in the symbols that it depends on. Unlike a range, that can cancel.
-Expr symbolic_bound(const Term& term) {
-  if (const Atom& atom = *term.factors[0];
-      term.factors.size() == 1 && atom.kind == Atom::Kind::FloorDiv && atom.rhs.is_constant() &&
-      term.coefficient % atom.rhs.value() == 0) {
-    // d * (x / d) lies between x - (d - 1) and x.
-    return (term.coefficient > 0 ? atom.lhs : atom.lhs - atom.rhs + 1) *
-           (term.coefficient / atom.rhs.value());
-  }
+// Upper bounds in the symbols that an expression depends on. Unlike ranges, those can cancel.
+
+/// With each counter at its last value.
+Expr counter_bound(const Term& term) {
   const bool grows = term.coefficient > 0 && std::ranges::all_of(term.factors, [](const auto& f) {
                        return f->range.low >= 0;
                      });
@@ -223,9 +218,20 @@ Expr symbolic_bound(const Term& term) {
   return product;
 }
 
-Expr symbolic_bound(const Expr& sum) {
+Expr symbolic_bound(const Term& term) {
+  if (const Atom& atom = *term.factors[0];
+      term.factors.size() == 1 && atom.kind == Atom::Kind::FloorDiv && atom.rhs.is_constant() &&
+      term.coefficient % atom.rhs.value() == 0) {
+    // d * (x / d) lies between x - (d - 1) and x.
+    return (term.coefficient > 0 ? atom.lhs : atom.lhs - atom.rhs + 1) *
+           (term.coefficient / atom.rhs.value());
+  }
+  return counter_bound(term);
+}
+
+Expr upper_bound(const Expr& sum, Expr (*bound_of)(const Term&) = symbolic_bound) {
   Expr bound = sum.constant_term();
-  for (const Term& term : sum.terms()) bound += symbolic_bound(term);
+  for (const Term& term : sum.terms()) bound += bound_of(term);
   return bound;
 }
 
@@ -240,8 +246,7 @@ bool is_below_one(const Expr& excess) try {
         atom.rhs.value() <= kMostScale && scale <= kMostScale)
       scale = std::lcm(scale, atom.rhs.value() / std::gcd(atom.rhs.value(), term.coefficient));
   }
-  return scale > 1 && excess.terms().size() > 1 &&
-         symbolic_bound(excess * scale).range().high < scale;
+  return scale > 1 && excess.terms().size() > 1 && upper_bound(excess * scale).range().high < scale;
 } catch (const Error&) {
   return false;  // it overflows
 }
@@ -251,7 +256,11 @@ bool is_below_one(const Expr& excess) try {
 bool never_positive(const Expr& excess, int splits) {
   const Range range = excess.range();
   if (range.high <= 0 || range.low > 0) return range.high <= 0;
-  if (symbolic_bound(excess).range().high <= 0 || is_below_one(excess)) return true;
+  if (upper_bound(excess).range().high <= 0 || is_below_one(excess)) return true;
+  // An extent may hold a quotient in its turn, as that of the vectors in a row does.
+  if (const Expr last = upper_bound(excess, counter_bound);
+      last != excess && never_positive(last, 0))
+    return true;
   if (splits == 0) return false;
 
   const auto is_extreme = [](const Term& term) {

@@ -41,6 +41,19 @@ TEST(Expr, ACounterIsBelowItsSymbolicExtent) {
   EXPECT_EQ((row * n + Expr::counter("column", n)) / (n * 3), row / 3);
 }
 
+TEST(Expr, AVectorStaysInARowOfVaryingLength) {
+  const Expr n = Expr::symbol("n", {0, Range::kInfinity});
+  const Expr row = Expr::counter("row", 9);
+  const Expr lane = Expr::counter("lane", 16);
+  const Expr whole = Expr::counter("v", n / 16) * 16 + lane;
+  const Expr last = n - n % 16 + Expr::counter("active", n % 16);
+  for (const Expr& position : {whole, last}) {
+    EXPECT_EQ((row * n + position) / n, row);
+    EXPECT_FALSE(always_lt(position + 1, n));
+  }
+  EXPECT_FALSE(always_lt(Expr::counter("v", ceil_div(n, 16)) * 16 + lane, n));
+}
+
 TEST(Expr, OverflowIsAnError) {
   EXPECT_THAT([] { return Expr(INT64_MAX) * 2; }, fails_with("overflows"));
 }
