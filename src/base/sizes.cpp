@@ -22,7 +22,7 @@ void Sizes::bind(const Expr& symbol, int64_t value) {
 }
 
 void Sizes::check(const Condition& condition) const {
-  if ((*this)(condition.margin) >= 0) return;
+  if (meet(condition)) return;
   const std::string message = fmt::format("the model needs {}, but its data gave {}",
                                           condition.text, describe({condition.margin}));
   if (condition.is_about_an_index) throw IndexError(message);

@@ -25,6 +25,11 @@ struct Sizes {
     return result;
   }
 
+  bool meet(const Condition& condition) const { return (*this)(condition.margin) >= 0; }
+  bool meet(std::span<const Condition> conditions) const {
+    return std::ranges::all_of(conditions, [this](const Condition& c) { return meet(c); });
+  }
+
   size_t position_of(const Atom& symbol) const {
     const auto found = std::ranges::find(symbols, &symbol, &Expr::as_symbol);
     ensure(found != symbols.end(), "every size symbol is declared");

@@ -69,8 +69,7 @@ Plan candidate(Plan usual, int number) {
 schedule::Planner autotune(const graph::Graph& graph, const Target& target,
                            const Options& options) {
   const Sizes sizes = typical_sizes(graph);
-  const auto holds = [&](const Condition& condition) { return sizes(condition.margin) >= 0; };
-  if (!std::ranges::all_of(all_conditions(graph, graph::Scopes(graph)), holds)) return {};
+  if (!sizes.meet(all_conditions(graph, graph::Scopes(graph)))) return {};
 
   const schedule::Scheduled usual = schedule::make_schedule(graph, target, options.team);
   std::vector<size_t> launches;

@@ -96,7 +96,7 @@ std::optional<Sizes> match(const Signature& signature, std::span<const TensorVie
     });
   }
   for (const Condition& condition : signature.conditions) {
-    if (bound(condition.margin) >= 0) continue;
+    if (bound.meet(condition)) continue;
     return refuse([&] {
       fail<InputError>("the model was captured for sizes with {}, but got {}", condition.text,
                        bound.describe({condition.margin}));

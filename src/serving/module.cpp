@@ -21,10 +21,6 @@ void require_graph(const std::string& why_only_declared, std::string_view action
       action, why_only_declared);
 }
 
-bool meets(const Sizes& sizes, const std::vector<Condition>& conditions) {
-  return std::ranges::all_of(conditions, [&](const Condition& c) { return sizes(c.margin) >= 0; });
-}
-
 }  // namespace
 
 bool Function::may_write_to(size_t input) const {
@@ -112,7 +108,7 @@ Invocation::Invocation(const Function& function, State* state,
   for (; has_choice && function.why_only_declared.empty() && variant_ < function.variants.size();
        ++variant_) {
     std::optional<Sizes> sizes = signature().try_bind(inputs_, given_sizes);
-    if (sizes && meets(*sizes, function.preferred)) {
+    if (sizes && sizes->meet(function.preferred)) {
       sizes_ = std::move(*sizes);
       return;
     }

@@ -77,14 +77,13 @@ class Source {
       const Results outputs =
           import_graph(model_, workspace, add_inputs(workspace, types), survey_.blockers);
       if (merge_sizes(types, workspace.broadcaster.merged())) continue;
-      if (generality == Generality::Declared) {
-        if (allow_empty_caches(types, workspace.graph) ||
-            lengthen_waveforms(types, workspace.graph))
-          continue;
-        return finish(workspace, outputs);
+      if (generality != Generality::Declared) {
+        for (const Condition& wish : workspace.broadcaster.preferred())
+          workspace.graph.add_condition(wish);
+      } else if (allow_empty_caches(types, workspace.graph) ||
+                 lengthen_waveforms(types, workspace.graph)) {
+        continue;
       }
-      for (const Condition& wish : workspace.broadcaster.preferred())
-        workspace.graph.add_condition(wish);
       return finish(workspace, outputs);
     }
   }
@@ -187,7 +186,7 @@ class Source {
     const Scopes scopes(graph);
     return sizes(symbols) == values &&
            std::ranges::all_of(all_conditions(graph, scopes), [&](const Condition& condition) {
-             return scopes.binder_of(condition.margin) || sizes(condition.margin) >= 0;
+             return scopes.binder_of(condition.margin) || sizes.meet(condition);
            });
   }
 
