@@ -19,6 +19,9 @@ Value true_positions(Value marks, std::string_view name = "count");
 /// The count of a loop that only `again` ends.
 inline constexpr int64_t kEndless = int64_t{1} << 60;
 
+/// Whether a size depends on a loop's counter, or on a symbol that has been made since.
+inline bool is_inner(const Expr& size, const Expr& counter) { return size.age() >= counter.age(); }
+
 /// While it lives, the graph's new conditions, bindings and loops belong to its body.
 class LoopBuilder {
  public:

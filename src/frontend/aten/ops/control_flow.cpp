@@ -91,10 +91,6 @@ void set_next_of_all(LoopBuilder& loop, const std::vector<Value>& carried,
     loop.set_next(carried[i], conformed(next[i], carried[i].shape()));
 }
 
-bool is_made_in(const LoopBuilder& loop, const Expr& size) {
-  return size.age() >= loop.counter().age();
-}
-
 /// The value whose memory `x` can take over, if updates and inner loops have made it from one.
 Value before_updates(Value x) {
   while (is_update(x) || x.is(Op::Reshape) || x.is(Op::Result))
@@ -202,7 +198,7 @@ class Branches {
               "the branches return tensors of different ranks");
       for (int64_t axis = 0; axis < own[i].rank(); ++axis) {
         const bool is_open =
-            is_made_in(loop, own[i].size(axis)) || own[i].size(axis) != shapes_[i][axis];
+            is_inner(own[i].size(axis), loop.counter()) || own[i].size(axis) != shapes_[i][axis];
         if (is_open && std::ranges::count(open_sizes_, std::pair(i, axis)) == 0)
           open_sizes_.emplace_back(i, axis);
       }
@@ -259,7 +255,8 @@ List scan(const Call& c, std::string_view body, const List& first, const List& o
   set_next_of_all(loop, carried, boxed(c.graph(), trimmed(results, 0, std::ssize(stacked))));
   for (const Value row : boxed(c.graph(), stacked)) {
     require<UnsupportedError>(
-        std::ranges::none_of(row.shape(), [&](const Expr& size) { return is_made_in(loop, size); }),
+        std::ranges::none_of(row.shape(),
+                             [&](const Expr& size) { return is_inner(size, loop.counter()); }),
         "the shape of a result may differ from step to step");
     loop.collect(row, loop.counter());
   }

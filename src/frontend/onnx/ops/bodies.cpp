@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/control_flow.h"
+
 namespace afterglow::onnx {
 
 std::vector<Value> tensors_in(std::span<const Item> items) {
@@ -21,14 +23,12 @@ bool is_data(const Operation& op, Value x) {
 Value only_if_running(const Operation& op, Value x, Value other) {
   const Value loop = op.graph().open_loop();
   if (!loop || is_float(x.dtype()) || op.folder().constant(x)) return x;
-  const auto is_inner = [&](const Expr& size) {
-    return size.age() >= loop->attributes.symbol.age();
-  };
+  const auto varies = [&](const Expr& size) { return is_inner(size, loop->attributes.symbol); };
   std::vector pending{x, other};
   for (std::unordered_set<Value> seen; !pending.empty();) {
     const Value node = pending.back();
     pending.pop_back();
-    if (Folder::is_opaque(node) || std::ranges::any_of(sizes_in(node), is_inner)) return x;
+    if (Folder::is_opaque(node) || std::ranges::any_of(sizes_in(node), varies)) return x;
     if (seen.insert(node).second) pending = joined(std::move(pending), node->operands);
   }
   return op.graph().add(Op::Capture, {x, loop});

@@ -224,7 +224,7 @@ class Loop {
       if (const auto found = std::ranges::find(axes, axis, &ElasticAxis::axis);
           found != axes.end()) {
         found->growth.reset();
-        if (growth.age() < counter.age()) found->growth = max(growth, 0);
+        if (!is_inner(growth, counter)) found->growth = max(growth, 0);
         if (always_le(growth, 0)) found->growth = 0;
       } else if (!op_.broadcaster().seem_equal(next.size(axis), now.size(axis))) {
         axes.push_back({axis});
@@ -261,11 +261,11 @@ class Loop {
 
     Run run;
     Expr again = is_counted_ ? 1 : truth_of(results[0]);
-    const auto is_inner = [&](const Expr& size) { return size.age() >= loop.counter().age(); };
+    const auto varies = [&](const Expr& size) { return is_inner(size, loop.counter()); };
     if (purpose == Purpose::Study) {
       for (const auto& [i, carry] : carries) learn(i, now[i], results[i + 1], loop.counter());
       const std::optional<Expr> last = first_failure(again, loop.counter());
-      if (last && !is_inner(*last)) run.limit = *last == kEndless ? *last : *last + 1;
+      if (last && !varies(*last)) run.limit = *last == kEndless ? *last : *last + 1;
       return run;
     }
     for (const auto& [i, carry] : carries) {
@@ -274,7 +274,7 @@ class Loop {
     }
     const int64_t stacked = purpose == Purpose::Results ? stacked_count() : 0;
     for (const Value row : std::span(results).last(stacked)) {
-      require<VaryingError>(std::ranges::none_of(row.shape(), is_inner),
+      require<VaryingError>(std::ranges::none_of(row.shape(), varies),
                             "the shape of a result may differ from step to step");
       loop.collect(row, loop.counter());
     }
