@@ -1,4 +1,6 @@
 // The activations that have attributes or several inputs.
+#include "frontend/onnx/ops/activations.h"
+
 #include "frontend/onnx/operators.h"
 
 namespace afterglow::onnx {
@@ -84,7 +86,8 @@ void define_activations(Operators& operators) {
     return op.apply("aten::celu", {{"self", x}, {"alpha", op.number("alpha", 1)}});
   });
   define("HardSigmoid", [](Value x, const Operation& op) {
-    return clamp(x * op.number("alpha", 0.2F) + op.number("beta", 0.5F), 0, 1);
+    return HardSigmoid{op.number("alpha", HardSigmoid::kUsualSlope),
+                       op.number("beta", HardSigmoid::kUsualShift)}(x);
   });
   define("ThresholdedRelu",
          [](Value x, const Operation& op) { return select(x > op.number("alpha", 1), x, 0); });

@@ -1,6 +1,7 @@
 // The layers that ONNX Runtime's optimizers fuse. The compiler fuses for itself, so they are taken
 // apart again.
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/ops/activations.h"
 #include "frontend/onnx/ops/quantization.h"
 
 namespace afterglow::onnx {
@@ -62,7 +63,7 @@ Value activated(const Operation& op, Value x, const std::vector<double>& paramet
     return op.apply("aten::leaky_relu", {{"self", x}, {"negative_slope", parameters[0]}});
   const Value y = floating(x);
   return convert(name == "Clip" ? clamp(y, parameters[0], parameters[1])
-                                : clamp(y * parameters[0] + parameters[1], 0, 1),
+                                : HardSigmoid{parameters[0], parameters[1]}(y),
                  x.dtype());
 }
 

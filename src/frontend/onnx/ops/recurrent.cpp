@@ -3,6 +3,7 @@
 
 #include "frontend/aten/recurrent_layer.h"
 #include "frontend/onnx/operators.h"
+#include "frontend/onnx/ops/activations.h"
 #include "frontend/onnx/ops/quantization.h"
 
 namespace afterglow::onnx {
@@ -11,33 +12,22 @@ namespace {
 using aten::Cell;
 using Activation = std::function<Value(Value)>;
 
-/// The parameters of those activations that take one, in their order.
-class Parameters {
- public:
-  Parameters(const Operation& op, const char* name) : given_(op.attribute(name)) {}
-
-  double next(float otherwise) {
-    return given_ != nullptr && taken_ < given_->numbers.size() ? given_->numbers[taken_++]
-                                                                : otherwise;
-  }
-
- private:
-  const AttributeProto* given_;
-  size_t taken_ = 0;
-};
-
 /// Of all directions, one after the other.
 std::vector<Activation> activations_of(const Operation& op) {
   std::vector<Activation> all;
-  Parameters alphas(op, "activation_alpha");
-  Parameters betas(op, "activation_beta");
+  const AttributeProto* alphas = op.attribute("activation_alpha");
+  const AttributeProto* betas = op.attribute("activation_beta");
+  size_t taken = 0;  // of each list, by the activations that have parameters
+  const auto parameter = [&](const AttributeProto* list, float otherwise) -> double {
+    return list != nullptr && taken < list->numbers.size() ? list->numbers[taken] : otherwise;
+  };
   const AttributeProto* given = op.attribute("activations");
   for (std::string name : given != nullptr ? given->texts : std::vector<std::string>()) {
     for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
     if (name == "hardsigmoid") {
-      all.emplace_back([slope = alphas.next(0.2F), shift = betas.next(0.5F)](Value x) {
-        return clamp(x * slope + shift, 0, 1);
-      });
+      all.emplace_back(HardSigmoid{parameter(alphas, HardSigmoid::kUsualSlope),
+                                   parameter(betas, HardSigmoid::kUsualShift)});
+      ++taken;
       continue;
     }
     require<UnsupportedError>(name == "sigmoid" || name == "tanh" || name == "relu",
