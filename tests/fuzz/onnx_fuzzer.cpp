@@ -2,7 +2,6 @@
 #include <protozero/pbf_writer.hpp>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/hash.h"
 #include "frontend/onnx/element_types.h"
@@ -10,11 +9,8 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/wire.h"
 #include "graph/verify.h"
+#include "harness.h"
 #include "trial.h"
-
-// NOLINTBEGIN(readability-identifier-naming): libFuzzer's
-extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
-// NOLINTEND(readability-identifier-naming)
 
 namespace afterglow::test {
 namespace {
@@ -41,21 +37,6 @@ std::optional<std::vector<Array>> arguments_for(const onnx::GraphProto& graph, R
 void try_graph(const graph::Graph& graph, Random& random) {
   graph::verify(graph);
   if (random.one_in(16)) compile_and_run(graph, random);  // which takes far longer than importing
-}
-
-void import(const Bytes& file) try {
-  const onnx::ModelProto proto = onnx::read_model(storage::memory_source(file), {});
-  const storage::Function function = onnx::import_model(proto).functions.at(0);
-  ++tally.valid;
-  Random random(hash(file));
-  try_graph(*function.variants.at(0), random);
-  const auto arguments = function.specialize ? arguments_for(proto.graph, random) : std::nullopt;
-  if (!arguments) return;
-  std::vector<TensorView> views;
-  for (const Array& argument : *arguments) views.push_back(argument.view());
-  try_graph(*function.specialize(views).graph, random);
-} catch (const Error&) {
-  return;
 }
 
 /// A field of a message. Changing these keeps the lengths around them right, as changing bytes does
@@ -150,30 +131,30 @@ void mutate(std::vector<Field>& model, Random& random) {
 }
 
 }  // namespace
-}  // namespace afterglow::test
 
-using namespace afterglow::test;
-
-// NOLINTBEGIN(readability-identifier-naming): libFuzzer's
-
-extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  return std::atexit(print_tally);
+void try_file(const Bytes& file) try {
+  const onnx::ModelProto proto = onnx::read_model(storage::memory_source(file), {});
+  const storage::Function function = onnx::import_model(proto).functions.at(0);
+  ++tally.valid;
+  Random random(hash(file));
+  try_graph(*function.variants.at(0), random);
+  const auto arguments = function.specialize ? arguments_for(proto.graph, random) : std::nullopt;
+  if (!arguments) return;
+  std::vector<TensorView> views;
+  for (const Array& argument : *arguments) views.push_back(argument.view());
+  try_graph(*function.specialize(views).graph, random);
+} catch (const Error&) {
+  return;
 }
 
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  ++tally.files;
-  import(bytes_at(data, size));
-  return 0;
-}
-
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
-  Random random(seed);
-  std::vector<Field> model = fields_in({reinterpret_cast<const char*>(data), size}, 0);
-  if (model.empty() || random.one_in(8)) return LLVMFuzzerMutate(data, size, most);
+Bytes mutated(const Bytes& file, size_t most, Random& random) {
+  std::vector<Field> model =
+      fields_in({reinterpret_cast<const char*>(file.data()), file.size()}, 0);
+  if (model.empty() || random.one_in(8)) return with_bytes_mutated(file, most);
   mutate(model, random);
-  const std::string file = encoded(model).substr(0, most);
-  std::ranges::copy(file, data);
-  return file.size();
+  const std::string text = encoded(model).substr(0, most);
+  const auto bytes = std::as_bytes(std::span(text));
+  return {bytes.begin(), bytes.end()};
 }
 
-// NOLINTEND(readability-identifier-naming)
+}  // namespace afterglow::test

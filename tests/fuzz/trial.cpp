@@ -1,7 +1,6 @@
 #include "trial.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "base/error.h"
 #include "fences.h"
@@ -111,16 +110,6 @@ void compile_and_run(const graph::Graph& graph, Random& random) try {
   if (random.one_in(4)) compiler::compile(graph::clone(graph), options);
 } catch (const Error&) {
   return;
-}
-
-Bytes bytes_at(const uint8_t* data, size_t size) {
-  const auto bytes = std::as_bytes(std::span(data, size));
-  return {bytes.begin(), bytes.end()};
-}
-
-void print_tally() {
-  fmt::print(stderr, "{} files, {} valid, {} compiled, {} calls\n", tally.files, tally.valid,
-             tally.compiled, tally.calls);
 }
 
 }  // namespace afterglow::test

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "mutation.h"
+#include "random.h"
 
 namespace afterglow::test {
 
@@ -14,10 +14,6 @@ struct Tally {
   int64_t calls = 0;
 };
 inline Tally tally;
-
-void print_tally();
-
-Bytes bytes_at(const uint8_t* data, size_t size);
 
 /// A small graph is interpreted, compiled and run, which may raise an Error but must stay within
 /// its buffers.
