@@ -66,7 +66,6 @@ class Program:
     inputs: dict = field(default_factory=dict)
     #: The values that the named sizes take, in the order in which they first appear.
     sizes: tuple = ((2, 5, 3), (1, 1, 1), (3, 8, 7))
-    tolerance: float = 2e-5
 
     @property
     def model(self):

@@ -20,7 +20,7 @@ def test_program(name):
         with ThreadPoolExecutor(3) as pool:
             results = pool.map(route, feeds)
         for feed, actual in zip(feeds, results, strict=True):
-            assert_close(actual, expected_of(model, feed), program.tolerance)
+            assert_close(actual, expected_of(model, feed))
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
@@ -29,7 +29,7 @@ def test_quantized_layers_multiply_integers(name, any_target):
     compiled, feed = afterglow.compile(program.model), next(program.feeds())
     operands = "by u4" if "4 bits" in name else "by i8"
     assert any(operands in kernel.schedule for kernel in compiled.explain().kernels)
-    assert_close(compiled(**feed), expected_of(program.model, feed), program.tolerance)
+    assert_close(compiled(**feed), expected_of(program.model, feed))
 
 
 def test_a_counted_loop_has_sizes_that_follow_from_the_inputs():

@@ -2,7 +2,6 @@
 #include "frontend/aten/indices.h"
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/ops/products.h"
-#include "graph/control_flow.h"
 
 namespace afterglow::onnx {
 namespace {
