@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "graph/builders.h"
 
 namespace afterglow::graph {
@@ -20,6 +21,25 @@ Expr bound(Value number, const Expr& symbol) {
   return symbol;
 }
 
+/// A count holds its limit, which may be another count. Proving things about such a chain, and
+/// freeing it, go down it by recursion.
+void require_short_chain(const Graph& graph, const Expr& limit) {
+  constexpr size_t kLongest = 1024;
+  if (graph.sizes().size() < kLongest) return;
+  std::vector<Expr> level = limit.symbols();
+  for (size_t length = 1; !level.empty(); ++length) {
+    require<UnsupportedError>(
+        length <= kLongest, "over {} sizes in a row are each limited by the one before", kLongest);
+    std::vector<Expr> next;
+    for (const Expr& symbol : level) {
+      for (const Expr& earlier : symbol.as_symbol()->extent.value_or(0).symbols()) {
+        if (std::ranges::find(next, earlier) == next.end()) next.push_back(earlier);
+      }
+    }
+    level = std::move(next);
+  }
+}
+
 }  // namespace
 
 Expr bind_size(Value number, std::string_view name, Range range, std::optional<int64_t> typical) {
@@ -28,6 +48,7 @@ Expr bind_size(Value number, std::string_view name, Range range, std::optional<i
 
 Expr bind_count(Value number, std::string_view name, const Expr& most) {
   if (most == 0) return 0;
+  require_short_chain(number.graph(), most);
   return bound(number, Expr::counter(number.graph().fresh_size_name(name), most + 1));
 }
 

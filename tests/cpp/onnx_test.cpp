@@ -6,6 +6,7 @@
 
 #include "frontend/onnx/folding.h"
 #include "graph/builders.h"
+#include "graph/control_flow.h"
 #include "interpreter/interpreter.h"
 #include "support.h"
 
@@ -80,6 +81,17 @@ TEST(OnnxServing, ATruncatedFileIsAFormatError) {
   EXPECT_EQ(afterglow_load_memory(bytes.data(), bytes.size() - 1, 1, &model),
             AFTERGLOW_FORMAT_ERROR);
   EXPECT_THAT(afterglow_last_error(), testing::HasSubstr("truncated"));
+}
+
+TEST(OnnxSizes, AChainOfCountsIsLimited) {
+  graph::Graph graph;
+  const graph::Value number = graph::scalar(graph, DType::I64, 1);
+  const Expr n = graph.add_size("n", {0, 100});
+  Expr last = n;
+  for (int i = 0; i < 1024; ++i) last = graph::bind_count(number, "count", last);
+  EXPECT_THAT([&] { graph::bind_count(number, "count", last); }, fails_with("over 1024 sizes"));
+  EXPECT_TRUE(always_le(last, n));
+  EXPECT_TRUE(always_le(graph::bind_count(number, "count", n), n));
 }
 
 /// Some arithmetic on a vector of sizes, in integers or in floats.
