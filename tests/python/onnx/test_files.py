@@ -113,6 +113,11 @@ def test_functions_that_call_themselves_or_multiply():
             }>""",
             "Loop in y never ends",
         ),
+        (
+            """a = Constant<value_ints = [5]>()  b = Constant<value_ints = [-9223372036854775808]>()
+            s = Constant<value_ints = [1, 1, 2]>()  r = Reshape(x, s)  y = Col2Im(r, a, b)""",
+            "a size of the window is not positive",
+        ),
         ("y = Cast<to = 7>(x)", "declared as tensor(float), but is int64"),
     ],
 )

@@ -25,6 +25,7 @@ struct Window {
     require(rank > 0, "the window has no dimensions");
     require(op.integers("kernel_shape").empty() || list("kernel_shape", rank, 1) == taps,
             "kernel_shape is not the weight's");
+    require(std::ranges::min(taps) > 0, "a size of the window is not positive");
     steps = list("strides", rank, 1);
     dilations = list("dilations", rank, 1);
     const Shape pads = to_shape(list("pads", 2 * rank, 0));
