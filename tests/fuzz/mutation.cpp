@@ -117,7 +117,8 @@ std::optional<graph::Graph> mutated(const Bytes& file, Random& random) try {
 
 std::optional<Bytes> with_graph_mutated(const Bytes& file, Random& random) try {
   std::optional<graph::Graph> graph = mutated(file, random);
-  if (!graph) return std::nullopt;
+  // No file holds a lowered graph, so the writer takes none.
+  if (!graph || std::ranges::any_of(graph->nodes(), graph::is_lowered)) return std::nullopt;
   Bytes result;
   storage::write_model(
       {.functions = {{"forward", {std::make_shared<const graph::Graph>(std::move(*graph))}}}},
