@@ -93,6 +93,10 @@ struct Atom {
   std::optional<int64_t> typical;    // a symbol's value in an example
 };
 
+struct StructuralLess {
+  bool operator()(const Expr& a, const Expr& b) const { return structural_order(a, b) < 0; }
+};
+
 inline Expr operator-(const Expr& a) { return a * -1; }
 inline Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
 inline Expr& operator+=(Expr& a, const Expr& b) { return a = a + b; }

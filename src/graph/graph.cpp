@@ -55,6 +55,8 @@ Graph::Graph(Graph&& other) noexcept
     : nodes_(std::move(other.nodes_)),
       sizes_(std::move(other.sizes_)),
       conditions_(std::move(other.conditions_)),
+      symbols_(std::move(other.symbols_)),
+      margins_(std::move(other.margins_)),
       inputs_(std::move(other.inputs_)),
       outputs_(std::move(other.outputs_)),
       writes_(std::move(other.writes_)),
@@ -69,28 +71,28 @@ bool is_lowered(Value node) {
 
 Expr Graph::add_size(std::string name, Range range, std::optional<int64_t> typical) {
   require(range.low <= range.high, "size {} has an empty range", name);
-  return sizes_.emplace_back(Expr::symbol(std::move(name), range, typical));
+  share_sizes(Expr::symbol(std::move(name), range, typical));
+  return sizes_.back();
 }
 
 std::string Graph::fresh_size_name(std::string_view stem) const {
   for (size_t number = sizes_.size();; ++number) {
     std::string name = fmt::format("{}.{}", stem, number);
-    const auto has_it = [&](const Expr& size) { return size.as_symbol()->name == name; };
-    if (std::ranges::none_of(sizes_, has_it)) return name;
+    const auto first = symbols_.lower_bound({name, 0});
+    if (first == symbols_.end() || first->first != name) return name;
   }
 }
 
 void Graph::share_sizes(const Expr& size) {
   for (const Expr& symbol : size.symbols()) {
-    if (std::ranges::count(sizes_, symbol) == 0) sizes_.push_back(symbol);
+    if (symbols_.emplace(symbol.as_symbol()->name, symbol.age()).second) sizes_.push_back(symbol);
   }
 }
 
 void Graph::add_condition(Condition condition) {
   if (always_holds(condition)) return;
   condition = if_running(open_loop_, std::move(condition));
-  const auto is_known = std::ranges::count(conditions_, condition.margin, &Condition::margin) > 0;
-  if (is_known || always_holds(condition)) return;
+  if (always_holds(condition) || !margins_.insert(condition.margin).second) return;
   share_sizes(condition.margin);
   conditions_.push_back(std::move(condition));
 }
@@ -178,10 +180,14 @@ std::vector<Value> Graph::remove_outputs_from(size_t first) {
 }
 
 void Graph::abandon_since(Mark mark) {
+  for (const Condition& condition : std::span(conditions_).subspan(mark.conditions))
+    margins_.erase(condition.margin);
   conditions_.resize(mark.conditions);
   for (const auto& node : std::span(nodes_).subspan(mark.nodes)) {
     if (node->op == Op::Bind || node->op == Op::EndLoop) node->is_kept = false;
-    std::erase(sizes_, node->attributes.symbol);
+    const Atom* symbol = node->attributes.symbol.as_symbol();
+    if (symbol != nullptr && symbols_.erase({symbol->name, symbol->age}) > 0)
+      std::erase(sizes_, node->attributes.symbol);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -231,6 +232,9 @@ class Graph {
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Expr> sizes_;
   std::vector<Condition> conditions_;
+  // Indices of those two, since an unrolled loop may add thousands.
+  std::set<std::pair<std::string, uint64_t>> symbols_;  // by name and age
+  std::set<Expr, StructuralLess> margins_;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
   Writes writes_;

@@ -191,8 +191,7 @@ Value Scopes::binder_of(const Expr& size) const {
 
 std::vector<Condition> all_conditions(const Graph& graph, const Scopes& scopes) {
   std::vector<Condition> conditions = graph.conditions();
-  std::set<Expr, decltype([](const Expr& a, const Expr& b) { return structural_order(a, b) < 0; })>
-      known;
+  std::set<Expr, StructuralLess> known;
   for (const Condition& condition : conditions) known.insert(condition.margin);
   for (const Value node : graph.nodes()) {
     const auto add = [&](const Condition& plain) {
