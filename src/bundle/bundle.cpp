@@ -53,7 +53,7 @@ std::vector<const Target*> fastest_first(const std::vector<std::string>& names) 
 /// target has too is not written again.
 class WeightWriter {
  public:
-  explicit WeightWriter(const storage::Sink& sink) : sink_(&sink) {}
+  explicit WeightWriter(const Sink& sink) : sink_(&sink) {}
 
   int64_t add(const Array& tensor) {
     const std::span<const std::byte> bytes(tensor.view().data, byte_size(tensor.type()).value());
@@ -74,7 +74,7 @@ class WeightWriter {
   std::string stamp() const { return digest(fmt::format("{}", offsets_)); }
 
  private:
-  const storage::Sink* sink_;
+  const Sink* sink_;
   std::map<std::string, int64_t> offsets_;
   int64_t size_ = 0;
 };
@@ -83,7 +83,7 @@ class WeightWriter {
 
 Bundle make_bundle(const storage::Function& function, const std::string& name,
                    const std::vector<std::string>& targets, compiler::Options options,
-                   const storage::Sink& sink) {
+                   const Sink& sink) {
   check(function, name);
   Bundle bundle{};
   Contents contents{.name = name};

@@ -21,6 +21,6 @@ struct Bundle {
 /// `sink`, one target's at a time. Throws UnsupportedError for a model that a bundle cannot hold.
 Bundle make_bundle(const storage::Function& function, const std::string& name,
                    const std::vector<std::string>& targets, compiler::Options options,
-                   const storage::Sink& sink);
+                   const Sink& sink);
 
 }  // namespace afterglow::bundle

@@ -19,7 +19,7 @@ void interpret(const graph::Graph& graph, const runtime::Signature& signature,
                const runtime::CallFrame& call, Sizes& sizes, bool follows_overlap);
 
 /// Runs the passes that suit every target. Returns the layers if it lowers their precision.
-std::vector<quantize::Layer> optimize(graph::Graph& graph, const Options& options);
+std::vector<LayerReport> optimize(graph::Graph& graph, const Options& options);
 /// Runs those that then make the graph ready for scheduling.
 void specialize(graph::Graph& graph, const Target& target, const Options& options);
 

@@ -81,8 +81,8 @@ Compiled compile(graph::Graph graph, Options options) {
   graph::verify(graph);
   const size_t results = graph.outputs().size() - graph.writes().inputs.size();
   const bool is_interpreted = options.backend == Backend::Interpreter;
-  std::vector<quantize::Layer> layers;
-  if (!is_interpreted || options.precision.precision != quantize::Precision::Float32)
+  std::vector<LayerReport> layers;
+  if (!is_interpreted || options.precision.precision != Precision::Float32)
     layers = optimize(graph, options);
   const Overlaps overlaps(graph);
   options.keeps_graph = options.keeps_graph || overlaps.need_the_graph();

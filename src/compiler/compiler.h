@@ -14,10 +14,13 @@
 #include "graph/compact.h"
 #include "lower/boundary.h"
 #include "quantize/layer_precision.h"
-#include "runtime/executable.h"
+#include "runtime/compiled.h"
 #include "runtime/program.h"
 
 namespace afterglow::compiler {
+
+using runtime::Compiled;
+using runtime::Report;
 
 enum class Backend : uint8_t {
   Cpu,          // generated code
@@ -54,42 +57,6 @@ struct Options {
 
   /// Reads the AFTERGLOW_ variables that docs/usage.md lists.
   static Options from_environment(Backend backend);
-};
-
-/// What the compiler did, for people.
-struct Report {
-  struct Kernel {
-    std::string kind;
-    TensorType result;
-    std::string decisions;
-    std::vector<graph::Origin> origins;  // in order, without repeats
-    std::vector<size_t> sources;         // the kernels whose results it reads
-    std::string layer;                   // that of the node which decides its loops
-    Cost cost;
-    Expr runs = 1;  // in a call, once that is over
-  };
-
-  std::string target;
-  std::vector<Kernel> kernels;          // one for each launch
-  std::vector<quantize::Layer> layers;  // if the precision was lowered
-  size_t distinct_kernels = 0;
-  int64_t code_bytes = 0;
-  int64_t constant_bytes = 0;
-  int64_t shared_bytes = 0;  // of those, what the pool had already
-  Expr arena_bytes;
-};
-
-struct Compiled {
-  /// Takes the graph's inputs, and then the outputs of `preparation` if there is one.
-  std::shared_ptr<const runtime::Executable> executable;
-  Report report;
-  /// The work that depends only on the graph's weights. Null if there is none.
-  std::shared_ptr<const runtime::Executable> preparation;
-  /// Which of the graph's inputs it takes.
-  std::vector<size_t> prepared_from;
-  /// A graph that computes the same on any target, and shares the executable's weights. Null unless
-  /// it was asked for, and if the work on constants fails.
-  std::shared_ptr<const graph::CompactGraph> portable;
 };
 
 /// The result has its own copy of the constants, so the graph's may be borrowed.

@@ -39,8 +39,8 @@ Packer packer_for(const Target& target, const Options& options) {
 
 }  // namespace
 
-std::vector<Layer> optimize(graph::Graph& graph, const Options& options) {
-  std::vector<Layer> layers;
+std::vector<LayerReport> optimize(graph::Graph& graph, const Options& options) {
+  std::vector<LayerReport> layers;
   const auto lower_layers = [&](graph::Graph& g) {
     if (options.probe) {
       add_probe(g, *options.probe, options.precision, *options.calibration);

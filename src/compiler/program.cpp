@@ -38,7 +38,7 @@ Report::Kernel describe(const schedule::Scheduled::Kernel& kernel) {
       .layer = result->origin->layer,
       .cost = cost_of(kernel.members, kernel.reads, kernel.results, &kernel.kernel),
       .runs = kernel.runs};
-  std::vector<graph::Origin>& origins = described.origins;
+  std::vector<Origin>& origins = described.origins;
   std::string of_anchors;
   for (const Value member : kernel.members) {
     if (category(member->op) == graph::Category::Anchor)

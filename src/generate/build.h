@@ -12,7 +12,7 @@ struct Traces {
   std::vector<graph::Graph> encoder;
   /// From a window's samples to the encoder's input.
   std::vector<graph::Graph> features;
-  storage::Attachments attachments;
+  Attachments attachments;
 };
 
 struct Quantization {

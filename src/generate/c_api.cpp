@@ -61,7 +61,7 @@ size_t afterglow_context_length(const afterglow_generator* generator) {
 
 const char* afterglow_generator_text(const afterglow_generator* generator, const char* name) {
   if (generator == nullptr || name == nullptr) return nullptr;
-  const storage::Attachments& texts = generator->generator.module().attachments;
+  const Attachments& texts = generator->generator.module().attachments;
   const auto found = texts.find(name);
   return found == texts.end() ? nullptr : found->second.c_str();
 }

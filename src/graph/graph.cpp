@@ -9,13 +9,6 @@
 
 namespace afterglow::graph {
 
-std::string to_string(const Origin& origin) {
-  std::string text = origin.op.empty() ? "an operator" : origin.op;
-  if (!origin.layer.empty()) text += " in " + origin.layer;
-  if (!origin.source.empty()) text += " at " + origin.source;
-  return text;
-}
-
 std::vector<Expr> sizes_in(Value node) {
   const Attributes& a = node->attributes;
   return joined(joined(node.shape(), a.shape), joined(a.starts, {a.columns, a.count, a.again}));

@@ -9,24 +9,13 @@
 
 #include "base/array.h"
 #include "base/condition.h"
+#include "base/origin.h"
 #include "graph/op.h"
 
 namespace afterglow::graph {
 
 class Graph;
 struct Node;
-
-/// Where in the user's model a node comes from. Any field may be empty.
-struct Origin {
-  std::string op;      // "aten::conv2d"
-  std::string layer;   // "layer1.0.conv1"
-  std::string source;  // "resnet.py:97"
-
-  bool operator==(const Origin&) const = default;
-};
-
-/// Such as "aten::conv2d in layer1.0.conv1 at resnet.py:97".
-std::string to_string(const Origin& origin);
 
 /// Whether the passes look at and fold a constant of this type. For a larger one, generating a
 /// kernel is quicker than interpreting.

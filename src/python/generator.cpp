@@ -88,9 +88,9 @@ std::vector<graph::Graph> graphs_of(const std::vector<aten::Imported*>& imported
 }
 
 serving::Module build(aten::Imported& step, const std::vector<aten::Imported*>& encoder,
-                      const std::vector<aten::Imported*>& features,
-                      storage::Attachments attachments, compiler::Options options,
-                      std::optional<int64_t> bits, std::vector<Request> calibration) {
+                      const std::vector<aten::Imported*>& features, Attachments attachments,
+                      compiler::Options options, std::optional<int64_t> bits,
+                      std::vector<Request> calibration) {
   options.team = current_team();
   std::optional<Quantization> quantization;
   if (bits) quantization = {*bits, std::move(calibration)};

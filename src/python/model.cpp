@@ -14,9 +14,8 @@ namespace {
 
 using storage::Model;
 
-std::vector<storage::Slot> slots_of(const std::vector<std::string>& names,
-                                    const nb::list& tensors) {
-  std::vector<storage::Slot> slots;
+std::vector<Slot> slots_of(const std::vector<std::string>& names, const nb::list& tensors) {
+  std::vector<Slot> slots;
   for (const std::string& name : names) {
     const nb::object tensor = tensors[slots.size()];
     slots.push_back({name, Array(view_of(tensor, name), share(tensor))});
@@ -25,7 +24,7 @@ std::vector<storage::Slot> slots_of(const std::vector<std::string>& names,
 }
 
 /// In pieces, so that Python never holds a copy of a whole weight. Runs without the GIL.
-storage::Sink sink_into(const nb::callable& write) {
+Sink sink_into(const nb::callable& write) {
   return [&write](std::span<const std::byte> bytes) {
     constexpr size_t kPiece = size_t{1} << 20;
     const nb::gil_scoped_acquire acquired;
@@ -125,9 +124,8 @@ void bind_module(nb::module_& module) {
            })
       .def("with_tensors",
            [](const Module& m, const std::vector<std::string>& names, const nb::list& tensors) {
-             std::vector<storage::Slot> slots = slots_of(names, tensors);
-             for (storage::Slot& slot : slots)
-               slot.value = slot.value.clone();  // calls may go on meanwhile
+             std::vector<Slot> slots = slots_of(names, tensors);
+             for (Slot& slot : slots) slot.value = slot.value.clone();  // calls may go on meanwhile
              return m.with_state(std::move(slots));
            });
 }

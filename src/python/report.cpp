@@ -110,9 +110,7 @@ void TimedCall::note_sizes(const compiler::Compiled& compiled, const Sizes& valu
 
 void bind_report(nb::module_& module) {
   bind_measurements(module);
-  nb::class_<graph::Origin>(module, "Origin")
-      .def_ro("op", &graph::Origin::op)
-      .def_ro("layer", &graph::Origin::layer);
+  nb::class_<Origin>(module, "Origin").def_ro("op", &Origin::op).def_ro("layer", &Origin::layer);
   nb::class_<Report::Kernel>(module, "KernelReport")
       .def_ro("kind", &Report::Kernel::kind)
       .def_prop_ro(
@@ -123,11 +121,11 @@ void bind_report(nb::module_& module) {
       .def_ro("decisions", &Report::Kernel::decisions)
       .def_ro("origins", &Report::Kernel::origins)
       .def_ro("sources", &Report::Kernel::sources);
-  nb::class_<quantize::Layer>(module, "LayerReport")
-      .def_ro("name", &quantize::Layer::name)
-      .def_ro("precision", &quantize::Layer::precision)
-      .def_ro("remark", &quantize::Layer::remark)
-      .def_ro("error", &quantize::Layer::error);
+  nb::class_<LayerReport>(module, "LayerReport")
+      .def_ro("name", &LayerReport::name)
+      .def_ro("precision", &LayerReport::precision)
+      .def_ro("remark", &LayerReport::remark)
+      .def_ro("error", &LayerReport::error);
   nb::class_<Report>(module, "Report")
       .def_ro("target", &Report::target)
       .def_ro("kernels", &Report::kernels)

@@ -47,7 +47,7 @@ Tuned tune_model(const PrecisionOptions& precision, const nb::callable& compile,
                  const nb::callable& show_progress) {
   const auto compile_candidate = [&](const Trial& trial) {
     const auto model = share(compile(nb::cast(trial, nb::rv_policy::copy)));
-    return Candidate{model, nb::cast<std::vector<Layer>>(model->attr("layers")),
+    return Candidate{model, nb::cast<std::vector<LayerReport>>(model->attr("layers")),
                      [model](size_t batch) { return run_batch(*model, batch); }};
   };
   Tuning tuning{.compile = compile_candidate,
@@ -102,7 +102,7 @@ void bind_tuning(nb::module_& module) {
   module.def("compile_trial", compile_trial);
   module.def("with_descriptions", with_descriptions);
   module.def("speed_warnings",
-             [](const std::vector<Layer>& layers, Precision precision, bool winograd) {
+             [](const std::vector<LayerReport>& layers, Precision precision, bool winograd) {
                return speed_warnings(layers, precision, chosen_target(), winograd);
              });
 }

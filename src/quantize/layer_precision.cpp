@@ -104,7 +104,7 @@ class Lowering {
     }
   }
 
-  std::vector<Layer> lower() {
+  std::vector<LayerReport> lower() {
     const std::unordered_set<Value> outputs(graph_.outputs().begin(), graph_.outputs().end());
     const std::unordered_set<Value> attentions = attentions_to_lower();
     graph_.wrap([&](const Value node) {
@@ -122,7 +122,7 @@ class Lowering {
       return is_shared ? widened(activation) : result;
     });
     graph_.erase_unused();
-    std::vector<Layer> layers;
+    std::vector<LayerReport> layers;
     for (const Site& site : sites_) layers.push_back(site.layer);
     return layers;
   }
@@ -167,7 +167,7 @@ class Lowering {
     Value node;
     std::string weight;     // its recipe
     size_t activation = 0;  // a product's
-    Layer layer;
+    LayerReport layer;
     Form form = Form::Uncalibrated;
   };
 
@@ -269,7 +269,7 @@ class Lowering {
   }
 
   void decide(Site& site) const {
-    Layer& layer = site.layer;
+    LayerReport& layer = site.layer;
     layer.remark = reason_to_stay(site);
     if (!layer.remark.empty()) return;
     layer.precision = options_.precision;
@@ -444,25 +444,13 @@ class Lowering {
 
 }  // namespace
 
-std::string_view to_string(Precision precision) {
-  switch (precision) {
-    case Precision::Float32: return "float32";
-    case Precision::BFloat16: return "bfloat16";
-    case Precision::Float16: return "float16";
-    case Precision::Int8: return "int8";
-    case Precision::Int8Weights: return "int8_weights";
-    case Precision::Int4Weights: return "int4_weights";
-  }
-  unreachable();
-}
-
 bool names_layer(const std::string& pattern, const std::string& layer) {
   return layer == pattern || layer.starts_with(pattern + ".") ||
          fnmatch(pattern.c_str(), layer.c_str(), 0) == 0;
 }
 
-std::vector<Layer> lower_precision(Graph& graph, const PrecisionOptions& options,
-                                   const Calibration& calibration) {
+std::vector<LayerReport> lower_precision(Graph& graph, const PrecisionOptions& options,
+                                         const Calibration& calibration) {
   if (options.precision == Precision::Float32) return {};
   return Lowering(graph, options, calibration).lower();
 }

@@ -14,11 +14,11 @@ constexpr double kAlarmingError = 0.5;
 /// Of the multiply-adds. With more of them in float32, most of the gain is gone.
 constexpr double kAlarmingShare = 0.5;
 
-bool is_lowered(const Layer& layer) { return layer.precision != Precision::Float32; }
+bool is_lowered(const LayerReport& layer) { return layer.precision != Precision::Float32; }
 
-double lowered_work(const std::vector<Layer>& layers) {
+double lowered_work(const std::vector<LayerReport>& layers) {
   double work = 0;
-  for (const Layer& layer : layers)
+  for (const LayerReport& layer : layers)
     work += is_lowered(layer) ? static_cast<double>(estimate(layer.multiply_adds)) : 0;
   return work;
 }
@@ -60,10 +60,11 @@ class ResultError {
   double scale_ = 0;
 };
 
-void check_patterns(const std::vector<std::string>& patterns, const std::vector<Layer>& layers) {
+void check_patterns(const std::vector<std::string>& patterns,
+                    const std::vector<LayerReport>& layers) {
   constexpr size_t kMostShown = 8;
   std::vector<std::string> names;
-  for (const Layer& layer : layers) names.push_back(layer.name);
+  for (const LayerReport& layer : layers) names.push_back(layer.name);
   for (const std::string& pattern : patterns) {
     require<InputError>(
         std::ranges::any_of(names, std::bind_front(names_layer, pattern)),
@@ -88,7 +89,7 @@ class Tuner {
     check_patterns(asked_.precision.float_layers, first.candidate.layers);
     Tuned tuned = is_within_budget(first) ? std::move(first) : meet_budget(std::move(first));
     std::erase_if(tuned.candidate.layers,
-                  [](const Layer& layer) { return layer.remark == kSmallTable; });
+                  [](const LayerReport& layer) { return layer.remark == kSmallTable; });
     return tuned;
   }
 
@@ -152,7 +153,7 @@ class Tuner {
     std::ranges::copy(kept, std::back_inserter(trial.precision.float_layers));
     Tuned tuned{tuning_.compile(trial), trial};
     tuned.error = error_of(tuned.candidate);
-    for (Layer& layer : tuned.candidate.layers) {
+    for (LayerReport& layer : tuned.candidate.layers) {
       if (layer.error && std::isnan(*layer.error)) layer.error = INFINITY;
       if (!is_lowered(layer)) layer.error = 0;
     }
@@ -185,13 +186,13 @@ class Tuner {
 
   /// Bisects for the fewest layers, the least accurate first, that have to stay in float32.
   Tuned meet_budget(Tuned first) const {
-    std::vector<Layer> lowered = std::exchange(first.candidate, {}).layers;
+    std::vector<LayerReport> lowered = std::exchange(first.candidate, {}).layers;
     std::erase_if(lowered, std::not_fn(is_lowered));
     const double all_work = lowered_work(lowered);
     std::ranges::stable_sort(lowered, std::greater(),
-                             [](const Layer& layer) { return layer.error.value_or(0); });
+                             [](const LayerReport& layer) { return layer.error.value_or(0); });
     std::vector<std::string> ranked;
-    for (const Layer& layer : lowered) {
+    for (const LayerReport& layer : lowered) {
       if (std::ranges::count(ranked, layer.name) == 0) ranked.push_back(layer.name);
     }
     std::optional<Tuned> best;
@@ -208,7 +209,7 @@ class Tuner {
 
   /// `all_work` is what would be in the lower precision without the budget.
   void tell_cost(Tuned& tuned, double all_work) const {
-    const std::vector<Layer>& layers = tuned.candidate.layers;
+    const std::vector<LayerReport>& layers = tuned.candidate.layers;
     const double budget = tuning_.max_error.value_or(0);
     if (std::ranges::none_of(layers, is_lowered)) {
       warn(tuned, fmt::format("max_error={} leaves every layer in float32, with 100% of the "
@@ -242,12 +243,12 @@ Tuned tune(const PrecisionOptions& precision, const Tuning& tuning) {
   return Tuner(precision, tuning).run();
 }
 
-std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precision precision,
+std::vector<std::string> speed_warnings(const std::vector<LayerReport>& layers, Precision precision,
                                         const Target& target, bool winograd) {
   double work = 0;
   double work_in_3x3 = 0;
   double weights = 0;
-  for (const Layer& layer : layers) {
+  for (const LayerReport& layer : layers) {
     if (!is_lowered(layer) || layer.multiply_adds == 0) continue;
     const auto least = static_cast<double>(layer.multiply_adds.range().low);
     work += least;
@@ -256,7 +257,7 @@ std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precis
   }
 
   std::vector<std::string> warnings;
-  if (const auto waiting = std::ranges::count(layers, kNeedsCalibration, &Layer::remark);
+  if (const auto waiting = std::ranges::count(layers, kNeedsCalibration, &LayerReport::remark);
       waiting > 0) {
     warnings.push_back(
         fmt::format("{} convolutions stay in float32, because int8 needs data for their ranges: "

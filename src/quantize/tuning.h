@@ -38,7 +38,7 @@ struct Results {
 struct Candidate {
   /// The front end's own.
   std::shared_ptr<const void> model;
-  std::vector<Layer> layers;
+  std::vector<LayerReport> layers;
   /// On one batch of the data, from the model's first state.
   std::function<Results(size_t batch)> run;
 };
@@ -74,7 +74,7 @@ struct Tuned {
 Tuned tune(const PrecisionOptions& precision, const Tuning& tuning);
 
 /// Where a precision does less than its name promises.
-std::vector<std::string> speed_warnings(const std::vector<Layer>& layers, Precision precision,
+std::vector<std::string> speed_warnings(const std::vector<LayerReport>& layers, Precision precision,
                                         const Target& target, bool winograd);
 
 }  // namespace afterglow::quantize

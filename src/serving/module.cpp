@@ -36,7 +36,7 @@ runtime::SizeLimits Function::limits() const {
   return runtime::limits_of(signatures);
 }
 
-storage::Model Module::with_state(std::vector<storage::Slot> state) const {
+storage::Model Module::with_state(std::vector<Slot> state) const {
   storage::Model model{.state = std::move(state), .winograd = winograd, .attachments = attachments};
   for (const Function& function : functions) {
     require_graph(function.why_only_declared, "saved or bundled");

@@ -43,10 +43,10 @@ struct Module {
   /// Null if the caller keeps the state, as PyTorch does in a model's buffers.
   std::shared_ptr<const InitialState> initial_state;
   bool winograd = true;
-  storage::Attachments attachments;
+  Attachments attachments;
 
   /// Throws UnsupportedError if it cannot be saved.
-  storage::Model with_state(std::vector<storage::Slot> state) const;
+  storage::Model with_state(std::vector<Slot> state) const;
 };
 
 /// Only specializations read the model's file afterwards. With a `trial`, it has that precision,

@@ -45,7 +45,7 @@ void Turns::unlock() {
   shared_.get().mutex.unlock();
 }
 
-InitialState::InitialState(const std::vector<storage::Slot>& slots) {
+InitialState::InitialState(const std::vector<Slot>& slots) {
   for (const auto& [name, value] : slots) {
     const bool is_zero = std::ranges::all_of(value.view().extent(),
                                              [](std::byte byte) { return byte == std::byte{}; });
@@ -67,15 +67,15 @@ State::State(std::shared_ptr<const InitialState> initial)
     : initial_(std::move(initial)), tensors_(initial_->make()) {}
 
 State::State(const State& other) : initial_(other.initial_) {
-  for (storage::Slot& slot : other.snapshot()) tensors_.push_back(std::move(slot.value));
+  for (Slot& slot : other.snapshot()) tensors_.push_back(std::move(slot.value));
 }
 
-std::vector<storage::Slot> State::snapshot() const {
+std::vector<Slot> State::snapshot() const {
   // A signal handler cannot wait for the call that it has interrupted, but the journal can undo
   // that.
   std::unique_lock turn(turns_, std::defer_lock);
   if (!turns_.is_ours()) turn.lock();
-  std::vector<storage::Slot> slots;
+  std::vector<Slot> slots;
   for (const Array& tensor : tensors_) {
     const Array copy = copy_in_order(tensor, order_of(tensor));
     journal_.undo_in(tensor.view().extent(), copy.view().data);

@@ -35,7 +35,7 @@ class Turns {
 /// The values that a model's states start with.
 class InitialState {
  public:
-  explicit InitialState(const std::vector<storage::Slot>& slots);
+  explicit InitialState(const std::vector<Slot>& slots);
 
   const std::vector<std::string>& names() const { return names_; }
   std::vector<Array> make() const;
@@ -56,7 +56,7 @@ class State {
 
   const std::shared_ptr<const InitialState>& initial() const { return initial_; }
   /// Copies, as the last finished call left them.
-  std::vector<storage::Slot> snapshot() const;
+  std::vector<Slot> snapshot() const;
   void reset();
 
   Turns& turns() const { return turns_; }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/stored.h"
 #include "graph/graph.h"
 
 namespace afterglow::storage {
@@ -47,15 +48,6 @@ struct Function {
   std::string why_only_declared;
 };
 
-/// A tensor that the model keeps from call to call.
-struct Slot {
-  std::string name;
-  Array value;
-};
-
-/// Texts that travel with a model, such as its tokenizer, by name.
-using Attachments = std::map<std::string, std::string, std::less<>>;
-
 /// Deferred constants of one name are one weight, which is stored and packed once.
 struct Model {
   std::vector<Function> functions;
@@ -63,8 +55,6 @@ struct Model {
   bool winograd = true;
   Attachments attachments;
 };
-
-using Sink = std::function<void(std::span<const std::byte>)>;
 
 /// Holds one large weight at a time beyond what the model does. If `read_model` would refuse the
 /// file, it throws UnsupportedError before it writes anything.

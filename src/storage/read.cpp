@@ -152,8 +152,8 @@ class Reader {
     const json header = upgraded(json::parse(text), version);
     read_table(header);
     for (const json& origin : header.at("origins")) {
-      origins_.push_back(std::make_shared<const graph::Origin>(
-          graph::Origin{origin.at(0), origin.at(1), origin.at(2)}));
+      origins_.push_back(
+          std::make_shared<const Origin>(Origin{origin.at(0), origin.at(1), origin.at(2)}));
     }
     Model model{.winograd = header.at("winograd").get<bool>()};
     for (const json& slot : header.at("state")) model.state.push_back(read_slot(slot));
@@ -316,7 +316,7 @@ class Reader {
   const Source& source_;
   int64_t next_ = 0;
   std::vector<Section> sections_;
-  std::vector<std::shared_ptr<const graph::Origin>> origins_;
+  std::vector<std::shared_ptr<const Origin>> origins_;
 };
 
 }  // namespace

@@ -127,7 +127,7 @@ class Contents {
             {"tensors", tensors}};
   }
 
-  size_t add_origin(const graph::Origin& origin) {
+  size_t add_origin(const Origin& origin) {
     const json triple = json::array({origin.op, origin.layer, without_folders(origin.source)});
     const auto [entry, is_new] = origin_numbers_.try_emplace(triple, origin_numbers_.size());
     if (is_new) origins_.push_back(triple);

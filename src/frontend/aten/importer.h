@@ -63,7 +63,7 @@ class Importer {
   /// Throws UnsupportedError if we cannot compile this call, and Error if PyTorch would refuse it
   /// too.
   Argument call(std::string_view name, std::span<const NamedArgument> arguments,
-                graph::Origin origin = {});
+                Origin origin = {});
 
   /// Ends the import. Tensors from this importer must not be used afterwards.
   Imported finish(std::span<const Tensor> tensors) &&;

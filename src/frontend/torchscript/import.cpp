@@ -268,7 +268,7 @@ GraphImport::Values GraphImport::call_library(jit::Node* node, const Values& inp
 }
 
 std::vector<IValue> GraphImport::call(const c10::FunctionSchema& schema, const Values& inputs,
-                                      graph::Origin origin) {
+                                      Origin origin) {
   require<UnsupportedError>(schema.arguments().size() == inputs.size(),
                             "the operator is not implemented");
   std::vector<aten::NamedArgument> arguments;
@@ -304,8 +304,7 @@ std::vector<IValue> GraphImport::call(const c10::FunctionSchema& schema, const V
 }
 
 aten::Argument GraphImport::apply(std::string_view name,
-                                  std::span<const aten::NamedArgument> arguments,
-                                  graph::Origin origin) {
+                                  std::span<const aten::NamedArgument> arguments, Origin origin) {
   const bool is_linear = name == "aten::linear" || name == "aten::addmm";
   for (const aten::NamedArgument& argument : arguments) {
     argument.value.for_each_tensor([&](const aten::Tensor& tensor) {

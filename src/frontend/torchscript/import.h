@@ -43,7 +43,7 @@ class GraphImport {
 
   /// Applies one operator of the library.
   std::vector<c10::IValue> call(const c10::FunctionSchema& schema,
-                                const std::vector<c10::IValue>& inputs, graph::Origin origin = {});
+                                const std::vector<c10::IValue>& inputs, Origin origin = {});
 
   /// Ends the import. The graph shares the weights with PyTorch until it is compiled.
   ImportedGraph finish(const std::vector<at::Tensor>& results);
@@ -66,7 +66,7 @@ class GraphImport {
   c10::IValue get_attribute(const jit::Node* node, const c10::IValue& owner);
 
   aten::Argument apply(std::string_view name, std::span<const aten::NamedArgument> arguments,
-                       graph::Origin origin);
+                       Origin origin);
   bool has_stand_in(const c10::IValue& value) const;
   aten::Tensor to_tensor(const at::Tensor& tensor);
   aten::Argument to_argument(const c10::IValue& value);

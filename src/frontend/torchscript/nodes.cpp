@@ -123,8 +123,8 @@ bool is_supported(const jit::Node* node) {
          (!writes || makes_tensors(node));
 }
 
-graph::Origin origin_of(const jit::Node* node) {
-  graph::Origin origin{.op = std::string(kind_of(node))};
+Origin origin_of(const jit::Node* node) {
+  Origin origin{.op = std::string(kind_of(node))};
   if (const auto stack = node->callstack()) {
     for (const auto& [function, range, module] : (*stack)->vec()) {
       if (module) origin.layer += (origin.layer.empty() ? "" : ".") + module->instance_name();

@@ -26,7 +26,7 @@ bool is_prepack(const jit::Node* node);
 /// Whether the node can be compiled, as far as its kind and constant arguments tell.
 bool is_supported(const jit::Node* node);
 
-graph::Origin origin_of(const jit::Node* node);
+Origin origin_of(const jit::Node* node);
 
 /// Replaces every call by the callee's nodes.
 void inline_calls(jit::Graph& graph);
