@@ -14,6 +14,8 @@ Compiled compile_for_interpreter(graph::Graph graph, const Options& options);
 /// With the options' orders of axes.
 runtime::Signature ordered_signature(const graph::Graph& graph, const Options& options);
 
+runtime::Aliasing aliasing_of(const graph::Graph& graph);
+
 /// Makes one call of a graph. If it `follows_overlap`, it writes to the inputs where that says so.
 void interpret(const graph::Graph& graph, const runtime::Signature& signature,
                const runtime::CallFrame& call, Sizes& sizes, bool follows_overlap);

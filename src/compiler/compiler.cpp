@@ -10,7 +10,6 @@
 #include <fstream>
 
 #include "compiler/backends.h"
-#include "compiler/overlap.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
 
@@ -40,6 +39,19 @@ void dump_into(const std::filesystem::path& folder, std::string_view stage, std:
   std::ofstream file(folder / fmt::format("{}-{:04}-{}.txt", getpid(), files++, stage));
   require(static_cast<bool>(file << text << std::flush), "AFTERGLOW_DUMP: cannot write into {}",
           folder.string());
+}
+
+std::shared_ptr<const runtime::Executable> guarded(const Compiled& compiled,
+                                                   runtime::Aliasing aliasing) {
+  // Without a graph, its work on constants has failed, and so will the call.
+  if (!compiled.portable) aliasing.reread.clear();
+  if (aliasing.reread.empty()) return guard_overlaps(compiled.executable, std::move(aliasing));
+  const auto graph = std::make_shared<const graph::Graph>(compiled.portable->expanded());
+  return guard_overlaps(
+      compiled.executable, std::move(aliasing),
+      [graph](const runtime::Signature& signature, const runtime::CallFrame& call, Sizes& sizes) {
+        interpret(*graph, signature, call, sizes, /*follows_overlap=*/true);
+      });
 }
 
 }  // namespace
@@ -76,6 +88,15 @@ runtime::Signature ordered_signature(const graph::Graph& graph, const Options& o
   return signature;
 }
 
+runtime::Aliasing aliasing_of(const graph::Graph& graph) {
+  runtime::Aliasing aliasing{.written = graph.writes().inputs,
+                             .may_overlap = graph.writes().may_overlap};
+  for (const graph::Value node : graph.nodes()) {
+    if (node.is(graph::Op::Reread)) aliasing.reread.push_back(node->attributes.axes[0]);
+  }
+  return aliasing;
+}
+
 Compiled compile(graph::Graph graph, Options options) {
   passes::eliminate_dead_code(graph);
   graph::verify(graph);
@@ -84,12 +105,12 @@ Compiled compile(graph::Graph graph, Options options) {
   std::vector<LayerReport> layers;
   if (!is_interpreted || options.precision.precision != Precision::Float32)
     layers = optimize(graph, options);
-  const Overlaps overlaps(graph);
-  options.keeps_graph = options.keeps_graph || overlaps.need_the_graph();
+  runtime::Aliasing aliasing = aliasing_of(graph);
+  options.keeps_graph = options.keeps_graph || !aliasing.reread.empty();
   Compiled compiled =
       (is_interpreted ? compile_for_interpreter : compile_for_cpu)(std::move(graph), options);
   compiled.report.layers = std::move(layers);
-  compiled.executable = overlaps.guard(std::move(compiled.executable), compiled.portable.get());
+  compiled.executable = guarded(compiled, std::move(aliasing));
   if (options.probe) {
     compiled.executable =
         with_readings(std::move(compiled.executable), results,

@@ -15,6 +15,7 @@
 #include "lower/boundary.h"
 #include "quantize/layer_precision.h"
 #include "runtime/compiled.h"
+#include "runtime/overlap.h"
 #include "runtime/program.h"
 
 namespace afterglow::compiler {
