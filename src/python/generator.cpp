@@ -1,4 +1,6 @@
 // Builds and calls generators, on NumPy's arrays.
+#include "driver/generator.h"
+
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -7,7 +9,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "frontend/aten/importer.h"
-#include "generate/build.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"
@@ -92,10 +93,10 @@ serving::Module build(aten::Imported& step, const std::vector<aten::Imported*>& 
                       compiler::Options options, std::optional<int64_t> bits,
                       std::vector<Request> calibration) {
   options.team = current_team();
-  std::optional<Quantization> quantization;
+  std::optional<driver::Quantization> quantization;
   if (bits) quantization = {*bits, std::move(calibration)};
   const Unlocked unlocked;
-  return build_generator(
+  return driver::build_generator(
       {std::move(step.graph), graphs_of(encoder), graphs_of(features), std::move(attachments)},
       std::move(options), quantization);
 }

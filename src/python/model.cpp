@@ -4,10 +4,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "bundle/bundle.h"
+#include "driver/module.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"
-#include "serving/module.h"
 
 namespace afterglow::python {
 namespace {
@@ -107,7 +107,7 @@ void bind_module(nb::module_& module) {
                   [](const Model& model, compiler::Options options, int threads) {
                     options.team = current_team(threads);
                     const Unlocked unlocked;
-                    return serving::compile_module(model, std::move(options));
+                    return driver::compile_module(model, std::move(options));
                   })
       .def_ro("functions", &Module::functions)
       .def("attachment",
@@ -120,13 +120,13 @@ void bind_module(nb::module_& module) {
       .def("with_state",
            [](const Module& m, const serving::State& state) {
              const Unlocked unlocked;
-             return m.with_state(state.snapshot());
+             return driver::stored_model(m, state.snapshot());
            })
       .def("with_tensors",
            [](const Module& m, const std::vector<std::string>& names, const nb::list& tensors) {
              std::vector<Slot> slots = slots_of(names, tensors);
              for (Slot& slot : slots) slot.value = slot.value.clone();  // calls may go on meanwhile
-             return m.with_state(std::move(slots));
+             return driver::stored_model(m, std::move(slots));
            });
 }
 

@@ -4,10 +4,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "driver/module.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 #include "python/unlocked.h"
-#include "serving/module.h"
 
 namespace afterglow::python {
 namespace {
@@ -69,7 +69,7 @@ serving::Module compile_trial(const storage::Model& model, const Trial& trial,
                               compiler::Options options, int threads) {
   options.team = current_team(threads);
   const Unlocked unlocked;
-  return serving::compile_module(model, std::move(options), &trial);
+  return driver::compile_module(model, std::move(options), &trial);
 }
 
 serving::Module with_descriptions(serving::Module module, const std::vector<std::string>& texts) {

@@ -4,22 +4,31 @@
 
 #include <optional>
 
-#include "compiler/compiler.h"
+#include "runtime/compiled.h"
 #include "runtime/size_limits.h"
-#include "serving/specializations.h"
 #include "serving/state.h"
-#include "storage/model.h"
-
-namespace afterglow::quantize {
-struct Trial;
-}
 
 namespace afterglow::serving {
+
+/// The code for calls that none of a function's variants serves, compiled as they come. Any number
+/// of threads may use it at once.
+class Specializations {
+ public:
+  Specializations() = default;
+  Specializations(const Specializations&) = delete;
+  Specializations& operator=(const Specializations&) = delete;
+  virtual ~Specializations() = default;
+
+  /// Null if there is none yet.
+  virtual std::shared_ptr<const runtime::Compiled> find(std::span<const TensorView> inputs) = 0;
+  /// Calls that have theirs go on meanwhile.
+  virtual std::shared_ptr<const runtime::Compiled> compile(std::span<const TensorView> inputs) = 0;
+};
 
 /// A storage::Function, compiled for this CPU.
 struct Function {
   std::string name;
-  std::vector<compiler::Compiled> variants;
+  std::vector<runtime::Compiled> variants;
   Ints state;
   Ints replaced;
   std::string description;
@@ -44,15 +53,7 @@ struct Module {
   std::shared_ptr<const InitialState> initial_state;
   bool winograd = true;
   Attachments attachments;
-
-  /// Throws UnsupportedError if it cannot be saved.
-  storage::Model with_state(std::vector<Slot> state) const;
 };
-
-/// Only specializations read the model's file afterwards. With a `trial`, it has that precision,
-/// and none of those.
-Module compile_module(const storage::Model& model, compiler::Options options,
-                      const quantize::Trial* trial = nullptr);
 
 /// One call of a function. Making it checks the arguments and picks the variant, so that the caller
 /// can make room for the results.
@@ -69,7 +70,7 @@ class Invocation {
   /// 0 for a specialization.
   size_t variant_number() const { return variant_; }
   bool is_specialized() const { return specialized_ != nullptr; }
-  const compiler::Compiled& variant() const {
+  const runtime::Compiled& variant() const {
     return specialized_ ? *specialized_ : function_->variants[variant_];
   }
   std::span<const runtime::Parameter> results() const;
@@ -89,7 +90,7 @@ class Invocation {
   std::vector<TensorView> with_state_;
   std::span<const TensorView> inputs_;
   size_t variant_ = 0;
-  std::shared_ptr<const compiler::Compiled> specialized_;
+  std::shared_ptr<const runtime::Compiled> specialized_;
   Sizes sizes_;
 };
 

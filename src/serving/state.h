@@ -7,9 +7,9 @@
 #include <mutex>
 #include <thread>
 
+#include "base/stored.h"
 #include "platform/fork.h"
 #include "runtime/journal.h"
-#include "storage/model.h"
 
 namespace afterglow::serving {
 

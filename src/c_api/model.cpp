@@ -1,14 +1,15 @@
+#include "frontend/onnx/model.h"
+
 #include <algorithm>
 #include <deque>
 
+#include "c_api/support.h"
 #include "frontend/onnx/files.h"
-#include "frontend/onnx/model.h"
-#include "serving/c_support.h"
 
 using namespace afterglow;
-using serving::guarded;
-using serving::make;
-using serving::require_pointer;
+using c_api::guarded;
+using c_api::make;
+using c_api::require_pointer;
 
 /// By the numbers of `afterglow_dtype`, which are part of the ABI.
 static constexpr std::array kCDTypes{DType::Bool, DType::U8,  DType::I8,  DType::I16,
@@ -29,7 +30,7 @@ struct afterglow_model {
   /// What the handles of one model's functions share. It is freed through that of the first.
   struct Loaded {
     Loaded(const storage::Model& model, runtime::Team team)
-        : team(team), module(serving::load_module(model, team)), state(module.initial_state) {}
+        : team(team), module(c_api::load_module(model, team)), state(module.initial_state) {}
 
     runtime::Team team;
     serving::Module module;
@@ -52,7 +53,7 @@ struct afterglow_model {
     const runtime::Parameter& first = (function->signature().*side)[position];
     Ints& shape = shapes.emplace_back();
     for (const Expr& size : first.type.shape) {
-      const auto agrees = [&](const compiler::Compiled& variant) {
+      const auto agrees = [&](const runtime::Compiled& variant) {
         return (variant.executable->signature().*side)[position].type.shape[shape.size()] == size;
       };
       shape.push_back(size.is_constant() && std::ranges::all_of(function->variants, agrees)
@@ -141,7 +142,7 @@ void check_output(const TensorView& given, DType dtype, const Ints& shape, size_
 
 afterglow_status load(const auto& read, int threads, afterglow_model** model) {
   return make(model, [&] {
-    const runtime::Team team = serving::team_of(threads);
+    const runtime::Team team = c_api::team_of(threads);
     auto loaded = std::make_unique<afterglow_model::Loaded>(read(), team);
     for (const serving::Function& function : loaded->module.functions)
       loaded->handles.push_back(std::make_unique<afterglow_model>(*loaded, function));
@@ -157,7 +158,7 @@ size_t afterglow_dtype_size(afterglow_dtype dtype) {
 
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model) {
   const auto read = [&] {
-    const storage::Source source = serving::open_file(path);
+    const storage::Source source = c_api::open_file(path);
     if (!onnx::is_model(source)) return storage::read_model(source);
     return onnx::import_model(onnx::read_model(onnx::open_model(path), path));
   };

@@ -1,10 +1,45 @@
-#include "serving/specializations.h"
+#include "driver/specializations.h"
 
 #include <algorithm>
+#include <list>
+#include <mutex>
 
 #include "graph/copy.h"
+#include "platform/fork.h"
 
-namespace afterglow::serving {
+namespace afterglow::driver {
+namespace {
+
+constexpr size_t kMostKept = 32;
+
+class Specializations final : public serving::Specializations {
+ public:
+  Specializations(storage::Specializer specialize, compiler::Options options)
+      : specialize_(std::move(specialize)), options_(std::move(options)) {}
+
+  std::shared_ptr<const compiler::Compiled> find(std::span<const TensorView> inputs) override;
+  std::shared_ptr<const compiler::Compiled> compile(std::span<const TensorView> inputs) override;
+
+ private:
+  struct Entry {
+    compiler::Compiled compiled;
+    std::map<size_t, Array> values;
+    /// So that the next one packs no weight again.
+    std::shared_ptr<const compiler::WeightPool> weights;
+
+    bool serves(std::span<const TensorView> inputs) const;
+  };
+
+  struct Cache {
+    std::mutex compiling;
+    std::mutex listing;
+    std::list<std::shared_ptr<const Entry>> entries;  // from the one that was used last
+  };
+
+  storage::Specializer specialize_;
+  compiler::Options options_;
+  platform::PerProcess<Cache> cache_;
+};
 
 bool Specializations::Entry::serves(std::span<const TensorView> inputs) const {
   const runtime::Signature& signature = compiled.executable->signature();
@@ -54,4 +89,11 @@ std::shared_ptr<const compiler::Compiled> Specializations::compile(
   return {entry, &entry->compiled};
 }
 
-}  // namespace afterglow::serving
+}  // namespace
+
+std::shared_ptr<serving::Specializations> make_specializations(storage::Specializer specialize,
+                                                               compiler::Options options) {
+  return std::make_shared<Specializations>(std::move(specialize), std::move(options));
+}
+
+}  // namespace afterglow::driver

@@ -1,10 +1,11 @@
 #include "generate/generator.h"
-#include "serving/c_support.h"
+
+#include "c_api/support.h"
 
 using namespace afterglow;
-using serving::guarded;
-using serving::make;
-using serving::require_pointer;
+using c_api::guarded;
+using c_api::make;
+using c_api::require_pointer;
 
 // NOLINTBEGIN(readability-identifier-naming): C's
 
@@ -31,9 +32,9 @@ static Array borrowed(DType dtype, const void* data, const Ints& shape) {
 afterglow_status afterglow_generator_load(const char* path, int threads,
                                           afterglow_generator** generator) {
   return make(generator, [&] {
-    const runtime::Team team = serving::team_of(threads);
-    return new afterglow_generator{team, generate::Generator(serving::load_module(
-                                             storage::read_model(serving::open_file(path)), team))};
+    const runtime::Team team = c_api::team_of(threads);
+    return new afterglow_generator{team, generate::Generator(c_api::load_module(
+                                             storage::read_model(c_api::open_file(path)), team))};
   });
 }
 

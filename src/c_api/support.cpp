@@ -1,4 +1,4 @@
-#include "serving/c_support.h"
+#include "c_api/support.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@ static thread_local std::string last_error;
 
 const char* afterglow_last_error() { return last_error.c_str(); }
 
-namespace afterglow::serving {
+namespace afterglow::c_api {
 
 afterglow_status failed(afterglow_status status, const char* message) noexcept {
   try {
@@ -31,10 +31,10 @@ runtime::Team team_of(int threads) {
   return {&runtime::own_threads(), threads > 0 ? threads : runtime::default_thread_count()};
 }
 
-Module load_module(const storage::Model& model, runtime::Team team) {
+serving::Module load_module(const storage::Model& model, runtime::Team team) {
   auto options = compiler::Options::from_environment(compiler::Backend::Cpu);
   options.team = team;
-  return compile_module(model, std::move(options));
+  return driver::compile_module(model, std::move(options));
 }
 
-}  // namespace afterglow::serving
+}  // namespace afterglow::c_api

@@ -1,4 +1,4 @@
-#include "generate/build.h"
+#include "driver/generator.h"
 
 #include <utility>
 
@@ -10,9 +10,10 @@
 #include "quantize/block_layers.h"
 #include "target/tuning.h"
 
-namespace afterglow::generate {
+namespace afterglow::driver {
 namespace {
 
+using namespace generate;
 using graph::Graph;
 
 void tidy(Graph& graph) {
@@ -127,4 +128,4 @@ serving::Module build_generator(Traces traces, compiler::Options options,
   return module;
 }
 
-}  // namespace afterglow::generate
+}  // namespace afterglow::driver

@@ -4,9 +4,9 @@
 #include <system_error>
 
 #include "afterglow/afterglow.h"
-#include "serving/module.h"
+#include "driver/module.h"
 
-namespace afterglow::serving {
+namespace afterglow::c_api {
 
 /// Returns `status`, and keeps the message for `afterglow_last_error`.
 afterglow_status failed(afterglow_status status, const char* message) noexcept;
@@ -49,6 +49,6 @@ afterglow_status make(T** place, const auto& make_it) {
 storage::Source open_file(const char* path);
 /// 0 asks for the default.
 runtime::Team team_of(int threads);
-Module load_module(const storage::Model& model, runtime::Team team);
+serving::Module load_module(const storage::Model& model, runtime::Team team);
 
-}  // namespace afterglow::serving
+}  // namespace afterglow::c_api
