@@ -1,8 +1,5 @@
 #include "c_api/support.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 static thread_local std::string last_error;
 
 const char* afterglow_last_error() { return last_error.c_str(); }
@@ -20,10 +17,7 @@ afterglow_status failed(afterglow_status status, const char* message) noexcept {
 
 storage::Source open_file(const char* path) {
   require_pointer(path, "the path");
-  const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) throw std::system_error(errno, std::generic_category(), path);
-  const std::shared_ptr<void> closer(nullptr, [file](void* /*unused*/) { close(file); });
-  return storage::file_source(file);
+  return storage::file_source(std::make_shared<const platform::File>(path));
 }
 
 runtime::Team team_of(int threads) {

@@ -2,9 +2,10 @@
 
 #include <pthread.h>
 
-#include <fstream>
-#include <sstream>
+#include <cstdio>
 #include <string>
+
+#include "platform/files.h"
 
 namespace afterglow::platform {
 namespace {
@@ -21,13 +22,11 @@ const int kHandlers = pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); 
 /// The kernel's PF_FORKNOEXEC, from the ninth field of the process's status.
 bool has_forked_without_exec() {
   constexpr unsigned kFlag = 0x40;
-  std::string line;
-  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
-  std::istringstream fields(line.substr(line.rfind(')') + 1));  // the second may hold spaces
-  std::string skipped;
-  for (int field = 3; field < 9; ++field) fields >> skipped;
+  const std::string status = read_text("/proc/self/stat");
+  const char* third = &status[status.rfind(')') + 1];  // the second may hold spaces
   unsigned flags = 0;
-  fields >> flags;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): no flags then
+  std::sscanf(third, "%*s %*s %*s %*s %*s %*s %u", &flags);
   return (flags & kFlag) != 0;
 }
 

@@ -157,9 +157,11 @@ void bind_bundle(nb::module_& module) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
-      .def_static(
-          "from_file",
-          [](int descriptor) { return storage::read_model(storage::file_source(descriptor)); })
+      .def_static("from_file",
+                  [](int descriptor) {
+                    return storage::read_model(
+                        storage::file_source(std::make_shared<const platform::File>(descriptor)));
+                  })
       .def_static("from_bytes",
                   [](const nb::bytes& bytes) {
                     return storage::read_model(storage::memory_source(

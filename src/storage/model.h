@@ -10,6 +10,7 @@
 
 #include "base/stored.h"
 #include "graph/graph.h"
+#include "platform/files.h"
 
 namespace afterglow::storage {
 
@@ -66,8 +67,8 @@ struct Source {
   std::function<void(int64_t offset, std::span<std::byte> into)> read;
 };
 
-/// Keeps a descriptor of its own. Throws std::system_error.
-Source file_source(int descriptor);
+/// Reading throws std::system_error.
+Source file_source(std::shared_ptr<const platform::File> file);
 Source memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {});
 
 /// Large weights are deferred, and are checked when they are fetched. Both throw FormatError.

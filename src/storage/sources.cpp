@@ -1,5 +1,3 @@
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,23 +8,15 @@
 
 namespace afterglow::storage {
 
-[[noreturn]] static void fail_to_read(int code) {
-  throw std::system_error(code, std::generic_category(), "cannot read the file");
-}
-
 // Not mapped, since reading the mapping of a file that has shrunk kills the process.
-Source file_source(int descriptor) {
-  struct stat status{};
-  if (fstat(descriptor, &status) != 0) fail_to_read(errno);
-  if (!S_ISREG(status.st_mode)) fail_to_read(S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
-  const int own = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (own < 0) fail_to_read(errno);
-  const std::shared_ptr<void> closer(nullptr, [own](void* /*unused*/) { close(own); });
-  return {status.st_size, [own, closer](int64_t offset, std::span<std::byte> into) {
+Source file_source(std::shared_ptr<const platform::File> file) {
+  const int64_t size = file->size();
+  return {size, [file = std::move(file)](int64_t offset, std::span<std::byte> into) {
             while (!into.empty()) {
-              const ssize_t count = pread(own, into.data(), into.size(), offset);
+              const ssize_t count = pread(file->descriptor(), into.data(), into.size(), offset);
               if (count < 0 && errno == EINTR) continue;
-              if (count < 0) fail_to_read(errno);
+              if (count < 0)
+                throw std::system_error(errno, std::generic_category(), "cannot read the file");
               require<FormatError>(count > 0, "the file was truncated while it was read");
               offset += count;
               into = into.subspan(count);

@@ -1,8 +1,6 @@
 #include "frontend/onnx/files.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -26,16 +24,13 @@ bool contains(const fs::path& folder, const fs::path& file) {
 }  // namespace
 
 storage::Source open_model(const fs::path& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) throw std::system_error(errno, std::generic_category(), path.string());
-  const std::shared_ptr<void> closer(nullptr, [file](void* /*unused*/) { close(file); });
-  const auto opened = last_change(file);
+  const auto file = std::make_shared<const platform::File>(path.string());
+  const auto opened = last_change(file->descriptor());
   const storage::Source plain = storage::file_source(file);
-  return {plain.size,
-          [plain, file, closer, opened, path](int64_t offset, std::span<std::byte> into) {
+  return {plain.size, [plain, file, opened, path](int64_t offset, std::span<std::byte> into) {
             plain.read(offset, into);
-            require<FormatError>(last_change(file) == opened, "{} has changed since it was opened",
-                                 path.string());
+            require<FormatError>(last_change(file->descriptor()) == opened,
+                                 "{} has changed since it was opened", path.string());
           }};
 }
 
