@@ -39,7 +39,7 @@ afterglow_layer(driver USES compiler generate storage)
 afterglow_layer(c_api USES driver frontend/onnx)
 afterglow_layer(bundle USES compiler storage)
 
-target_sources(afterglow_platform PRIVATE platform/cpu_features.c)
+target_sources(afterglow_platform PRIVATE platform/cpu_features.c platform/imports.c)
 target_sources(afterglow_runtime PRIVATE runtime/scheduler.c)
 
 # GCC takes moving a variant for reading its other alternatives.

@@ -1,7 +1,5 @@
 #include "platform/executable_memory.h"
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -11,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/element.h"
+#include "platform/imports.h"
 
 namespace afterglow::platform {
 namespace {
@@ -23,9 +22,8 @@ void* resolve(const std::string& name) {
   // export them.
   if (name == "__extendhfsf2") return reinterpret_cast<void*>(widen_half);
   if (name == "__truncsfhf2") return reinterpret_cast<void*>(narrow_to_half);
-  static void* const kMathLibrary = dlopen(LIBM_SO, RTLD_NOW);  // finds libc's names too
-  void* address = dlsym(kMathLibrary, name.c_str());
-  require(address != nullptr, "the C library has no function {}", name);
+  void* address = find_import(name.c_str());
+  require(address != nullptr, "generated code calls {}, which this library does not offer", name);
   return address;
 }
 
