@@ -5,8 +5,8 @@ option(AFTERGLOW_PYTHON "Build the Python packages" ON)
 option(AFTERGLOW_TESTS "Build the C++ tests" OFF)
 set(AFTERGLOW_SANITIZERS "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  message(FATAL_ERROR "Afterglow runs on x86-64 Linux only")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "Afterglow runs on Linux only, on x86-64 and AArch64")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)

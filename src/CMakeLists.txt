@@ -67,7 +67,7 @@ endfunction()
 
 afterglow_embed(bundle_types bundle/types.h)
 afterglow_embed(bundle_runtime platform/embedded.h platform/cpu_features.h platform/cpu_features.c
-                runtime/scheduler.h runtime/scheduler.c bundle/runtime.c)
+                platform/relax.h runtime/scheduler.h runtime/scheduler.c bundle/runtime.c)
 afterglow_embed(bundle_float16 bundle/float16.c)
 configure_file(bundle/texts.h.in generated/bundle_texts.h @ONLY)
 target_include_directories(afterglow_bundle PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -21,7 +21,11 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+#ifdef __aarch64__
+using Float16 = __fp16;  // GCC 12 has no _Float16 there
+#else
 using Float16 = _Float16;
+#endif
 
 /// Calls `visitor` with a value of the type that stores `dtype`.
 template <typename Visitor>

@@ -6,7 +6,7 @@
 
 namespace afterglow::codegen {
 
-/// Turns one position-independent x86-64 ELF object into a flat image. LLVM's own linkers bind code
+/// Turns one position-independent ELF object into a flat image. LLVM's own linkers bind code
 /// to an address in this process, whereas this image can be stored and run without LLVM.
 MachineCode link(llvm::StringRef object_file, llvm::StringRef entry_name);
 

@@ -47,6 +47,7 @@ LoadedCode::LoadedCode(std::span<const MachineCode> kernels) {
     entries_.push_back(reinterpret_cast<KernelFunction>(next + kernel.entry));
     next += aligned(std::ssize(kernel.bytes));
   }
+  __builtin___clear_cache(static_cast<char*>(pages), reinterpret_cast<char*>(next));
   if (mprotect(pages, bytes, PROT_READ | PROT_EXEC) != 0) {
     fail("the system does not allow generated code to run: {}",
          std::generic_category().message(errno));

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <immintrin.h>
-
 #include <chrono>
+
+#include "platform/relax.h"
 
 namespace afterglow::platform {
 
@@ -16,7 +16,7 @@ bool spin_until(const Predicate& is_ready) {
   if (is_ready()) return true;
   for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
     for (int i = 0; i < kTriesPerClockReading; ++i) {
-      _mm_pause();
+      relax();
       if (is_ready()) return true;
     }
   }

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "platform/relax.h"
+
 /* The floating-point mode says how to round, and whether to flush denormals. */
 #ifdef __aarch64__
 
@@ -21,16 +23,12 @@ static void set_float_mode(uint64_t mode) {
   __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 }
 
-static void relax(void) { __asm__ volatile("yield"); }
-
 #else
 
 /* MXCSR without its six flags. */
 static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3FU; }
 
 static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((uint32_t)mode); }
-
-static void relax(void) { __builtin_ia32_pause(); }
 
 #endif
 

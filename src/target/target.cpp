@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "platform/caches.h"
-#include "platform/cpu_features.h"
 
 namespace afterglow {
 namespace {
@@ -124,13 +123,10 @@ const DotInstruction& Target::dot_for_bytes(int64_t pair_limit) const {
 
 bool Target::runs_here() const {
   static const std::set<std::string_view> kRunning = [] {
-    const auto is_there = [features = host_features()](std::string_view name) {
-      return has_feature(features, std::string(name).c_str()) != 0;
-    };
     std::set<std::string_view> names;
     for (const Target& target : all_targets()) {
-      if (target.architecture == Architecture::X86 &&
-          std::ranges::all_of(target.features, is_there))
+      if (target.architecture == platform::kHostArchitecture &&
+          std::ranges::all_of(target.features, platform::host_has))
         names.insert(target.name);
     }
     if (names.contains("avx512")) names.erase("avx512_on_avx2");

@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "platform/cpu.h"
 
 namespace afterglow {
 
-enum class Architecture : uint8_t { X86, Arm };
+using platform::Architecture;
 
 /// Multiplies neighbours along a sum, and adds their products up within each lane. A lane of the
 /// right operand is as wide as one of the sums.
