@@ -34,6 +34,7 @@ afterglow_layer(compiler USES codegen lower passes runtime schedule)
 afterglow_layer(storage USES graph platform)
 afterglow_layer(frontend/onnx USES frontend/aten passes storage)
 afterglow_layer(serving USES runtime)
+afterglow_layer(image USES serving)
 afterglow_layer(generate USES serving target)
 afterglow_layer(driver USES compiler generate storage)
 afterglow_layer(c_api USES driver frontend/onnx)
@@ -51,6 +52,7 @@ target_include_directories(afterglow_storage SYSTEM PRIVATE ${AFTERGLOW_JSON_INC
 target_include_directories(afterglow_generate SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE})
 target_include_directories(afterglow_onnx SYSTEM PRIVATE ${AFTERGLOW_JSON_INCLUDE}
                            ${AFTERGLOW_PROTOZERO_INCLUDE})
+target_include_directories(afterglow_image SYSTEM PRIVATE ${AFTERGLOW_PROTOZERO_INCLUDE})
 target_link_libraries(afterglow_storage PRIVATE ZLIB::ZLIB)
 target_link_libraries(afterglow PRIVATE ZLIB::ZLIB)
 
