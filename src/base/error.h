@@ -40,6 +40,12 @@ class VaryingError : public UnsupportedError {
   using UnsupportedError::UnsupportedError;
 };
 
+/// This CPU runs none of a compiled model's code.
+class CpuError : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
 /// A saved model is damaged, too new, or no model at all.
 class FormatError : public Error {
  public:

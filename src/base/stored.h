@@ -1,4 +1,4 @@
-// What each kind of model file holds beside its functions, and where its bytes go.
+// What saved and compiled model files have in common.
 #pragma once
 
 #include <functional>
@@ -9,6 +9,15 @@
 #include "base/array.h"
 
 namespace afterglow {
+
+/// As in PNG, the first and last bytes show a transfer that has treated the file as text.
+inline constexpr std::string_view kSavedMagic =
+    "\x89"
+    "AFTERGLOW\r\n";
+/// Of a file that holds code.
+inline constexpr std::string_view kCompiledMagic =
+    "\x89"
+    "AGLOWCODE\r\n";
 
 /// A tensor that the model keeps from call to call.
 struct Slot {

@@ -26,6 +26,9 @@ void require_graph(const std::string& why_only_declared, std::string_view action
 }  // namespace
 
 storage::Model stored_model(const Module& module, std::vector<Slot> state) {
+  require<UnsupportedError>(module.has_graphs,
+                            "the model was loaded from a compiled file, which holds no graph, so "
+                            "it cannot be saved, pickled or bundled: use its source for that");
   storage::Model model{
       .state = std::move(state), .winograd = module.winograd, .attachments = module.attachments};
   for (const Function& function : module.functions) {

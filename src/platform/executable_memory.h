@@ -13,6 +13,9 @@ class LoadedCode {
  public:
   /// Copies the kernels, resolves their imports, and makes them executable and read-only.
   explicit LoadedCode(std::span<const MachineCode> kernels);
+  /// Kernels that the system's linker has placed.
+  explicit LoadedCode(std::span<const KernelFunction> linked)
+      : entries_(linked.begin(), linked.end()) {}
 
   KernelFunction operator[](size_t kernel) const { return entries_[kernel]; }
 

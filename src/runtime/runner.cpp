@@ -8,7 +8,6 @@
 #include <optional>
 #include <utility>
 
-#include "platform/executable_memory.h"
 #include "platform/fork.h"
 #include "runtime/call_memory.h"
 #include "runtime/cursor.h"
@@ -34,9 +33,9 @@ int64_t tasks_of(const Launch& launch, const Sizes& sizes) {
 
 /// A program with its code, and what every call needs to know of it.
 struct Loaded {
-  explicit Loaded(Program given)
+  Loaded(Program given, platform::LoadedCode code)
       : program(std::move(given)),
-        code(program.kernels),
+        code(std::move(code)),
         in_arena(program.arenas.size()),
         is_used(program.signature.inputs.size()),
         is_needed(program.outputs.size()) {
@@ -305,8 +304,8 @@ class Execution final : public Region {
 
 class Runner final : public Executable {
  public:
-  Runner(Program program, bool keeps_workspaces)
-      : loaded_(std::move(program)), keeps_workspaces_(keeps_workspaces) {}
+  Runner(Program program, platform::LoadedCode code, bool keeps_workspaces)
+      : loaded_(std::move(program), std::move(code)), keeps_workspaces_(keeps_workspaces) {}
   ~Runner() override { release_blocks_of(&loaded_); }
 
   const Signature& signature() const override { return loaded_.program.signature; }
@@ -350,7 +349,12 @@ class Runner final : public Executable {
 }  // namespace
 
 std::shared_ptr<const Executable> load(Program program, bool keeps_workspaces) {
-  return std::make_shared<const Runner>(std::move(program), keeps_workspaces);
+  platform::LoadedCode code(program.kernels);
+  return std::make_shared<const Runner>(std::move(program), std::move(code), keeps_workspaces);
+}
+
+std::shared_ptr<const Executable> load(Program program, platform::LoadedCode code) {
+  return std::make_shared<const Runner>(std::move(program), std::move(code), true);
 }
 
 }  // namespace afterglow::runtime

@@ -53,6 +53,8 @@ struct Module {
   std::shared_ptr<const InitialState> initial_state;
   bool winograd = true;
   Attachments attachments;
+  /// One that was compiled ahead has only its code.
+  bool has_graphs = true;
 };
 
 /// One call of a function. Making it checks the arguments and picks the variant, so that the caller

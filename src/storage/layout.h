@@ -9,16 +9,13 @@
 #include <span>
 #include <string_view>
 
-namespace afterglow::storage {
+#include "base/stored.h"
 
-/// As in PNG, the first and last bytes show a transfer that has treated the file as text.
-inline constexpr std::string_view kMagic =
-    "\x89"
-    "AFTERGLOW\r\n";
+namespace afterglow::storage {
 
 /// Little-endian, as is every CPU that we run on.
 struct Preamble {
-  std::array<char, kMagic.size()> magic;
+  std::array<char, kSavedMagic.size()> magic;
   uint32_t version;
   uint64_t header_bytes;
 };

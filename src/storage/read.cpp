@@ -61,9 +61,12 @@ struct Section {
 
 void check_magic(const Source& source) {
   require<FormatError>(source.size > 0, "the file is empty");
-  std::string start(std::min<size_t>(source.size, kMagic.size()), '\0');
+  std::string start(std::min<size_t>(source.size, kSavedMagic.size()), '\0');
   source.read(0, std::as_writable_bytes(std::span(start)));
-  if (kMagic.starts_with(start)) return;
+  if (kSavedMagic.starts_with(start)) return;
+  require<FormatError>(start != kCompiledMagic,
+                       "this is a compiled model, which holds machine code: if you trust it, open "
+                       "it with `load_compiled`");
   require<FormatError>(!start.starts_with("PK"),
                        "this is not an Afterglow model but a ZIP archive, such as PyTorch saves; "
                        "`afterglow compile` takes .pt2 and TorchScript files");

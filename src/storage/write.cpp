@@ -190,7 +190,7 @@ void write_model(const Model& model, const Sink& sink) {
   };
 
   Preamble preamble{.version = kFormatVersion, .header_bytes = contents.stored_header().size()};
-  kMagic.copy(preamble.magic.data(), kMagic.size());
+  kSavedMagic.copy(preamble.magic.data(), kSavedMagic.size());
   write_checked(std::as_bytes(std::span(&preamble, 1)));
   write_checked(contents.stored_header());
   for (const Contents::Section& section : contents.sections()) {
