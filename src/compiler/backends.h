@@ -1,7 +1,7 @@
 // The back ends, and the parts that they are made of.
 #pragma once
 
-#include "compiler/compiler.h"
+#include "compiler/ahead.h"
 #include "schedule/schedule.h"
 #include "target/target.h"
 
@@ -30,17 +30,10 @@ inline const Target& target_for_constants(const Target& target) {
   return host_target(target.runs_here() ? target.name : "");
 }
 
-struct Assembled {
-  runtime::Program program;
-  std::vector<loops::Kernel> kernels;  // the distinct ones
-  Report report;
-};
-
-/// A program that lacks only its machine code. Small constants are copied, and large ones too
-/// unless the graph owns them.
+/// Small constants are copied, and large ones too unless the graph owns them.
 Assembled assemble(const graph::Graph& graph, const Target& target, const Options& options,
                    bool owns_large_constants, const schedule::Planner& planner = {});
-/// The same with its code, for a target that runs here.
+/// The same with its code.
 Assembled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
                            bool owns_large_constants, const schedule::Planner& planner = {});
 

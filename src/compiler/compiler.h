@@ -63,16 +63,6 @@ struct Options {
 /// The result has its own copy of the constants, so the graph's may be borrowed.
 Compiled compile(graph::Graph graph, Options options);
 
-/// A program for the system's linker. It has no `kernels` of its own.
-struct Relocatable {
-  runtime::Program program;
-  /// An ELF object for each kernel, which is called `prefix` and its number.
-  std::vector<std::string> objects;
-};
-
-/// `options.target` need not run on this CPU.
-Relocatable compile_ahead(graph::Graph graph, const Options& options, std::string_view prefix);
-
 /// Runs a preparation. Its outputs lie in one block, in order, which prefetching counts on. Equal
 /// blocks are shared, so that a model which is compiled for many shapes has its weights once.
 std::vector<Array> prepare(const runtime::Executable& preparation,

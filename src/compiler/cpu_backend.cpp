@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "codegen/codegen.h"
 #include "compiler/autotune.h"
 #include "compiler/backends.h"
 #include "compiler/portable_graph.h"
 #include "graph/recipes.h"
 #include "lower/hoisting.h"
-#include "runtime/parallel.h"
 #include "runtime/runner.h"
 #include "runtime/streaming.h"
-#include "target/tuning.h"
 
 namespace afterglow::compiler {
 namespace {
@@ -132,21 +129,17 @@ Compiled compile_for_cpu(graph::Graph graph, const Options& options) {
   return compiled;
 }
 
-Relocatable compile_ahead(graph::Graph graph, const Options& options, std::string_view prefix) {
-  const Target target = find_target(options.target).on(tuning::kThreadsPlannedAhead);
+Ahead compile_ahead(graph::Graph graph, const Target& target, const Options& options) {
   optimize(graph, options);
+  runtime::Aliasing aliasing = aliasing_of(graph);
   specialize(graph, target, options);
   const auto constants =
       compute_constants(graph, lower::hoistable(graph, Known::WhenCompiled),
                         target_for_constants(target).on(options.team.size), options);
-  require(constants.has_value(), "the model's work on its constants fails");
-  Assembled assembled = assemble(graph, target, options, true);
-  std::vector<std::string> objects(assembled.kernels.size());
-  runtime::parallel_for(options.team, objects.size(), [&](size_t i) {
-    objects[i] =
-        codegen::generate_object(assembled.kernels[i], target, fmt::format("{}{}", prefix, i));
-  });
-  return {std::move(assembled.program), std::move(objects)};
+  if (!constants) fail("the model's work on its constants fails");
+  Ahead compiled{assemble(graph, target, options, true), std::move(aliasing)};
+  compiled.report.shared_bytes = constants->shared_bytes;
+  return compiled;
 }
 
 }  // namespace afterglow::compiler

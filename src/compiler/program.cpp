@@ -99,12 +99,16 @@ Assembled assemble(const graph::Graph& graph, const Target& target, const Option
   return result;
 }
 
+void add_code(Assembled& assembled, const Target& target, const Options& options) {
+  assembled.program.kernels = cached_machine_code(assembled.kernels, target, options);
+  for (const MachineCode& code : assembled.program.kernels)
+    assembled.report.code_bytes += std::ssize(code.bytes);
+}
+
 Assembled generate_program(const graph::Graph& graph, const Target& target, const Options& options,
                            bool owns_large_constants, const schedule::Planner& planner) {
   Assembled result = assemble(graph, target, options, owns_large_constants, planner);
-  result.program.kernels = cached_machine_code(result.kernels, target, options);
-  for (const MachineCode& code : result.program.kernels)
-    result.report.code_bytes += std::ssize(code.bytes);
+  add_code(result, target, options);
   return result;
 }
 

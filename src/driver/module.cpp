@@ -50,15 +50,19 @@ storage::Model stored_model(const Module& module, std::vector<Slot> state) {
   return model;
 }
 
+std::shared_ptr<compiler::WeightPool> pool_for(const storage::Model& model) {
+  const storage::Function& first = model.functions.at(0);
+  const bool shares = model.functions.size() > 1 || first.variants.size() > 1 || first.specialize;
+  return shares ? std::make_shared<compiler::WeightPool>() : nullptr;
+}
+
 Module compile_module(const storage::Model& model, compiler::Options options,
                       const quantize::Trial* trial) {
   options.winograd = options.winograd && model.winograd;
   if (trial != nullptr)
     std::tie(options.precision, options.probe) = std::tie(trial->precision, trial->probe);
   options.keeps_graph = !options.probe;
-  const storage::Function& first = model.functions.at(0);
-  if (model.functions.size() > 1 || first.variants.size() > 1 || first.specialize)
-    options.weights = std::make_shared<compiler::WeightPool>();
+  options.weights = pool_for(model);
   Module module{.initial_state = std::make_shared<const serving::InitialState>(model.state),
                 .winograd = model.winograd,
                 .attachments = model.attachments};

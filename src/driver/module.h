@@ -11,6 +11,9 @@ struct Trial;
 
 namespace afterglow::driver {
 
+/// An empty pool, or null for a model of one graph, whose weights need not have names.
+std::shared_ptr<compiler::WeightPool> pool_for(const storage::Model& model);
+
 /// Only specializations read the model's file afterwards. With a `trial`, it has that precision,
 /// and none of those.
 serving::Module compile_module(const storage::Model& model, compiler::Options options,

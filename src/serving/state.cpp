@@ -45,13 +45,16 @@ void Turns::unlock() {
   shared_.get().mutex.unlock();
 }
 
+Array compacted(const Array& tensor) {
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{}; };
+  return std::ranges::all_of(tensor.view().extent(), is_zero) ? Array::scalar(tensor.dtype(), 0)
+                                                              : tensor;
+}
+
 InitialState::InitialState(const std::vector<Slot>& slots) {
   for (const auto& [name, value] : slots) {
-    const bool is_zero = std::ranges::all_of(value.view().extent(),
-                                             [](std::byte byte) { return byte == std::byte{}; });
-    const Array zero = Array::scalar(value.dtype(), 0).reshaped(Ints(value.shape().size(), 1));
     names_.push_back(name);
-    values_.push_back(is_zero ? zero.broadcast_to(value.shape()) : value.clone());
+    values_.push_back(compacted(value).clone().broadcast_to(value.shape()));
     orders_.push_back(order_of(value));
   }
 }

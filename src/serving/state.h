@@ -32,6 +32,9 @@ class Turns {
   platform::PerProcess<Shared> shared_;
 };
 
+/// The tensor, or one 0 if that is all it holds, as a cache does at first.
+Array compacted(const Array& tensor);
+
 /// The values that a model's states start with.
 class InitialState {
  public:
@@ -42,7 +45,7 @@ class InitialState {
 
  private:
   std::vector<std::string> names_;
-  std::vector<Array> values_;  // zeros, as a cache has, take no memory
+  std::vector<Array> values_;  // zeros take no memory
   std::vector<Ints> orders_;
 };
 

@@ -24,7 +24,7 @@ inline constexpr int64_t kFewestRowsCounted = 8;
 /// With 4 equal ones for each thread, the worst imbalance is a fifth.
 inline constexpr int64_t kFewestTiles = 8;
 inline constexpr int64_t kTilesPerThread = 4;
-/// A bundle's threads are known only when it runs.
+/// The threads of a model that is compiled ahead are known only when it runs.
 inline constexpr int64_t kThreadsPlannedAhead = 8;
 /// A long reduction is cut into parts of two tasks' worth, unless it has a tile for each of so many
 /// threads already. That changes how it rounds, so the real number has no say.

@@ -254,9 +254,9 @@ std::string start_of(const storage::Source& source) {
 /// What people are likeliest to have in place of a model.
 std::string_view kind_of_file(std::string_view start) {
   if (start.empty()) return "the file is empty";
-  if (start.starts_with("\x89"
-                        "AFTERGLOW"))
-    return "this is a saved Afterglow model, which `load` takes";
+  if (start.starts_with(kSavedMagic)) return "this is a saved Afterglow model, which `load` takes";
+  if (start.starts_with(kCompiledMagic))
+    return "this is a compiled Afterglow model, which `load_compiled` takes";
   if (start.starts_with("PK"))
     return "this is not an ONNX model but a ZIP archive, such as PyTorch saves";
   if (start.starts_with("version https://git-lfs"))
