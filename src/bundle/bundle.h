@@ -1,11 +1,11 @@
-// A model as the parts of a library that needs no compiler at run time.
+// A model as the parts of a library that needs no compiler at run time. Its kernels are objects for
+// the system's linker, and its weights are an image's.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "compiler/compiler.h"
-#include "storage/model.h"
+#include "driver/ahead.h"
 
 namespace afterglow::bundle {
 
@@ -14,13 +14,21 @@ struct Bundle {
   std::string header;
   std::string source;
   std::vector<std::string> objects;
-  bool is_for_arm;
 };
 
-/// Has code and weights for each of `targets`, which are of one architecture. The weights go to
-/// `sink`, one target's at a time. Throws UnsupportedError for a model that a bundle cannot hold.
-Bundle make_bundle(const storage::Function& function, const std::string& name,
-                   const std::vector<std::string>& targets, compiler::Options options,
-                   const Sink& sink);
+struct Order {
+  storage::Model model;
+  size_t function;
+  std::string name;
+  /// Of one architecture.
+  std::vector<Target> targets;
+  compiler::Options options;
+  /// Takes the weights.
+  Sink sink;
+};
+
+/// The one function's steps become C, which works in the caller's memory. Throws UnsupportedError
+/// unless that has a fixed size.
+Bundle make_fixed_bundle(Order order);
 
 }  // namespace afterglow::bundle

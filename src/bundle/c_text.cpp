@@ -48,7 +48,7 @@ constexpr std::string_view kSource = R"(#include "{name}.h"
 
 #define AFTERGLOW_IN_BUNDLE
 {runtime}
-{float16}
+{kernels}
 {programs}
 static const struct program* best_program(void) {{
   __attribute__((unused)) const uint64_t features = host_features();
@@ -99,8 +99,16 @@ struct Parameter {
   std::string remark;
 };
 
+const image::Variant& variant_of(const image::Build& build) {
+  return build.functions[0].variants[0];
+}
+
+const runtime::Signature& signature_of(const Contents& contents) {
+  return variant_of(contents.image.builds[0]).program.signature;
+}
+
 std::vector<Parameter> parameters_of(const Contents& contents) {
-  const runtime::Signature& signature = contents.variants[0].program.signature;
+  const runtime::Signature& signature = signature_of(contents);
   std::vector<Parameter> parameters;
   for (const runtime::Parameter& input : signature.inputs) {
     std::string name = input.name;
@@ -123,26 +131,22 @@ std::string declared(const std::vector<Parameter>& parameters) {
   return text;
 }
 
-std::string choice_text(const Target& target) {
+std::string choice_text(const image::Build& build) {
   std::string condition = "1";
-  for (const std::string_view feature : target.features)
+  for (const std::string& feature : build.features)
     condition += fmt::format(" &&\n      has_feature(features, \"{}\")", feature);
-  return fmt::format("  if ({}) return &{};\n", condition, target.name);
+  return fmt::format("  if ({}) return &{};\n", condition, build.target);
 }
 
 }  // namespace
-
-std::string kernel_prefix(const std::string& name, const Target& target) {
-  return fmt::format("{}_{}_kernel", name, target.name);
-}
 
 std::string write_header(const Contents& contents) {
   std::vector<std::string_view> targets;
   int64_t shared_bytes = 0;
   int64_t thread_bytes = 0;
-  for (const Variant& variant : contents.variants) {
-    const runtime::Arena& arena = variant.program.arenas[0];
-    targets.push_back(variant.target->name);
+  for (const image::Build& build : contents.image.builds) {
+    const runtime::Arena& arena = variant_of(build).program.arenas[0];
+    targets.push_back(build.target);
     shared_bytes = std::max(shared_bytes, kAlignment + aligned(arena.bytes.value()));
     thread_bytes = std::max(thread_bytes, aligned(arena.scratch_bytes.value()));
   }
@@ -154,22 +158,23 @@ std::string write_header(const Contents& contents) {
   }
   return fmt::format(kHeader, arg("name", contents.name), arg("NAME", upper(contents.name)),
                      arg("targets", fmt::to_string(fmt::join(targets, ", "))),
-                     arg("types", kTypesText), arg("weight_bytes", contents.weight_bytes),
+                     arg("types", kTypesText),
+                     arg("weight_bytes", contents.image.weight_bytes + contents.stamp.size()),
                      arg("shared_bytes", shared_bytes), arg("thread_bytes", thread_bytes),
                      arg("sizes", sizes), arg("parameters", declared(parameters)));
 }
 
-std::string write_source(const Contents& contents) {
+std::string write_source(const Contents& contents, const std::string& kernels) {
   std::string programs;
   std::string choices;
   size_t buffers = 1;  // C has no empty arrays
-  for (const Variant& variant : contents.variants) {
-    programs += program_text(variant, kernel_prefix(contents.name, *variant.target));
-    for (const runtime::Instruction& instruction : variant.program.instructions) {
+  for (const image::Build& build : contents.image.builds) {
+    programs += program_text(variant_of(build), build.target, contents.name);
+    for (const runtime::Instruction& instruction : variant_of(build).program.instructions) {
       if (const auto* launch = std::get_if<runtime::Launch>(&instruction))
         buffers = std::max(buffers, launch->buffers.size());
     }
-    choices += choice_text(*variant.target);
+    choices += choice_text(build);
   }
   const std::vector<Parameter> parameters = parameters_of(contents);
   std::string tensors;
@@ -180,11 +185,10 @@ std::string write_source(const Contents& contents) {
   }
   return fmt::format(kSource, arg("name", contents.name), arg("NAME", upper(contents.name)),
                      arg("runtime", kRuntimeText), arg("programs", programs),
-                     arg("float16", contents.calls_float16_conversions ? kFloat16Text : ""),
-                     arg("choices", choices), arg("parameters", declared(parameters)),
-                     arg("stamp", contents.stamp), arg("tensors", tensors), arg("nulls", nulls),
-                     arg("buffers", buffers),
-                     arg("sizes", contents.variants[0].program.signature.sizes.size() + 1));
+                     arg("kernels", kernels), arg("choices", choices),
+                     arg("parameters", declared(parameters)), arg("stamp", contents.stamp),
+                     arg("tensors", tensors), arg("nulls", nulls), arg("buffers", buffers),
+                     arg("sizes", signature_of(contents).sizes.size() + 1));
 }
 
 }  // namespace afterglow::bundle

@@ -1,5 +1,7 @@
 #include "bundle/program_text.h"
 
+#include "bundle/kernel_text.h"
+
 namespace afterglow::bundle {
 namespace {
 
@@ -7,29 +9,26 @@ using runtime::Location;
 
 class Writer {
  public:
-  Writer(const Variant& variant, std::string prefix)
-      : variant_(variant), program_(variant.program), prefix_(std::move(prefix)) {}
+  Writer(const image::Variant& variant, std::string bundle)
+      : variant_(variant), program_(variant.program), bundle_(std::move(bundle)) {}
 
   /// The table has a last row of zeros, since C has no empty arrays.
-  std::string write() && {
+  std::string write(const std::string& target) && {
     for (const runtime::Instruction& instruction : program_.instructions)
       body_ += "    " +
                std::visit([this](const auto& each) { return this->statement(each); }, instruction) +
                "\n";
-    std::string declarations;
-    for (size_t i = 0; i < variant_.kernels; ++i)
-      declarations += fmt::format("kernel_function {}{};\n", prefix_, i);
-    return fmt::format(R"({1}static int {0}_next(struct call* call, struct kernel_call* launch) {{
+    return fmt::format(R"(static int {0}_next(struct call* call, struct kernel_call* launch) {{
   (void)launch;
   switch (call->resume_at) {{
     case 0:;
-{2}  }}
+{1}  }}
   return 0;
 }}
-static const struct location {0}_locations[] = {{{3}{{0}}}};
-static const struct program {0} = {{"{0}", {0}_next, {0}_locations, {4}, {5}}};
+static const struct location {0}_locations[] = {{{2}{{0}}}};
+static const struct program {0} = {{"{0}", {0}_next, {0}_locations, {3}, {4}}};
 )",
-                       variant_.target->name, declarations, body_, fmt::join(locations_, ""),
+                       target, body_, fmt::join(locations_, ""),
                        aligned(program_.arenas[0].bytes.value()),
                        aligned(program_.arenas[0].scratch_bytes.value()));
   }
@@ -47,7 +46,8 @@ static const struct program {0} = {{"{0}", {0}_next, {0}_locations, {4}, {5}}};
         return fmt::format("size_max({}, {})", text_of(atom.lhs), text_of(atom.rhs));
       case Atom::Kind::Truncated: break;
     }
-    fail<UnsupportedError>("a bundle cannot compute a size from its data with floats");
+    fail<UnsupportedError>(
+        "the bundle needs the runtime, because the model computes a size with floats");
   }
 
   std::string text_of(const Expr& size) const {
@@ -68,7 +68,7 @@ static const struct program {0} = {{"{0}", {0}_next, {0}_locations, {4}, {5}}};
       case Location::Space::Output:
         return fmt::format("{{TENSOR, {}}}", program_.signature.inputs.size() + at.index);
       case Location::Space::Constant:
-        return fmt::format("{{WEIGHTS, {}}}", variant_.weight_offsets[at.index]);
+        return fmt::format("{{WEIGHTS, {}}}", variant_.constants[at.index].offset);
       case Location::Space::Arena: return fmt::format("{{ARENA, {}}}", at.offset);
     }
     unreachable();
@@ -78,10 +78,10 @@ static const struct program {0} = {{"{0}", {0}_next, {0}_locations, {4}, {5}}};
     const size_t first = locations_.size();
     for (const size_t buffer : launch.buffers) locations_.push_back(location(buffer) + ", ");
     return fmt::format(
-        "call->resume_at = {0}; return launch_kernel(call, launch, {1}{2}, {3}, {4}, {5}); case "
+        "call->resume_at = {0}; return launch_kernel(call, launch, {1}, {2}, {3}, {4}); case "
         "{0}:;",
-        launch.number + 1, prefix_, launch.kernel, text_of(max(launch.tasks, 1)), first,
-        launch.buffers.size());
+        launch.number + 1, kernel_name(bundle_, launch.kernel), text_of(max(launch.tasks, 1)),
+        first, launch.buffers.size());
   }
 
   std::string statement(const runtime::Loop& loop) const {
@@ -113,17 +113,18 @@ static const struct program {0} = {{"{0}", {0}_next, {0}_locations, {4}, {5}}};
     unreachable("a bundle writes to no input");
   }
 
-  const Variant& variant_;
+  const image::Variant& variant_;
   const runtime::Program& program_;
-  std::string prefix_;
+  std::string bundle_;
   std::string body_;
   std::vector<std::string> locations_;
 };
 
 }  // namespace
 
-std::string program_text(const Variant& variant, const std::string& prefix) {
-  return Writer(variant, prefix).write();
+std::string program_text(const image::Variant& variant, const std::string& target,
+                         const std::string& bundle) {
+  return Writer(variant, bundle).write(target);
 }
 
 }  // namespace afterglow::bundle

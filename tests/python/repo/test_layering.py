@@ -15,7 +15,7 @@ def allowed_layers():
         rf"afterglow_layer\(({LAYER})(?: USES ([\w/ ]+))?\)",
         (SOURCES / "CMakeLists.txt").read_text(),
     )
-    modules = [("python", "bundle driver frontend/onnx"), (BRIDGE, "compiler frontend/onnx")]
+    modules = [("python", "bundle frontend/onnx"), (BRIDGE, "compiler frontend/onnx")]
     allowed = {}
     for layer, uses in [*declared, *modules]:
         allowed[layer] = {layer}.union(*(allowed[used] for used in uses.split()))
