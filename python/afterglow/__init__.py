@@ -24,7 +24,7 @@ from afterglow._errors import (
     PrecisionWarning,
     UnsupportedError,
 )
-from afterglow._loading import load
+from afterglow._loading import load, load_compiled
 from afterglow._quantizing import quantize
 from afterglow._reports.explain import Explanation, Kernel, Layer, SizeRange
 from afterglow._reports.profile import KernelTime, Profile
@@ -72,6 +72,7 @@ __all__ = [
     "compile_generator",
     "compile_methods",
     "load",
+    "load_compiled",
     "optimize",
     "optimized",
     "quantize",

@@ -63,6 +63,7 @@ class Options:
 
 class Target:
     name: str
+    is_for_arm: bool
     runs_here: bool
     #: Whether its float32 code is that of another target.
     only_adds_dots: bool
@@ -374,6 +375,8 @@ def onnx_operators() -> list[str]: ...
 
 class Module:
     functions: list[Function]
+    #: As a model's.
+    descriptions: list[tuple[str, int, int]]
 
     def __init__(self, functions: list[Function], winograd: bool, /) -> None:
         """The caller keeps its state."""
@@ -499,17 +502,23 @@ class Bundle:
     header: str
     source: str
     objects: list[bytes]
-    is_for_arm: bool
+
+def targets_named(names: list[str], threads: int, /) -> list[Target]:
+    """The fastest first, planned for so many threads, or with 0 for a usual number."""
 
 def make_bundle(
     model: Model,
     function: int,
     name: str,
-    targets: list[str],
+    targets: list[Target],
     options: Options,
     write_weights: Write,
     /,
 ) -> Bundle: ...
+def write_compiled(
+    model: Model, targets: list[Target], options: Options, write: Write, /
+) -> None: ...
+def load_compiled(path: bytes, threads: int, /) -> Module: ...
 def note_uncounted_write() -> None: ...
 def is_defined(name: str, /) -> bool: ...
 def measure_peak(target: str, threads: int, arithmetic: Arithmetic, /) -> float:

@@ -1,14 +1,15 @@
-"""`afterglow.load`. Nothing here imports PyTorch."""
+"""`afterglow.load` and `load_compiled`. Nothing here imports PyTorch."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from pathlib import Path
 from typing import IO, Any, Literal
 
 from afterglow import _core
@@ -24,6 +25,7 @@ from afterglow._runtime.interface import list_tensors, result_leaves
 from afterglow._runtime.model import CompiledModel, Function
 from afterglow._runtime.reading import naming, read_source
 from afterglow._runtime.state import NativeState
+from afterglow._runtime.threads import check_threads
 
 #: NumPy's letters for the dtypes that a model can have. Their names are slow to get.
 _SUPPORTED_CODES = "?bBhHiIlqefd"
@@ -58,16 +60,33 @@ def load(
         return compile_stored(read_source(source), backend, threads or 0, tune)
 
 
+def load_compiled(path: PathLike, *, threads: int | None = None) -> Any:
+    """Maps a file from `save_compiled`. It holds machine code, so trust it as you would a program.
+
+    The result is as for `load`, but cannot be saved, pickled or bundled. Nothing is compiled, and
+    processes that load one file share its weights.
+
+    Args:
+        path: The file must not change while the model lives. It may be replaced or removed.
+        threads: As for `load`.
+
+    Raises:
+        FormatError: If the file is damaged, too new, or no compiled model.
+        UnsupportedError: If this CPU runs none of its targets.
+    """
+    check_threads(threads)
+    start = time.perf_counter()
+    with naming(path):
+        module = _core.load_compiled(os.fsencode(Path(path).resolve(strict=True)), threads or 0)
+        if module.attachment("generator") is not None:
+            return _generator_of(module, threads or 0, time.perf_counter() - start)
+        descriptions = read_descriptions(module)
+        return model_of(module, descriptions, "cpu", threads or 0, time.perf_counter() - start)
+
+
 def check_backend(backend: str) -> None:
     if backend not in _core.Backend.__members__:
         raise ValueError(f"unknown backend {backend!r}; expected 'cpu' or 'interpreter'")
-
-
-def check_threads(threads: int | None) -> None:
-    if not isinstance(threads, Integral | None):
-        raise TypeError(f"threads must be a whole number, not {threads!r}")
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads must be at least 1, not {threads}")
 
 
 def from_pickle(contents: bytes, backend: str, threads: int, function: str = "") -> Any:
@@ -92,10 +111,14 @@ def compile_stored(
     module = _core.Module.compile(model, options_for(backend, tune), threads)
     seconds = time.perf_counter() - start
     if is_generator:
-        from afterglow._runtime.generator import Generator
-
-        return Generator(module, threads, seconds)
+        return _generator_of(module, threads, seconds)
     return model_of(module, descriptions, backend, threads, seconds)
+
+
+def _generator_of(module: _core.Module, threads: int, seconds: float) -> Any:
+    from afterglow._runtime.generator import Generator  # which needs NumPy
+
+    return Generator(module, threads, seconds)
 
 
 def model_of(

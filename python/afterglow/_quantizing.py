@@ -12,7 +12,7 @@ from typing import IO, Any, Literal
 
 from afterglow import _core
 from afterglow._errors import InputError, PrecisionWarning, UnsupportedError
-from afterglow._loading import LoadedCode, check_threads, model_of, options_for
+from afterglow._loading import LoadedCode, model_of, options_for
 from afterglow._reports.explain import Accuracy
 from afterglow._reports.progress import Progress
 from afterglow._runtime import trees
@@ -21,6 +21,7 @@ from afterglow._runtime.description import Description, read_descriptions
 from afterglow._runtime.files import PathLike
 from afterglow._runtime.model import CompiledModel
 from afterglow._runtime.reading import naming, read_source
+from afterglow._runtime.threads import check_threads
 from afterglow._runtime.tuning import Batch, Metric, PrecisionChoice, accuracy_fields, search
 
 

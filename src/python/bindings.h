@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/stored.h"
 #include "compiler/compiler.h"
 
 namespace afterglow::python {
@@ -19,6 +20,7 @@ void bind_tuning(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_caller(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_ahead(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_contents(nb::module_& module);
 void bind_onnx(nb::module_& module);
@@ -29,6 +31,9 @@ runtime::Team current_team(int threads = 0);
 
 /// A reference that may be copied and dropped without the GIL.
 std::shared_ptr<const nb::object> share(nb::object object);
+
+/// In pieces, so that Python never holds a copy of a whole weight. Runs without the GIL.
+Sink sink_into(const nb::callable& write);
 
 nb::tuple to_tuple(const Ints& numbers);
 /// For text that may come from a damaged file.

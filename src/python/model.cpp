@@ -1,9 +1,8 @@
-// Modules and their state, and writing, reading and bundling them.
+// Modules and their state, and writing and reading them.
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "bundle/bundle.h"
 #include "driver/module.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
@@ -21,18 +20,6 @@ std::vector<Slot> slots_of(const std::vector<std::string>& names, const nb::list
     slots.push_back({name, Array(view_of(tensor, name), share(tensor))});
   }
   return slots;
-}
-
-/// In pieces, so that Python never holds a copy of a whole weight. Runs without the GIL.
-Sink sink_into(const nb::callable& write) {
-  return [&write](std::span<const std::byte> bytes) {
-    constexpr size_t kPiece = size_t{1} << 20;
-    const nb::gil_scoped_acquire acquired;
-    for (size_t at = 0; at < bytes.size(); at += kPiece) {
-      check_interrupt();
-      write(nb::bytes(&bytes[at], std::min(kPiece, bytes.size() - at)));
-    }
-  };
 }
 
 nb::list types_of(std::span<const runtime::Parameter> parameters) {
@@ -110,6 +97,14 @@ void bind_module(nb::module_& module) {
                     return driver::compile_module(model, std::move(options));
                   })
       .def_ro("functions", &Module::functions)
+      .def_prop_ro(
+          "descriptions",
+          [](const Module& m) {
+            nb::list described;
+            for (const serving::Function& f : m.functions)
+              described.append(nb::make_tuple(f.description, f.argument_count(), f.result_count()));
+            return described;
+          })
       .def("attachment",
            [](const Module& m, const std::string& name) -> nb::object {
              const auto found = m.attachments.find(name);
@@ -130,30 +125,18 @@ void bind_module(nb::module_& module) {
            });
 }
 
-void bind_bundle(nb::module_& module) {
-  using bundle::Bundle;
-  nb::class_<Bundle>(module, "Bundle")
-      .def_ro("header", &Bundle::header)
-      .def_ro("source", &Bundle::source)
-      .def_ro("is_for_arm", &Bundle::is_for_arm)
-      .def_prop_ro("objects", [](const Bundle& b) {
-        nb::list objects;
-        for (const std::string& object : b.objects)
-          objects.append(nb::bytes(object.data(), object.size()));
-        return objects;
-      });
-  module.def("make_bundle", [](const Model& model, size_t function, const std::string& name,
-                               const std::vector<std::string>& targets, compiler::Options options,
-                               const nb::callable& write) {
-    options.team = current_team();
-    options.winograd = options.winograd && model.winograd;
-    const Unlocked unlocked;
-    return bundle::make_bundle(model.functions.at(function), name, targets, std::move(options),
-                               sink_into(write));
-  });
-}
-
 }  // namespace
+
+Sink sink_into(const nb::callable& write) {
+  return [&write](std::span<const std::byte> bytes) {
+    constexpr size_t kPiece = size_t{1} << 20;
+    const nb::gil_scoped_acquire acquired;
+    for (size_t at = 0; at < bytes.size(); at += kPiece) {
+      check_interrupt();
+      write(nb::bytes(&bytes[at], std::min(kPiece, bytes.size() - at)));
+    }
+  };
+}
 
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
@@ -191,7 +174,6 @@ void bind_model(nb::module_& module) {
   bind_function(module);
   bind_state(module);
   bind_module(module);
-  bind_bundle(module);
 }
 
 }  // namespace afterglow::python

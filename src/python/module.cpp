@@ -78,6 +78,7 @@ NB_MODULE(_core, module) {
   bind_tuning(module);
   bind_compiler(module);
   bind_model(module);
+  bind_ahead(module);
   bind_caller(module);
   bind_generator(module);
   bind_contents(module);

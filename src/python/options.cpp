@@ -16,6 +16,8 @@ using compiler::Options;
 void bind_targets(nb::module_& module) {
   nb::class_<Target>(module, "Target")
       .def_prop_ro("name", [](const Target& target) { return std::string(target.name); })
+      .def_prop_ro("is_for_arm",
+                   [](const Target& t) { return t.architecture == Architecture::Arm; })
       .def_prop_ro("runs_here", &Target::runs_here)
       .def_prop_ro("only_adds_dots", [](const Target& target) { return !target.extends.empty(); })
       .def_prop_ro("has_byte_dot", &Target::has_byte_dot)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from afterglow import _core
@@ -24,10 +24,13 @@ def _run(*command: str | Path) -> str:
     return done.stdout.strip()
 
 
-def _link(bundle: _core.Bundle, folder: Path, name: str, shared: bool, compiler: str | None) -> str:
+def _foreign_machine(target: _core.Target) -> str | None:
+    machine = "aarch64" if target.is_for_arm else "x86_64"
+    return None if machine == platform.machine() else machine
+
+
+def _link(bundle: _core.Bundle, folder: Path, name: str, shared: bool, cc: list[str]) -> str:
     """Returns the library's file name."""
-    usual = "aarch64-linux-gnu-gcc" if bundle.is_for_arm else os.environ.get("CC") or "cc"
-    cc = shlex.split(compiler or usual)
     source, objects = folder / f"{name}.c", [folder / f"{name}.o"]
     source.write_text(bundle.source, encoding="utf-8")
     for number, code in enumerate(bundle.objects):
@@ -49,21 +52,21 @@ def build_bundle(
     function: int,
     folder: Path,
     name: str,
-    targets: Sequence[str] | str | None,
+    targets: list[_core.Target],
     shared: bool,
     compiler: str | None,
 ) -> list[Path]:
     """Nothing in `folder` changes until all three files have been made."""
-    if targets is None:
-        targets = _core.host_target().name
-    names = [targets] if isinstance(targets, str) else list(targets)
+    machine = _foreign_machine(targets[0])
+    usual = f"{machine}-linux-gnu-gcc" if machine else os.environ.get("CC") or "cc"
+    cc = shlex.split(compiler or usual)
     options = _core.Options.from_environment(_core.Backend.cpu)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".afterglow-", dir=folder.resolve()) as temporary:
         work = Path(temporary)
         with (work / "weights").open("wb") as weights:
-            bundle = _core.make_bundle(model, function, name, names, options, weights.write)
+            bundle = _core.make_bundle(model, function, name, targets, options, weights.write)
         (work / "weights").rename(work / f"{name}.weights")
         (work / f"{name}.h").write_text(bundle.header, encoding="utf-8")
-        files = [_link(bundle, work, name, shared, compiler), f"{name}.h", f"{name}.weights"]
+        files = [_link(bundle, work, name, shared, cc), f"{name}.h", f"{name}.weights"]
         return [(work / file).replace(folder / file) for file in files]

@@ -22,7 +22,7 @@ class Description:
     defaults: Defaults
 
 
-def read_descriptions(model: _core.Model) -> list[Description]:
+def read_descriptions(model: _core.Model | _core.Module) -> list[Description]:
     """Of each function. Raises FormatError unless they are well formed and fit their graphs."""
     return [_read(*described) for described in model.descriptions]
 

@@ -17,6 +17,7 @@ from afterglow import _core
 from afterglow._errors import ContextWarning, FormatError, InputError
 from afterglow._reports.explain import Accuracy, Explanation, explain_steps
 from afterglow._reports.steps import Step
+from afterglow._runtime.ahead import Shippable
 from afterglow._runtime.files import PathLike, write_model
 from afterglow._runtime.requests import (
     Output,
@@ -59,7 +60,7 @@ class Cache:
         return self._conversation.reused
 
 
-class Generator:
+class Generator(Shippable):
     """Generates as the transformers model that it was compiled from. Any number of threads may use
     it at once.
 
@@ -218,7 +219,10 @@ class Generator:
 
     def save(self, destination: PathLike | IO[bytes]) -> None:
         """Writes one file, for `afterglow.load` or the C API on any CPU. It is as for a model."""
-        write_model(self._native.module.with_tensors([], []), destination)
+        write_model(self._snapshot(), destination)
+
+    def _snapshot(self) -> _core.Model:
+        return self._native.module.with_tensors([], [])
 
     def __reduce__(self) -> tuple[Any, ...]:
         from afterglow._loading import from_pickle

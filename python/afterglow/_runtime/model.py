@@ -6,7 +6,6 @@ import copy
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 from afterglow import _core
@@ -14,7 +13,7 @@ from afterglow._errors import FormatError, InputError, UnsupportedError
 from afterglow._reports.explain import Explanation
 from afterglow._reports.profile import Profile, profile_calls
 from afterglow._reports.steps import Timing
-from afterglow._runtime.bundles import build_bundle
+from afterglow._runtime.ahead import Shippable
 from afterglow._runtime.calls import Code
 from afterglow._runtime.description import read_descriptions
 from afterglow._runtime.files import PathLike, write_model
@@ -33,7 +32,7 @@ class Function:
     outputs: tuple[TensorInfo, ...]
 
 
-class CompiledModel:
+class CompiledModel(Shippable):
     """Called like the model that it was compiled from. Any number of threads may call it at once.
 
     It holds its own copy of the weights, and records nothing for autograd. Only Afterglow's
@@ -116,6 +115,9 @@ class CompiledModel:
             raise UnsupportedError(str(self._module), self._module.blockers)
         return self._state._stored_with(self._module)
 
+    def _function_number(self) -> int:
+        return self.functions.index(self._name)
+
     def explain(self) -> Explanation:
         """What was compiled into which kernels, and what was not and why."""
         return self._function.explanation
@@ -147,30 +149,6 @@ class CompiledModel:
         except FormatError as error:
             raise UnsupportedError(f"the model cannot be saved: {error}") from None
         write_model(model, destination)
-
-    def bundle(
-        self,
-        folder: PathLike,
-        name: str = "model",
-        *,
-        targets: Sequence[str] | str | None = None,
-        shared: bool = False,
-        compiler: str | None = None,
-    ) -> list[Path]:
-        """Compiles this function ahead of time. The library needs only libc, libm and pthreads.
-
-        Args:
-            folder: Where to write the library, a C header and the weights.
-            name: Of those files, and the start of every name in the header.
-            targets: The CPUs to serve, of which a call picks the best. By default, this one.
-            shared: Whether to make a shared library, and not a static one.
-            compiler: The C compiler's command. By default `$CC`, or else the usual one.
-
-        Returns:
-            The three files.
-        """
-        model, function = self._snapshot(), self.functions.index(self._name)
-        return build_bundle(model, function, Path(folder), name, targets, shared, compiler)
 
     def __copy__(self) -> CompiledModel:
         return self._with()

@@ -9,11 +9,12 @@ from numbers import Integral
 from typing import Any
 
 from afterglow._errors import InputError
-from afterglow._loading import check_backend, check_threads, compile_stored
+from afterglow._loading import check_backend, compile_stored
 from afterglow._quantizing import in_precision
 from afterglow._runtime.binding import describe, mismatch
 from afterglow._runtime.model import CompiledModel
 from afterglow._runtime.reading import naming, read_onnx
+from afterglow._runtime.threads import check_threads
 from afterglow._runtime.tuning import PrecisionChoice
 
 Sizes = Mapping[str, int | Sequence[int]]

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from afterglow._errors import InputError
-from afterglow._loading import check_threads, compile_stored
+from afterglow._loading import compile_stored
 from afterglow._runtime.model import CompiledModel
 from afterglow._runtime.reading import naming, read_onnx
+from afterglow._runtime.threads import check_threads
 from afterglow.onnx._options import RunOptions, SessionOptions
 
 _PROVIDER = "CPUExecutionProvider"
