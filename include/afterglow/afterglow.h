@@ -1,4 +1,5 @@
-/* Loads and runs saved Afterglow models and ONNX files from C. It needs no Python or PyTorch. */
+/* Loads and runs models from C, without Python or PyTorch. libafterglow has all of this.
+   libafterglow_runtime has no compiler, and so loads only compiled files. */
 #ifndef AFTERGLOW_AFTERGLOW_H
 #define AFTERGLOW_AFTERGLOW_H
 
@@ -6,6 +7,8 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+#define AFTERGLOW_VERSION "0.1.0"
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,7 +22,8 @@ typedef enum afterglow_status {
   AFTERGLOW_INDEX_ERROR = 4,    /* an index in the data is out of range */
   AFTERGLOW_MEMORY_ERROR = 5,
   AFTERGLOW_OTHER_ERROR = 6, /* such as an integer division by zero */
-  AFTERGLOW_INTERNAL_ERROR = 7
+  AFTERGLOW_INTERNAL_ERROR = 7,
+  AFTERGLOW_CPU_ERROR = 8 /* this CPU runs none of a compiled model's targets */
 } afterglow_status;
 
 typedef enum afterglow_dtype {
@@ -53,21 +57,47 @@ typedef struct afterglow_tensor_info {
   const int64_t* shape;
 } afterglow_tensor_info;
 
+/* The threads that load a model and work in its calls. Where a pointer to one is null, it is as if
+   all its members were 0. */
+typedef struct afterglow_thread_pool {
+  /* How many a call uses, or for 0 as many as OMP_NUM_THREADS or else the process's share of the
+     machine allows. */
+  int count;
+  /* Calls work(job) on the calling thread and on up to count - 1 others, and returns when all have.
+     The others may start late or never. Calls that overlap each call it. If it is null, Afterglow
+     starts threads of its own. */
+  void (*run)(void* context, int count, void (*work)(void* job), void* job);
+  /* It must last as long as the model. */
+  void* context;
+} afterglow_thread_pool;
+
 typedef struct afterglow_model afterglow_model;
 /* The buffers that a model keeps from call to call. */
 typedef struct afterglow_state afterglow_state;
+
+/* The AFTERGLOW_VERSION of the library that is running. */
+const char* afterglow_version(void);
 
 /* Why this thread's last failed call did. Valid until its next call. */
 const char* afterglow_last_error(void);
 
 size_t afterglow_dtype_size(afterglow_dtype dtype);
 
-/* Compiles a saved model or an ONNX file for this CPU. A call will use up to `threads` threads, or
-   for 0 as many as OMP_NUM_THREADS or else the process's share of the machine allows. */
+/* Compiles a saved model or an ONNX file for this CPU. `threads` is a pool's count. */
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model);
 /* The bytes are not needed afterwards. */
 afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threads,
                                        afterglow_model** model);
+/* The same two, on the caller's threads. */
+afterglow_status afterglow_load_with_pool(const char* path, const afterglow_thread_pool* pool,
+                                          afterglow_model** model);
+afterglow_status afterglow_load_memory_with_pool(const void* bytes, size_t size,
+                                                 const afterglow_thread_pool* pool,
+                                                 afterglow_model** model);
+/* Maps an .agx file. That holds machine code, so trust it as you would a program. It may be
+   replaced or removed while the model lives, but not written to. */
+afterglow_status afterglow_load_compiled(const char* path, const afterglow_thread_pool* pool,
+                                         afterglow_model** model);
 /* Accepts null. */
 void afterglow_free(afterglow_model* model);
 
@@ -125,9 +155,15 @@ typedef struct afterglow_generator afterglow_generator;
 /* The keys and values of one conversation's tokens, for a model without an encoder. */
 typedef struct afterglow_cache afterglow_cache;
 
-/* As afterglow_load. */
+/* As for a model. */
 afterglow_status afterglow_generator_load(const char* path, int threads,
                                           afterglow_generator** generator);
+afterglow_status afterglow_generator_load_with_pool(const char* path,
+                                                    const afterglow_thread_pool* pool,
+                                                    afterglow_generator** generator);
+afterglow_status afterglow_generator_load_compiled(const char* path,
+                                                   const afterglow_thread_pool* pool,
+                                                   afterglow_generator** generator);
 /* Accepts null. */
 void afterglow_generator_free(afterglow_generator* generator);
 
@@ -169,6 +205,23 @@ typedef int (*afterglow_segment_handler)(void* context, double start, double end
 afterglow_status afterglow_transcribe(const afterglow_generator* generator, const float* samples,
                                       size_t length, const char* settings,
                                       afterglow_segment_handler handle, void* context);
+
+/* The rest is for the C that `bundle` generates: call a bundle's own NAME_load instead. */
+
+typedef struct afterglow_bundle {
+  uint32_t format_version;
+  const void* steps;
+  size_t step_bytes;
+  void (*const* kernels)(void);
+  size_t kernel_count;
+} afterglow_bundle;
+
+afterglow_status afterglow_load_bundle(const afterglow_bundle* bundle, const char* weights,
+                                       const afterglow_thread_pool* pool, afterglow_model** model);
+afterglow_status afterglow_generator_load_bundle(const afterglow_bundle* bundle,
+                                                 const char* weights,
+                                                 const afterglow_thread_pool* pool,
+                                                 afterglow_generator** generator);
 
 #ifdef __cplusplus
 }

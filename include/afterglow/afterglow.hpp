@@ -94,10 +94,15 @@ class State {
 
 class Model {
  public:
-  explicit Model(const std::string& path, int threads = 0) {
-    afterglow_model* loaded = nullptr;
-    detail::check(afterglow_load(path.c_str(), threads, &loaded));
-    model_.reset(loaded, afterglow_free);
+  explicit Model(const std::string& path, int threads = 0)
+      : Model(afterglow_load_with_pool, path, {threads, nullptr, nullptr}) {}
+
+  static Model load(const std::string& path, const afterglow_thread_pool& pool) {
+    return {afterglow_load_with_pool, path, pool};
+  }
+  /// Of an .agx file, which holds machine code.
+  static Model load_compiled(const std::string& path, const afterglow_thread_pool& pool = {}) {
+    return {afterglow_load_compiled, path, pool};
   }
 
   std::vector<std::string> functions() const {
@@ -134,6 +139,13 @@ class Model {
   const afterglow_model* get() const { return model_.get(); }
 
  private:
+  Model(decltype(afterglow_load_compiled) load, const std::string& path,
+        const afterglow_thread_pool& pool) {
+    afterglow_model* loaded = nullptr;
+    detail::check(load(path.c_str(), &pool, &loaded));
+    model_.reset(loaded, afterglow_free);
+  }
+
   std::vector<Tensor> call(const std::vector<afterglow_tensor>& inputs,
                            afterglow_state* state) const {
     const auto allocate = [](void* context, size_t position,

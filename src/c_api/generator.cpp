@@ -1,5 +1,6 @@
 #include "generate/generator.h"
 
+#include "c_api/loading.h"
 #include "c_api/support.h"
 
 using namespace afterglow;
@@ -10,7 +11,10 @@ using c_api::require_pointer;
 // NOLINTBEGIN(readability-identifier-naming): C's
 
 struct afterglow_generator {
-  runtime::Team team;
+  afterglow_generator(const c_api::Loader& load, const afterglow_thread_pool* threads)
+      : pool(threads), generator(load(pool.team())) {}
+
+  c_api::Pool pool;
   generate::Generator generator;
 };
 
@@ -31,11 +35,30 @@ static Array borrowed(DType dtype, const void* data, const Ints& shape) {
 
 afterglow_status afterglow_generator_load(const char* path, int threads,
                                           afterglow_generator** generator) {
-  return make(generator, [&] {
-    const runtime::Team team = c_api::team_of(threads);
-    return new afterglow_generator{team, generate::Generator(c_api::load_module(
-                                             storage::read_model(c_api::open_file(path)), team))};
-  });
+  const afterglow_thread_pool own{.count = threads};
+  return afterglow_generator_load_with_pool(path, &own, generator);
+}
+
+afterglow_status afterglow_generator_load_with_pool(const char* path,
+                                                    const afterglow_thread_pool* pool,
+                                                    afterglow_generator** generator) {
+  return make(generator,
+              [&] { return new afterglow_generator(c_api::from_source_file(path), pool); });
+}
+
+afterglow_status afterglow_generator_load_compiled(const char* path,
+                                                   const afterglow_thread_pool* pool,
+                                                   afterglow_generator** generator) {
+  return make(generator,
+              [&] { return new afterglow_generator(c_api::from_compiled_file(path), pool); });
+}
+
+afterglow_status afterglow_generator_load_bundle(const afterglow_bundle* bundle,
+                                                 const char* weights,
+                                                 const afterglow_thread_pool* pool,
+                                                 afterglow_generator** generator) {
+  return make(generator,
+              [&] { return new afterglow_generator(c_api::from_bundle(bundle, weights), pool); });
 }
 
 afterglow_status afterglow_cache_create(const afterglow_generator* generator,
@@ -78,7 +101,7 @@ afterglow_status afterglow_generate(const afterglow_generator* generator, afterg
         .inputs = borrowed(DType::I64, prompt, {1, static_cast<int64_t>(length)}),
         .settings = settings == nullptr ? "" : settings,
         .conversation = cache == nullptr ? nullptr : cache->conversation.get(),
-        .team = generator->team};
+        .team = generator->pool.team()};
     request.attention_mask =
         Array::scalar(DType::I64, 1).reshaped({1, 1}).broadcast_to(request.inputs.shape());
     const generate::Settings chosen = generator->generator.settings_for(request.settings);
@@ -105,7 +128,8 @@ afterglow_status afterglow_feed(const afterglow_generator* generator, afterglow_
     require_pointer(tokens, "the array of tokens", length);
     require_pointer(logits, "the place for the logits");
     generator->generator.feed(*cache->conversation, {tokens, length},
-                              {logits, afterglow_vocabulary_size(generator)}, generator->team);
+                              {logits, afterglow_vocabulary_size(generator)},
+                              generator->pool.team());
   });
 }
 
@@ -117,7 +141,7 @@ afterglow_status afterglow_transcribe(const afterglow_generator* generator, cons
     require_pointer(samples, "the array of samples", length);
     require<InputError>(handle != nullptr, "the handler is null");
     generator->generator.transcribe(borrowed(DType::F32, samples, {static_cast<int64_t>(length)}),
-                                    settings == nullptr ? "" : settings, generator->team,
+                                    settings == nullptr ? "" : settings, generator->pool.team(),
                                     [&](const generate::Segment& segment) {
                                       return handle(context, segment.start, segment.end,
                                                     segment.tokens.data(),

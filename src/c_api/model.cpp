@@ -1,10 +1,8 @@
-#include "frontend/onnx/model.h"
-
 #include <algorithm>
 #include <deque>
 
+#include "c_api/loading.h"
 #include "c_api/support.h"
-#include "frontend/onnx/files.h"
 
 using namespace afterglow;
 using c_api::guarded;
@@ -29,10 +27,10 @@ struct afterglow_state {
 struct afterglow_model {
   /// What the handles of one model's functions share. It is freed through that of the first.
   struct Loaded {
-    Loaded(const storage::Model& model, runtime::Team team)
-        : team(team), module(c_api::load_module(model, team)), state(module.initial_state) {}
+    Loaded(const c_api::Loader& load, const afterglow_thread_pool* threads)
+        : pool(threads), module(load(pool.team())), state(module.initial_state) {}
 
-    runtime::Team team;
+    c_api::Pool pool;
     serving::Module module;
     serving::State state;
     std::vector<std::unique_ptr<afterglow_model>> handles;
@@ -140,10 +138,11 @@ void check_output(const TensorView& given, DType dtype, const Ints& shape, size_
   require_pointer(given.data, "an output's data", given.numel());
 }
 
-afterglow_status load(const auto& read, int threads, afterglow_model** model) {
+template <typename... Source>
+afterglow_status load_model(afterglow_model** model, const afterglow_thread_pool* pool,
+                            c_api::Loader (*from)(Source...), Source... source) {
   return make(model, [&] {
-    const runtime::Team team = c_api::team_of(threads);
-    auto loaded = std::make_unique<afterglow_model::Loaded>(read(), team);
+    auto loaded = std::make_unique<afterglow_model::Loaded>(from(source...), pool);
     for (const serving::Function& function : loaded->module.functions)
       loaded->handles.push_back(std::make_unique<afterglow_model>(*loaded, function));
     return loaded.release()->handles.front().get();
@@ -157,27 +156,35 @@ size_t afterglow_dtype_size(afterglow_dtype dtype) {
 }
 
 afterglow_status afterglow_load(const char* path, int threads, afterglow_model** model) {
-  const auto read = [&] {
-    const storage::Source source = c_api::open_file(path);
-    if (!onnx::is_model(source)) return storage::read_model(source);
-    return onnx::import_model(onnx::read_model(onnx::open_model(path), path));
-  };
-  return load(read, threads, model);
+  const afterglow_thread_pool own{.count = threads};
+  return afterglow_load_with_pool(path, &own, model);
 }
 
 afterglow_status afterglow_load_memory(const void* bytes, size_t size, int threads,
                                        afterglow_model** model) {
-  const auto read = [&] {
-    require_pointer(bytes, "the pointer to the bytes", size);
-    const std::span contents(static_cast<const std::byte*>(bytes), size);
-    if (!onnx::is_model(storage::memory_source(contents)))
-      return storage::read_model(storage::memory_source(contents));
-    // Specializations may read it later.
-    const auto copy =
-        std::make_shared<const std::vector<std::byte>>(contents.begin(), contents.end());
-    return onnx::import_model(onnx::read_model(storage::memory_source(*copy, copy), {}));
-  };
-  return load(read, threads, model);
+  const afterglow_thread_pool own{.count = threads};
+  return afterglow_load_memory_with_pool(bytes, size, &own, model);
+}
+
+afterglow_status afterglow_load_with_pool(const char* path, const afterglow_thread_pool* pool,
+                                          afterglow_model** model) {
+  return load_model(model, pool, c_api::from_source_file, path);
+}
+
+afterglow_status afterglow_load_memory_with_pool(const void* bytes, size_t size,
+                                                 const afterglow_thread_pool* pool,
+                                                 afterglow_model** model) {
+  return load_model(model, pool, c_api::from_source_bytes, bytes, size);
+}
+
+afterglow_status afterglow_load_compiled(const char* path, const afterglow_thread_pool* pool,
+                                         afterglow_model** model) {
+  return load_model(model, pool, c_api::from_compiled_file, path);
+}
+
+afterglow_status afterglow_load_bundle(const afterglow_bundle* bundle, const char* weights,
+                                       const afterglow_thread_pool* pool, afterglow_model** model) {
+  return load_model(model, pool, c_api::from_bundle, bundle, weights);
 }
 
 void afterglow_free(afterglow_model* model) {
@@ -249,7 +256,7 @@ afterglow_status afterglow_run(const afterglow_model* model, const afterglow_ten
       check_output(output, results[position].type.dtype, call.known_shape(position), position);
       places.push_back(output.data);
     }
-    call.invocation.run({.outputs = places, .team = model->loaded->team});
+    call.invocation.run({.outputs = places, .team = model->loaded->pool.team()});
   });
 }
 
@@ -273,7 +280,8 @@ afterglow_status afterglow_call(const afterglow_model* model, afterglow_state* s
       const std::optional<Ints> shape = call.invocation.shape_of(places.size());
       places.push_back(shape ? room_for(places.size(), *shape) : nullptr);
     }
-    call.invocation.run({.outputs = places, .allocate = room_for, .team = model->loaded->team});
+    call.invocation.run(
+        {.outputs = places, .allocate = room_for, .team = model->loaded->pool.team()});
   });
 }
 

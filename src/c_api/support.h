@@ -4,7 +4,7 @@
 #include <system_error>
 
 #include "afterglow/afterglow.h"
-#include "driver/module.h"
+#include "base/error.h"
 
 namespace afterglow::c_api {
 
@@ -21,6 +21,8 @@ afterglow_status guarded(const auto& work) noexcept {
     return failed(AFTERGLOW_ARGUMENT_ERROR, error.what());
   } catch (const IndexError& error) {
     return failed(AFTERGLOW_INDEX_ERROR, error.what());
+  } catch (const CpuError& error) {
+    return failed(AFTERGLOW_CPU_ERROR, error.what());
   } catch (const Error& error) {
     return failed(AFTERGLOW_OTHER_ERROR, error.what());
   } catch (const std::system_error& error) {
@@ -45,10 +47,5 @@ afterglow_status make(T** place, const auto& make_it) {
     *place = make_it();
   });
 }
-
-storage::Source open_file(const char* path);
-/// 0 asks for the default.
-runtime::Team team_of(int threads);
-serving::Module load_module(const storage::Model& model, runtime::Team team);
 
 }  // namespace afterglow::c_api
