@@ -28,7 +28,7 @@ const DLPackExchangeAPI& exchange_api() {
 
 /// Calls a method whose name is interned, which spares a string and its hash.
 nb::object call_method(nb::handle object, PyObject* name) {
-  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), name);
+  PyObject* result = PyObject_CallMethodObjArgs(object.ptr(), name, nullptr);
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }

@@ -22,6 +22,13 @@ using aten::Tensor;
 nb::object to_python(const Argument& result);
 Argument from_python(nb::handle value);
 
+/// The stable ABI has no PyFunction_Check.
+bool is_function(nb::handle value) {
+  static nb::handle type;  // the GIL guards it
+  if (!type) type = nb::object(nb::module_::import_("types").attr("FunctionType")).release();
+  return value.type().is(type);
+}
+
 Argument::Function function_for(nb::handle callable) {
   return [callable](const Argument::List& arguments) {
     return from_python(callable(to_python(arguments))).list();
@@ -37,7 +44,7 @@ Argument from_python(nb::handle value) {
   if (nb::isinstance<aten::ComplexType>(value)) return nb::cast<aten::ComplexType>(value);
   if (nb::isinstance<aten::DataNumber>(value)) return nb::cast<aten::DataNumber>(value);
   if (PyComplex_Check(value.ptr())) return nb::cast<std::complex<double>>(value);
-  if (PyFunction_Check(value.ptr())) return function_for(value);
+  if (is_function(value)) return function_for(value);
   if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
   if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
