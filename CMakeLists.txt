@@ -1,8 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
-project(afterglow LANGUAGES C CXX) # LLVM's package runs C checks
+file(STRINGS include/afterglow/afterglow.h version REGEX "define AFTERGLOW_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(afterglow VERSION ${version} LANGUAGES C CXX) # LLVM's package runs C checks
 
-option(AFTERGLOW_PYTHON "Build the Python packages" ON)
-option(AFTERGLOW_TESTS "Build the C++ tests" OFF)
+include(CMakeDependentOption)
+option(AFTERGLOW_COMPILER "Build libafterglow, which needs LLVM" ON)
+option(AFTERGLOW_RUNTIME "Build libafterglow_runtime, which runs compiled files and bundles" ON)
+cmake_dependent_option(AFTERGLOW_PYTHON "Build the Python packages" ON AFTERGLOW_COMPILER OFF)
+cmake_dependent_option(AFTERGLOW_TESTS "Build the C++ tests" OFF AFTERGLOW_COMPILER OFF)
 set(AFTERGLOW_SANITIZERS "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
@@ -21,6 +26,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Exports.cmake)
 
 # Designated initialisers leave fields out on purpose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
@@ -31,6 +37,7 @@ if(AFTERGLOW_SANITIZERS)
 endif()
 
 add_subdirectory(src)
+include(cmake/Install.cmake)
 if(AFTERGLOW_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

@@ -8,29 +8,32 @@ set(install_hint
 
 find_package(Threads REQUIRED)
 
+set(AFTERGLOW_HEADER_LIBRARIES)
+function(afterglow_find_header variable header)
+  find_path(${variable} ${header} HINTS $ENV{CONDA_PREFIX}/include)
+  if(NOT ${variable})
+    message(FATAL_ERROR "Afterglow needs ${header}. " ${install_hint})
+  endif()
+  set(AFTERGLOW_HEADER_LIBRARIES ${AFTERGLOW_HEADER_LIBRARIES} ${${variable}} PARENT_SCOPE)
+endfunction()
+
+afterglow_find_header(AFTERGLOW_FMT_INCLUDE fmt/format.h)
+afterglow_find_header(AFTERGLOW_JSON_INCLUDE nlohmann/json.hpp)
+afterglow_find_header(AFTERGLOW_PROTOZERO_INCLUDE protozero/varint.hpp)
+afterglow_find_header(AFTERGLOW_XXHASH_INCLUDE xxhash.h)
+if(NOT AFTERGLOW_COMPILER)
+  return()
+endif()
+
 find_package(ZLIB QUIET)
 if(NOT ZLIB_FOUND)
   message(FATAL_ERROR "Afterglow needs zlib. " ${install_hint})
 endif()
 
+# Header-only, it would triple the time of a build.
 find_package(fmt 9 CONFIG QUIET)
 if(NOT fmt_FOUND)
   message(FATAL_ERROR "Afterglow needs the fmt library, 9 or newer. " ${install_hint})
-endif()
-
-find_path(AFTERGLOW_JSON_INCLUDE nlohmann/json.hpp HINTS $ENV{CONDA_PREFIX}/include)
-if(NOT AFTERGLOW_JSON_INCLUDE)
-  message(FATAL_ERROR "Afterglow needs nlohmann/json. " ${install_hint})
-endif()
-
-find_path(AFTERGLOW_XXHASH_INCLUDE xxhash.h HINTS $ENV{CONDA_PREFIX}/include)
-if(NOT AFTERGLOW_XXHASH_INCLUDE)
-  message(FATAL_ERROR "Afterglow needs xxHash. " ${install_hint})
-endif()
-
-find_path(AFTERGLOW_PROTOZERO_INCLUDE protozero/pbf_reader.hpp HINTS $ENV{CONDA_PREFIX}/include)
-if(NOT AFTERGLOW_PROTOZERO_INCLUDE)
-  message(FATAL_ERROR "Afterglow needs protozero. " ${install_hint})
 endif()
 
 # LLVM's package accepts only its exact version, so each is tried in turn, newest first.

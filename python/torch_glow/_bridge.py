@@ -17,7 +17,7 @@ from filelock import FileLock
 from afterglow import _core
 from torch_glow import _build
 
-_CORE = Path(_core.__file__).with_name("libafterglow.so")
+_CORE = Path(_core.__file__).with_name("libafterglow_core.so")
 # Not this file's folder: in an editable install, that is the checkout.
 _INSTALLED = _CORE.parent.parent / "torch_glow"
 

@@ -93,7 +93,7 @@ def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list
             search = [
                 f"-L{path}" for path in (folder, core.parent, _LIBTORCH.parent, _TORCH / "lib")
             ]
-            needed = [*libraries, "-lafterglow", "-ltorch_cpu", "-lc10"]
+            needed = [*libraries, "-lafterglow_core", "-ltorch_cpu", "-lc10"]
             options = [
                 "-shared",
                 "-s",

@@ -6,8 +6,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c
                 COMMAND_ERROR_IS_FATAL ANY OUTPUT_VARIABLE dlpack_include OUTPUT_STRIP_TRAILING_WHITESPACE)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN afterglow ${sources})
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN afterglow ${sources})
 target_include_directories(_core SYSTEM PRIVATE ${dlpack_include})
-target_link_libraries(_core PRIVATE afterglow)
+target_link_libraries(_core PRIVATE afterglow_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core LIBRARY DESTINATION afterglow)

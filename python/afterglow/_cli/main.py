@@ -149,6 +149,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--cmake-dir", action="store_true", help="print the folder for CMake's afterglow_DIR"
     )
+    parser.add_argument(
+        "--pkg-config-dir", action="store_true", help="print the folder for PKG_CONFIG_PATH"
+    )
     group = parser.add_subparsers(dest="command", metavar="COMMAND")
     shared = _shared_arguments()
 
@@ -252,8 +255,8 @@ def _perform(options: argparse.Namespace) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
-    if options.cmake_dir:
-        print(Path(_core.__file__).with_name("cmake"))
+    if options.cmake_dir or options.pkg_config_dir:
+        print(Path(_core.__file__).with_name("cmake" if options.cmake_dir else "pkgconfig"))
         return 0
     if options.command is None:
         parser.error("name a command")

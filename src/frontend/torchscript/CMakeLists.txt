@@ -21,10 +21,10 @@ file(GLOB_RECURSE inputs CONFIGURE_DEPENDS *.cpp ${root}/*.h)
 add_custom_command(
   OUTPUT ${bridge}/built_for.txt
   COMMAND ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} ${Python_EXECUTABLE} -E ${script} ${root}
-          --core $<TARGET_FILE:afterglow> --out ${bridge} --flag=-idirafter${AFTERGLOW_JSON_INCLUDE}
+          --core $<TARGET_FILE:afterglow_core> --out ${bridge} --flag=-idirafter${AFTERGLOW_JSON_INCLUDE}
   DEPENDS ${inputs} ${script} ${torch_file}
   COMMENT "Building the bridge to libtorch"
   VERBATIM USES_TERMINAL)
 add_custom_target(afterglow_bridge ALL DEPENDS ${bridge}/built_for.txt)
-add_dependencies(afterglow_bridge afterglow)
+add_dependencies(afterglow_bridge afterglow_core)
 install(DIRECTORY ${bridge} DESTINATION torch_glow)

@@ -12,7 +12,7 @@ LAYER = r"(?:frontend/)?\w+"
 
 def allowed_layers():
     declared = re.findall(
-        rf"afterglow_layer\(({LAYER})(?: USES ([\w/ ]+))?\)",
+        rf"afterglow_layer\(({LAYER})(?: IN \w+)?(?: USES ([\w/ ]+))?\)",
         (SOURCES / "CMakeLists.txt").read_text(),
     )
     modules = [("python", "bundle frontend/onnx"), (BRIDGE, "compiler frontend/onnx")]

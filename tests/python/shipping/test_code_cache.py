@@ -65,7 +65,7 @@ def test_kernels_that_read_sizes_from_other_places_share_no_entry(folder):
 
 
 def test_builds_are_told_apart_by_their_contents():
-    library = Path(_core.__file__).with_name("libafterglow.so")
+    library = Path(_core.__file__).with_name("libafterglow_core.so")
     notes = subprocess.check_output(["readelf", "--notes", library], text=True)
     assert re.findall(r"Build ID: (\w+)", notes) == [_core.build_id()]
 
