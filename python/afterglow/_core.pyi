@@ -512,6 +512,7 @@ def make_bundle(
     name: str,
     targets: list[Target],
     options: Options,
+    is_loadable: bool,
     write_weights: Write,
     /,
 ) -> Bundle: ...

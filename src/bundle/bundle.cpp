@@ -5,7 +5,9 @@
 
 #include "bundle/c_text.h"
 #include "bundle/kernel_text.h"
+#include "bundle/loader_text.h"
 #include "codegen/codegen.h"
+#include "generate/layout.h"
 #include "runtime/parallel.h"
 #include "schedule/schedule.h"
 
@@ -21,6 +23,10 @@ void check(const Order& order) {
   require(order.targets.front().architecture == order.targets.back().architecture,
           "the targets {} and {} are of different architectures, and need a bundle each",
           order.targets.front().name, order.targets.back().name);
+}
+
+bool generates(const storage::Model& model) {
+  return model.attachments.contains(generate::kDescription);
 }
 
 void require_fixed(bool holds, std::string_view otherwise) {
@@ -62,6 +68,7 @@ void add_objects(compiler::Assembled& compiled, const Target& target, const Orde
 
 Bundle make_fixed_bundle(Order order) {
   check(order);
+  require_fixed(!generates(order.model), "generates");
   order.model = {.functions = {order.model.functions.at(order.function)},
                  .winograd = order.model.winograd};
   require_fixed(order.model.functions[0]);
@@ -77,6 +84,23 @@ Bundle make_fixed_bundle(Order order) {
   order.sink(std::as_bytes(std::span(contents.stamp)));
   bundle.header = write_header(contents);
   bundle.source = write_source(contents, kernel_text(order.name, bundle.objects));
+  return bundle;
+}
+
+Bundle make_loadable_bundle(Order order) {
+  check(order);
+  const auto chosen = order.model.functions.begin() + static_cast<int64_t>(order.function);
+  std::rotate(order.model.functions.begin(), chosen, chosen + 1);
+  Bundle bundle;
+  image::WeightWriter weights(order.sink);
+  const image::Image image =
+      driver::compile_image(order.model, order.targets, order.options, weights,
+                            [&](compiler::Assembled& compiled, const Target& target) {
+                              add_objects(compiled, target, order, bundle.objects);
+                            });
+  const LoaderText text{order.name, &image, generates(order.model)};
+  bundle.header = text.header();
+  bundle.source = text.source(bundle.objects);
   return bundle;
 }
 

@@ -31,4 +31,8 @@ struct Order {
 /// unless that has a fixed size.
 Bundle make_fixed_bundle(Order order);
 
+/// The steps stay data, which libafterglow_runtime is to run. The model stands for the order's
+/// function.
+Bundle make_loadable_bundle(Order order);
+
 }  // namespace afterglow::bundle

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "bundle/kernel_text.h"
 #include "bundle/program_text.h"
 #include "bundle_texts.h"
 
@@ -87,11 +88,6 @@ int {name}_run(const void* weights, size_t weight_bytes, void* workspace, size_t
 }}
 )";
 
-std::string upper(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return text;
-}
-
 struct Parameter {
   std::string name;
   TensorType type;
@@ -141,12 +137,10 @@ std::string choice_text(const image::Build& build) {
 }  // namespace
 
 std::string write_header(const Contents& contents) {
-  std::vector<std::string_view> targets;
   int64_t shared_bytes = 0;
   int64_t thread_bytes = 0;
   for (const image::Build& build : contents.image.builds) {
     const runtime::Arena& arena = variant_of(build).program.arenas[0];
-    targets.push_back(build.target);
     shared_bytes = std::max(shared_bytes, kAlignment + aligned(arena.bytes.value()));
     thread_bytes = std::max(thread_bytes, aligned(arena.scratch_bytes.value()));
   }
@@ -157,8 +151,7 @@ std::string write_header(const Contents& contents) {
                          numel(parameter.type.shape));
   }
   return fmt::format(kHeader, arg("name", contents.name), arg("NAME", upper(contents.name)),
-                     arg("targets", fmt::to_string(fmt::join(targets, ", "))),
-                     arg("types", kTypesText),
+                     arg("targets", target_names(contents.image)), arg("types", kTypesText),
                      arg("weight_bytes", contents.image.weight_bytes + contents.stamp.size()),
                      arg("shared_bytes", shared_bytes), arg("thread_bytes", thread_bytes),
                      arg("sizes", sizes), arg("parameters", declared(parameters)));

@@ -1,11 +1,23 @@
 #include "bundle/kernel_text.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/format.h"
 #include "bundle_texts.h"
 
 namespace afterglow::bundle {
+
+std::string upper(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  return text;
+}
+
+std::string target_names(const image::Image& image) {
+  std::string text;
+  for (const image::Build& build : image.builds) text += (text.empty() ? "" : ", ") + build.target;
+  return text;
+}
 
 std::string kernel_name(const std::string& bundle, size_t number) {
   return fmt::format("{}_kernel{}", bundle, number);

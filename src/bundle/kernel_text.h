@@ -1,10 +1,15 @@
-// The C that every kind of bundle has about its kernels.
+// The pieces of C that both kinds of bundle have.
 #pragma once
 
 #include <span>
 #include <string>
 
+#include "image/image.h"
+
 namespace afterglow::bundle {
+
+std::string upper(std::string text);
+std::string target_names(const image::Image& image);
 
 std::string kernel_name(const std::string& bundle, size_t number);
 

@@ -15,11 +15,11 @@ namespace {
 using bundle::Bundle;
 
 Bundle make_bundle(const storage::Model& model, size_t function, const std::string& name,
-                   const std::vector<Target>& targets, compiler::Options options,
+                   const std::vector<Target>& targets, compiler::Options options, bool is_loadable,
                    const nb::callable& write) {
   options.team = current_team();
   const Unlocked unlocked;
-  return bundle::make_fixed_bundle(
+  return (is_loadable ? bundle::make_loadable_bundle : bundle::make_fixed_bundle)(
       {model, function, name, targets, std::move(options), sink_into(write)});
 }
 

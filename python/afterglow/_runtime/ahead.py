@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from afterglow import _core
-from afterglow._runtime.bundles import build_bundle
+from afterglow._runtime.bundles import Order, build_bundle
 from afterglow._runtime.files import PathLike, replacing
 from afterglow._runtime.threads import check_threads
 
@@ -53,6 +53,7 @@ class Shippable(abc.ABC):
         threads: int | None = None,
         shared: bool = False,
         compiler: str | None = None,
+        runtime: bool | PathLike | None = None,
     ) -> list[Path]:
         """Compiles ahead of time into a library, which needs only libc, libm and pthreads.
 
@@ -62,14 +63,17 @@ class Shippable(abc.ABC):
             targets: It and `threads` are as for `save_compiled`.
             shared: Whether to make a shared library, and not a static one.
             compiler: The C compiler's command. By default `$CC`, or else the usual one.
+            runtime: Whether the library holds the small runtime, and so offers `NAME_load` and the
+                C API in place of `NAME_run`. By default it does if the model needs that: for
+                varying sizes, state or generation. For another architecture, give the path of a
+                `libafterglow_runtime.a` that was built for it.
 
         Returns:
             The three files.
         """
         model, chosen = self._snapshot(), _targets(targets, threads)
-        return build_bundle(
-            model, self._function_number(), Path(folder), name, chosen, shared, compiler
-        )
+        order = Order(model, self._function_number(), name, chosen, shared, compiler, runtime)
+        return build_bundle(order, Path(folder))
 
 
 def _targets(names: Sequence[str] | str | None, threads: int | None) -> list[_core.Target]:
