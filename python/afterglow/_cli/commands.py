@@ -14,13 +14,16 @@ from typing import Any, TypeVar
 from tabulate import tabulate
 
 from afterglow import _core
-from afterglow._cli.names import default_output
+from afterglow._cli.names import default_output, is_named_as_code
 from afterglow._cli.outputs import named_results, write_arrays
 from afterglow._cli.sources import Source
-from afterglow._errors import Error, UnsupportedError, UsageError
+from afterglow._errors import Error, UsageError
 from afterglow._inputs.call import Call
 from afterglow._inputs.conversion import as_array, dtype_of
 from afterglow._reports.explain import Explanation
+from afterglow._runtime.ahead import Shippable
+from afterglow._runtime.generator import Generator
+from afterglow._runtime.model import CompiledModel
 
 Result = TypeVar("Result")
 
@@ -60,7 +63,11 @@ def with_inputs(outcome: Outcome, call: Call) -> Outcome:
 
 def output_of(options: argparse.Namespace) -> Path:
     """Where `compile` writes. It is checked before the work, and not after it."""
-    path: Path = options.output or default_output(options.model)
+    path: Path = options.output or default_output(
+        options.model, ".agx" if options.targets else ".afterglow"
+    )
+    if options.targets and not is_named_as_code(path):
+        raise UsageError("--targets is for an output whose name ends in .agx")
     if path.exists() and Path(options.model).exists() and path.samefile(options.model):
         raise UsageError(f"{path} is the model itself: name another file with --output")
     if not path.parent.is_dir():
@@ -68,6 +75,26 @@ def output_of(options: argparse.Namespace) -> Path:
     if path.is_dir():
         raise Error(f"{path} is a directory: name a file with --output")
     return path
+
+
+def write(model: CompiledModel | Generator, path: Path, options: argparse.Namespace) -> None:
+    if is_named_as_code(path):
+        model.save_compiled(path, targets=options.targets, threads=options.threads)
+    else:
+        model.save(path)
+
+
+def write_bundle(model: Shippable, options: argparse.Namespace) -> Outcome:
+    files = model.bundle(
+        options.output,
+        options.name,
+        targets=options.targets,
+        threads=options.threads,
+        shared=options.shared,
+        compiler=options.cc,
+        runtime=options.runtime,
+    )
+    return Outcome("\n".join(f"Wrote {file}." for file in files), {"files": list(map(str, files))})
 
 
 def repeated(action: Callable[[], Result], seconds: float, least: int) -> list[Result]:
@@ -80,7 +107,7 @@ def repeated(action: Callable[[], Result], seconds: float, least: int) -> list[R
 
 def compile_model(source: Source, options: argparse.Namespace) -> Outcome:
     path = output_of(options)
-    source.model.save(path)
+    write(source.model, path, options)
     size, explanation = path.stat().st_size, source.model.explain()
     facts = {
         "output": str(path),
@@ -161,19 +188,13 @@ def verify(source: Source, options: argparse.Namespace) -> Outcome:
 
 
 def bundle(source: Source, options: argparse.Namespace) -> Outcome:
-    if varying := [x for x in source.model.inputs if x.ranges]:
-        raise UnsupportedError(
-            f"a bundle's memory has a fixed size, but the model takes {varying[0]}: bundle it from "
-            "its name or .pt2 file, or compile it without dynamic shapes"
-        )
-    files = source.model.bundle(
-        options.output,
-        options.name,
-        targets=options.targets,
-        shared=options.shared,
-        compiler=options.cc,
-    )
     inputs = source.model.inputs
-    lines = [f"Wrote {file}." for file in files] + [f"It takes {x}." for x in inputs]
+    if (options.sizes or options.inputs) and options.fixes_shapes and any(x.ranges for x in inputs):
+        raise UsageError(
+            "a saved model's sizes cannot be fixed: bundle it as it is, or else from its name or "
+            ".pt2 file"
+        )
+    written = write_bundle(source.model, options)
     rows = [{"name": x.name, "dtype": x.dtype, "shape": x.shape} for x in inputs]
-    return Outcome("\n".join(lines), {"files": list(map(str, files)), "inputs": rows})
+    lines = [written.text, *(f"It takes {x}." for x in inputs)]
+    return Outcome("\n".join(lines), written.facts | {"inputs": rows})

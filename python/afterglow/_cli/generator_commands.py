@@ -1,4 +1,4 @@
-"""What `compile`, `bench` and `explain` do for a model that generates."""
+"""What `compile`, `bundle`, `bench` and `explain` do for a model that generates."""
 
 from __future__ import annotations
 
@@ -11,7 +11,15 @@ import numpy
 
 import afterglow
 from afterglow import _core
-from afterglow._cli.commands import Outcome, explained, output_of, repeated, with_inputs
+from afterglow._cli.commands import (
+    Outcome,
+    explained,
+    output_of,
+    repeated,
+    with_inputs,
+    write,
+    write_bundle,
+)
 from afterglow._cli.sources import GeneratorSource
 from afterglow._errors import Error, UsageError
 from afterglow._inputs.call import Call
@@ -21,8 +29,8 @@ _NEW_TOKENS = 32
 
 
 def perform(source: GeneratorSource, options: argparse.Namespace) -> Outcome:
-    action = {"compile": _compile, "bench": _bench, "explain": _explain}.get(options.command)
-    if action is None:
+    actions = {"compile": _compile, "bench": _bench, "explain": _explain, "bundle": _bundle}
+    if (action := actions.get(options.command)) is None:
         raise UsageError(f"{options.model} is a generator: use `chat` or `transcribe`")
     if options.inputs or options.max_error is not None or not options.winograd:
         raise UsageError("--inputs, --max-error and --no-winograd are not for a generator")
@@ -31,11 +39,15 @@ def perform(source: GeneratorSource, options: argparse.Namespace) -> Outcome:
 
 def _compile(source: GeneratorSource, options: argparse.Namespace) -> Outcome:
     path, generator = output_of(options), source.open()
-    generator.save(path)
+    write(generator, path, options)
     size = path.stat().st_size
     facts = {"output": str(path), "bytes": size, "precision": generator.precision}
     note = "" if generator.tokenizer else ", without a tokenizer"
     return Outcome(f"Wrote {path}: {size / 1e6:.1f} MB, {generator.precision}{note}.", facts)
+
+
+def _bundle(source: GeneratorSource, options: argparse.Namespace) -> Outcome:
+    return write_bundle(source.open(), options)
 
 
 def _functions_of(generator: afterglow.Generator) -> dict[str, _core.Function]:

@@ -17,6 +17,7 @@ class Kind(enum.Enum):
     """Each value completes "The file is"."""
 
     AFTERGLOW = "an Afterglow model"
+    COMPILED = "a compiled Afterglow model"
     EXPORTED = "a program from torch.export.save"
     SCRIPT = "a TorchScript model"
     CHECKPOINT = "from torch.save"
@@ -47,6 +48,7 @@ class Kind(enum.Enum):
 TEXTS = (Kind.TEXT, Kind.CSV, Kind.JSON)
 _SIGNATURES = {
     Kind.AFTERGLOW: rb"\x89(AF|A?\Z)",
+    Kind.COMPILED: rb"\x89AG",
     Kind.NPY: rb"\x93(NU|N?\Z)",
     Kind.SAFETENSORS: rb".{5}\0\0\0\{",
     Kind.PICKLE: rb"\x80[\x02-\x05]",

@@ -22,8 +22,9 @@ from afterglow._errors import UsageError
 
 _FAILURE, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 _EPILOG = """\
-Opening a .pt or .pt2 file can run any code, so it must be trusted. An .afterglow or .onnx file
-need not be. The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong usage."""
+Opening a .pt, .pt2 or .agx file can run any code, so it must be trusted. An .afterglow or .onnx
+file need not be. The exit code is 0 for success, 1 for an error or a mismatch, and 2 for wrong
+usage."""
 
 
 def _positive(kind: type) -> Callable[[str], Any]:
@@ -44,6 +45,17 @@ def _size(text: str) -> tuple[str, int]:
 
 def _add_threads(add: Callable[..., Any]) -> None:
     add("--threads", type=_positive(int), metavar="N", help="by default, all that may be used")
+
+
+def _add_targets(add: Callable[..., Any]) -> None:
+    targets = [target.name for target in _core.targets() if "_on_" not in target.name]
+    add(
+        "--targets",
+        nargs="+",
+        choices=targets,
+        metavar="TARGET",
+        help=f"of {', '.join(targets)}; by default this CPU's",
+    )
 
 
 def _add_precision(add: Callable[..., Any]) -> None:
@@ -111,7 +123,9 @@ def _add_generator_commands(group: Any) -> None:
     def command(name: str, action: Callable[..., commands.Outcome], summary: str) -> Any:
         own = group.add_parser(name, help=summary, description=summary)
         own.set_defaults(generator_action=action, json=False)
-        own.add_argument("model", help="an .afterglow file, or a Hugging Face name or folder")
+        own.add_argument(
+            "model", help="an .afterglow or .agx file, or a Hugging Face name or folder"
+        )
         _add_threads(own.add_argument)
         _add_precision(own.add_argument_group("for a model that is not compiled yet").add_argument)
         return own.add_argument
@@ -169,14 +183,16 @@ def _parser() -> argparse.ArgumentParser:
         own.set_defaults(action=action)
         return own.add_argument
 
-    add = command("compile", commands.compile_model, "save a model as an .afterglow file")
+    add = command("compile", commands.compile_model, "save a model as an .afterglow or .agx file")
     add(
         "-o",
         "--output",
         type=Path,
         metavar="FILE",
-        help="by default beside the model, or for a name or a folder here",
+        help="by default beside the model, or for a name or a folder here. An .agx file holds "
+        "machine code for the --targets",
     )
+    _add_targets(add)
     add = command("run", commands.run, "call a model once")
     add("-o", "--output", type=Path, metavar="FILE", help="an .npz or .npy file; or else print")
     add = command("bench", commands.bench, "time a model")
@@ -193,13 +209,15 @@ def _parser() -> argparse.ArgumentParser:
     add = command("bundle", commands.bundle, "make a standalone library, a C header and weights")
     add("-o", "--output", type=Path, default=Path(), metavar="FOLDER", help="by default, this one")
     add("--name", default="model", help="of the files and C functions (default: %(default)s)")
-    targets = [target.name for target in _core.targets() if "_on_" not in target.name]
+    _add_targets(add)
     add(
-        "--targets",
-        nargs="+",
-        choices=targets,
-        metavar="TARGET",
-        help=f"of {', '.join(targets)}; by default this CPU's",
+        "--runtime",
+        nargs="?",
+        const=True,
+        type=Path,
+        metavar="LIBRARY",
+        help="hold the small runtime, so that sizes may vary; for another architecture, name its "
+        "libafterglow_runtime.a",
     )
     add("--shared", action="store_true", help="make a shared library, and not a static one")
     add("--cc", metavar="COMMAND", help="the C compiler")
@@ -227,6 +245,7 @@ def _act(options: argparse.Namespace) -> commands.Outcome:
     if "generator_action" in options:
         return cast("commands.Outcome", options.generator_action(options))
     options.sizes = dict(options.size)
+    options.fixes_shapes = options.command == "bundle" and not options.runtime
     if options.sizes and (options.inputs or options.command == "run"):
         raise UsageError("--size is for made-up inputs, and not for --inputs or run")
     if isinstance(source := open_source(options), GeneratorSource):

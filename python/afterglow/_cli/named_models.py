@@ -58,7 +58,7 @@ class NamedModel:
     def model(self) -> afterglow.CompiledModel:
         options, module, example = self._options, self._network.module, self._example
         tuning = tuning_of(options) | {"winograd": options.winograd}
-        if options.command == "bundle":  # which needs fixed shapes
+        if options.fixes_shapes:
             fitted = [{k: resized(x[k], example[k].shape) for k in x} for x in self._samples]
             return afterglow.compile(
                 module, (), example, fallback=False, calibration=fitted or None, **tuning

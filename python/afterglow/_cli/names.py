@@ -12,7 +12,7 @@ _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 #: Names have dots too, as in resnet18.a1_in1k and whisper-tiny.en.
 _FILE_SUFFIX = re.compile(
     r"\.(pt\w?|ts|jit|bin|ckpt|pkl|onnx|safetensors|gguf|tflite|h5|np[yz]|zip|tar|gz|json|txt|csv"
-    r"|png|jpe?g)"
+    r"|png|jpe?g|agx)"
 )
 
 
@@ -25,12 +25,16 @@ def is_name(model: str) -> bool:
     return model.startswith(TIMM_PREFIX) or bool(_NAME.fullmatch(model) and not is_like_file)
 
 
-def default_output(model: str) -> Path:
+def is_named_as_code(path: Path) -> bool:
+    return path.suffix.lower() == ".agx"
+
+
+def default_output(model: str, suffix: str = ".afterglow") -> Path:
     """Beside a file, and for a name or a folder here."""
     if not is_name(model):
-        return Path(model).with_suffix(".afterglow")
+        return Path(model).with_suffix(suffix)
     path = Path(model).resolve() if Path(model).is_dir() else Path(model.removeprefix(TIMM_PREFIX))
-    return Path(f"{path.name}.afterglow")
+    return Path(path.name + suffix)
 
 
 def suggestion(missing: str) -> str:

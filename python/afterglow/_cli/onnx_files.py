@@ -32,9 +32,10 @@ class OnnxFile:
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:
         options, request = self._options, self._request
-        # A bundle's memory has a fixed size, and a saved file has to be one graph.
-        asks_for_shapes = options.command == "compile" and (options.sizes or options.inputs)
-        if options.command == "bundle" or asks_for_shapes:
+        # What is written has to be one graph.
+        is_written = options.command in ("compile", "bundle") and not options.fixes_shapes
+        asks_for_shapes = is_written and (options.sizes or options.inputs)
+        if options.fixes_shapes or asks_for_shapes:
             shapes = {name: x.shape for name, x in self.call().tensors.items()}
             request = replace(
                 request, sizes=options.sizes if asks_for_shapes and options.sizes else shapes

@@ -40,8 +40,8 @@ class PyTorchFile:
 
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:
-        if self._options.command == "bundle" and any(x.ranges for x in self._compiled.inputs):
-            # Another trace fixes the shapes, as a bundle needs.
+        if self._options.fixes_shapes and any(x.ranges for x in self._compiled.inputs):
+            # Another trace fixes them.
             return self._compile(self._program.module(check_guards=False), self.call())
         return self._compiled
 

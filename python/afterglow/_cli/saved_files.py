@@ -1,4 +1,4 @@
-"""An .afterglow file. It needs PyTorch only for tensors of bfloat16, which NumPy lacks."""
+"""An .afterglow or .agx file. It needs PyTorch only for tensors of bfloat16, which NumPy lacks."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import afterglow
 from afterglow._cli.comparing import against_float32, against_interpreter, verification
 from afterglow._cli.inputs import read_inputs
+from afterglow._cli.names import is_named_as_code
 from afterglow._cli.tuning import check_tuning, tuning_of
 from afterglow._errors import UsageError
 from afterglow._inputs.call import Call
@@ -20,6 +21,12 @@ from afterglow._inputs.conversion import Array
 from afterglow._inputs.made_up import made_up_call
 from afterglow._loading import LoadedCode
 from afterglow._runtime import trees
+
+
+def load_file(path: Path, threads: int | None) -> Any:
+    """Only a name that says so lets a file bring code."""
+    load = afterglow.load_compiled if is_named_as_code(path) else afterglow.load
+    return load(path, threads=threads)
 
 
 class SavedFile:
@@ -32,7 +39,7 @@ class SavedFile:
 
     @functools.cached_property
     def _loaded(self) -> afterglow.CompiledModel:
-        return afterglow.load(self._path, threads=self._options.threads)  # type: ignore[no-any-return]
+        return load_file(self._path, self._options.threads)  # type: ignore[no-any-return]
 
     @functools.cached_property
     def model(self) -> afterglow.CompiledModel:

@@ -10,10 +10,10 @@ from typing import Protocol
 
 import afterglow
 from afterglow._cli.kinds import Kind, kind_of, wrong_kind
-from afterglow._cli.names import is_name, suggestion
+from afterglow._cli.names import is_name, is_named_as_code, suggestion
 from afterglow._cli.onnx_files import OnnxFile
 from afterglow._cli.repositories import Repository, find_repository
-from afterglow._cli.saved_files import SavedFile
+from afterglow._cli.saved_files import SavedFile, load_file
 from afterglow._errors import STATE_DICT_ADVICE, Error, UsageError
 from afterglow._inputs.call import Call
 from afterglow._runtime.reading import naming, read_source
@@ -62,7 +62,7 @@ class GeneratorSource:
                 "a saved generator keeps the options that it was compiled with: compile it again "
                 "from its Hugging Face name or folder"
             )
-        loaded = afterglow.load(self._origin, threads=options.threads)
+        loaded = load_file(self._origin, options.threads)
         if not isinstance(loaded, afterglow.Generator):
             raise _no_generator(options)
         return loaded
@@ -79,6 +79,8 @@ def open_source(options: argparse.Namespace) -> Source | GeneratorSource:
     path = Path(options.model)
     if (kind := _kind_of_model(path)) is Kind.ONNX:
         return OnnxFile(path, options)
+    if kind is Kind.COMPILED:
+        return _open_compiled(path, options)
     if kind is not Kind.AFTERGLOW:
         from afterglow._cli.pytorch_files import PyTorchFile
 
@@ -88,12 +90,21 @@ def open_source(options: argparse.Namespace) -> Source | GeneratorSource:
     return GeneratorSource(path, options) if is_generator else SavedFile(path, options)
 
 
+def _open_compiled(path: Path, options: argparse.Namespace) -> Source | GeneratorSource:
+    if options.command not in ("run", "bench", "explain") or options.precision != "float32":
+        raise UsageError(
+            f"{path} holds only machine code, so it can only be run, timed or explained"
+        )
+    is_generator = isinstance(load_file(path, options.threads), afterglow.Generator)
+    return GeneratorSource(path, options) if is_generator else SavedFile(path, options)
+
+
 def open_generator(options: argparse.Namespace) -> afterglow.Generator:
     path = Path(options.model)
     if is_name(options.model):
         if _generates(repository := find_repository(options.model)):
             return GeneratorSource(repository, options).open()
-    elif path.is_fifo() or _kind_of_model(path) is Kind.AFTERGLOW:
+    elif path.is_fifo() or _kind_of_model(path) in (Kind.AFTERGLOW, Kind.COMPILED):
         return GeneratorSource(path, options).open()
     raise _no_generator(options)
 
@@ -116,7 +127,9 @@ def _kind_of_model(path: Path) -> Kind:
         cause = os.strerror(errno.ENOENT) + suggestion(str(path))
         raise FileNotFoundError(errno.ENOENT, cause, str(path))
     kind = kind_of(path)
-    if kind in (Kind.AFTERGLOW, Kind.EXPORTED, Kind.SCRIPT, Kind.ONNX):
+    if kind is Kind.COMPILED and not is_named_as_code(path):
+        raise Error(f"{path} holds machine code: if you trust it, end its name in .agx")
+    if kind in (Kind.AFTERGLOW, Kind.COMPILED, Kind.EXPORTED, Kind.SCRIPT, Kind.ONNX):
         return kind
     if kind in _WEIGHTS:
         has_config = path.with_name("config.json").exists()
