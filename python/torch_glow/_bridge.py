@@ -19,7 +19,7 @@ from torch_glow import _build
 
 _CORE = Path(_core.__file__).with_name("libafterglow_core.so")
 # Not this file's folder: in an editable install, that is the checkout.
-_INSTALLED = _CORE.parent.parent / "torch_glow"
+_SOURCES = _CORE.parent.parent / "torch_glow/src"
 
 
 def _cache_folder() -> Path:
@@ -40,8 +40,6 @@ def _cache_folder() -> Path:
 
 
 def _find_or_build() -> Path:
-    if _build.is_built(_INSTALLED / "bridge"):
-        return _INSTALLED / "bridge"
     folder = _cache_folder()
     if _build.is_built(folder):
         return folder
@@ -49,10 +47,10 @@ def _find_or_build() -> Path:
         if not _build.is_built(folder):
             print(
                 f"torch_glow: building its bridge for PyTorch {torch.__version__} in {folder}. "
-                "This takes a few minutes, once.",
+                "This takes a minute or two, once.",
                 file=sys.stderr,
             )
-            _build.build(_INSTALLED / "src", _CORE, folder, str(_CORE.parent), ["-w"])
+            _build.build(_SOURCES, _CORE, folder)
     return folder
 
 

@@ -1,12 +1,11 @@
 """Builds the bridge to libtorch, the only code that depends on PyTorch's C++ ABI.
 
-The project's build runs this file as a script, and `import torch_glow` calls it when it finds
-itself beside another PyTorch. It therefore imports nothing from this package.
+As a script it prints the compiler's flags for a folder of sources, which clang-tidy needs. It
+therefore imports nothing from this package.
 """
 
 from __future__ import annotations
 
-import argparse
 import hashlib
 import os
 import shlex
@@ -72,13 +71,12 @@ def _run(command: list[str]) -> None:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise BuildError(f"this command failed:\n{shlex.join(command)}\n{done.stderr[:8000]}")
-    sys.stderr.write(done.stderr)
 
 
-def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list[str]) -> None:
+def build(sources: Path, core: Path, folder: Path) -> None:
     """Builds the bridge in `sources` against the library `core` into `folder`."""
     compiler = _compiler()
-    flags = compile_flags(sources) + extra_flags
+    flags = [*compile_flags(sources), "-w"]
     bridge = sources / "frontend/torchscript"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / STAMP).unlink(missing_ok=True)
@@ -98,7 +96,7 @@ def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list
                 "-shared",
                 "-s",
                 "-Xlinker",
-                f"-rpath=$ORIGIN:{rpath}",
+                f"-rpath=$ORIGIN:{core.parent}",
                 f"-Wl,-soname,{name}",
             ]
             _run([*compiler, *options, *objects, *search, *needed, "-o", f"{scratch}/{name}"])
@@ -113,23 +111,5 @@ def build(sources: Path, core: Path, folder: Path, rpath: str, extra_flags: list
     (folder / STAMP).write_text(torch_fingerprint())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", type=Path)
-    parser.add_argument("--print-flags", action="store_true", help="for clang-tidy")
-    parser.add_argument("--core", type=Path)
-    parser.add_argument("--out", type=Path)
-    parser.add_argument("--flag", action="append", default=[])
-    options = parser.parse_args()
-    if options.print_flags:
-        print(shlex.join(compile_flags(options.sources)))
-        return
-    try:
-        build(options.sources, options.core, options.out, "$ORIGIN/../../afterglow", options.flag)
-    except BuildError as error:
-        # The rest of the package works without the bridge, and its first import tries again.
-        print(f"warning: torch_glow's bridge was not built, because {error}", file=sys.stderr)
-
-
 if __name__ == "__main__":
-    main()
+    print(shlex.join(compile_flags(Path(sys.argv[1]))))
