@@ -9,4 +9,9 @@ std::string to_string(const Origin& origin) {
   return text;
 }
 
+Origin without_folders(Origin origin) {
+  origin.source.erase(0, origin.source.find_last_of("/\\") + 1);
+  return origin;
+}
+
 }  // namespace afterglow

@@ -16,4 +16,7 @@ struct Origin {
 /// Such as "aten::conv2d in layer1.0.conv1 at resnet.py:97".
 std::string to_string(const Origin& origin);
 
+/// For a file. They would tell of the machine that made it, and mean nothing on another.
+Origin without_folders(Origin origin);
+
 }  // namespace afterglow

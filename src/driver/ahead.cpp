@@ -15,7 +15,9 @@ namespace {
 image::Variant compile_variant(const graph::Graph& graph, const Target& target,
                                const compiler::Options& options, image::WeightWriter& weights,
                                const CodeMaker& make_code) {
-  compiler::Ahead compiled = compile_ahead(graph::clone(graph), target, options);
+  graph::Graph own = graph::clone(graph);
+  own.forget_folders();
+  compiler::Ahead compiled = compile_ahead(std::move(own), target, options);
   make_code(compiled, target);
   std::vector<image::Tensor> constants;
   for (const Array& constant : std::exchange(compiled.program.constants, {}))

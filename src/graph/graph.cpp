@@ -172,6 +172,11 @@ std::vector<Value> Graph::remove_outputs_from(size_t first) {
   return removed;
 }
 
+void Graph::forget_folders() {
+  for (const auto& node : nodes_)
+    node->origin = std::make_shared<const Origin>(without_folders(*node->origin));
+}
+
 void Graph::abandon_since(Mark mark) {
   for (const Condition& condition : std::span(conditions_).subspan(mark.conditions))
     margins_.erase(condition.margin);

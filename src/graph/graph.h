@@ -211,6 +211,9 @@ class Graph {
   /// Puts what follows from constants ahead of all other nodes.
   void move_constants_first();
 
+  /// Takes them out of the nodes' origins, which end up in the messages of checks.
+  void forget_folders();
+
   /// Erases the nodes that no output needs. Inputs and effects stay.
   void erase_unused();
 

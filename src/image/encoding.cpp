@@ -63,7 +63,7 @@ void visit_members(auto& io, T& x) {
     auto& [signature, kernels, constants, arenas, buffers, instructions, outputs] = x;
     io(signature, kernels, arenas, buffers, instructions, outputs);
   } else if constexpr (std::is_same_v<Plain, Origin>) {
-    io(x.op, x.layer);  // its source would tell of the machine that made the file
+    io(x.op, x.layer);
   } else {
     static_assert(std::is_same_v<Plain, Report>);
     io(x.target, x.kernels, x.code_bytes, x.constant_bytes, x.shared_bytes, x.arena_bytes);

@@ -45,11 +45,6 @@ Array array_of(std::span<const std::byte> bytes) {
   return array;
 }
 
-/// They would tell of the machine that made the file, and mean nothing on another.
-std::string without_folders(const std::string& source) {
-  return source.substr(source.find_last_of("/\\") + 1);
-}
-
 /// What a file holds beyond its preamble, before any large weight is fetched.
 class Contents {
  public:
@@ -128,7 +123,7 @@ class Contents {
   }
 
   size_t add_origin(const Origin& origin) {
-    const json triple = json::array({origin.op, origin.layer, without_folders(origin.source)});
+    const json triple = json::array({origin.op, origin.layer, without_folders(origin).source});
     const auto [entry, is_new] = origin_numbers_.try_emplace(triple, origin_numbers_.size());
     if (is_new) origins_.push_back(triple);
     return entry->second;

@@ -365,7 +365,9 @@ def test_what_could_not_be_loaded_is_not_saved(function, message):
 def test_nothing_stored_names_a_folder(tmp_path):
     fast = afterglow.compile(lambda x, i: x[i], (torch.ones(2), torch.tensor([0])), fallback=False)
     assert b"test_saving.py:" in saved(fast)
-    for contents in (saved(fast), pickle.dumps(fast), *map(Path.read_bytes, fast.bundle(tmp_path))):
+    fast.save_compiled(code := tmp_path / "m.agx")
+    files = code, *fast.bundle(tmp_path), *fast.bundle(tmp_path, "loadable", runtime=True)
+    for contents in (saved(fast), pickle.dumps(fast), *map(Path.read_bytes, files)):
         assert bytes(Path(__file__).parent) not in contents
         assert bytes(tmp_path) not in contents
     old = written_by_hand("%x = input : f32[1]\n%y = neg %x\nreturn %y", source="/home/me/net.py:7")
