@@ -23,6 +23,7 @@ from afterglow._errors import (
     OutOfRangeError,
     PrecisionWarning,
     UnsupportedError,
+    VersionWarning,
 )
 from afterglow._loading import load, load_compiled
 from afterglow._quantizing import quantize
@@ -68,6 +69,7 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "Verification",
+    "VersionWarning",
     "compile",
     "compile_generator",
     "compile_methods",

@@ -71,5 +71,9 @@ class PrecisionWarning(UserWarning):
     """A lower precision will be slower, less complete or less accurate than one would expect."""
 
 
+class VersionWarning(UserWarning):
+    """Afterglow has not been tested with this release of PyTorch."""
+
+
 class ContextWarning(UserWarning):
     """A generator has stopped early, because the sequence fills the model's context."""

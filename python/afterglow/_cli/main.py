@@ -258,6 +258,7 @@ def _show_warning(message: Warning | str, category: type, *_: Any) -> None:
         afterglow.FallbackWarning,
         afterglow.PrecisionWarning,
         afterglow.ContextWarning,
+        afterglow.VersionWarning,
     ):
         warn(message)
 
