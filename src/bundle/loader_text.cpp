@@ -9,7 +9,7 @@ namespace {
 
 using fmt::arg;
 
-constexpr std::string_view kHeader =
+constexpr std::string_view kLoaderHeader =
     R"(/* The {kind} "{name}", compiled by Afterglow for {targets}.
    {name}_load is at the end, after the C API that then serves it. */
 #ifndef {NAME}_BUNDLE_H
@@ -31,7 +31,7 @@ afterglow_status {name}_load(const char* weights, const afterglow_thread_pool* p
 #endif
 )";
 
-constexpr std::string_view kSource = R"(#include "{name}.h"
+constexpr std::string_view kLoaderSource = R"(#include "{name}.h"
 
 typedef void kernel_function(void);
 {kernels}
@@ -48,7 +48,7 @@ afterglow_status {name}_load(const char* weights, const afterglow_thread_pool* p
 }  // namespace
 
 std::string LoaderText::header() const {
-  return fmt::format(kHeader, arg("name", name), arg("NAME", upper(name)),
+  return fmt::format(kLoaderHeader, arg("name", name), arg("NAME", upper(name)),
                      arg("kind", generates ? "generator" : "model"),
                      arg("targets", target_names(*image)), arg("api", kApiText));
 }
@@ -59,7 +59,7 @@ std::string LoaderText::source(std::span<const std::string> objects) const {
   std::string steps;
   for (const unsigned char byte : encode(*image)) steps += fmt::format("{},", byte);
   return fmt::format(
-      kSource, arg("name", name), arg("kind", generates ? "generator" : "model"),
+      kLoaderSource, arg("name", name), arg("kind", generates ? "generator" : "model"),
       arg("kernels", kernel_text(name, objects)), arg("table", table), arg("steps", steps),
       arg("version", image::kVersion), arg("count", objects.size()),
       arg("load", generates ? "afterglow_generator_load_bundle" : "afterglow_load_bundle"));

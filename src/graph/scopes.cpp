@@ -9,7 +9,7 @@
 namespace afterglow::graph {
 namespace {
 
-constexpr int kMostNesting = 32;
+constexpr int kMostNestedLoops = 32;
 
 bool has_value(Value node) { return !node.is(Op::Loop) && !has_effect(node->op); }
 bool enters_loop(Value node) { return node.is(Op::Carried) || node.is(Op::Capture); }
@@ -34,7 +34,7 @@ Scopes::Scopes(const Graph& graph) {
     int depth = 0;
     for (Value outer = loop; outer; outer = loop_around(outer)) {
       require(!ends_.contains(outer), "a loop's value is used after its end");
-      require(++depth <= kMostNesting, "loops are nested more than {} deep", kMostNesting);
+      require(++depth <= kMostNestedLoops, "loops are nested more than {} deep", kMostNestedLoops);
     }
     if (loop) loops_.emplace(node, loop);
     bodies_[loop].push_back(node);

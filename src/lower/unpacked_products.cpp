@@ -1,5 +1,6 @@
 #include "lower/unpacked_products.h"
 
+#include "graph/attention.h"
 #include "graph/builders.h"
 #include "graph/products.h"
 #include "target/tuning.h"
@@ -9,8 +10,6 @@ namespace afterglow::lower {
 using namespace graph;
 
 namespace {
-
-Value transposed(Value matrix) { return swap_axes(matrix, matrix.rank() - 2, matrix.rank() - 1); }
 
 bool lies_by_columns(Value matrix) {
   while (matrix.is(Op::Convert) || (matrix.is(Op::Reshape) && matrix.operand(0).rank() > 0 &&

@@ -64,7 +64,7 @@ std::optional<Affine> as_affine(Value x) {
 }
 
 /// (w x + b) * s + t becomes (w s) x + (b s + t).
-Value fold(Value node) {
+Value fold_into_product(Value node) {
   if (!node.is(Fn::Add)) return {};
   const Value scaled = node.operand(0);
   if (!scaled.is(Fn::Mul) || scaled->uses != 1) return {};
@@ -79,6 +79,6 @@ Value fold(Value node) {
 
 }  // namespace
 
-void fold_batch_norms(Graph& graph) { graph.rewrite(fold); }
+void fold_batch_norms(Graph& graph) { graph.rewrite(fold_into_product); }
 
 }  // namespace afterglow::passes

@@ -164,7 +164,7 @@ Value evened(Value squares, double power) {
   return map(Fn::Pow, {squares / typical + (kLeastShare * kLeastShare), power});
 }
 
-Value multiply(const Site& site, Value rows, const BlockWeights& weights) {
+Value multiply_blocks(const Site& site, Value rows, const BlockWeights& weights) {
   std::vector<Value> operands{rows, weights.levels, weights.scales};
   if (site.choices) {
     const Shape own = trimmed(site.node.operand(0).shape(), 0, 1);
@@ -189,7 +189,7 @@ Value lowered_table(const Site& site, const Choices& choices) {
     return weights.rows(index) * spread + centre;
   }
   const Value x = flat_rows(site);
-  return multiply(site, quantize_blocks(x * spread, choices.rotates()), weights) +
+  return multiply_blocks(site, quantize_blocks(x * spread, choices.rotates()), weights) +
          sum(x * centre, {1});
 }
 
@@ -203,9 +203,9 @@ Value lowered_layer(const Site& site, std::span<const Site> readers, const Choic
   Value factor = evened(squares, 0.25);
   const Value importance = choices.importance_of(readers[0]);
   if (importance) factor = factor * map(Fn::Pow, {importance, -kPowerOfImportance});
-  return multiply(site, quantize_blocks(flat_rows(site) * factor, choices.rotates()),
-                  choices.rounded(site, site.weights / factor,
-                                  importance ? importance * factor * factor : Value()));
+  return multiply_blocks(site, quantize_blocks(flat_rows(site) * factor, choices.rotates()),
+                         choices.rounded(site, site.weights / factor,
+                                         importance ? importance * factor * factor : Value()));
 }
 
 void lower(Graph& graph, const Choices& choices) {

@@ -62,7 +62,7 @@ Value encode(Value x, const FixedRange& range, bool absorbs) {
 Value as_bfloat16(Value x) { return convert(convert(x, DType::BF16), DType::F32); }
 
 /// A matmul's is a plain matrix, so that it gives the same nodes for inputs of any rank.
-Value weight_of(Value product) {
+Value product_weight(Value product) {
   const Value weight = product.operand(1);
   return product.is(Op::Conv) ? weight : reshape(weight, {weight.size(-2), weight.size(-1)});
 }
@@ -172,11 +172,11 @@ Levels quantize_rows(Value x, Value factors) {
 }
 
 Levels quantize_weight(Value product) {
-  return for_product(symmetric(weight_of(product)), product);
+  return for_product(symmetric(product_weight(product)), product);
 }
 
 Levels quantize_weight_in_pairs(Value product, Value input_scales) {
-  const Value weight = weight_of(product);
+  const Value weight = product_weight(product);
   return for_product(
       symmetric_in_pairs(input_scales ? with_input_scales(weight, input_scales) : weight), product);
 }
@@ -203,13 +203,13 @@ Levels scaled(Levels weight, double factor) {
 
 Value with_even_weights(Value product, const std::function<Value(Value)>& lower) {
   const Value x = product.operand(0);
-  const EvenWeights even(weight_of(product));
+  const EvenWeights even(product_weight(product));
   return lower(matmul(x * even.spread, even.weights)) + sum(x * even.centre, {x.rank() - 1});
 }
 
 Value with_int8_rows(Value product) {
   const Value x = product.operand(0);
-  const EvenWeights even(weight_of(product));
+  const EvenWeights even(product_weight(product));
   const Value scales = x.graph().add(Op::RowScales, {x * even.spread, x * even.centre});
   const Levels weight = for_product(symmetric_in_pairs(even.weights), product);
   return multiply(product, levels_of_rows(x, even.spread, scales), weight) +

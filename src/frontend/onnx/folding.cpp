@@ -15,7 +15,7 @@ namespace {
 
 using namespace graph;
 
-constexpr int64_t kMostElements = 128;  // the pads of a tensor of the highest rank
+constexpr int64_t kMostFolded = 128;  // the pads of a tensor of the highest rank
 constexpr size_t kMostJoined = 8;
 constexpr int kMostDepth = 200;
 constexpr int kMostAtoms = 200;
@@ -25,9 +25,7 @@ constexpr int64_t kExactInFloat = int64_t{1} << 23;
 constexpr int64_t kMostDenominator = 1024;
 
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Expr::is_constant); }
-bool is_short(Value x) {
-  return is_static(x.shape()) && always_le(numel(x.shape()), kMostElements);
-}
+bool is_short(Value x) { return is_static(x.shape()) && always_le(numel(x.shape()), kMostFolded); }
 bool holds_sizes(DType dtype) {
   return dtype == DType::I64 || dtype == DType::I32 || dtype == DType::Bool;
 }
@@ -388,7 +386,7 @@ Shape Folder::sizes(Value x) {
   const int64_t count = numel(x.shape()).value();
   require<UnsupportedError>(is_small(x.type()), "a list of {} sizes is too long", count);
   if (fixes_all_ && !known_sizes(x)) fix_inputs_of(x);
-  require<UnsupportedError>(count <= kMostElements || known_sizes(x),
+  require<UnsupportedError>(count <= kMostFolded || known_sizes(x),
                             "a list of {} sizes from the data is too long", count);
   Shape all;
   for (int64_t i = 0; i < count; ++i) all.push_back(bound_element(x, i, 0));

@@ -11,7 +11,7 @@
 namespace afterglow::onnx {
 namespace {
 
-using Attributes = std::vector<Operation::Attribute>;
+using AttributeList = std::vector<Operation::Attribute>;
 
 /// Functions that call each other twice make a small file stand for very many.
 constexpr int64_t kMostNodes = 250'000;
@@ -28,7 +28,7 @@ struct Scope {
   /// A name that an unsupported node would have defined is missing.
   std::unordered_map<std::string_view, Item> items;
   const Opsets* opsets;
-  const Attributes* of_call = nullptr;
+  const AttributeList* of_call = nullptr;
   std::string path;
   int depth = 0;
 
@@ -39,8 +39,8 @@ struct Scope {
     return found->second;
   }
 
-  Attributes attributes_of(const NodeProto& node) const {
-    Attributes all;
+  AttributeList attributes_of(const NodeProto& node) const {
+    AttributeList all;
     for (const AttributeProto& attribute : node.attributes) {
       if (attribute.reference.empty()) {
         all.push_back({attribute.name, &attribute});
@@ -124,7 +124,7 @@ class Importer {
   Results apply(const NodeProto& node, const Scope& scope) {
     std::vector<Item> inputs;
     for (const std::string& name : node.inputs) inputs.push_back(scope[name]);
-    Attributes attributes = scope.attributes_of(node);
+    AttributeList attributes = scope.attributes_of(node);
     const std::string layer = scope.path + layer_name(node.label());
     if (const FunctionProto* function = model_->function_for(node)) {
       require(function->body.captures.empty(), "its function reads a name that nothing defines");

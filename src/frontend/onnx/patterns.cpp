@@ -80,7 +80,7 @@ Value norm(Value node) {
 }
 
 /// x * 0.5 * (1 + erf(x / sqrt(2))), with its three factors in any order.
-Value gelu(Value node) {
+Value match_gelu(Value node) {
   if (!node.is(Fn::Mul)) return {};
   for (const size_t inner : {0, 1}) {
     const Value pair = node.operand(inner);
@@ -226,7 +226,7 @@ void recognize_patterns(Graph& graph) {
   passes::simplify(graph);
   passes::fold_constants(graph);
   passes::eliminate_common_subexpressions(graph);
-  passes::apply_rules(graph, {norm, gelu, log_of_shifted_sum, rotated_halves, scaled_once,
+  passes::apply_rules(graph, {norm, match_gelu, log_of_shifted_sum, rotated_halves, scaled_once,
                               masked_scores, zeros_for_no_keys});
 }
 

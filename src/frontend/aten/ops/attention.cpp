@@ -77,7 +77,7 @@ struct Attention {
   Value cap;   // likewise
 };
 
-Argument::List forward(const Call& c) {
+Argument::List fused_forward(const Call& c) {
   const Attention attention(c, true);
   const Value totals =
       c.run("aten::logsumexp", {{"self", attention.scores()}, {"dim", Expr(-1)}}).value();
@@ -102,7 +102,7 @@ Argument::List backward(const Call& c) {
 
 // The fused kernels that nn.MultiheadAttention and nn.TransformerEncoderLayer use in evaluation.
 
-Value linear(const Call& c, Value x, Value weight, Value bias) {
+Value projected(const Call& c, Value x, Value weight, Value bias) {
   return c.run("aten::linear", {{"input", x}, {"weight", weight}, {"bias", bias}}).value();
 }
 
@@ -135,7 +135,7 @@ struct MultiHead {
       const auto own = [&](const char* name) {
         return slice(c[name].value(), 0, part * width, width);
       };
-      const Value y = floating(linear(c, x, own("qkv_weight"), own("qkv_bias")));
+      const Value y = floating(projected(c, x, own("qkv_weight"), own("qkv_bias")));
       return swap_axes(reshape(y, {x.size(0), x.size(1), heads, width / heads}), 1, 2);
     };
     const Value queries = project(query, 0);
@@ -144,8 +144,8 @@ struct MultiHead {
     if (c["mask"]) scores = scores + mask_bias(c, scores);
     weights = along_axis(Op::Softmax, scores, 3);
     const Value mixed = reshape(swap_axes(matmul(weights, project(value, 2)), 1, 2), query.shape());
-    result =
-        linear(c, convert(mixed, query.dtype()), c["proj_weight"].value(), c["proj_bias"].value());
+    result = projected(c, convert(mixed, query.dtype()), c["proj_weight"].value(),
+                       c["proj_bias"].value());
   }
 
   Value weights;
@@ -170,10 +170,10 @@ Value encoder_layer(const Call& c) {
     return MultiHead(c, x, x, x, c["num_heads"].integer()).result;
   };
   const auto feed_forward = [&](Value x) {
-    const Value inner = linear(c, x, parameter("ffn_weight", 1), parameter("ffn_bias", 1));
+    const Value inner = projected(c, x, parameter("ffn_weight", 1), parameter("ffn_bias", 1));
     const char* activation = c["use_gelu"].flag() ? "aten::gelu" : "aten::relu";
-    return linear(c, c.run(activation, {{"self", inner}}).value(), parameter("ffn_weight", 2),
-                  parameter("ffn_bias", 2));
+    return projected(c, c.run(activation, {{"self", inner}}).value(), parameter("ffn_weight", 2),
+                     parameter("ffn_bias", 2));
   };
   const auto with_residual = [&](Value x, int number, const auto& block) {
     const auto norm = [&](Value y) {
@@ -196,7 +196,7 @@ Value encoder_layer(const Call& c) {
 void define_attention(Library& library) {
   library.define("scaled_dot_product_attention",
                  [](const Call& c) { return Attention(c, c["enable_gqa"].flag()).result(); });
-  library.define("_scaled_dot_product_flash_attention_for_cpu", forward);
+  library.define("_scaled_dot_product_flash_attention_for_cpu", fused_forward);
   library.define("_scaled_dot_product_flash_attention_for_cpu_backward", backward);
   library.define("_native_multi_head_attention", multi_head_attention);
   library.define("_transformer_encoder_layer_fwd", encoder_layer);

@@ -129,7 +129,7 @@ Value are_equal(const Call& c) {
   return equal(a.real, b.real) & equal(a.imaginary_or_zeros(), b.imaginary_or_zeros());
 }
 
-Tensor power(const Call& c) {
+Tensor complex_power(const Call& c) {
   constexpr int kMostFactors = 4;
   const auto [base, exponent] = operands(c);
   const std::optional<Scalar> fixed =
@@ -205,7 +205,7 @@ void define_maths(Library& library) {
   library.define_complex("reciprocal", [](const Call& c) {
     return quotient({scalar_like(c.self(), 1)}, self_of(c)).tensor();
   });
-  library.define_complex("pow", power);
+  library.define_complex("pow", complex_power);
   library.define_complex("square",
                          [](const Call& c) { return (self_of(c) * self_of(c)).tensor(); });
   library.define_complex("abs", [](const Call& c) { return magnitude(self_of(c)); });

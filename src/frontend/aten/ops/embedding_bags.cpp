@@ -5,7 +5,7 @@
 namespace afterglow::aten {
 namespace {
 
-enum Mode : uint8_t { kSum, kMean, kMax };
+enum Pooling : uint8_t { kSum, kMean, kMax };
 
 /// Offsets that do not start at 0, or that decrease, become an index that is out of range.
 Value checked_offsets(Value offsets) {

@@ -12,7 +12,7 @@ enum class Mode : uint8_t { Bilinear, Nearest, Bicubic };
 enum class Padding : uint8_t { Zeros, Border, Reflection };
 
 /// One spatial axis of the image.
-struct Axis {
+struct GridAxis {
   Value size;  // as a float
   Padding padding;
   bool aligns_corners;
@@ -82,8 +82,8 @@ Value grid_sample(const Call& c, int64_t rank) {
   std::vector<Corner> corners{{{coordinates(c.graph(), points, 0)}}};
   for (int64_t i = 0; i < rank; ++i) {
     require_sizes(c.graph(), at_least(image.size(i + 2), 1), "the input's height or width is 0");
-    const Axis axis{size_value(c.graph(), grid.dtype(), image.size(i + 2)),
-                    read_choice<Padding>(c, "padding_mode"), c["align_corners"].flag()};
+    const GridAxis axis{size_value(c.graph(), grid.dtype(), image.size(i + 2)),
+                        read_choice<Padding>(c, "padding_mode"), c["align_corners"].flag()};
     const std::vector<Tap> taps =
         axis.taps(reshape(slice(grid, rank + 1, rank - 1 - i, 1), points), mode);
     for (const Corner& corner : std::exchange(corners, {})) {

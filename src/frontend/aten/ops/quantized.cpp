@@ -16,7 +16,7 @@ Quantizer output_quantizer(const Call& c, DType dtype) {
 
 Quantizer quantizer_of(const Quantized& x) { return {x.levels.dtype(), x.scale, x.zero_point}; }
 
-Tensor quantize(const Call& c) {
+Tensor quantize_per_tensor(const Call& c) {
   constexpr int64_t kFirstQuantizedType = 12;
   constexpr std::array kStored{DType::I8, DType::U8, DType::I32};  // qint8, quint8, qint32
   const int64_t which = c["dtype"].integer() - kFirstQuantizedType;
@@ -26,7 +26,7 @@ Tensor quantize(const Call& c) {
   return output_quantizer(c, kStored.at(which)).from_reals(c.self());
 }
 
-Tensor scaled(const Quantized& x, double factor) {
+Tensor rescaled(const Quantized& x, double factor) {
   const DType dtype = x.levels.dtype();
   if (factor == 0) return Quantized(full(x.levels.graph(), x.levels.type(), 0), 1, 0).tensor();
   if (factor > 0) return Quantized(x.levels, x.scale * factor, x.zero_point).tensor();
@@ -34,7 +34,7 @@ Tensor scaled(const Quantized& x, double factor) {
   return Quantized(ends - x.levels, x.scale * -factor, ends - x.zero_point).tensor();
 }
 
-Definition add(bool relu) {
+Definition quantized_add(bool relu) {
   return [relu](const Call& c) {
     require<UnsupportedError>(c[1].is<Tensor>(), "adding a number is not implemented");
     const auto [a, b] = std::pair(Quantized(c[0]), Quantized(c[1]));
@@ -43,12 +43,12 @@ Definition add(bool relu) {
   };
 }
 
-Definition multiply(bool relu) {
+Definition quantized_multiply(bool relu) {
   return [relu](const Call& c) {
     if (!c[0].is<Tensor>() || !c[1].is<Tensor>()) {
       require<UnsupportedError>(!relu, "multiplying by a number is not implemented with ReLU");
       const int tensor = c[0].is<Tensor>() ? 0 : 1;
-      return scaled(Quantized(c[tensor]), c[1 - tensor].number());
+      return rescaled(Quantized(c[tensor]), c[1 - tensor].number());
     }
     const auto [a, b] = std::pair(Quantized(c[0]), Quantized(c[1]));
     const Quantizer quantizer = output_quantizer(c, a.levels.dtype());
@@ -58,7 +58,7 @@ Definition multiply(bool relu) {
   };
 }
 
-Definition cat(bool relu) {
+Definition quantized_cat(bool relu) {
   return [relu](const Call& c) {
     require(!c[0].list().empty(), "expected a non-empty list of tensors");
     Quantizer quantizer = quantizer_of(Quantized(c[0].list()[0]));
@@ -88,7 +88,7 @@ Definition batch_norm(bool relu) {
   };
 }
 
-Tensor layer_norm(const Call& c) {
+Tensor quantized_layer_norm(const Call& c) {
   const Quantized x(c[0]);
   const Argument reals = c.run("aten::layer_norm", {{"input", x.dequantized()},
                                                     {"normalized_shape", c["normalized_shape"]},
@@ -116,7 +116,7 @@ bool is_channels_last(Value x) {
 }
 
 /// Pools the centred levels with the float operator of that name.
-Definition average(std::string name) {
+Definition quantized_average(std::string name) {
   return [name = std::move(name)](const Call& c) {
     const Quantized x(c[0]);
     const Value mean = c.run_on(name, convert(x.centred(), DType::F32)).value();
@@ -145,23 +145,23 @@ Definition on_levels(std::string name) {
 }  // namespace
 
 void define_quantized(Library& library) {
-  library.define("quantize_per_tensor", quantize);
+  library.define("quantize_per_tensor", quantize_per_tensor);
   library.define_quantized("dequantize",
                            [](const Call& c) { return Quantized(c[0]).dequantized(); });
   library.define_quantized("int_repr", [](const Call& c) { return c.self(); });
 
   for (const bool relu : {false, true}) {
     const std::string_view suffix = relu ? "_relu" : "";
-    library.define_quantized(fmt::format("quantized::add{}", suffix), add(relu));
+    library.define_quantized(fmt::format("quantized::add{}", suffix), quantized_add(relu));
     library.define_quantized(fmt::format("quantized::mul{0} quantized::mul_scalar{0}", suffix),
-                             multiply(relu));
-    library.define_quantized(fmt::format("quantized::cat{}", suffix), cat(relu));
+                             quantized_multiply(relu));
+    library.define_quantized(fmt::format("quantized::cat{}", suffix), quantized_cat(relu));
     library.define_quantized(
         fmt::format("quantized::batch_norm2d{0} quantized::batch_norm3d{0}", suffix),
         batch_norm(relu));
   }
-  library.define_quantized("cat", cat(false));
-  library.define_quantized("quantized::layer_norm", layer_norm);
+  library.define_quantized("cat", quantized_cat(false));
+  library.define_quantized("quantized::layer_norm", quantized_layer_norm);
   library.define_quantized("leaky_relu quantized::leaky_relu", leaky_relu);
   library.define_quantized("relu", [](const Call& c) {
     const Quantized x(c[0]);
@@ -170,7 +170,7 @@ void define_quantized(Library& library) {
 
   for (const std::string name :
        {"avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"}) {
-    library.define_quantized(name, average("aten::" + name));
+    library.define_quantized(name, quantized_average("aten::" + name));
   }
   for (const std::string name : {"chunk",
                                  "clone",

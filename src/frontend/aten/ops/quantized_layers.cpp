@@ -45,19 +45,19 @@ class Layer {
   Value scales_;
 };
 
-Value product(const Call& c, Value centred, const Layer& layer) {
+Value quantized_product(const Call& c, Value centred, const Layer& layer) {
   return c.run("aten::linear", {{"input", centred}, {"weight", layer.weight()}}).value();
 }
 
-Definition linear(bool relu) {
+Definition quantized_linear(bool relu) {
   return [relu](const Call& c) {
     const Quantized x(c[0]);
     const Layer layer(c);
-    return layer.requantized(c, product(c, x.centred(), layer), x, relu);
+    return layer.requantized(c, quantized_product(c, x.centred(), layer), x, relu);
   };
 }
 
-Definition convolution(bool relu) {
+Definition quantized_convolution(bool relu) {
   return [relu](const Call& c) {
     require<UnsupportedError>(!c.has("stride"),
                               "the overload with its own stride is not implemented");
@@ -103,17 +103,19 @@ Value linear_dynamic(const Call& c) {
       map(Fn::Round, {clamp(fused_multiply_add(x, 1 / scale, zero_point), 0, 255)}), DType::U8);
   const Value centred = convert(levels, DType::I32) - convert(zero_point, DType::I32);
   const Layer layer(c);
-  const Value y = convert(product(c, centred, layer), DType::F32) * scale * layer.scales();
+  const Value y =
+      convert(quantized_product(c, centred, layer), DType::F32) * scale * layer.scales();
   return layer[1] ? y + layer[1].value() : y;
 }
 
 }  // namespace
 
 void define_quantized_layers(Library& library) {
-  library.define_quantized("quantized::linear", linear(false));
-  library.define_quantized("quantized::linear_relu", linear(true));
-  library.define_quantized("quantized::conv2d quantized::conv3d", convolution(false));
-  library.define_quantized("quantized::conv2d_relu quantized::conv3d_relu", convolution(true));
+  library.define_quantized("quantized::linear", quantized_linear(false));
+  library.define_quantized("quantized::linear_relu", quantized_linear(true));
+  library.define_quantized("quantized::conv2d quantized::conv3d", quantized_convolution(false));
+  library.define_quantized("quantized::conv2d_relu quantized::conv3d_relu",
+                           quantized_convolution(true));
   library.define_quantized("quantized::linear_dynamic", linear_dynamic);
 }
 

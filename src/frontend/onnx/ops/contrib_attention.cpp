@@ -97,7 +97,7 @@ Results multi_head_attention(const Operation& op) {
           all.value};
 }
 
-Value rotary_embedding(const Operation& op) {
+Value contrib_rotary_embedding(const Operation& op) {
   require<UnsupportedError>(op.number("scale", 1) == 1 && !op.flag("is_packed_batching"),
                             "a scale and packed batches are not supported");
   const int64_t given_width = op.integer("rotary_embedding_dim", 0);
@@ -186,7 +186,7 @@ void define_contrib_attention(Operators& operators) {
   });
   operators.define("com.microsoft::MultiHeadAttention", multi_head_attention);
   operators.define("com.microsoft::GroupQueryAttention", group_query_attention);
-  operators.define("com.microsoft::RotaryEmbedding", rotary_embedding);
+  operators.define("com.microsoft::RotaryEmbedding", contrib_rotary_embedding);
 }
 
 }  // namespace afterglow::onnx

@@ -41,7 +41,7 @@ Value rms_norm(const Operation& op) {
 }
 
 /// The input, with as many channels as the parameter in second place has.
-Value with_channels(const Operation& op) {
+Value channelled_input(const Operation& op) {
   require(op[0].rank() >= 2, "the input must have a batch and channels");
   return op.broadcaster().with_size(op[0], 1, op.of_rank(1, 1).size(0));
 }
@@ -52,7 +52,7 @@ Results batch_norm(const Operation& op) {
                             "this form is older than opset 7");
   const bool trains = op.flag("training_mode");
   const double momentum = op.number("momentum", 0.9F);
-  const Value x = op[0].rank() == 1 ? insert_axis(op[0], 1) : with_channels(op);
+  const Value x = op[0].rank() == 1 ? insert_axis(op[0], 1) : channelled_input(op);
   const auto [means, variances] = std::pair(op.of_rank(3, 1), op.of_rank(4, 1));
   const Value y =
       op.apply("aten::batch_norm", {{"input", x},
@@ -90,7 +90,7 @@ Value in_groups(const Operation& op, Value x, const Expr& groups, bool are_per_g
 
 /// Exporters spell a group norm as this between two reshapes, which would hide the channels.
 Value instance_norm(const Operation& op) {
-  const Value x = with_channels(op);
+  const Value x = channelled_input(op);
   const Value image = below_reshapes(x);
   if (image != x && image.rank() > 2 && image.size(0) == x.size(0) && always_lt(0, x.size(1)) &&
       image.size(1) % x.size(1) == 0 && numel(image.shape()) != 0)

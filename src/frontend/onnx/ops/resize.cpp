@@ -86,7 +86,7 @@ struct Method {
   bool excludes_outside;
 };
 
-Value index_at(const Axis& axis, Value position) {
+Value source_index(const Axis& axis, Value position) {
   return convert(clamp(position, 0, axis.number(axis.from - 1)), DType::I64);
 }
 
@@ -113,7 +113,7 @@ std::vector<aten::Tap> taps_at(const Operation& op, const Method& method, const 
     if (method.excludes_outside)
       weight = select((position >= 0) & (position < axis.number(axis.from)), weight, 0);
     total = total ? total + weight : weight;
-    taps.push_back({index_at(axis, position), weight});
+    taps.push_back({source_index(axis, position), weight});
   }
   if (method.antialiases || method.excludes_outside) {
     for (aten::Tap& tap : taps) tap.weight = tap.weight / total;
@@ -221,7 +221,7 @@ Value resized(const Operation& op, const Method& method, Value x, const std::vec
       is_outside = is_outside ? is_outside | own : own;
     }
     if (method.mode == "nearest") {
-      picks[0] = index_at(axis, method.nearest(axis, source));
+      picks[0] = source_index(axis, method.nearest(axis, source));
     } else {
       x = aten::blend(x, i, taps_at(op, method, axis, source, x.dtype()));
     }

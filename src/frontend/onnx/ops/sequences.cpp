@@ -22,7 +22,7 @@ Results holding(Sequence tensors) {
 }
 
 /// From the input at `position`, or else the last. `spare` is 1 if the end is a place too.
-int64_t place_in(const Operation& op, size_t position, int64_t spare) {
+int64_t place_in_sequence(const Operation& op, size_t position, int64_t spare) {
   const int64_t length = std::ssize(sequence_at(op, 0));
   const int64_t given = op.optional(position) ? op.fixed(position).to_int() : length + spare - 1;
   require(-length <= given && given < length + spare, "position {} is out of range for {} tensors",
@@ -95,17 +95,18 @@ void define_sequences(Operators& operators) {
   operators.define("SequenceLength", [](const Operation& op) {
     return scalar(op.graph(), DType::I64, sequence_at(op, 0).size());
   });
-  operators.define("SequenceAt",
-                   [](const Operation& op) { return sequence_at(op, 0)[place_in(op, 1, 0)]; });
+  operators.define("SequenceAt", [](const Operation& op) {
+    return sequence_at(op, 0)[place_in_sequence(op, 1, 0)];
+  });
   operators.define("SequenceInsert", [](const Operation& op) {
     Sequence tensors = sequence_at(op, 0);
-    tensors.insert(tensors.begin() + place_in(op, 2, 1), op[1]);
+    tensors.insert(tensors.begin() + place_in_sequence(op, 2, 1), op[1]);
     return holding(std::move(tensors));
   });
   operators.define("SequenceErase", [](const Operation& op) {
     Sequence tensors = sequence_at(op, 0);
     require(!tensors.empty(), "the sequence is empty");
-    tensors.erase(tensors.begin() + place_in(op, 1, 0));
+    tensors.erase(tensors.begin() + place_in_sequence(op, 1, 0));
     return holding(std::move(tensors));
   });
   operators.define("SplitToSequence", split_to_sequence);

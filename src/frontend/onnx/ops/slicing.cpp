@@ -133,7 +133,7 @@ Value padded(const Operation& op) {
   return respelled(x);
 }
 
-Value centred(const Operation& op) {
+Value centre_crop_pad(const Operation& op) {
   const Value x = op[0];
   const Shape sizes = op.folder().shape(op[1]);
   const Ints axes = wrap_axes(op.integers("axes", axis_range(0, x.rank())), x.rank());
@@ -183,7 +183,7 @@ void define_slicing(Operators& operators) {
     return concatenated(op, op.tensors(), axis);
   });
   operators.define("Pad", padded);
-  operators.define("CenterCropPad", centred);
+  operators.define("CenterCropPad", centre_crop_pad);
 }
 
 }  // namespace afterglow::onnx
