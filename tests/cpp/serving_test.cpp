@@ -1,6 +1,7 @@
 // Saved models through the C API, also from many threads.
 #include <afterglow/afterglow.h>
 
+#include <filesystem>
 #include <latch>
 #include <thread>
 
@@ -148,6 +149,36 @@ TEST(CApi, FunctionsShareAStateAndOutputsTakeTheirSizeFromTheData) {
   first(state, 5, AFTERGLOW_ARGUMENT_ERROR);
   afterglow_state_free(state);
   afterglow_state_free(copy);
+}
+
+TEST(CApi, TheCallersThreadsDoAllTheWork) {
+  const auto threads_alive = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+  };
+  const auto run = [](void* calls, int count, void (*work)(void*), void* job) {
+    ++*static_cast<int*>(calls);
+    EXPECT_EQ(count, 3);
+    const std::jthread helper(work, job);
+    work(job);
+  };
+  std::jthread([] {}).join();  // a sanitizer starts its own with the first
+  const auto before = threads_alive();
+  int calls = 0;
+  const afterglow_thread_pool pool{3, run, &calls};
+  const std::vector<std::byte> bytes = saved(model_of(kLookup));
+  afterglow_model* model = nullptr;
+  ASSERT_EQ(afterglow_load_memory_with_pool(bytes.data(), bytes.size(), &pool, &model),
+            AFTERGLOW_OK);
+  calls = 0;
+  Lookup hooked(900);
+  EXPECT_EQ(hooked.run(model), AFTERGLOW_OK);
+  afterglow_free(model);
+  EXPECT_EQ(calls, 1);
+  EXPECT_LE(threads_alive(), before + 1);  // the helper may still be ending
+
+  Lookup usual(900);
+  EXPECT_EQ(usual.run(load(model_of(kLookup)).get()), AFTERGLOW_OK);
+  EXPECT_EQ(hooked.result, usual.result);
 }
 
 void in_32_threads(const std::function<void(int)>& work) {
