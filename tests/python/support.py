@@ -3,6 +3,7 @@ import functools
 import io
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import torch
@@ -67,6 +68,19 @@ def reloaded(model):
     return afterglow.load(file.getvalue())
 
 
+def mapped(model):
+    """Through a compiled file, which is gone by the time the model runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_compiled(path := f"{folder}/model.agx")
+        return afterglow.load_compiled(path)
+
+
+def output_of(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def operators_run(function):
     """The names of the operators that PyTorch runs."""
     names = []
@@ -100,15 +114,7 @@ def check(model, *inputs, backends=("cpu", "interpreter")):
 
 def run_python(code, **options):
     """Runs code in a new process, and returns what it printed."""
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        capture_output=True,
-        text=True,
-        timeout=600,
-        **options,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return output_of(sys.executable, "-c", textwrap.dedent(code), timeout=600, **options)
 
 
 def plant(monkeypatch, change, backend=None):

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from generation_support import VOCABULARY, assert_same_tokens, compiled, prompts, seeded
+from support import mapped
 
 import afterglow
 
@@ -189,12 +190,14 @@ def test_a_conversation_reuses_its_beginning():
 def test_threads_generate_at_once(family, precision):
     generator = compiled(family, precision)[1]
 
-    def run(seed):
+    def run(seed, generator=generator):
         inputs = prompts([3 + seed] * (1 + seed % 2), seed=seed)
         return generator.generate(**inputs, max_new_tokens=30, num_beams=1 + seed % 3).tolist()
 
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(run, range(24))) == list(map(run, range(24)))
+        expected = list(map(run, range(24)))
+        for each in (generator, mapped(generator)):
+            assert list(pool.map(run, range(24), [each] * 24)) == expected
 
 
 @pytest.mark.parametrize(

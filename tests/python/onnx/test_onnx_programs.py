@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from onnx_programs import CHAINS, CONTROL_FLOW, PROGRAMS, QUANTIZED
 from onnx_support import assert_close, expected_of, floats, parsed
-from support import reloaded
+from support import mapped, reloaded
 
 import afterglow
 
@@ -16,7 +16,8 @@ def test_program(name):
     model, feeds = program.model, list(program.feeds())
     compiled = afterglow.compile(model)
     # A saved model cannot compile again, so it shows that one graph serves all sizes.
-    for route in (compiled, reloaded(compiled), afterglow.compile(model, backend="interpreter")):
+    saved = reloaded(compiled), mapped(compiled)
+    for route in (compiled, *saved, afterglow.compile(model, backend="interpreter")):
         with ThreadPoolExecutor(3) as pool:
             results = pool.map(route, feeds)
         for feed, actual in zip(feeds, results, strict=True):

@@ -5,7 +5,7 @@ import types
 
 import numpy
 import torch
-from support import assert_same, operators_run, reloaded, run_python
+from support import assert_same, mapped, operators_run, reloaded, run_python
 from torch.utils import _pytree as pytree
 
 import afterglow
@@ -35,7 +35,12 @@ def routes(model, example, dynamic_shapes=None):
         return afterglow.compile(copy.deepcopy(model), copy.deepcopy(example), **options)
 
     compiled = build("cpu")
-    return {"loaded": reloaded(compiled), "cpu": compiled, "interpreter": build("interpreter")}
+    return {
+        "loaded": reloaded(compiled),
+        "mapped": mapped(compiled),
+        "cpu": compiled,
+        "interpreter": build("interpreter"),
+    }
 
 
 def check_calls(model, calls, dynamic_shapes=None, same=assert_same):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from programs_support import Net, R, check_calls
-from support import assert_same, reloaded, run_python
+from support import assert_same, mapped, reloaded, run_python
 from torch import nn
 from torch.export import Dim
 
@@ -135,9 +135,11 @@ def remember(m, x):
 def test_a_buffer_grows_by_assignment(start):
     model = Net(remember, past=R(start, 4), layer=nn.Linear(4, 4))
     calls = [(R(n, 4),) for n in (2, 1, 7, 1)]
-    for fast in check_calls(model, calls, ({0: Dim("n", min=1)},)).values():
+    models = check_calls(model, calls, ({0: Dim("n", min=1)},))
+    for fast in (models[route] for route in ("loaded", "cpu", "interpreter")):
         x = R(1, 4)
-        assert_same(reloaded(fast)(x), fast.with_state(fast.state.copy())(x))
+        for stored in (reloaded(fast), mapped(fast)):
+            assert_same(stored(x), fast.with_state(fast.state.copy())(x))
         fast.state.reset()
         assert_same(fast(x), copy.deepcopy(model)(x))
 
