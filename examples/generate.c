@@ -1,9 +1,14 @@
 /* Continues a prompt of token ids twice: by afterglow_generate, and by a loop of its own.
-   Usage: generate model.afterglow ID... */
+   Usage: generate model.afterglow ID...
+   For an .agx file, compile it with -DLOAD=afterglow_generator_load_compiled. */
 #include <afterglow/afterglow.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#ifndef LOAD
+#define LOAD afterglow_generator_load_with_pool
+#endif
 
 static void check(afterglow_status status) {
   if (status == AFTERGLOW_OK) return;
@@ -21,7 +26,7 @@ int main(int count, char** arguments) {
   int64_t prompt[length];
   for (size_t i = 0; i < length; ++i) prompt[i] = strtoll(arguments[i + 2], NULL, 10);
   afterglow_generator* generator = NULL;
-  check(afterglow_generator_load(arguments[1], 0, &generator));
+  check(LOAD(arguments[1], NULL, &generator));
 
   const char* settings = "{\"max_new_tokens\": 16, \"eos_token_id\": null}";
   check(afterglow_generate(generator, NULL, prompt, length, settings, print_token, stdout));

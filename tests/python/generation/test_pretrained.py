@@ -3,7 +3,6 @@
 import functools
 import io
 import json
-import os
 import pickle
 import subprocess
 from pathlib import Path
@@ -13,7 +12,7 @@ import soundfile
 import torch
 import transformers
 from generation_support import assert_same_tokens, compiled, divergence, seeded
-from support import run_python
+from support import output_of, run_python
 
 import afterglow
 from afterglow._cli.audio import read_audio
@@ -101,6 +100,14 @@ def test_chat_remembers_the_conversation(smol, monkeypatch, capsys):
     assert "use `chat`" in capsys.readouterr().err
 
 
+def test_a_compiled_file_chats(smol, monkeypatch, capsys):
+    assert main(["compile", str(smol), "-o", code := str(smol.with_suffix(".agx"))]) == 0
+    assert Path(code).stat().st_size < 1.05 * smol.stat().st_size
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(QUESTION[0]["content"].encode())))
+    assert main(["chat", code, "--max-new-tokens", "12"]) == 0
+    assert "Paris" in capsys.readouterr().out
+
+
 def test_the_tokenizer_refuses_what_it_cannot_do(smol):
     tokenizer = afterglow.load(smol).tokenizer
     with pytest.raises(afterglow.InputError, match="continue_final_message"):
@@ -115,28 +122,26 @@ def test_a_checkpoint_without_a_head_is_refused(tmp_path, capsys):
     assert "needs: lm_head.weight" in capsys.readouterr().err
 
 
-def test_the_c_api(tmp_path):
+@pytest.mark.parametrize("form", ["saved", "compiled", "bundle"])
+def test_the_c_api(form, tmp_path):
     generator = compiled("llama", "int8")[1]
-    generator.save(tmp_path / "m.afterglow")
     package = Path(afterglow._core.__file__).parent
+    flags = [f"-I{package}/include", f"-L{package}", f"-Wl,-rpath,{package}"]
+    if form == "saved":
+        generator.save(file := tmp_path / "m.afterglow")
+        flags += ["-lafterglow"]
+    elif form == "compiled":
+        generator.save_compiled(file := tmp_path / "m.agx")
+        flags += ["-DLOAD=afterglow_generator_load_compiled", "-lafterglow_runtime"]
+    else:
+        library, header, file = generator.bundle(tmp_path, "chat")
+        flags += ["-DLOAD=chat_load", f"-include{header}", library, "-lm", "-pthread"]
     source = Path(__file__).parents[3] / "examples/generate.c"
-    flags = [f"-I{package}/include", f"-L{package}", f"-Wl,-rpath,{package}", "-lafterglow"]
-    subprocess.run(
-        [
-            os.environ.get("CC", "cc"),
-            "-Wall",
-            "-Werror",
-            source,
-            *flags,
-            "-o",
-            tmp_path / "generate",
-        ],
-        check=True,
-    )
+    output_of("cc", "-Wall", "-Werror", source, *flags, "-o", tmp_path / "generate")
 
     def run(*ids):
         return subprocess.run(
-            ["./generate", "m.afterglow", *map(str, ids)],
+            ["./generate", file, *map(str, ids)],
             cwd=tmp_path,
             capture_output=True,
             text=True,
@@ -252,7 +257,9 @@ def test_the_transcribe_command(speech, capsys):
     mono, rate = soundfile.read(speech.folder / "a.wav")
     soundfile.write(audio, mono[:, None].repeat(2, 1), rate)
     capsys.readouterr()
-    assert main(["transcribe", str(file), str(audio), "--json", "--beams", "2"]) == 0
-    assert "little after" in json.loads(capsys.readouterr().out)["text"]
+    afterglow.load(file).save_compiled(code := file.with_suffix(".agx"))
+    for model in (file, code):
+        assert main(["transcribe", str(model), str(audio), "--json", "--beams", "2"]) == 0
+        assert "little after" in json.loads(capsys.readouterr().out)["text"]
     assert main(["transcribe", str(file), str(file)]) == 1
     assert "cannot be read as WAV" in capsys.readouterr().err

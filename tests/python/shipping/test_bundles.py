@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import Net
+from support import Net, output_of
 from torch import nn
 
 import afterglow
@@ -48,10 +48,6 @@ def compile(**options):
 @pytest.fixture(scope="module")
 def fast():
     return compile()
-
-
-def output_of(*command):
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def link(folder, cc="cc", *flags):
@@ -255,10 +251,12 @@ def test_a_shared_library(tmp_path):
 
 
 def test_what_a_bundle_cannot_be(fast, tmp_path):
-    varying = afterglow.compile(lambda x: -x, (X,), dynamic_shapes=({0: torch.export.Dim("n")},))
     for model, options, message in [
-        (varying, {}, "without dynamic shapes"),
-        (afterglow.compile(lambda x: x.neg_(), (X.clone(),)), {}, "writes to its inputs"),
+        (
+            afterglow.compile(lambda x: x.neg_(), (X.clone(),)),
+            {"runtime": False},
+            "writes to its inputs",
+        ),
         (fast, {"name": "my-model"}, "C identifier"),
         (fast, {"targets": ["avx2", "neon"]}, "different architectures"),
         (fast, {"targets": ["sparc"]}, "unknown target"),

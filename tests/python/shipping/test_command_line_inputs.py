@@ -117,11 +117,13 @@ def test_made_up_sizes_are_within_the_ranges(tagger, command):
     assert command("verify m.afterglow")["ok"]
     assert "to 100" in command("bench m.afterglow --size length=101", 2)["error"]
     assert "but batch, length" in command("bench m.afterglow --size width=1", 2)["error"]
-    assert "fixed size" in command("bundle m.afterglow", 1)["error"]
+    assert command("bundle m.afterglow")["inputs"][0]["shape"] == ["batch", "length"]
+    assert "cannot be fixed" in command("bundle m.afterglow --size length=9", 2)["error"]
 
     name = command("explain m.pt2")["inputs"][0]["shape"][1]
     assert shapes(command, f"m.pt2 --size {name}=9")[0] == [1, 9]
     assert command(f"bundle m.pt2 --size {name}=9")["inputs"][0]["shape"] == [1, 9]
+    assert command("bundle m.pt2 --runtime")["inputs"][0]["shape"][1] == name
 
 
 def test_a_program_without_its_example(tagger, command):
