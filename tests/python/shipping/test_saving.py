@@ -390,3 +390,16 @@ def test_a_stored_file_of_version_2_still_opens(any_target):
     expected = np.load(DATA / "model_v2.npz")
     model = afterglow.load(DATA / "model_v2_int8.afterglow")
     np.testing.assert_array_equal(model(expected["image"]), expected["result"])
+
+
+def test_files_of_version_3_still_load():
+    """The first has state, loops and sizes from data. Never make them again."""
+    expected = np.load(DATA / "expected_v3.npz")
+    model = afterglow.load(DATA / "stateful_v3.afterglow")
+    np.testing.assert_allclose(model(expected["x"]), expected["stateful"], atol=1e-5)
+    np.testing.assert_allclose(model.above(np.float32(1)), expected["above"], atol=1e-5)
+    generator = afterglow.load(DATA / "generator_v3.afterglow")
+    assert (
+        generator.generate(expected["tokens"][:, :3], max_new_tokens=5) == expected["tokens"]
+    ).all()
+    assert generator.tokenizer.decode([5, 6]) == "w5 w6"
