@@ -9,11 +9,8 @@ foreach(layer base platform runtime serving image generate c_api)
 endforeach()
 list(FILTER sources EXCLUDE REGEX "/c_api/compiler.cpp$")
 
-# As one translation unit it takes a fifth of the time to compile.
 add_library(runtime_parts OBJECT ${sources})
-set_target_properties(runtime_parts PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
-                      EXPORT_COMPILE_COMMANDS OFF)
-set_source_files_properties(platform/imports.c PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(runtime_parts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(runtime_parts PRIVATE afterglow_headers)
 # Locales and iostreams would be larger than all the rest.
 target_compile_definitions(runtime_parts PRIVATE FMT_HEADER_ONLY FMT_USE_LOCALE=0

@@ -3,6 +3,8 @@ target_include_directories(afterglow_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DI
                            ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(afterglow_headers SYSTEM INTERFACE ${AFTERGLOW_HEADER_LIBRARIES})
 
+set_source_files_properties(platform/imports.c PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE) # sincos
+
 if(AFTERGLOW_RUNTIME)
   include(${PROJECT_SOURCE_DIR}/cmake/Runtime.cmake)
 endif()
@@ -27,6 +29,8 @@ target_link_libraries(afterglow PRIVATE afterglow_core)
 afterglow_exports(afterglow c_api)
 
 # The layers, each with those that it may use. tests/python/repo/test_layering.py holds the includes to this.
+# Each is one translation unit, which takes a third of the time: most of a file's goes to headers and
+# templates that its neighbours have too. The same test keeps their private names apart.
 function(afterglow_layer folder)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "IN" USES)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -63,6 +67,10 @@ afterglow_layer(generate USES serving target)
 afterglow_layer(driver USES compiler generate image storage)
 afterglow_layer(c_api IN afterglow USES driver frontend/onnx)
 afterglow_layer(bundle USES driver)
+
+# Their private names would hide others': Value, and the builders'.
+set_source_files_properties(compiler/peak.cpp graph/op.cpp kernels/accesses.cpp kernels/group.cpp
+                            kernels/strips.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 target_sources(layer_platform PRIVATE platform/cpu_features.c platform/imports.c)
 target_sources(layer_runtime PRIVATE runtime/scheduler.c)

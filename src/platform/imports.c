@@ -1,4 +1,3 @@
-#define _GNU_SOURCE /* for sincos */
 #include "platform/imports.h"
 
 #include <math.h>

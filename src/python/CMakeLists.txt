@@ -7,7 +7,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN afterglow ${sources})
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF) # its files are not ours
 target_include_directories(_core SYSTEM PRIVATE ${dlpack_include})
 target_link_libraries(_core PRIVATE afterglow_core)
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN
+                      UNITY_BUILD_BATCH_SIZE 7) # it comes last, and one piece would leave cores idle
 install(TARGETS _core LIBRARY DESTINATION afterglow)

@@ -33,6 +33,24 @@ def test_includes_follow_the_layers():
             assert FOREIGN.get(library, layer) == layer, path
 
 
+def private_names(text):
+    """Of the functions, types and constants in a file's unnamed namespaces."""
+    private = "".join(re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.M | re.S))
+    kind = r"^(?:struct|class|enum class|enum) (\w+)"
+    other = r"^(?!using|namespace|template|static_assert)\w[^(=\n]* [&*]?(\w+)(?:\(| =)"
+    return {*re.findall(kind, private, re.M), *re.findall(other, private, re.M)}
+
+
+def test_private_names_are_distinct_within_a_layer():
+    """A layer is one translation unit, in which a file could call another's overload."""
+    owners = {}
+    for path in SOURCES.rglob("*.cpp"):
+        if (layer := re.match(LAYER, str(path.relative_to(SOURCES)))[0]) != BRIDGE:
+            for name in private_names(path.read_text()):
+                assert owners.setdefault((layer, name), path) == path, name
+    assert ("runtime", "room_for") in owners
+
+
 PACKAGE = SOURCES.with_name("python") / "afterglow"
 #: Each may import those before it.
 PYTHON_LAYERS = [
