@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 import afterglow
 from benchmarks import models
+from benchmarks.demo_models import NAMES
 from benchmarks.worker import time_calls
 
 _ROUNDS = 5
@@ -50,7 +51,7 @@ def _row(name: str) -> tuple[list[str], bool]:
 
 def main() -> int:
     with torch.no_grad():
-        rows, matches = zip(*(_row(name) for name in ("resnet50", "bert-base")), strict=True)
+        rows, matches = zip(*(_row(name) for name in NAMES), strict=True)
     print(f"\n{tabulate(rows, _HEADERS, disable_numparse=True)}\n")
     print(f"Batch 1, float32, {torch.get_num_threads()} threads. Nothing ran in PyTorch.")
     print("The error is the largest difference from eager, as a share of the largest output.")
