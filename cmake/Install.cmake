@@ -9,6 +9,9 @@ if(AFTERGLOW_PYTHON)
   set(package_folder afterglow/cmake)
   set(search_flag " -Wl,-rpath,\${libdir}") # the system's loader does not look there
   install(TARGETS afterglow_core LIBRARY DESTINATION afterglow)
+  if(AFTERGLOW_LICENSES) # of what a portable wheel contains
+    install(DIRECTORY ${AFTERGLOW_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
   get_target_property(fmt_kind fmt::fmt TYPE)
   if(fmt_kind STREQUAL SHARED_LIBRARY)
     get_target_property(fmt_library fmt::fmt LOCATION)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/interrupt.h"
@@ -12,7 +13,7 @@ namespace afterglow::python {
 /// one that raises, as that of Ctrl-C does, ends it.
 class Unlocked {
   static void run_signal_handlers() {
-    if (gettid() != getpid()) return;  // only the main thread runs them
+    if (syscall(SYS_gettid) != getpid()) return;  // only the main thread runs them
     const nanobind::gil_scoped_acquire acquired;
     if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
   }
