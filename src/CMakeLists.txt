@@ -77,7 +77,9 @@ target_sources(layer_runtime PRIVATE runtime/scheduler.c)
 target_include_directories(layer_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 
 # GCC takes moving a variant for reading its other alternatives.
-target_compile_options(layer_loops PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+foreach(layer loops onnx)
+  target_compile_options(layer_${layer} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endforeach()
 
 # Joins C files into the text that goes into bundles.
 function(afterglow_embed variable)

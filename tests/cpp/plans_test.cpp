@@ -110,7 +110,7 @@ void build_layers(Trial& t) {
 
 TEST(PlansFuzz, ChainsOfLayersGiveTheBitsOfSeparateKernels) {
   std::vector<std::string> kinds;
-  for_each_trial(build_layers, 12, [&](Trial& t) {
+  for_each_trial(build_layers, 20, [&](Trial& t) {
     const std::string text = print(t.graph);
     SCOPED_TRACE(print(t.graph, 4));
     const compiler::Options options{.target = t.random.among(targets())};

@@ -1,7 +1,7 @@
 // How many threads there are, and what they take over from their caller.
 #include "runtime/threads.h"
 
-#include <pmmintrin.h>
+#include <fpu_control.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -74,14 +74,29 @@ TEST(Threads, EachOfTwoOverlappingCallsGetsAWorker) {
   runtime::own_threads().run(2, wait_for_all_four, &arrivals);
 }
 
+/// Returns whether it did before.
+bool flush_denormals(bool flushes) {
+#ifdef __aarch64__
+  constexpr unsigned kFlush = 1U << 24U;
+  fpu_control_t mode = 0;
+  _FPU_GETCW(mode);
+  _FPU_SETCW(flushes ? mode | kFlush : mode & ~kFlush);
+#else
+  constexpr unsigned kFlush = 1U << 15U;
+  const unsigned mode = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(flushes ? mode | kFlush : mode & ~kFlush);
+#endif
+  return (mode & kFlush) != 0;
+}
+
 /// Leaves all the work to a thread that keeps denormals.
 class OneWorker final : public runtime::Threads {
  public:
   void run(int /*count*/, Work work, void* context) override {
     std::jthread([&] {
-      _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+      flush_denormals(false);
       work(context);
-      EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_OFF);
+      EXPECT_FALSE(flush_denormals(false));
     }).join();
   }
 };
@@ -93,15 +108,15 @@ TEST(Threads, WorkersFlushDenormalsIfTheCallerDoes) {
   const Array x = Array::from(DType::F32, {kCount}, std::vector<double>(kCount, 1e-20));
   const Array y(DType::F32, {kCount});
   OneWorker worker;
-  for (const unsigned mode : {_MM_FLUSH_ZERO_ON, _MM_FLUSH_ZERO_OFF}) {
-    _MM_SET_FLUSH_ZERO_MODE(mode);
+  for (const bool flushes : {true, false}) {
+    flush_denormals(flushes);
     Sizes none;
     model->run({.inputs = std::array{x.view()},
                 .outputs = std::array{y.view().data},
                 .team = {&worker, 2}},
                none);
-    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
-    EXPECT_EQ(std::ranges::count(y.values<double>(), 0), mode == _MM_FLUSH_ZERO_ON ? kCount : 0);
+    flush_denormals(false);
+    EXPECT_EQ(std::ranges::count(y.values<double>(), 0), flushes ? kCount : 0);
   }
 }
 

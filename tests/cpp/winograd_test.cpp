@@ -58,7 +58,7 @@ TEST(Winograd, MatchesTheDirectMethod) {
     for (const std::string& target : targets()) {
       SCOPED_TRACE(fmt::format("seed {}, target {}", seed, target));
       Graph graph = with_winograd(make(), points, target);
-      if (target == "baseline")
+      if (target == "baseline" || target == "armv8")
         expect_close(interpreter::run(graph, inputs, {graph.sizes(), sizes}), expected);
       const compiler::Compiled compiled = compiler::compile(std::move(graph), {.target = target});
       EXPECT_TRUE(uses_winograd(compiled));

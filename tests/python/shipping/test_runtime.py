@@ -135,3 +135,18 @@ def test_a_runtime_must_fit_the_bundle(stateful):
         with pytest.raises(afterglow.Error, match=message):
             stateful.bundle(".", **options)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(
+    "AFTERGLOW_ARM_RUNTIME" not in os.environ, reason="scripts/test-aarch64 sets it"
+)
+def test_code_from_x86_runs_on_the_runtime_for_aarch64(stateful):
+    runtime, cc = os.environ["AFTERGLOW_ARM_RUNTIME"], ("aarch64-linux-gnu-gcc", *CC[1:], "-static")
+    stateful.bundle(".", targets=["neon", "armv8"], runtime=runtime)
+    output_of(*cc, "-DBUNDLE", "-I.", "libmodel.a", "-lm", "-o", "bundled")
+    output_of(*cc, f"-I{PACKAGE}/include", runtime, "-lm")
+    stateful.save_compiled("m.agx", targets=["avx2", "neon", "armv8"])
+    for cpu in ("max", "cortex-a53"):
+        check("qemu-aarch64", "-cpu", cpu, "./bundled", "model.weights")
+        for file in ("m.agx", HERE.parent / "data/stateful_v1.agx"):
+            check("qemu-aarch64", "-cpu", cpu, "./a.out", file)
