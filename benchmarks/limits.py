@@ -22,6 +22,7 @@ from benchmarks.decoding import generating, small_weights
 from benchmarks.programs import cache_writes, recurrent
 from benchmarks.remote import resident_bytes
 from benchmarks.shipping import bundling, deferring
+from benchmarks.starting import starting
 from benchmarks.worker import ratio_of_times, seconds_of
 
 
@@ -124,6 +125,7 @@ _PARTS = {
         recurrent,
         cache_writes,
         bundling,
+        starting,
         deferring,
     )
 }
