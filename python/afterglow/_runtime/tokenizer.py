@@ -33,7 +33,9 @@ class Tokenizer:
         import tokenizers
 
         try:
-            self._backend = tokenizers.Tokenizer.from_str(definition)
+            parsed = tokenizers.Tokenizer.from_str(definition)
+            # From version 1 on, only what it compiles can encode.
+            self._backend = parsed.compile() if hasattr(parsed, "compile") else parsed
         except Exception as error:  # the library raises nothing more specific
             raise FormatError(f"the model's tokenizer is not valid: {error}") from error
         self.chat_template = chat_template
