@@ -72,7 +72,7 @@ struct afterglow_model {
 
 namespace {
 
-/// The caller's tensors as views. Each thread reuses one, so that a call allocates nothing.
+/// The caller's tensors as views.
 class Views {
  public:
   std::span<const TensorView> of(const afterglow_tensor* tensors, size_t count) {
@@ -101,6 +101,13 @@ class Views {
  private:
   std::vector<TensorView> views_;
   std::vector<Ints> strides_;
+};
+
+/// Each thread reuses one, so that a call allocates nothing.
+struct RunFrame {
+  Views inputs;
+  Views outputs;
+  std::vector<std::byte*> places;
 };
 
 /// A call that has its turn at the state.
@@ -243,9 +250,11 @@ afterglow_status afterglow_run(const afterglow_model* model, const afterglow_ten
                                size_t input_count, const afterglow_tensor* outputs,
                                size_t output_count) {
   return guarded([&] {
-    thread_local Views input_views;
-    thread_local Views output_views;
-    thread_local std::vector<std::byte*> places;
+    // Taken and not borrowed, since the caller's pool may run another call on this thread
+    // meanwhile.
+    thread_local RunFrame spare;
+    RunFrame frame = std::move(spare);
+    auto& [input_views, output_views, places] = frame;
     Begun call(model, nullptr, input_views.of(inputs, input_count));
     const std::span<const runtime::Parameter> results = call.invocation.results();
     require<InputError>(output_count == results.size(), "expected {} outputs, got {}",
@@ -257,6 +266,7 @@ afterglow_status afterglow_run(const afterglow_model* model, const afterglow_ten
       places.push_back(output.data);
     }
     call.invocation.run({.outputs = places, .team = model->loaded->pool.team()});
+    spare = std::move(frame);
   });
 }
 

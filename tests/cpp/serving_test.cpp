@@ -181,6 +181,37 @@ TEST(CApi, TheCallersThreadsDoAllTheWork) {
   EXPECT_EQ(hooked.result, usual.result);
 }
 
+TEST(CApi, APoolMayRunAnotherCallWhileItWaits) {
+  static constexpr int64_t kLength = 1 << 18;
+  struct Job {
+    afterglow_model* model = nullptr;
+    std::vector<float> inner = std::vector<float>(kLength, 500);
+    bool steals = false;
+
+    void add_one(std::vector<float>& x) const {
+      const afterglow_tensor input{AFTERGLOW_FLOAT32, 1, &kLength, x.data()};
+      EXPECT_EQ(afterglow_run(model, &input, 1, nullptr, 0), AFTERGLOW_OK);
+    }
+  } job;
+  const auto run = [](void* context, int /*count*/, void (*work)(void*), void* shared) {
+    work(shared);
+    if (auto& own = *static_cast<Job*>(context); std::exchange(own.steals, false))
+      own.add_one(own.inner);
+  };
+  const afterglow_thread_pool pool{2, run, &job};
+  const std::vector<std::byte> bytes = saved(model_of(fmt::format(
+      "writes [0]\n%x = input : f32[{}]\n%one = constant [1] : f32[]\n%y = add %x, %one\nreturn %y",
+      kLength)));
+  ASSERT_EQ(afterglow_load_memory_with_pool(bytes.data(), bytes.size(), &pool, &job.model),
+            AFTERGLOW_OK);
+  std::vector<float> outer(kLength, 10);
+  job.steals = true;
+  job.add_one(outer);
+  afterglow_free(job.model);
+  EXPECT_EQ(std::ranges::count(outer, 11), kLength);
+  EXPECT_EQ(std::ranges::count(job.inner, 501), kLength);
+}
+
 void in_32_threads(const std::function<void(int)>& work) {
   constexpr int kThreads = 32;
   std::latch start(kThreads);
