@@ -89,6 +89,8 @@ Bundle make_fixed_bundle(Order order) {
 
 Bundle make_loadable_bundle(Order order) {
   check(order);
+  require(order.name != "afterglow" && order.name != "afterglow_generator",
+          "the C API has its own {}_load: give the bundle another name", order.name);
   const auto chosen = order.model.functions.begin() + static_cast<int64_t>(order.function);
   std::rotate(order.model.functions.begin(), chosen, chosen + 1);
   Bundle bundle;

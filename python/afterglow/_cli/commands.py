@@ -63,11 +63,11 @@ def with_inputs(outcome: Outcome, call: Call) -> Outcome:
 
 def output_of(options: argparse.Namespace) -> Path:
     """Where `compile` writes. It is checked before the work, and not after it."""
-    path: Path = options.output or default_output(
-        options.model, ".agx" if options.targets else ".afterglow"
-    )
-    if options.targets and not is_named_as_code(path):
-        raise UsageError("--targets is for an output whose name ends in .agx")
+    is_code = options.targets or options.for_threads
+    suffix = ".agx" if is_code else ".afterglow"
+    path: Path = options.output or default_output(options.model, suffix)
+    if is_code and not is_named_as_code(path):
+        raise UsageError("--targets and --for-threads are for an output whose name ends in .agx")
     if path.exists() and Path(options.model).exists() and path.samefile(options.model):
         raise UsageError(f"{path} is the model itself: name another file with --output")
     if not path.parent.is_dir():
@@ -79,7 +79,7 @@ def output_of(options: argparse.Namespace) -> Path:
 
 def write(model: CompiledModel | Generator, path: Path, options: argparse.Namespace) -> None:
     if is_named_as_code(path):
-        model.save_compiled(path, targets=options.targets, threads=options.threads)
+        model.save_compiled(path, targets=options.targets, threads=options.for_threads)
     else:
         model.save(path)
 
@@ -89,10 +89,10 @@ def write_bundle(model: Shippable, options: argparse.Namespace) -> Outcome:
         options.output,
         options.name,
         targets=options.targets,
-        threads=options.threads,
+        threads=options.for_threads,
         shared=options.shared,
         compiler=options.cc,
-        runtime=options.runtime,
+        runtime=options.runtime or None,
     )
     return Outcome("\n".join(f"Wrote {file}." for file in files), {"files": list(map(str, files))})
 

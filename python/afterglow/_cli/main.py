@@ -56,6 +56,12 @@ def _add_targets(add: Callable[..., Any]) -> None:
         metavar="TARGET",
         help=f"of {', '.join(targets)}; by default this CPU's",
     )
+    add(
+        "--for-threads",
+        type=_positive(int),
+        metavar="N",
+        help="how many threads the work is cut up for, by default 8; it runs on any number",
+    )
 
 
 def _add_precision(add: Callable[..., Any]) -> None:
@@ -210,14 +216,13 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, default=Path(), metavar="FOLDER", help="by default, this one")
     add("--name", default="model", help="of the files and C functions (default: %(default)s)")
     _add_targets(add)
+    add("--runtime", action="store_true", help="hold the small runtime, so that sizes may vary")
     add(
-        "--runtime",
-        nargs="?",
-        const=True,
+        "--runtime-library",
+        dest="runtime",
         type=Path,
-        metavar="LIBRARY",
-        help="hold the small runtime, so that sizes may vary; for another architecture, name its "
-        "libafterglow_runtime.a",
+        metavar="FILE",
+        help="the same, with this libafterglow_runtime.a, as for another architecture",
     )
     add("--shared", action="store_true", help="make a shared library, and not a static one")
     add("--cc", metavar="COMMAND", help="the C compiler")

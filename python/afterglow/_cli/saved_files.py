@@ -34,7 +34,9 @@ class SavedFile:
         self._path, self._options = path, options
         self._is_quantized = options.precision != "float32"
         if not options.winograd:
-            raise UsageError("an .afterglow file keeps the options that it was compiled with")
+            raise UsageError(
+                "an .afterglow or .agx file keeps the options that it was compiled with"
+            )
         check_tuning(options)
 
     @functools.cached_property

@@ -123,7 +123,7 @@ def test_made_up_sizes_are_within_the_ranges(tagger, command):
     name = command("explain m.pt2")["inputs"][0]["shape"][1]
     assert shapes(command, f"m.pt2 --size {name}=9")[0] == [1, 9]
     assert command(f"bundle m.pt2 --size {name}=9")["inputs"][0]["shape"] == [1, 9]
-    assert command("bundle m.pt2 --runtime")["inputs"][0]["shape"][1] == name
+    assert command("bundle --runtime m.pt2 --for-threads 2")["inputs"][0]["shape"][1] == name
 
 
 def test_a_program_without_its_example(tagger, command):

@@ -129,6 +129,7 @@ def test_bundles_of_both_kinds_in_one_cpp_program():
 def test_a_runtime_must_fit_the_bundle(stateful):
     for options, message in [
         ({"runtime": False}, "needs the runtime, because the model has dynamic shapes"),
+        ({"name": "afterglow"}, "has its own afterglow_load"),
         ({"targets": "neon"}, "has none for aarch64"),
         ({"targets": "neon", "runtime": PACKAGE / "libafterglow_runtime.a"}, "gcc failed"),
     ]:
