@@ -13,7 +13,7 @@ import numpy
 import pytest
 import torch
 from optimize_support import compiled, layers_in_pytorch
-from support import Net, assert_same
+from support import Net, assert_same, mapped
 from torch import nn
 
 import afterglow
@@ -242,6 +242,7 @@ def test_a_changed_model_never_gives_stale_answers(change):
     assert not torch.equal(twin(ids), before)
     optimization.save(file := io.BytesIO())
     assert_same(afterglow.load(file.getvalue())(ids), twin(ids))
+    assert_same(mapped(optimization)(ids), twin(ids))
     assert_same(compiled(model, ids), twin(ids))
     assert optimization.compilations == 2
 

@@ -10,8 +10,10 @@ from typing import IO, Any, Literal, TypeVar
 
 import torch
 
+from afterglow import _core
 from afterglow._errors import Blocker, Error, InputError, UnsupportedError
 from afterglow._reports import explain, profile
+from afterglow._runtime.ahead import Shippable
 from afterglow._runtime.files import PathLike
 from afterglow._runtime.generator import Generator
 from afterglow._runtime.model import CompiledModel
@@ -120,7 +122,7 @@ def _savable_preprocessing(subject: Subject) -> dict[str, Any]:
     }
 
 
-class Optimization:
+class Optimization(Shippable):
     """Only `optimize` makes one, and `optimized` finds it."""
 
     def __init__(self, subject: Subject, settings: Settings) -> None:
@@ -193,8 +195,14 @@ class Optimization:
         Raises:
             UnsupportedError: If part of the model runs in PyTorch.
         """
+        self._whole().save(destination)
+
+    def _snapshot(self) -> _core.Model:
+        return self._whole()._snapshot()
+
+    def _whole(self) -> CompiledModel | Generator:
         if generator := self.generator:
-            return generator.save(destination)
+            return generator
         for method in self._methods:
             if method.obstacle:
                 raise UnsupportedError(
@@ -202,7 +210,7 @@ class Optimization:
                     "`parts` can be saved by itself"
                 )
         parts = self._compiled_parts()
-        return (parts.get(self._host.latest_method) or next(iter(parts.values()))).save(destination)
+        return parts.get(self._host.latest_method) or next(iter(parts.values()))
 
     def free_weights(self) -> None:
         """Frees PyTorch's copy of the compiled weights, for good. Calls like those so far go on
