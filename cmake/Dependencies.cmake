@@ -21,6 +21,14 @@ afterglow_find_header(AFTERGLOW_FMT_INCLUDE fmt/format.h)
 afterglow_find_header(AFTERGLOW_JSON_INCLUDE nlohmann/json.hpp)
 afterglow_find_header(AFTERGLOW_PROTOZERO_INCLUDE protozero/varint.hpp)
 afterglow_find_header(AFTERGLOW_XXHASH_INCLUDE xxhash.h)
+
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
+                OUTPUT_VARIABLE static_libstdcxx OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(AFTERGLOW_RUNTIME AND NOT IS_ABSOLUTE "${static_libstdcxx}")
+  message(WARNING "The small runtime is left out, as there is no libstdc++.a. On Fedora and RHEL, "
+                  "that is in the package libstdc++-static.")
+  set(AFTERGLOW_RUNTIME OFF)
+endif()
 if(NOT AFTERGLOW_COMPILER)
   return()
 endif()

@@ -54,7 +54,10 @@ def _find_runtime(order: Order, reason: str) -> Path:
         )
     own = Path(_core.__file__).with_name("libafterglow_runtime.a")
     if not own.exists():
-        raise Error(f"{reason}, but this build of Afterglow left that out: run scripts/setup")
+        raise Error(
+            f"{reason}, but this build of Afterglow has none, as it is the demo's or found no "
+            "libstdc++.a: install it again"
+        )
     return own
 
 
