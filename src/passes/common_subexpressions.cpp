@@ -11,7 +11,7 @@ using graph::Op;
 using graph::Value;
 
 /// A small constant is known by its bytes, and a large one by where they are.
-std::string identity_of(const Array& data) {
+std::string key_for_elements(const Array& data) {
   constexpr int64_t kSmall = 64;
   if (data.numel() > kSmall) {
     return fmt::format("{} {}", fmt::ptr(data.view().data), data.view().strides);
@@ -25,7 +25,7 @@ std::string identity_of(const Array& data) {
 std::string key_of(Value node) {
   std::string key = fmt::format("{} {}", node->op, node.type());
   for (const Value operand : node->operands) key += fmt::format(" {}", std::hash<Value>()(operand));
-  return node.is(Op::Constant) ? key + identity_of(node->data) : key;
+  return node.is(Op::Constant) ? key + key_for_elements(node->data) : key;
 }
 
 }  // namespace

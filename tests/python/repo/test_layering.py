@@ -34,11 +34,12 @@ def test_includes_follow_the_layers():
 
 
 def private_names(text):
-    """Of the functions, types and constants in a file's unnamed namespaces."""
+    """Of the functions, types and constants that are static or in an unnamed namespace."""
     private = "".join(re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.M | re.S))
     kind = r"^(?:struct|class|enum class|enum) (\w+)"
     other = r"^(?!using|namespace|template|static_assert)\w[^(=\n]* [&*]?(\w+)(?:\(| =)"
-    return {*re.findall(kind, private, re.M), *re.findall(other, private, re.M)}
+    statics = re.findall(r"^static [^(=\n]* [&*]?(\w+)(?:\(| =)", text, re.M)
+    return {*re.findall(kind, private, re.M), *re.findall(other, private, re.M), *statics}
 
 
 def test_private_names_are_distinct_within_a_layer():
