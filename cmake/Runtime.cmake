@@ -9,7 +9,7 @@ foreach(layer base platform runtime serving image generate c_api)
 endforeach()
 list(FILTER sources EXCLUDE REGEX "/c_api/compiler.cpp$")
 
-add_library(runtime_parts OBJECT ${sources})
+add_library(runtime_parts OBJECT ${sources} ${CMAKE_CURRENT_LIST_DIR}/thread_functions.c)
 set_target_properties(runtime_parts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(runtime_parts PRIVATE afterglow_headers)
 # Locales and iostreams would be larger than all the rest.
@@ -23,6 +23,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
 file(READ ${header} declarations)
 string(REGEX MATCHALL "afterglow_[a-z_]+\\(" roots "${declarations}")
 list(TRANSFORM roots REPLACE "(.+)\\(" "-Wl,--require-defined=\\1")
+list(APPEND roots -Wl,--require-defined=thread_functions)
 
 set(object ${CMAKE_CURRENT_BINARY_DIR}/afterglow_runtime.o)
 add_custom_command(
