@@ -5,8 +5,8 @@ namespace afterglow::c_api {
 
 [[noreturn]] static void refuse_source() {
   fail<UnsupportedError>(
-      "this is Afterglow's runtime, which has no compiler: make an .agx file with `afterglow "
-      "compile MODEL -o model.agx` and open it with `load_compiled`, or link libafterglow");
+      "this is Afterglow's runtime, which has no compiler, so only its load_compiled functions "
+      "work. They take an .agx file, which `afterglow compile MODEL -o model.agx` makes");
 }
 
 Loader from_source_file(const char* /*path*/) { refuse_source(); }

@@ -37,7 +37,9 @@ void check_magic(std::span<const std::byte> file) {
   require<FormatError>(start != kSavedMagic,
                        "this is a saved model, and not a compiled one: use `load`, or compile it "
                        "with `afterglow compile FILE -o model.agx`");
-  fail<FormatError>("this is not a compiled Afterglow model, or its first bytes are damaged");
+  fail<FormatError>(
+      "this is not a compiled Afterglow model, such as `afterglow compile FILE -o model.agx` "
+      "makes, or its first bytes are damaged");
 }
 
 }  // namespace

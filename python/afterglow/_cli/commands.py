@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tabulate import tabulate
-
 from afterglow import _core
+from afterglow._cli.errors import warn
 from afterglow._cli.names import default_output, is_named_as_code
 from afterglow._cli.outputs import named_results, write_arrays
+from afterglow._cli.saved_files import SavedFile
 from afterglow._cli.sources import Source
 from afterglow._errors import Error, UsageError
 from afterglow._inputs.call import Call
@@ -107,6 +107,8 @@ def repeated(action: Callable[[], Result], seconds: float, least: int) -> list[R
 
 def compile_model(source: Source, options: argparse.Namespace) -> Outcome:
     path = output_of(options)
+    if options.sizes and isinstance(source, SavedFile):
+        warn("--size does not fix a saved model's sizes")
     write(source.model, path, options)
     size, explanation = path.stat().st_size, source.model.explain()
     facts = {
@@ -126,6 +128,8 @@ def run(source: Source, options: argparse.Namespace) -> Outcome:
     if path is None:
         text = "\n".join(f"{k}: {v.dtype} {list(v.shape)}\n{v}" for k, v in arrays.items())
         return Outcome(text, {"outputs": [row | {"values": arrays[row["name"]]} for row in rows]})
+    from tabulate import tabulate  # the other commands work without it
+
     write_arrays(path, arrays)
     kind = "" if path.suffix.lower() in (".npy", ".npz") else ", in NumPy's .npz format"
     return Outcome(

@@ -15,12 +15,10 @@ _NEEDS = {
     "huggingface_hub": ("a Hugging Face or timm name needs huggingface_hub", _MODELS),
     "timm": ("this model needs timm", _MODELS),
     "PIL": ("images need Pillow", "pip install pillow"),
-    **dict.fromkeys(
-        ["jinja2", "tokenizers"], ("text needs it", 'pip install "torch-afterglow[chat]"')
-    ),
-    **dict.fromkeys(
-        ["soundfile", "soxr"], ("recordings need it", 'pip install "torch-afterglow[audio]"')
-    ),
+    # Not by an extra, which would bring PyTorch into an installation without it.
+    **dict.fromkeys(["jinja2", "tokenizers"], ("text needs it", "pip install jinja2 tokenizers")),
+    **dict.fromkeys(["soundfile", "soxr"], ("recordings need it", "pip install soundfile soxr")),
+    **dict.fromkeys(["rich", "tabulate"], ("tables need it", "pip install rich tabulate")),
 }
 
 

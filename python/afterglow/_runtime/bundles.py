@@ -46,7 +46,10 @@ def _run(*command: str | Path) -> str:
 
 def _find_runtime(order: Order, reason: str) -> Path:
     if not isinstance(order.runtime, bool | None):
-        return Path(order.runtime).resolve(strict=True)
+        given = Path(order.runtime).resolve(strict=True)
+        if not given.read_bytes().startswith(b"!<arch>\n"):
+            raise Error(f"{order.runtime} is no static library: give libafterglow_runtime.a")
+        return given
     if machine := order.foreign_machine:
         raise UnsupportedError(
             f"{reason}, and this installation has none for {machine}: build libafterglow_runtime.a "
@@ -100,7 +103,12 @@ def _link(order: Order, bundle: _core.Bundle, runtime: Path | None, folder: Path
         extra = (
             [str(runtime), "-static-libgcc", "-Wl,-z,nodelete,--no-undefined"] if runtime else []
         )
-        _run(*cc, *flags, *objects, *extra, "-lm", "-o", folder / shared)
+        try:
+            _run(*cc, *flags, *objects, *extra, "-lm", "-o", folder / shared)
+        except Error as error:
+            if isinstance(order.runtime, bool | None):
+                raise
+            raise Error(f"is {runtime} built for {order.targets[0].name}? {error}") from None
     if order.shared:
         return shared
     if runtime:

@@ -51,6 +51,8 @@ def test_the_runtime_is_small_and_needs_only_libc():
     library = PACKAGE / "libafterglow_runtime.so.1"
     assert library.stat().st_size < 1_000_000
     assert not needed_by(library)
+    undefined = output_of("nm", "-u", PACKAGE / "libafterglow_runtime.a")
+    assert not re.findall(r"w (\w*(?:pthread|sched)\w*)", undefined), "null in a static program"
 
 
 @pytest.mark.parametrize("library", ["afterglow", "afterglow_runtime"])
@@ -131,7 +133,8 @@ def test_a_runtime_must_fit_the_bundle(stateful):
         ({"runtime": False}, "needs the runtime, because the model has dynamic shapes"),
         ({"name": "afterglow"}, "has its own afterglow_load"),
         ({"targets": "neon"}, "has none for aarch64"),
-        ({"targets": "neon", "runtime": PACKAGE / "libafterglow_runtime.a"}, "gcc failed"),
+        ({"targets": "neon", "runtime": PACKAGE / "libafterglow_runtime.a"}, "built for neon"),
+        ({"runtime": PACKAGE / "libafterglow_runtime.so"}, "no static library"),
     ]:
         with pytest.raises(afterglow.Error, match=message):
             stateful.bundle(".", **options)
