@@ -6,6 +6,7 @@ import sys
 import tempfile
 import textwrap
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,6 +21,13 @@ from afterglow._torch.verify.trials import error_of
 ALL_TARGETS = [target.name for target in _core.targets() if target.runs_here]
 #: Those whose float32 code differs.
 TARGETS = [t.name for t in _core.targets() if t.runs_here and not t.only_adds_dots]
+
+
+def since(release, reason):
+    """For a test of something that older releases of PyTorch lack or do otherwise."""
+    return pytest.mark.skipif(
+        torch.__version__ < release, reason=f"before PyTorch {release}, {reason}"
+    )
 
 
 class Net(torch.nn.Module):

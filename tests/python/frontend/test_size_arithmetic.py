@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Net, assert_same, reloaded
+from support import Net, assert_same, reloaded, since
 from torch import nn
 from torch.export import Dim
 
@@ -181,6 +181,7 @@ def test_an_unbacked_size_through_torch_compile():
             assert_same(fast(x), model(x))
 
 
+@since("2.14", "export takes none")
 def test_a_shapes_spec():
     from torch.fx.experimental.dynamic_spec import ParamsSpec, ShapesSpec, ShapeVar, TensorSpec
 
@@ -342,6 +343,8 @@ IMAGE_PROGRAMS = {
 @pytest.mark.parametrize("rank", [3, 4])
 @pytest.mark.parametrize("name", IMAGE_PROGRAMS)
 def test_images_with_an_empty_axis(name, rank):
+    if name == "group_norm" and torch.__version__ < "2.14":
+        pytest.skip("eager takes an empty group, which later releases and Afterglow refuse")
     function, example = IMAGE_PROGRAMS[name], torch.randn((3, 4, 5, 6)[:rank])
     shapes = ([Dim.DYNAMIC] * rank,)
     fast = reloaded(afterglow.compile(function, (example,), dynamic_shapes=shapes, fallback=False))

@@ -70,7 +70,8 @@ def test_without_weights(kind, backend):
 
 @both_backends
 def test_quantized_tensors_cross_the_boundary(backend):
-    check_exact(lambda a: ops.add(a, a, 0.1, 5).relu(), q(torch.randn(4, 5)), backend=backend)
+    # At this scale each sum is a multiple of a third, and so no tie.
+    check_exact(lambda a: ops.add(a, a, 0.111, 5).relu(), q(torch.randn(4, 5)), backend=backend)
 
 
 def converted(layers, x, engine_config, fuse=None):

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 from programs_support import Net, R, check_calls, routes
-from support import assert_same, run_python
+from support import assert_same, run_python, since
 from torch import nn
 from torch._higher_order_ops import map as map_rows, scan, while_loop
 from torch.export import Dim
@@ -57,10 +57,11 @@ def test_python_in_a_body_holds_only_for_its_sizes(name):
         return torch.cond(x.abs().sum() > 0, BODIES[name], torch.cos, (x,))
 
     fast = afterglow.compile(branch, R(6, 2), dynamic_shapes=ROWS, fallback=False)
-    for x in (R(9, 2), R(1, 2)):
-        assert_same(fast(x), BODIES[name](x))
-    with contextlib.suppress(afterglow.InputError):
-        assert_same(fast(x := R(2, 2)), BODIES[name](x))
+    # Older releases guard a slice in a body on the whole of its side of the clamp.
+    may_be_refused = (1, 2) if name == "a clamped size" and torch.__version__ < "2.16" else (2,)
+    for size in (9, 1, 2):
+        with contextlib.suppress(*[afterglow.InputError] * (size in may_be_refused)):
+            assert_same(fast(x := R(size, 2)), BODIES[name](x))
 
 
 def test_a_body_reads_the_shape_of_a_clamped_operand():
@@ -173,6 +174,7 @@ def test_a_loop_writes_to_a_buffer():
     check_calls(Net(fill, rows=torch.zeros(6, 3)), [(R(3), torch.tensor(n)) for n in (2, 0, 6)])
 
 
+@since("2.14", "export refuses it")
 def test_a_scan_writes_to_a_buffer():
     def count(m, xs):
         def step(total, x):

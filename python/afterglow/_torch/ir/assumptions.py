@@ -26,8 +26,13 @@ import sympy
 import torch
 from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
 
-from afterglow._torch._compat import patches
-from afterglow._torch._compat.tracing import FakeTensor, OutputGraph, SymT, export_utils
+from afterglow._torch._compat import patches, tracing
+from afterglow._torch._compat.tracing import (
+    FakeTensor,
+    OutputGraph,
+    SymT,
+    export_utils,
+)
 from afterglow._torch.ir.folding import without_merging
 from afterglow._torch.ir.fx_nodes import TORCH_FOLDER, by_schema
 from afterglow._torch.ir.shape_reads import Read, mark
@@ -37,6 +42,7 @@ from afterglow._torch.ir.sizes import Narrowing, is_true_at
 _MESSENGERS = (
     __file__,
     patches.__file__,
+    tracing.__file__,
     torch.__file__,
     sym_node.__file__,
     symbolic_shapes.__file__,
@@ -142,12 +148,17 @@ class _Watcher:
             (proxy_tensor, "proxy_call", self._on_operator),
             (symbolic_shapes, "make_symbol", self._on_symbol),
             (symbolic_shapes, "_static_eval_sym_bool", self._on_static_question),
-            (symbolic_shapes.ShapeEnv, "evaluate_sym_node", self._on_question),
+            (
+                symbolic_shapes.ShapeEnv,
+                "evaluate_sym_node",
+                tracing.as_question_hook(self._on_question),
+            ),
             (sym_node.SymNode, "expect_true", self._on_check),
             (FakeTensor, "__getitem__", self._on_index),
             (FakeTensor, "__setitem__", self._on_index),
             (FakeTensor, "is_contiguous", self._on_contiguity),
             (OutputGraph, "__init__", self._on_dynamo),
+            (tracing.cond_module, "_merge_output", tracing.merge_branch_results),
             (torch, "numel", self._on_shape),
             (export_utils, "insert_deferred_runtime_asserts", self._on_assertions),
         ]

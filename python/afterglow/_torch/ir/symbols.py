@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -243,7 +244,8 @@ class Symbols:
 
     def real(self, e: sympy.Expr) -> Real:
         if e.is_number:
-            return Real(float(e))
+            with contextlib.suppress(TypeError):  # older releases leave some functions unevaluated
+                return Real(float(e))
         return Real.of(self.size(e)) if e.is_integer else self._formula(e)
 
     def _formula(self, e: sympy.Expr) -> Real:
