@@ -38,7 +38,9 @@ if(NOT ZLIB_FOUND)
   message(FATAL_ERROR "Afterglow needs zlib. " ${install_hint})
 endif()
 
-# Header-only, it would triple the time of a build.
+# A portable wheel takes it header-only, as the process may have another libfmt of the same name. That
+# is slower to build.
+set(AFTERGLOW_FMT fmt::fmt CACHE STRING "fmt::fmt or fmt::fmt-header-only")
 find_package(fmt 9 CONFIG QUIET)
 if(NOT fmt_FOUND)
   message(FATAL_ERROR "Afterglow needs the fmt library, 9 or newer. " ${install_hint})

@@ -12,7 +12,7 @@ if(AFTERGLOW_PYTHON)
   if(AFTERGLOW_LICENSES) # of what a portable wheel contains
     install(DIRECTORY ${AFTERGLOW_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
   endif()
-  get_target_property(fmt_kind fmt::fmt TYPE)
+  get_target_property(fmt_kind ${AFTERGLOW_FMT} TYPE)
   if(fmt_kind STREQUAL SHARED_LIBRARY)
     get_target_property(fmt_library fmt::fmt LOCATION)
     install(FILES ${fmt_library} DESTINATION afterglow RENAME $<TARGET_SONAME_FILE_NAME:fmt::fmt>)

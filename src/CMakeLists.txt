@@ -21,7 +21,7 @@ else()
   add_library(afterglow_core STATIC)
 endif()
 # LLVM is linked statically and hidden, because Triton and Numba load their own into the process.
-target_link_libraries(afterglow_core PUBLIC afterglow_headers fmt::fmt
+target_link_libraries(afterglow_core PUBLIC afterglow_headers ${AFTERGLOW_FMT}
                       PRIVATE Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} ${AFTERGLOW_LLVM_LIBRARIES})
 
 add_library(afterglow SHARED)
@@ -37,7 +37,7 @@ function(afterglow_layer folder)
   list(FILTER sources EXCLUDE REGEX "/no_compiler.cpp$")
   cmake_path(GET folder FILENAME name)
   add_library(layer_${name} OBJECT ${sources})
-  target_link_libraries(layer_${name} PRIVATE afterglow_headers fmt::fmt ZLIB::ZLIB)
+  target_link_libraries(layer_${name} PRIVATE afterglow_headers ${AFTERGLOW_FMT} ZLIB::ZLIB)
   if(NOT layer_IN)
     set(layer_IN afterglow_core)
   endif()
